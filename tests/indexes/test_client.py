@@ -109,6 +109,16 @@ def test_a_refusal_is_not_an_empty_index_and_is_not_asked_twice(server, status):
     assert len(server.requests) == 1
 
 
+def test_a_size_is_learned_with_or_without_head(server, indexes, torch):
+    (file,) = indexes.files("pytorch", "cu121", "torch")
+    for server.faults in ([], [405]):
+        assert indexes.size(file.url) == torch.stat().st_size
+    assert server.requests[-1].headers["Range"] == "bytes=0-0"
+    assert indexes.size(f"{server.url}/gone.whl") is None
+    assert Indexes(offline=True).size(file.url) is None
+    assert Indexes(offline=True).size(torch.as_uri()) == torch.stat().st_size
+
+
 def test_a_passing_fault_is_retried(server, indexes):
     server.faults = [503, 502]
     assert len(indexes.files("pytorch", "cu121", "torch")) == 1

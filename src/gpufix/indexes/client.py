@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from gpufix.errors import OutsideError, SourceUnreachable
+from gpufix.errors import GpufixError, OutsideError, SourceUnreachable
 from gpufix.indexes.addresses import as_url, without_login
 from gpufix.knowledge.sources import DEFAULT_SOURCE, locate, source_of_channel, wheel_sources
 from gpufix.paths import path_of
@@ -100,6 +100,17 @@ class Indexes:
 
         with _downloading(url):
             return save(self._chunks(url), dest, url=url, sha256=sha256, on_bytes=on_bytes)
+
+    def size(self, url: str) -> int | None:
+        """The bytes of the file at `url`, without a download. None if they cannot be learned."""
+        from gpufix.indexes.downloads import remote_size
+
+        with suppress(OSError, GpufixError):
+            url = expanded(url)
+            if url.startswith("file:"):
+                return path_of(url).stat().st_size
+            return remote_size(self.session, url)
+        return None
 
     def content(self, url: str) -> bytes:
         """The bytes of a text file at `url`. Reading stops once they are too many for one."""

@@ -46,6 +46,24 @@ def remote_chunks(session: requests.Session, url: str) -> Iterator[bytes]:
                 return
 
 
+def remote_size(session: requests.Session, url: str) -> int | None:
+    """Microsoft's feeds refuse HEAD, so where it fails, this asks for the first byte."""
+    whole = {"Accept-Encoding": "identity"}
+    if size := _stated_size(session.head(url, headers=whole, allow_redirects=True)):
+        return size
+    with session.get(url, headers=whole | {"Range": "bytes=0-0"}, stream=True) as response:
+        return _stated_size(response)
+
+
+def _stated_size(response: requests.Response) -> int | None:
+    if not response.ok or "html" in response.headers.get("Content-Type", ""):
+        return None
+    partial = response.status_code == requests.codes.partial_content
+    size = response.headers.get("Content-Range" if partial else "Content-Length", "")
+    size = size.rpartition("/")[2]
+    return int(size) if size.isdecimal() else None
+
+
 def save(
     chunks: Iterable[bytes],
     dest: Path,
