@@ -11,6 +11,7 @@ from gpufix.diagnosis.inventory.model import Installed, Inventory
 from gpufix.environments.model import Environment
 from gpufix.findings import Finding
 from gpufix.knowledge.catalog import Catalog
+from gpufix.knowledge.jetson import is_jetson
 from gpufix.knowledge.judgement import judge_build
 from gpufix.knowledge.packages import packages
 from gpufix.target import Target
@@ -32,6 +33,8 @@ def with_fix(finding: Finding, found: Inventory, target: Target, flags: Sequence
     if about.name not in packages():
         return replace(finding, confidence="likely", fix=_rebuild(about, found.env, target))
     if finding.cause == "driver-too-old" and not _has_fitting_build(about.name, target):
+        if any(map(is_jetson, target.gpus)):
+            return finding
         return replace(finding, fix="Install a newer driver: no build runs on this one.")
     return replace(finding, fix=command)
 

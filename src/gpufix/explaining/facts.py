@@ -44,6 +44,8 @@ class Facts(Struct, frozen=True, kw_only=True):
     platform: Platform | None = None
     python: str | None = None
     glibc: str | None = None
+    jetson: bool = False
+    """The text speaks of a Jetson, though it may not name the module."""
     packages: dict[str, Mention] = field(default_factory=dict)
     torch_archs: tuple[str, ...] = ()
     """The GPU code that torch itself says it holds."""

@@ -56,6 +56,7 @@ _PATTERNS = {
         ("", r"\b(ubuntu|linux|windows|win1[01])\b"),
     ),
     "arm": (("", r"(aarch64|jetson|tegra\b)"),),
+    "jetson": (("", r"(jetson|jetpack|tegra\b|\bl4t\b)"),),
     "glibc": (("libc", r"(?:libc version: glibc-|with-glibc)(2\.\d\d)\b"),),
     # XLA prints this after cuDNN fails to start.
     "free": (("bytes free", r"memory usage: (\d{1,15}) bytes free"),),
@@ -132,6 +133,7 @@ class Picker:
             platform=_platform(value("system"), bool(value("arm"))),
             python=f"{python[0]}.{python[1:].lstrip('.')}" if python else None,
             glibc=value("glibc"),
+            jetson=bool(value("jetson")),
             packages=self._mentions.packages(),
             torch_archs=tuple(re.findall(r"(?:sm|compute)_\w+", value("archs") or "")),
             memory=self._memory[0] if self._memory else None,

@@ -11,6 +11,7 @@ from gpufix.explaining.situation import Situation
 from gpufix.explaining.weighing import Suspect
 from gpufix.knowledge import cuda
 from gpufix.knowledge.catalog import Catalog
+from gpufix.knowledge.jetson import FOR_ITS_JETPACK, FROM_JETPACK, is_jetson
 from gpufix.knowledge.judgement import gpu_label
 from gpufix.knowledge.packages import is_library, packages
 from gpufix.knowledge.symptoms import context
@@ -33,6 +34,10 @@ def next_step(suspect: Suspect, situation: Situation, place: Place) -> str:
     advice, facts, fault = context().causes[suspect.cause], situation.facts, suspect.likely_fault
     own = suspect.meaning.step if suspect.meaning else ""
     general = next((case.step for case in advice.case if situation.meets(case)), advice.step)
+    if _on_jetson(facts) and suspect.cause == "driver-too-old":
+        own, general = "", f"{FOR_ITS_JETPACK}, or flash a newer JetPack."
+    elif _on_jetson(facts) and suspect.cause == "driver-broken":
+        own = f"{own or general} {FROM_JETPACK} Only flashing JetPack replaces it."
     if advice.cured_by == "program":
         return own or general
     other_builds_cure = advice.cured_by == "stack" and bool(fault and fault.packages)
@@ -51,12 +56,17 @@ def next_step(suspect: Suspect, situation: Situation, place: Place) -> str:
     return f"{step} To check, run this in the environment that fails: gpufix doctor"
 
 
+def _on_jetson(facts: Facts) -> bool:
+    gpus = [gpu for readings in facts.gpus for gpu in readings]
+    return all(map(is_jetson, gpus)) if gpus else facts.jetson
+
+
 def _particulars(suspect: Suspect, facts: Facts) -> str:
     """The versions or packages that a general step comes to here, if they are known."""
     fault = suspect.likely_fault
     if suspect.cause == "gpu-arch-unsupported" and not (fault and fault.rule):
         return _cuda_for_gpu(facts)
-    if suspect.cause == "driver-too-old" and not fault:
+    if suspect.cause == "driver-too-old" and not (fault or _on_jetson(facts)):
         return _cuda_for_driver(facts)
     if suspect.cause == "missing-library":
         lines = " ".join(sign.line for sign in suspect.signs[:1])

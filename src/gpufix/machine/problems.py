@@ -7,6 +7,7 @@ it on purpose, gets a warning.
 import os
 
 from gpufix.findings import Finding, Severity
+from gpufix.knowledge.jetson import RESTORE_JETPACK
 from gpufix.machine.host import Host, withheld
 
 # nvmlReturn_t in nvml.h.
@@ -28,11 +29,15 @@ _UPDATE_WINDOWS = (
 
 def from_nvml_error(code: int, message: str, host: Host) -> Finding:
     said = f"NVML error {code}: {message}"
+    if host.jetson_chip and not host.container and code not in (_NO_PERMISSION, _BLOCKED):
+        return _finding("The NVIDIA driver of this Jetson does not work.", RESTORE_JETPACK, said)
     if code == _MISMATCH:
         return _finding(
             "The NVIDIA driver has a version mismatch between its kernel module and its libraries.",
-            "Reboot: the driver was probably updated while the old module stayed loaded. If that "
-            "does not help, reinstall the driver so that all its packages have one version.",
+            RESTORE_JETPACK
+            if host.jetson_chip
+            else "Reboot: the driver was probably updated while the old module stayed loaded. If "
+            "that does not help, reinstall the driver so that all its packages have one version.",
             said,
             *_kernel_module(host),
         )

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from gpufix.findings import Change
 from gpufix.knowledge import cuda
 from gpufix.knowledge.builds import Build
+from gpufix.knowledge.jetson import is_jetson
 from gpufix.knowledge.judgement import family, holds_for, judge_machine
 from gpufix.knowledge.packages import packages
 from gpufix.knowledge.requirements import specifier_on
@@ -147,6 +148,9 @@ def driver_change(pool: Pool, request: Request) -> Change | None:
     for driver in sorted(filter(None, floors), key=numbers):
         if not target.driver or cuda.at_least(target.driver, driver):
             continue
+        jetsons = (gpu.driver or target.driver for gpu in target.gpus if is_jetson(gpu))
+        if not all(cuda.at_least(own, driver) for own in jetsons):
+            return None  # Its driver comes with JetPack, and the findings name the release.
         gpus = tuple(
             replace(gpu, driver=None)
             if gpu.driver and not cuda.at_least(gpu.driver, driver)

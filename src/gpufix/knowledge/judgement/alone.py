@@ -6,6 +6,7 @@ from functools import cache
 from gpufix.findings import Cause, Finding, errors_first
 from gpufix.knowledge import cuda
 from gpufix.knowledge.builds import Build
+from gpufix.knowledge.jetson import advise_jetpack, is_jetson
 from gpufix.knowledge.judgement.cited import rule_findings
 from gpufix.knowledge.judgement.verdict import (
     DRIVER_UNKNOWN,
@@ -36,7 +37,7 @@ def judge_machine(target: Target) -> Iterator[Finding]:
     for gpu in _kinds(target):
         driver = gpu.driver or target.driver
         known = cuda.capabilities().get(gpu.compute_capability)
-        if not driver or not known or known.desktop_code:  # Jetson numbers its drivers apart
+        if not driver or not known or is_jetson(gpu):  # Jetson numbers its drivers apart
             continue
         first = cuda.toolkits()[known.first].on(target.platform).partition(".")[0]
         last = cuda.generations()[known.generation].last_driver
@@ -155,12 +156,13 @@ def _driver(build: Build, gpu: Gpu, target: Target) -> Finding | None:
     if floor is None or cuda.at_least(driver, floor):
         return None
     how = f" and reaches the {gpu_label(gpu)} only through PTX" if ptx else ""
-    return _fault(
-        build,
-        "driver-too-old",
-        f"is built with CUDA {build.cuda}{how}, which needs driver {floor} or newer, not {driver}",
-        f"Use a build for an older CUDA, or install driver {floor} or newer.",
-    )
+    needs = f"driver {floor} or newer, not {driver}"
+    fix = f"Use a build for an older CUDA, or install driver {floor} or newer."
+    if is_jetson(gpu):
+        needs = f"a newer JetPack than the one with driver {driver}"
+        fix = advise_jetpack(gpu, build.cuda)
+    says = f"is built with CUDA {build.cuda}{how}, which needs {needs}"
+    return _fault(build, "driver-too-old", says, fix)
 
 
 def _installable(build: Build, target: Target) -> Iterator[Finding]:
