@@ -6,6 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from gpufix.environments.locating import find_environment
+from gpufix.machine.model import Machine
+from gpufix.target import Gpu, Target
+from gpufix.verifying.model import Run, Step
+from gpufix.verifying.verify import verify
 from support import driver as cuda
 from support.cli import gpufix
 from support.clinic import causes
@@ -225,3 +230,31 @@ def test_a_relative_pythonpath_is_followed(bench, tmp_path):
 def test_a_bad_time_limit_is_refused(limit):
     done = gpufix("verify", f"--timeout={limit}")
     assert (done.returncode, "--timeout" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "error", "status"),
+    [
+        (("NVIDIA L40", "8.9"), "cuFFT error: CUFFT_INTERNAL_ERROR", 0),
+        (("NVIDIA L40", "8.9"), "something that no rule foretells", 1),
+        (AMPERE, "cuFFT error: CUFFT_INTERNAL_ERROR", 1),
+    ],
+)
+def test_a_failure_that_a_one_feature_rule_foretells_is_a_warning(
+    bench, tmp_path, monkeypatch, gpu, error, status
+):
+    def run_probes(env, framework, device, limit):
+        steps = [
+            Step(module="torch", operation="matmul", result="passed"),
+            Step(module="torch", operation="fft", result="failed", detail=f"RuntimeError: {error}"),
+        ]
+        return Run(device=device.label, imports=("torch",), steps=tuple(steps), libraries=())
+
+    monkeypatch.setattr("gpufix.verifying.verify.run_probes", run_probes)
+    bench.install("torch", "1.13.1+cu117")
+    target = Target(gpus=(Gpu(*gpu),), driver="550.54.14", platform="linux-64")
+    found = verify(find_environment(str(bench.prefix)), Machine(target=target))
+    assert found.status == ("faulty" if status else "verified")
+    if not status:
+        assert [(f.severity, f.rule) for f in found.findings] == [("warning", "torch-1-fft-ada")]
+        assert "except for the known limit of torch fft" in found.summary

@@ -7,9 +7,12 @@ from gpufix.diagnosis.inventory.model import Inventory
 from gpufix.diagnosis.report import Report
 from gpufix.explaining import explain
 from gpufix.findings import Cause, Finding
+from gpufix.knowledge.jetson import RESTORE_JETPACK, is_jetson
+from gpufix.knowledge.judgement.cited import applies
+from gpufix.knowledge.rules import rules
 from gpufix.machine.libcuda import load_cuda
 from gpufix.verifying.context import GpuState
-from gpufix.verifying.model import Step
+from gpufix.verifying.model import Run, Step
 from gpufix.verifying.selection import Device, probes
 
 _OCCUPIED = Finding(
@@ -63,11 +66,27 @@ def cause_of(failure: Failure, found: Inventory, report: Report) -> Finding:
         if finding.confidence == "certain":
             return finding
     if failure.on_gpu and load_cuda() is None:
-        return _NO_LIBCUDA
+        jetson = failure.device.gpu and is_jetson(failure.device.gpu)
+        return replace(_NO_LIBCUDA, fix=RESTORE_JETPACK) if jetson else _NO_LIBCUDA
     if any(finding.confidence == "likely" for finding in explained):
         failure = replace(failure, state=GpuState())  # The text points elsewhere.
     answers = (*faults, _from_circumstances(failure, found), *explained)
     return next(filter(None, answers), None) or _guess(failure.step)
+
+
+def known_limit(step: Step, run: Run, device: Device, report: Report) -> Finding | None:
+    """The warning of doctor's whose cited rule foretells this failure, such as FFT on Ada.
+
+    Such a rule breaks one feature only, so another operation of the module must have passed.
+    """
+    own = (s for s in run.steps if s.module == step.module and s.operation != "import")
+    if step.result == "fell back" or not any(s.result == "passed" for s in own):
+        return None
+    target = replace(report.target, gpus=tuple(filter(None, [device.gpu])))
+    said = f"{step.output}\n{step.detail}"
+    shown = {rule.id for rule in rules() if rule.symptom in said and applies(rule, target)}
+    warnings = (f for f in report.findings if f.severity == "warning" and f.rule in shown)
+    return next((f for f in warnings if probes()[step.module].covers(f.packages)), None)
 
 
 def _explained(failure: Failure, found: Inventory, report: Report) -> list[Finding]:

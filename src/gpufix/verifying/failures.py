@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpufix.diagnosis.inventory.model import Inventory
 from gpufix.diagnosis.report import Report
 from gpufix.findings import Finding, errors_first
-from gpufix.verifying.causes import Failure, cause_of
+from gpufix.verifying.causes import Failure, cause_of, known_limit
 from gpufix.verifying.context import GpuState
 from gpufix.verifying.model import Run, Step
 from gpufix.verifying.selection import Device
@@ -27,19 +27,26 @@ def findings_of(trials: Sequence[Trial], found: Inventory, report: Report) -> tu
     """One for each fault, errors first. `report` is doctor's on this environment."""
     merged: dict[str, Finding] = {}
     for trial in trials:
-        for failure, seen in _failures(trial):
-            finding = cause_of(failure, found, report)
+        for finding, seen in _findings(trial, found, report):
             first = merged.setdefault(finding.summary, replace(finding, evidence=()))
             evidence = tuple(dict.fromkeys((*first.evidence, *seen, *finding.evidence)))
             merged[finding.summary] = replace(first, evidence=evidence)
     return errors_first(merged.values())
 
 
-def _failures(trial: Trial) -> Iterator[tuple[Failure, list[str]]]:
-    """The first of each module, with what was seen."""
+def _findings(
+    trial: Trial, found: Inventory, report: Report
+) -> Iterator[tuple[Finding, list[str]]]:
+    """The known limits and the first other failure of each module, with what was seen."""
     reported: set[str] = set()
     for run in trial.runs:
-        for step in _unspoiled(run):
+        failures = []
+        for step in run.failures:
+            if limit := known_limit(step, run, trial.device, report):
+                yield limit, [next(_seen(run, step))]
+            else:
+                failures.append(step)
+        for step in _unspoiled(failures):
             if step.module in reported:
                 continue
             reported.add(step.module)
@@ -51,12 +58,12 @@ def _failures(trial: Trial) -> Iterator[tuple[Failure, list[str]]]:
                 state=trial.state,
                 works_alone=any(len(one.imports) < len(run.imports) for one in others),
             )
-            yield failure, [*_seen(run, step), *map(_works, others)]
+            yield cause_of(failure, found, report), [*_seen(run, step), *map(_works, others)]
 
 
-def _unspoiled(run: Run) -> Iterator[Step]:
+def _unspoiled(failures: Sequence[Step]) -> Iterator[Step]:
     """An error can spoil every step after it. A fallback to the CPU does not."""
-    for step in run.failures:
+    for step in failures:
         yield step
         if step.result != "fell back":
             return

@@ -91,7 +91,7 @@ def _conclusion(runs: Sequence[Run], findings: Sequence[Finding], cpu: bool) -> 
     if count := sum(finding.severity == "error" for finding in findings):
         where = " on the CPU" if cpu else ""
         return "faulty", f"{count} {'fault' if count == 1 else 'faults'} found{where}."
-    if findings:
+    if any(finding.cause == "out-of-memory" for finding in findings):
         return (
             "incomplete",
             "Could not verify: the GPU is occupied. That is no fault of the packages.",
@@ -100,6 +100,8 @@ def _conclusion(runs: Sequence[Run], findings: Sequence[Finding], cpu: bool) -> 
     passed = ", ".join(dict.fromkeys(step.module for step in steps if step.result == "passed"))
     if not passed:
         return "unverified", "Nothing was verified: every operation was skipped."
+    if limits := dict.fromkeys(f"{s.module} {s.operation}" for s in steps if s.failed):
+        passed += f", except for the known limit of {' and '.join(limits)}"
     if cpu:
         return "cpu-only", f"Ran on the CPU: {passed}. That proves nothing about the GPU."
     devices = " and the ".join(dict.fromkeys(run.device for run in runs))
