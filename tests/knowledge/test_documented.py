@@ -19,6 +19,7 @@ from gpufix.learning.documented_tables import Table
 from gpufix.paths import shipped
 from gpufix.target import Gpu, Target
 from gpufix.versions import agree, numbers
+from support.stacks import builds, resolve, target
 
 BUILDS = shipped("knowledge") / "builds"
 TABLE = """
@@ -49,8 +50,8 @@ script = "a build script"
 
 
 def expanded(text):
-    builds = expand(msgspec.toml.decode(text, type=Table))
-    return {(str(build), build.platform): build for build in builds}
+    found = expand(msgspec.toml.decode(text, type=Table))
+    return {(str(build), build.platform): build for build in found}
 
 
 def test_a_listing_gives_each_package_variant_and_platform():
@@ -220,6 +221,43 @@ def test_the_tables_agree_with_the_measured_twins():
         )
         real = {r.name: r.specifier for r in map(Requirement, twin.requires)}
         assert all(real.get(r.name) == r.specifier for r in map(Requirement, build.requires)), build
+
+
+def test_a_table_leaves_out_no_library_that_the_measured_twin_pins():
+    for build, twin in twins():
+        if build.needs:  # Before that, only PyPI's copy took its libraries from other wheels.
+            real, listed = ({Requirement(r).name for r in b.requires} for b in (twin, build))
+            assert real & packages().keys() == listed, build
+
+
+@pytest.mark.parametrize("platform", ["linux-64", "linux-aarch64"])
+@pytest.mark.parametrize(
+    ("version", "cuda", "pins"),
+    [
+        ("2.14.0", "12.6", "nvidia-nccl-cu12==2.29.3 nvidia-nvshmem-cu12==3.4.5"),
+        ("2.13.0", "12.6", "nvidia-nccl-cu12==2.29.3 nvidia-cusparselt-cu12==0.7.1"),
+        ("2.14.0", "13.2", "cuda-toolkit==13.2.1"),
+        ("2.14.1", "13.2", "cuda-toolkit==13.2.2"),
+        ("2.13.0", "12.9", "nvidia-cudnn-cu12==9.20.0.48 nvidia-nccl-cu12==2.29.7"),
+        ("2.9.1", "12.9", "nvidia-nvshmem-cu12==3.3.20 nvidia-cufile-cu12==1.14.1.1"),
+    ],
+)
+def test_a_variant_that_pypi_lacks_has_the_pins_of_its_wheel(version, cuda, pins, platform):
+    required = map(Requirement, one("torch", version, "pytorch", cuda, platform).requires)
+    assert set(pins.split()) <= {f"{r.name}{r.specifier}" for r in required}
+
+
+def test_jax_takes_the_nccl_that_torch_pins():
+    chosen = builds(resolve("torch jax[cuda12]", target("RTX 4090", "550")))
+    names = ("torch", "nvidia-nccl-cu12", "nvidia-nvshmem-cu12")
+    assert [chosen[name].full_version for name in names] == ["2.14.1+cu126", "2.29.3", "3.4.5"]
+
+
+@pytest.mark.parametrize("version", ["2.9.1", "2.12.1", "2.13.0"])
+def test_blackwell_gets_an_unadvertised_cuda_12_9_build(version):
+    chosen = builds(resolve(f"torch=={version} torchvision", target("RTX 5090", "575")))
+    assert chosen["torch"].cuda in ("12.8", "12.9")
+    assert one("torch", version, "pytorch", "12.9").local == "cu129"
 
 
 def test_library_names_are_those_of_the_measured_wheels():

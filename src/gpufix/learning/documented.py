@@ -82,7 +82,7 @@ def _traits(slot: _Slot, facts: Sequence[Fact]) -> Traits:
     stated: list[Fact | Listing] = [fact for fact in facts if _selects(fact, slot)]
     for fact in [*stated, slot.listing]:
         values |= fact.set
-        requires |= {_subject(text): text for text in _checked(fact).requires}
+        requires |= {_subject(_filled(text, slot)): text for text in _checked(fact).requires}
     text = msgspec.json.encode(values | {"requires": list(requires.values())}).decode()
     return msgspec.json.decode(_filled(text, slot), type=Traits)
 
