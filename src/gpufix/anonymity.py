@@ -1,13 +1,14 @@
 """Takes out of a text what would tell strangers about its author: names, hosts and secrets."""
 
 import getpass
+import os
 import platform
 import re
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from gpufix.redaction import without_credentials
+from gpufix.redaction import without_secrets
 
 _OCTET = r"(?:\.\d{1,3})"
 _NAME = r"[^\s/\\:'\"]+"
@@ -32,20 +33,33 @@ _REPLACEMENTS = (
         "ADDRESS",
     ),
     (
-        r"(?i)((?:token|secret|passw(?:or)?d|(?:api|access)[_-]?key)\w{0,20}['\"]? *[=:] *|"
-        r"--(?:token|password|api-key) +|\bbearer +|authorization: *basic +)"
-        r"(\"[^\"]*\"|'[^']*'|\S+)",
+        r"(?i)((?:token|secret|passw(?:or)?d|(?:api|access)[_-]?key)(?!iz)\w{0,20}['\"]? *[=:] *|"
+        r"\bbearer +)(?![=$])(\"[^\"]*\"|'[^']*'|\S+)",
         r"\1****",
     ),
-    (r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA|pypi-)[\w-]{16,}", "****"),
     (r"\b(GPU|MIG)-[\da-f]{8}-[\da-f-]{27}", r"\1-****"),
 )
 # Names that many machines share tell nothing, and are also ordinary words of a log.
 _COMMON = {"root", "user", "admin", "ubuntu", "localhost", "nvidia", "torch", "python", "cuda"}
+# Whatever the variable is called, a long run of letters and digits is no setting that matters here.
+_RANDOM_SETTING = re.compile(
+    r"(\b[A-Z][A-Z\d_]{1,60}(?:=|['\"]: ?)['\"]?)(?![/~.]|GPU-|MIG-)"
+    r"(?=[\w+/=.-]{0,200}?(?=[A-Za-z]{0,40}\d)(?=\d{0,40}[A-Za-z])[A-Za-z\d]{16})[\w+/=.-]+"
+)
+_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|(?:^|_)(?:KEY|PAT|PASS|PW|AUTH)$")
+
+
+def masked_log(text: str) -> str:
+    """A log without its secrets: by their form, and those that this process's variables hold."""
+    text = _RANDOM_SETTING.sub(r"\1****", without_secrets(text))
+    for name, value in os.environ.items():
+        if len(value) >= 8 and not value.isalpha() and _SECRET_NAME.search(name):
+            text = text.replace(value, "****")
+    return text
 
 
 def anonymous(text: str) -> str:
-    text = without_credentials(text)
+    text = masked_log(text)
     for pattern, replacement in (*_own_names(), *_REPLACEMENTS):
         text = re.sub(pattern, replacement, text)
     return text

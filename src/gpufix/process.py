@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpufix.errors import OutsideError
-from gpufix.redaction import without_credentials
+from gpufix.redaction import without_credentials, without_secrets
 
 
 class ToolFailed(OutsideError):
@@ -15,7 +15,7 @@ class ToolFailed(OutsideError):
     def __init__(self, tool: str, status: int, stdout: str, stderr: str) -> None:
         self.status = status
         self.stdout = without_credentials(stdout)
-        self.stderr = without_credentials(stderr)
+        self.stderr = without_secrets(stderr)
         said = (self.stderr.strip() or self.stdout.strip())[-4000:]
         super().__init__(f"{tool} failed (exit status {status}):\n{said}")
 

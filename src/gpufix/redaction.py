@@ -2,17 +2,64 @@
 
 import re
 
-_USERINFO = re.compile(r"(?<=://)(?!git@)[^/\s]*@")
-_CONDA_TOKEN = re.compile(r"(://[^/\s]+)/t/[^/\s]+(?=/)")
+from gpufix.variables import concealed, escaped
+
+_PORT = r"(?::(?:\d+|\$\{\w+\}))"
+_HOST = r"(?:(?:[\w-]+\.)+[A-Za-z][\w-]+|\d+(?:\.\d+){3}|localhost|\[[\da-fA-F:]+\]|\$\{\w+\})"
+_BEFORE_HOST = rf"@(?=(?:{_HOST}|[\w-]+(?=:\d)){_PORT}?(?![\w.@:-]))"
+_USER = rf"[\w.@%+${{}}-]{{0,100}}(?!{_PORT}(?:[/?#\s\"'`),]|$)):(?!\s)"
+_CHARACTER = r"(?:(?!://)[^\s\"])"
+_USERINFO = re.compile(
+    # People paste a password as it is, with its "/", "@", "#" or spaces. An "@" also stands in
+    # the path of a repository (x.git@v1.0), so what follows it has to look like a host.
+    rf"(?<=://)(?!git@)(?:{_USER}{_CHARACTER}{{0,300}}{_BEFORE_HOST}(?=[^/\s]*/)"
+    rf"|(?!localhost\b)[\w+=-]{{1,200}}(?::\d+)?/(?:(?!\.git@)[\w+=/.-]){{0,200}}"
+    rf"{_BEFORE_HOST}(?=[^/\s]*/)"
+    rf"|{_USER}(?:(?!://)[^\s\"@]){{1,100}}(?: (?:(?!://)[^\s\"@]){{1,100}}){{1,6}}{_BEFORE_HOST}"
+    r"|[^/\s]*@"
+    rf"|{_USER}{_CHARACTER}{{0,300}}?@)"
+)
+_CONDA_TOKEN = re.compile(
+    # Further down a path, /t/ can also be a first letter: /packages/source/t/tqdm/.
+    r"(://[^/\s]+(?:(?:/[\w.-]+){1,3}?(?=/t/(?:[^tT]|[\w-]{36})))??)"
+    r"/t/(?!\$\{\w+\}(?![\w-]))[^/\s\"'`,)>]+"
+)
 _SECRET_QUERY = re.compile(
-    r"(?i)([?&][\w-]{0,40}(?:token|key|secret|password|sig|signature|credential)=)[^&#\s\"']+"
+    r"(?i)([?&][\w-]{0,40}(?:token|key|secret|pass(?:word|wd)?|sig|signature|credential|auth|jwt)=)"
+    r"(?!\$\{\w+\}(?![\w%]))[^&#\s\"']+"
+)
+_VALUE = r"(?![=$*])(?:\"[^\"\n]+\"|'[^'\n]+'|[^\s\"']+)"
+_SECRET_SETTING = re.compile(
+    # WANDB_KEY=..., "api_key": "...", --password ..., and a header. Not tokenizers==0.20.
+    r"((?:(?<![A-Za-z])(?:KEY|PAT|PASS|PW|(?<=_)PWD|AUTH|CREDS|COOKIE|DSN)|TOKEN|SECRET|PASSWORD"
+    r"|(?i:passw(?:or)?d|passphrase|secret|credentials"
+    r"|(?:api|access|secret|private|auth|wandb|hf|hub)[_-]?(?:key|token)))(?:_ID|_?\d+)?"
+    r"(?:['\"]? *= *|['\"] *: *|(?<=[A-Z]): +|(?<=key|ken): +)"
+    r"|(?i:--[\w-]{0,30}(?:token|password|secret|api[_-]key)[ =]|wandb login (?:--\S+ )*"
+    r"|authorization['\"]?: *['\"]?(?:basic|bearer|token) +))" + _VALUE
+)
+_KNOWN_TOKEN = re.compile(
+    r"\b(?:hf_|gh[pousr]_|AKIA)[A-Za-z\d]{16,}\b|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+"
+    r"|(?<![\w-])(?:github_pat_|glpat-|sk-|xox[abp]-|pypi-Ag|nvapi-)[\w-]{16,}"
 )
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def without_credentials(text: str) -> str:
-    """`text` with the passwords and tokens of its URLs taken out."""
-    return _SECRET_QUERY.sub(r"\1****", _CONDA_TOKEN.sub(r"\1", _USERINFO.sub("", text)))
+    """`text` with the passwords and tokens of its URLs taken out, and their variables by name."""
+    if "://" in text:
+        text = _CONDA_TOKEN.sub(r"\1", concealed(_USERINFO.sub("", text)))
+    return _SECRET_QUERY.sub(r"\1****", text)
+
+
+def without_secrets(text: str) -> str:
+    """For what another program printed: also without settings such as `WANDB_KEY=...`."""
+    return _KNOWN_TOKEN.sub("****", _SECRET_SETTING.sub(r"\1****", without_credentials(text)))
+
+
+def with_escaped_logins(text: str) -> str:
+    """`text` with its URLs' passwords percent-encoded, so that every reader finds their end."""
+    return _USERINFO.sub(lambda found: f"{escaped(found[0][:-1])}@", text)
 
 
 def scrubbed(value: object) -> object:

@@ -1,17 +1,31 @@
-"""The `${NAME}` variables that pip allows in a requirements file."""
+"""The `${NAME}` variables that pip allows in a requirements file, and conda in a channel.
+
+Any of them may hold a secret. So `expanded` remembers each URL that it has filled in, and
+`concealed` puts the names back, also in the URLs of the files that such an index serves.
+"""
 
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from urllib.parse import quote, urlsplit, urlunsplit
 
 from gpufix.errors import InputError
 
-VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
+VARIABLE = re.compile(r"\$\{(\w+)\}", re.ASCII)
+_ADDRESS = re.compile(r"(?:(?:https?|ssh|git|s3|oci)://|(?<![^\s=@+])(?=\$\{))[^\s\"'`<>]+")
+_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+_TOO_LONG_FOR_CHANCE = 16
+
+_filled_in: dict[str, None] = {}
+"""The URLs with variables that this process has expanded, as they were written."""
 
 
 def expanded(text: str, *, where: str = "") -> str:
     """`text` with the values of its variables. They are often secrets: never show the result."""
+    if "${" not in text:
+        return text
 
     def value(found: re.Match[str]) -> str:
         if not os.environ.get(found[1]):
@@ -19,7 +33,105 @@ def expanded(text: str, *, where: str = "") -> str:
             raise InputError(f"the variable {found[0]} is not set", where=where, remedy=remedy)
         return os.environ[found[1]]
 
-    return VARIABLE.sub(value, text)
+    def login(found: re.Match[str]) -> str:
+        return VARIABLE.sub(lambda name: escaped(value(name)), found[0])
+
+    filled = VARIABLE.sub(value, _LOGIN.sub(login, text))
+    for address in _ADDRESS.findall(text):
+        if "${" in (address := _LOGIN.sub("", address)) and not _is_concealed(address):
+            _filled_in[address] = None
+    return re.sub(r"\S+/\.\./\S+", _without_steps_up, filled) if "}/../" in text else filled
+
+
+def escaped(login: str) -> str:
+    """A user or password as a URL must have it. What is already percent-encoded stays."""
+    return quote(re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", login), safe="%:!$&()*+,;={}")
+
+
+def concealed(text: str) -> str:
+    """`text` with `${NAME}` wherever one of its URLs holds the value that `expanded` gave."""
+    if not _filled_in or "://" not in text:
+        return text
+    values = tuple((name, os.environ.get(name, "")) for name in _names())
+    rules = _rules(tuple(_filled_in), values)
+
+    def conceal(found: re.Match[str]) -> str:
+        url = found[0]
+        for pattern, replacement in rules:
+            url = pattern.sub(replacement, url)
+        return url
+
+    return _ADDRESS.sub(conceal, text)
+
+
+def has_concealed_values() -> bool:
+    """Whether a URL of this run has a variable outside its login, where tools would store it."""
+    return any(os.environ.get(name) for name in _names())
+
+
+def _names() -> list[str]:
+    return sorted(set(VARIABLE.findall(" ".join(tuple(_filled_in)))))
+
+
+def _is_concealed(address: str) -> bool:
+    """Whether the rules so far give it back, as for each file of an index that is known."""
+    return concealed(_plain(address, os.environ)) == address
+
+
+def _plain(address: str, values: Mapping[str, str]) -> str:
+    return _LOGIN.sub("", VARIABLE.sub(lambda found: values.get(found[1], ""), address))
+
+
+@lru_cache(maxsize=4)
+def _rules(
+    addresses: tuple[str, ...], pairs: tuple[tuple[str, str], ...]
+) -> list[tuple[re.Pattern[str], str]]:
+    """Patterns and their replacements: for the starts of `addresses`, then for the bare values."""
+    values, starts, bare = dict(pairs), dict[str, str](), dict[str, str]()
+    for address in addresses:
+        url = _plain(address, values)
+        if not (_ADDRESS.match(url) and all(map(values.get, VARIABLE.findall(address)))):
+            continue
+        for found in VARIABLE.finditer(address):
+            value = values[found[1]]
+            if "://" in value:
+                starts.update(_parents(_plain(found[0], values), found[0]))
+                continue
+            start = address[: found.end()] + re.split(r"[/?&#@]", address[found.end() :])[0]
+            starts[_plain(start, values)] = start
+            forms = "|".join(map(re.escape, (value, quote(value), quote(value, safe=""))))
+            if len(value) >= _TOO_LONG_FOR_CHANCE:
+                bare[forms] = found[0]
+            elif len(value) >= 6:
+                host = re.escape(re.split("[/:?]", url.partition("://")[2])[0])
+                bare[rf"(?P<before>://{host}\b.*?[/=])(?:{forms})(?![\w.%+-])"] = found[0]
+    by_length = sorted(starts, key=len, reverse=True)
+    rules = {rf"^{re.escape(start)}(?![\w%+-]|\.\w)": starts[start] for start in by_length} | bare
+    return [
+        (re.compile(pattern), r"\g<before>" * ("?P<" in pattern) + name.replace("\\", r"\\"))
+        for pattern, name in rules.items()
+    ]
+
+
+def _parents(url: str, name: str) -> Iterator[tuple[str, str]]:
+    """For a variable that is a whole URL. Any of its folders may be a token, and the files of
+    https://host/TOKEN/simple lie in https://host/TOKEN/files, which is ${INDEX}/../files."""
+    yield url.rstrip("/"), name
+    url = url.partition("?")[0].rstrip("/")
+    while url.count("/") > 3:
+        url, name = url.rpartition("/")[0], f"{name}/.."
+        yield url, name
+
+
+def _without_steps_up(found: re.Match[str]) -> str:
+    with suppress(ValueError):
+        start, _, rest = found[0].partition("/../")
+        parts = urlsplit(start)
+        folders = parts.path.rstrip("/").split("/")[:-1]
+        while rest.startswith("../"):
+            folders, rest = folders[:-1], rest[3:]
+        return urlunsplit((*parts[:2], "/".join([*folders, rest]), "", ""))
+    return found[0]
 
 
 @contextmanager

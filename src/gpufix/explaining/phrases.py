@@ -12,6 +12,7 @@ from itertools import accumulate
 
 from msgspec import Struct
 
+from gpufix.anonymity import masked_log
 from gpufix.explaining.sieve import Sieve
 
 _GAPS = {"*": 32, "...": 300}
@@ -130,8 +131,10 @@ def quoted(line: str, offset: int) -> str:
     """`line`, or of a long one the words around the `offset`-th character that counts."""
     words = line.split()
     if len(line) <= _QUOTE:
-        return " ".join(words)
+        return masked_log(" ".join(words))
     # Whole words only: half a path or URL would escape redaction.
     ends = list(accumulate(len(_squashed(word)) for word in words))
     first, last = bisect_right(ends, offset - 60), bisect_right(ends, offset + _QUOTE - 100) + 1
-    return " ".join(["..."] * (first > 0) + words[first:last] + ["..."] * (last < len(words)))
+    wider = " ".join(words[max(first - 8, 0) : last + 8])  # What marks a secret stands beside it.
+    shown = words[first:last] if (masked := masked_log(wider)) == wider else [masked]
+    return " ".join(["..."] * (first > 0) + shown + ["..."] * (last < len(words)))

@@ -5,20 +5,23 @@ In memory a local place is an absolute `file:` URL. In a file it is relative to 
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from msgspec import Struct
 
+from gpufix.errors import InputError
 from gpufix.paths import path_of
+from gpufix.variables import expanded
 
 _LINE = re.compile(
     r"(?P<editable>(?:-e|--editable)[ =]*)?"
     r"(?:(?P<name>[\w.-]+)\s*(?:\[[^\]]*\])?\s*@\s*)?"
     r"(?P<place>[^#]*)(?:#(?P<fragment>.*))?"
 )
-_VCS = re.compile(r"(?P<vcs>git|hg|svn|bzr)\+(?P<url>\w+://[^/]*/[^@]*)(?:@(?P<commit>.+))?")
-_URL = re.compile(r"file:|[\w+]+://")
+_VCS = re.compile(r"(?P<vcs>git|hg|svn|bzr)\+(?P<url>(?:\w+://[^/]*/|\$)[^@]*)(?:@(?P<commit>.+))?")
+_URL = re.compile(r"file:|[\w+]+://|(\w+\+)?\$\{")
 _PLAIN_PATH = re.compile(r"[A-Za-z0-9_./+-]+")
 
 
@@ -53,7 +56,7 @@ class Direct(Struct, frozen=True, kw_only=True):
         """As a requirements line: for a file in `folder`, or with None, for use anywhere."""
         facts = {"sha256": self.sha256, "subdirectory": self.subdirectory}
         fragment = "&".join(f"{key}={quote(value)}" for key, value in facts.items() if value)
-        place = quote(self.url, safe="%/:=&?~+!$,;'@()*[]")
+        place = quote(self.url, safe="%/:=&?~+!$,;'@()*[]{}")
         if self.vcs:
             place = f"{self.vcs}+{place}@{quote(self.commit)}"
         elif folder is not None and is_local(self.url):
@@ -75,7 +78,7 @@ def is_fixed(place: str) -> bool:
 
 def absolute_url(place: str, folder: Path) -> str:
     """`place` is a URL, or a path that starts from `folder`."""
-    if "://" in place and not is_local(place):
+    if place.startswith("${") or ("://" in place and not is_local(place)):
         return place
     path = path_of(place) if is_local(place) else Path(place)
     return Path(os.path.normpath(folder.resolve() / path)).as_uri()
@@ -100,4 +103,7 @@ def path_argument(path: str, *, as_url: bool = False) -> str:
 
 
 def filename_of(url: str) -> str:
+    if "${" in url.partition("?")[0].rpartition("/")[2]:
+        with suppress(InputError):
+            url = expanded(url)
     return unquote(urlsplit(url).path).replace("\\", "/").rpartition("/")[2]

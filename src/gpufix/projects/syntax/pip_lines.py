@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 
 from gpufix.errors import InputError
+from gpufix.redaction import with_escaped_logins
 
 LINE_LIMIT = 200_000
 _REQUIREMENT_LIMIT = 4096
@@ -63,7 +64,7 @@ def split_line(line: str, origin: str) -> tuple[str, list[tuple[str, str]]]:
     """The requirement of a line ("" for none), and its options by long name with their values."""
     if len(line) > LINE_LIMIT:
         raise _too_long(LINE_LIMIT, origin)
-    requirement, *rest = _FIRST_OPTION.split(line, maxsplit=1)
+    requirement, *rest = _FIRST_OPTION.split(with_escaped_logins(line), maxsplit=1)
     words = iter(_WORD.findall("".join(rest)))
     options = []
     for word in words:
