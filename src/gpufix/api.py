@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from gpufix.caching import caching
 from gpufix.errors import InputError
-from gpufix.machine.choosing import require_target, survey
+from gpufix.machine.choosing import survey
 from gpufix.machine.naming import as_flags, listed, or_default, or_default_without_gpu, parse_named
 from gpufix.settings import chosen_indexes, chosen_sources
 
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from gpufix.machine.model import Machine
     from gpufix.machine.naming import TargetWords, Word, Words
     from gpufix.resolver.model import Resolution, Share
+    from gpufix.workflows.resolve.departures import Removed
 
 _MACHINE = ("gpu", "driver", "glibc", "target")
 
@@ -40,10 +41,16 @@ class Answer(Struct, frozen=True, kw_only=True):
     written: Path | None = None
     unchanged: bool = False
     """The file already held this answer."""
+    stack_only: bool = False
+    """The file holds the GPU stack and nothing else."""
     split: tuple[Share, ...] = ()
     """For a fleet that no one stack serves, the groups that each have one."""
     pyproject: tuple[str, ...] = ()
     """Lines with which the project's own tool (uv, Poetry) installs the stack."""
+    removed: tuple[Removed, ...] = ()
+    """The packages that the file held before, and that this answer lacks."""
+    keep_command: str = ""
+    """If other inputs made them leave, the command that resolves the old and the new together."""
 
 
 class Diagnosis(Struct, frozen=True, kw_only=True):
@@ -72,6 +79,7 @@ def resolve(
     output: Word | None = None,
     relax: bool = False,
     upgrade: bool = False,
+    discard_edits: bool = False,
     stack_only: bool = False,
     dry_run: bool = False,
     exclude_newer: str = "",
@@ -83,34 +91,43 @@ def resolve(
 ) -> Answer:
     """Choose the GPU stack, lock the project and, unless `dry_run`, write the lock.
 
+    With no specs, files or recipe, it repeats the inputs that the lock records.
     Pins that cannot work are no exception: the status is then "impossible", with a proposal.
     """
     from gpufix.environments.locating import find_environment
     from gpufix.locks.formats.pyproject_lines import lines_for_manager
+    from gpufix.locks.inputs import options_in, target_words_in
     from gpufix.locks.model import Inputs
     from gpufix.machine.values import parse_day
     from gpufix.projects.naming import named_project
     from gpufix.redaction import without_credentials
     from gpufix.workflows.resolve import job as workflow
+    from gpufix.workflows.resolve.repeat import repeat_of, target_for, with_options
 
-    given = dict(target, recipe=recipe, extra=extra, group=group, env=env)
-    given |= {"source": source, "mirror": mirror}
+    given = dict(target, recipe=recipe, extra=extra, group=group, source=source)
+    given |= {"specs": [*map(without_credentials, specs)], **({"relax": []} if relax else {})}
+    paths = tuple(str(Path(path)) for path in listed(files))
+    inputs = Inputs(files=paths, exclude_newer=parse_day(exclude_newer), stack_only=stack_only)
+    inputs, place = with_options(inputs, given), None if output is None else Path(output)
+    bare = not (specs or paths or recipe)
+    repeat = repeat_of(inputs, place, env=env is not None, offline=offline) if bare else None
+    if repeat:
+        inputs, place = repeat.inputs, place or (None if offline else repeat.path)
+        said = options_in(inputs)
+        specs, recipe = tuple(said.get("specs", ())), next(iter(said.get("recipe", ())), None)
+        extra, group, relax = said.get("extra", ()), said.get("group", ()), "relax" in said
+        source = said.get("source") if source is None else source
+        target = target_words_in(said)
+    elif bare:
+        inputs = replace(inputs, files=(".",))
     fetch = chosen_indexes(mirror, offline).content
     # A fault in the project's files is reported before a missing GPU.
     named_once = cache(lambda: or_default(parse_named(**target)))
-    fleet_once = cache(lambda: require_target(named_once()))
-    project = named_project(files, recipe, extra, group, specs, fetch, fleet_once)
-    paths = listed(files) or ([] if specs or recipe else [Path()])
-    words = map(without_credentials, specs)
-    inputs = Inputs(
-        files=tuple(str(Path(path)) for path in paths),
-        words=(*words, *as_flags(given, "recipe", "extra", "group", "source"))
-        + (("--relax",) if relax else ()),
-        exclude_newer=parse_day(exclude_newer),
-        stack_only=stack_only,
-    )
+    fleet_once = cache(lambda: target_for(named_once(), repeat))
+    project = named_project(inputs.files, recipe, extra, group, specs, fetch, fleet_once)
+    flags = as_flags({"env": env, "mirror": mirror}, "env", "mirror") + ["--offline"] * offline
     options = workflow.Options(
-        output=None if output is None else Path(output),
+        output=place,
         sources=chosen_sources(source),
         environment=find_environment(_text(env)),
         environment_named=env is not None,
@@ -118,7 +135,9 @@ def resolve(
         dry_run=dry_run,
         exclude_newer=inputs.exclude_newer,
         upgrade=upgrade,
+        discard_edits=discard_edits,
         inputs=inputs,
+        flags=(*flags, *["--upgrade"] * upgrade),
     )
     named = named_once()
     fleet, indexes = fleet_once(), chosen_indexes(mirror, offline, project.index_url)
@@ -127,13 +146,15 @@ def resolve(
     if outcome.resolution.status == "impossible" and len(fleet.gpus) > 1:
         from gpufix.workflows.resolve.splitting import shares_of
 
-        given |= {"python": named.python, "platform": named.platform, "glibc": named.glibc}
-        flags = as_flags(given, "python", "platform", "glibc", "env", "mirror")
-        shares = shares_of(project, fleet, named, options, flags + ["--offline"] * offline)
+        shared = {"python": named.python, "platform": named.platform, "glibc": named.glibc}
+        shares = shares_of(project, fleet, named, options, [*as_flags(shared, *shared), *flags])
     return Answer(
         resolution=outcome.resolution,
         written=outcome.written,
         unchanged=outcome.unchanged,
+        stack_only=inputs.stack_only,
+        removed=outcome.removed,
+        keep_command=outcome.keep_command,
         split=tuple(shares),
         pyproject=tuple(lines_for_manager(project, outcome.resolution, indexes)),
     )

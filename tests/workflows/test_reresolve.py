@@ -51,8 +51,6 @@ def test_a_repeat_asks_no_index_and_says_the_same(site, tmp_path, name):
     assert all(
         again[key] == first[key] for key in ("status", "stack", "holds", "files", "findings")
     )
-    (tmp_path / name).write_bytes(written + b"# edited\n")
-    assert not resolve("torch<1.13", "-o", name)["unchanged"]
     assert (tmp_path / name).read_bytes() == written
 
 

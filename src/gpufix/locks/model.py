@@ -31,7 +31,7 @@ class StackEntry(Struct, frozen=True, kw_only=True):
 
 
 class Inputs(Struct, frozen=True, kw_only=True):
-    """What `resolve` was given, less the target."""
+    """What `resolve` was given."""
 
     files: tuple[str, ...] = ()
     """In a header, relative to its file."""
@@ -39,6 +39,8 @@ class Inputs(Struct, frozen=True, kw_only=True):
     """The specs and the options, without credentials."""
     exclude_newer: str = ""
     stack_only: bool = False
+    machine: tuple[str, ...] | None = None
+    """The options that named the target, such as --gpu. None if the record does not say."""
 
 
 class Answer(Struct, frozen=True, kw_only=True):
@@ -59,9 +61,13 @@ class Header(Struct, frozen=True, kw_only=True):
     inputs: Inputs | None = None
     answer: Answer | None = None
     digest: str = ""
-    """Of the project, the target, the options and the knowledge."""
+    """See `gpufix.locks.keys.lock_key`."""
+    project: str = ""
+    """A hash of what the inputs ask for. `apply` compares it with what they ask for now."""
+    read: dict[str, str] | None = None
+    """A hash of each file that was read, by its path from the lock."""
     seal: str = ""
-    """See `gpufix.locks.formats.sealing`."""
+    """See `gpufix.seals`."""
 
 
 class Download(Struct, frozen=True):

@@ -69,7 +69,7 @@ def survey(named: Named) -> Machine:
     if named.files:
         from gpufix.machine.target_file import read_target
 
-        files = {str(path): _overridden(read_target(path), named) for path in named.files}
+        files = {str(path): overridden(read_target(path), named) for path in named.files}
         machine = Machine(target=join(files))
         if named.gpus:
             machine = Machine(target=replace(machine.target, gpus=named.gpus))
@@ -104,11 +104,12 @@ def _this_machine(named: Named) -> Machine:
                 problem=None if driver else found.problem,
                 notes=(f"Using this machine's driver, {driver}.",) if driver else (),
             )
-    target = _overridden(replace(found.target, glibc=None), named)
+    target = overridden(replace(found.target, glibc=None), named)
     return replace(found, target=target, platform_known=platform is not None)
 
 
-def _overridden(target: Target, named: Named) -> Target:
+def overridden(target: Target, named: Named) -> Target:
+    """`target` with the driver, platform and Python that are named."""
     if named.driver:
         gpus = tuple(replace(gpu, driver=None) for gpu in target.gpus)
         target = replace(target, gpus=gpus, driver=named.driver)

@@ -1,7 +1,9 @@
 """Writes and reads target files: a machine described in JSON, for use on another one."""
 
 import json
+import logging
 import re
+from itertools import count
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +15,8 @@ from gpufix.knowledge.gpus import find_gpu
 from gpufix.machine.values import parse_driver, parse_glibc, parse_platform, parse_python
 from gpufix.target import Gpu, Target
 from gpufix.textfiles import read_text, write_atomically
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 RUNNING_INTERPRETER = "the running interpreter"
@@ -42,14 +46,31 @@ def target_document(target: Target) -> dict[str, object]:
     return {"format": FORMAT_VERSION, "generator": _GENERATOR, **msgspec.to_builtins(target)}
 
 
-def write_target(path: Path, target: Target) -> None:
+def write_target(path: Path, target: Target, *, discard_edits: bool = False) -> None:
+    # It loads OpenSSL, which doctor, a reader of target files, should not wait for.
+    from gpufix.seals import BLANK, check_unedited, seal_in, write_sealed
+
+    document = target_document(target)
     if path.exists() and not _replaceable(path):
         raise InputError(
             "This exists and is not a target file that this gpufix wrote, so it was left alone.",
             where=str(path),
             remedy="Choose another name for -o, or delete it.",
         )
-    write_atomically(path, json.dumps(target_document(target), indent=2) + "\n")
+    if path.exists() and (text := read_text(path)) and not discard_edits:
+        if seal_in(text):
+            check_unedited(path, "Choose another name for -o, or add --discard-edits.")
+        elif json.loads(text) != json.loads(json.dumps(document)):
+            _keep_copy(path, text)
+    write_sealed(path, json.dumps(document | {"seal": BLANK}, indent=2) + "\n")
+
+
+def _keep_copy(path: Path, text: str) -> None:
+    """For a file with no seal, such as one of gpufix 0.2: it may have been edited."""
+    names = (path.with_name(f"{path.name}.old{number or ''}") for number in count())
+    copy = next(name for name in names if not name.exists())
+    write_atomically(copy, text)
+    log.info("%s has no seal to show whether it was edited. It is kept as %s.", path, copy)
 
 
 def read_target(path: Path) -> Target:

@@ -3,17 +3,12 @@
 from pathlib import Path
 
 from gpufix.errors import InputError
-from gpufix.locks.formats.files import written_by_gpufix
-from gpufix.locks.formats.header import read_header
-from gpufix.textfiles import read_text
-
-_PATTERNS = ("pylock*.toml", "*.txt", "*.yml", "*.yaml")
+from gpufix.locks.formats.files import files_written_in, header_in
 
 
 def lock_in(folder: Path) -> Path | None:
     """The one file in `folder` that gpufix wrote; None if there is none."""
-    files = sorted(path for pattern in _PATTERNS for path in folder.glob(pattern))
-    ours = [f for f in files if f.is_file() and _may_be_ours(f) and written_by_gpufix(f)]
+    ours = files_written_in(folder)
     if len(ours) > 1:
         ours = [file for file in ours if not _is_stack_only(file)] or ours
     if len(ours) > 1:
@@ -25,14 +20,5 @@ def lock_in(folder: Path) -> Path | None:
 
 
 def _is_stack_only(path: Path) -> bool:
-    header = read_header(read_text(path), str(path))
+    header = header_in(path)
     return bool(header and header.inputs and header.inputs.stack_only)
-
-
-def _may_be_ours(path: Path) -> bool:
-    """Data sets are often .txt files too, and are not worth decoding."""
-    try:
-        with path.open("rb") as file:
-            return b"gpufix" in file.read(1 << 16).replace(b"\0", b"")
-    except OSError:
-        return False

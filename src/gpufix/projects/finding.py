@@ -74,6 +74,10 @@ def project_file(path: Path) -> Path:
     return first
 
 
+def has_project_file(folder: Path) -> bool:
+    return any(_ranks(folder, (*_ORDER, *_UNREADABLE)))
+
+
 def _plainest(files: list[Path]) -> Path | None:
     """The one whose name all others extend, as env_macos.yml does env.yml."""
     plain = [one for one in files if all(file.stem.startswith(one.stem) for file in files)]

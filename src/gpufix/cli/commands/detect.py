@@ -21,6 +21,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FILE", help="save the target, for --target FILE"
     )
+    parser.add_argument(
+        "--discard-edits", action="store_true", help="replace that file even if it was edited"
+    )
     add_env_option(parser)
     add_target_options(parser)
 
@@ -30,7 +33,8 @@ def run(args: argparse.Namespace) -> int:
     python = find_python(machine.target.python, args.env)
     saved = bool(args.output and machine.target.gpus)
     if saved:
-        write_target(args.output, replace(machine.target, python=python.of_project))
+        target = replace(machine.target, python=python.of_project)
+        write_target(args.output, target, discard_edits=args.discard_edits)
     if args.json:
         output.show_json(_as_json(machine, python))
     else:

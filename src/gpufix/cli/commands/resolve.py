@@ -29,6 +29,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--relax", action="store_true", help="accept the smallest change of pins")
     parser.add_argument("--upgrade", action="store_true", help="keep no version for being locked")
     parser.add_argument(
+        "--discard-edits", action="store_true", help="replace the output even if it was edited"
+    )
+    parser.add_argument(
         "--stack-only",
         action="store_true",
         help="write just the GPU stack, as pip constraints (default: constraints.txt)",
@@ -60,6 +63,7 @@ def run(args: argparse.Namespace) -> int:
             output=args.output,
             relax=args.relax,
             upgrade=args.upgrade,
+            discard_edits=args.discard_edits,
             stack_only=args.stack_only,
             dry_run=args.dry_run,
             exclude_newer=args.exclude_newer,
@@ -74,6 +78,7 @@ def run(args: argparse.Namespace) -> int:
         output.show_json(resolution_view.as_json(answer))
     else:
         resolution_view.show(answer.resolution)
+        resolution_view.show_removed(answer)
         resolution_view.show_advice(answer.split, answer.pyproject)
         if not impossible:
             output.show(_last_line(answer, args))
@@ -85,7 +90,7 @@ def _last_line(outcome: api.Answer, args: argparse.Namespace) -> str:
         why = "" if args.dry_run else " For a file, add -o pins.txt or -o env.yml."
         return f"Nothing was written.{why}"
     step = _apply_command(written, args)
-    if args.stack_only and written.suffix.lower() == ".txt":
+    if outcome.stack_only and written.suffix.lower() == ".txt":
         step = shlex.join(["pip", "install", "-c", str(written), "PACKAGE"])
     if outcome.unchanged:
         return f"{written} is up to date; --upgrade looks for newer releases. Next: {step}"

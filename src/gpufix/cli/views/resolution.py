@@ -26,6 +26,8 @@ def as_json(outcome: Answer) -> dict[str, object]:
         "notes": resolution.notes,
         "unknown": resolution.unknown,
         "unchanged": outcome.unchanged,
+        "removed": outcome.removed,
+        "keep_command": outcome.keep_command,
         "split": outcome.split,
         "pyproject": "\n".join(outcome.pyproject),
     }
@@ -36,6 +38,17 @@ def show(resolution: Resolution) -> None:
     for block in ([describe_target(resolution.target)], *blocks):
         if block:
             output.show("\n".join(block) + "\n")
+
+
+def show_removed(answer: Answer) -> None:
+    if not answer.removed:
+        return
+    title = f"Removed from {answer.written}" if answer.written else "Would leave the lock"
+    names = ", ".join("==".join(filter(None, [p.name, p.version])) for p in answer.removed)
+    lines = [f"{title} ({len(answer.removed)}):", *paragraph(names)]
+    if answer.keep_command:
+        lines += ["To keep them, name the earlier inputs too:", f"  {answer.keep_command}"]
+    output.show("\n".join([*lines, ""]))
 
 
 def show_advice(shares: Sequence[Share], lines: Sequence[str]) -> None:

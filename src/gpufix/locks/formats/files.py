@@ -11,14 +11,14 @@ from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
 from gpufix.locks.direct import Direct
 from gpufix.locks.formats import pins, pylock, requirements_txt
-from gpufix.locks.formats.header import RECORD_PREFIX, header_for
-from gpufix.locks.formats.sealing import sealed
+from gpufix.locks.formats.header import RECORD_PREFIX, header_for, read_header
 from gpufix.locks.model import Format, Header, Lock
 from gpufix.projects.model import Project
 from gpufix.resolver.model import Resolution
 from gpufix.resolver.overriding import needs_conda_format
+from gpufix.seals import write_sealed
 from gpufix.target import Target
-from gpufix.textfiles import read_text, write_atomically
+from gpufix.textfiles import read_text
 
 _NAMES: dict[Format, str] = {
     "pylock": r"pylock(\.[^.]+)?\.toml",
@@ -26,6 +26,7 @@ _NAMES: dict[Format, str] = {
     "conda-lock": r"(?i).*lock\.yml",
     "environment": r"(?i).*\.ya?ml",
 }
+_PATTERNS = ("pylock*.toml", "*.txt", "*.yml", "*.yaml")
 
 
 def format_of(path: Path) -> Format:
@@ -47,6 +48,26 @@ def written_by_gpufix(path: Path) -> bool:
     return any(
         line.startswith((RECORD_PREFIX + "{", pylock.SIGNATURE)) for line in text.split("\n")
     )
+
+
+def files_written_in(folder: Path) -> list[Path]:
+    files = sorted(path for pattern in _PATTERNS for path in folder.glob(pattern))
+    return [f for f in files if f.is_file() and _may_be_ours(f) and written_by_gpufix(f)]
+
+
+def _may_be_ours(path: Path) -> bool:
+    """Data sets are often .txt files too, and are not worth decoding."""
+    try:
+        with path.open("rb") as file:
+            return b"gpufix" in file.read(1 << 16).replace(b"\0", b"")
+    except OSError:
+        return False
+
+
+def header_in(path: Path) -> Header | None:
+    """The record of a file in any format, whatever state its packages are in."""
+    read = pylock.read_header if format_of(path) == "pylock" else read_header
+    return read(read_text(path), str(path))
 
 
 def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
@@ -84,7 +105,7 @@ def write_lock(path: Path, lock: Lock, project: Project | None = None) -> None:
         raise needs_conda_format([package.name for package in lock.conda])
     else:
         text = (pylock if kind == "pylock" else requirements_txt).dumps(lock, path)
-    write_atomically(path, sealed(text))
+    write_sealed(path, text)
 
 
 def write_pins(
@@ -114,7 +135,7 @@ def write_pins(
             where=str(path),
             remedy="Leave out --offline, or write -o NAME.txt or -o environment.yml.",
         )
-    write_atomically(path, sealed(text))
+    write_sealed(path, text)
 
 
 def write_stack(
@@ -132,7 +153,7 @@ def write_stack(
     from gpufix.locks.formats import constraints
 
     check_writable(path)
-    write_atomically(path, sealed(constraints.dumps(resolution, lock, header, indexes, path)))
+    write_sealed(path, constraints.dumps(resolution, lock, header, indexes, path))
 
 
 def read_lock(path: Path, target: Target | None = None) -> Lock | None:

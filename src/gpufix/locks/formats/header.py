@@ -12,8 +12,10 @@ from gpufix.errors import InputError
 from gpufix.knowledge.packages import packages
 from gpufix.knowledge.sources import is_conda
 from gpufix.locks.model import FORMAT_VERSION, Header, Inputs, StackEntry
+from gpufix.machine.host import host_platform
 from gpufix.redaction import printable, without_credentials
 from gpufix.resolver.model import Choice, Resolution
+from gpufix.system.shell import command_line
 from gpufix.target import Target
 
 RECORD_PREFIX = "# gpufix: "
@@ -27,11 +29,22 @@ def header_for(resolution: Resolution) -> Header:
 
 def resolve_words(inputs: Inputs, folder: Path = Path()) -> list[str]:
     """The start of the command that resolves `inputs`, whose files are named from `folder`."""
-    files = (os.path.normpath(folder / file) for file in inputs.files)
+    files = (_as_value(os.path.normpath(folder / file)) for file in inputs.files)
     words = ["gpufix", "resolve", *(word for file in files for word in ("--for", file))]
     words += inputs.words
     words += ["--exclude-newer", inputs.exclude_newer] if inputs.exclude_newer else []
     return [*words, "--stack-only"] if inputs.stack_only else words
+
+
+def resolve_command(inputs: Inputs, output: Path, flags: Sequence[str] = ()) -> str:
+    """The whole command that resolves `inputs` into `output`."""
+    words = [*resolve_words(inputs), *(inputs.machine or ()), "-o", _as_value(str(output)), *flags]
+    return command_line(words, host_platform() or "")
+
+
+def _as_value(path: str) -> str:
+    """A name that starts with a dash would be read as an option."""
+    return f"./{path}" if path.startswith("-") else path
 
 
 def _entry(choice: Choice) -> StackEntry:

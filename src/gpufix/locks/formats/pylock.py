@@ -75,6 +75,13 @@ def loads(text: str, path: Path, target: Target | None = None) -> Lock:
     return Lock(header=header, pip=found)
 
 
+def read_header(text: str, where: str) -> Header | None:
+    try:
+        return _header(tomli.loads(text).get("tool"), where)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"this is not TOML: {error}", where=where, remedy=_REMEDY) from error
+
+
 def packages_in(text: str, folder: Path, target: Target) -> list[PipPackage]:
     """The packages in uv's answer. A file whose index gave no SHA-256 has an empty one.
 

@@ -1,7 +1,6 @@
 """Locks a file that is not yet a lock, for `apply`: exactly as written, with no build chosen."""
 
 import contextlib
-import hashlib
 import logging
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -14,13 +13,15 @@ from gpufix.conda.prefixes import installed
 from gpufix.conda.specs import pep440
 from gpufix.environments.installed import distributions
 from gpufix.environments.model import Environment
-from gpufix.indexes.addresses import without_login
 from gpufix.indexes.client import Indexes
 from gpufix.locking.whole import lock_project
-from gpufix.locks.model import FORMAT_VERSION, Lock, LockConflict
-from gpufix.paths import cache_dir
+from gpufix.locks.direct import is_local
+from gpufix.locks.keys import can_drift, local_state, lock_key
+from gpufix.locks.model import Lock, LockConflict
+from gpufix.paths import cache_dir, path_of
 from gpufix.projects.model import Entry, Project
 from gpufix.resolver.model import Resolution
+from gpufix.system.trees import sha256
 from gpufix.target import Target
 from gpufix.textfiles import remember
 from gpufix.workflows.apply.index_lines import named_by_index_lines
@@ -36,13 +37,14 @@ def lock_as_written(
     sources: Collection[str] | None,
 ) -> Lock:
     """The last answer stands while `env` still holds it, so a second run asks no index."""
-    memory = _memory(project, target, indexes, sources)
+    choices = [sources, local_state(project) if can_drift(project) else None]
+    memory = _memory(lock_key(project, target, indexes, choices))
     # Offline, a compute node takes what a login node with no GPU has downloaded for it.
-    anywhere = _memory(project, replace(target, gpus=(), driver=None), indexes, sources)
+    anywhere = _memory(lock_key(project, replace(target, gpus=(), driver=None), indexes, choices))
     for path in (memory, anywhere) if indexes.offline else (memory,):
         with contextlib.suppress(OSError, msgspec.DecodeError):
             lock = msgspec.json.decode(path.read_bytes(), type=Lock)
-            if indexes.offline or (env and _holds(env, lock)):
+            if (indexes.offline or (env and _holds(env, lock))) and _has_its_files(lock):
                 return lock
     for change in project.changes:
         log.info("%s: %s", " -> ".join(filter(None, [change.before, change.after])), change.reason)
@@ -103,10 +105,11 @@ def _holds(env: Environment, lock: Lock) -> bool:
     return all((name, pep440(version)) in present for name, version in locked)
 
 
-def _memory(
-    project: Project, target: Target, indexes: Indexes, sources: Collection[str] | None
-) -> Path:
-    files = [(str(file.resolve()), file.read_bytes()) for file in project.files]
-    mirrors = sorted((source, without_login(url)) for source, url in indexes.mirrors.items())
-    inputs = (FORMAT_VERSION, files, target, mirrors, sources)
-    return cache_dir() / "locks" / f"{hashlib.sha256(ascii(inputs).encode()).hexdigest()}.json"
+def _has_its_files(lock: Lock) -> bool:
+    """A local wheel can be built again under the same name."""
+    local = (file for package in lock.pip for file in package.files if is_local(file.url))
+    return all(sha256(str(path_of(file.url))) == file.sha256 for file in local)
+
+
+def _memory(key: str) -> Path:
+    return cache_dir() / "locks" / f"{key}.json"

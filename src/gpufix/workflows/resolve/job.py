@@ -21,22 +21,25 @@ from gpufix.locks.formats.files import (
     write_stack,
     written_by_gpufix,
 )
+from gpufix.locks.formats.header import resolve_command
+from gpufix.locks.keys import can_drift, lock_key
 from gpufix.locks.model import Header, Inputs, Lock
 from gpufix.projects.model import Project
 from gpufix.resolver.model import Resolution
 from gpufix.resolver.pythons import project_allows
 from gpufix.resolver.request import Settings
+from gpufix.seals import check_unedited
 from gpufix.target import Target
 from gpufix.workflows.resolve.advising import advised
+from gpufix.workflows.resolve.departures import Removed, joined_inputs, removed_from
 from gpufix.workflows.resolve.previous import (
     Previous,
-    can_drift,
-    digest_of,
     header_of,
     locked_builds,
     preferring,
     previous_at,
     recorded_answer,
+    with_inputs,
     with_reasons_of,
 )
 
@@ -54,7 +57,10 @@ class Options(Struct, frozen=True, kw_only=True):
     exclude_newer: str = ""
     upgrade: bool = False
     """Keep nothing for being locked or installed."""
+    discard_edits: bool = False
     inputs: Inputs = Inputs()
+    flags: tuple[str, ...] = ()
+    """The options that a suggested command repeats and no lock records, such as --mirror."""
 
 
 class Outcome(Struct, frozen=True):
@@ -62,33 +68,79 @@ class Outcome(Struct, frozen=True):
     written: Path | None = None
     unchanged: bool = False
     """The file already held the answer."""
+    removed: tuple[Removed, ...] = ()
+    keep_command: str = ""
 
 
 def resolve(project: Project, target: Target, options: Options, indexes: Indexes) -> Outcome:
     """Nothing is written unless a stack fits and, with the network, the whole project locks."""
     options = with_stack_output(options)
-    target = _with_python(target, project, options)
+    as_read, target = project, _with_python(target, project, options)
     project = _for_python(project, target)
     settings, catalog = settings_for(project, options), Catalog()
-    previous = _previous(project, settings, options, indexes)
+    replaced = _replaced(project, settings, options, indexes)
+    previous = replaced if replaced and _keeps_versions(replaced, options) else None
     digest = partial(_digest, project, target, options, settings, indexes)
+    # Taken now, since a file of the project may be saved while the solver runs.
+    place = options.output or default_output(settings.conda)
+    request = with_inputs(Header(target=target, stack=()), as_read, options.inputs, place)
     repeat = previous if previous and previous.header.digest == digest(previous.header) else None
-    current = repeat and repeat.untouched and not can_drift(project)
-    if current and repeat and (answer := recorded_answer(repeat, project, catalog)):
-        return Outcome(answer, None if options.dry_run else repeat.path, unchanged=True)
+    current = repeat and repeat.untouched and _same_names(repeat.header, request)
+    if current and repeat and not can_drift(project):
+        answer = recorded_answer(repeat, project, catalog)
+        if answer:
+            return Outcome(answer, None if options.dry_run else repeat.path, unchanged=True)
     settings = replace(settings, kept=_kept(previous, target, options, catalog))
     if previous and not indexes.offline:
         project = preferring(project, previous, target)
     resolution, lock = _solve(project, target, settings, options, indexes)
     resolution = advised(resolution, project, settings, lock, offline=indexes.offline)
     output = options.output or (lock and default_output(settings.conda or bool(lock.conda)))
-    if not output or options.dry_run or resolution.status == "impossible":
+    if not output or resolution.status == "impossible":
         return Outcome(resolution)
+    outcome = Outcome(resolution)
+    if replaced and replaced.path == output:
+        outcome = _with_removed(outcome, replaced, project, lock, options)
+    if options.dry_run:
+        return outcome
     resolution = with_reasons_of(repeat, resolution) if repeat else resolution
-    header = header_of(resolution, project, options.inputs, output)
+    header = header_of(resolution, project, request)
     header = replace(header, digest=digest(header))
+    _check_unedited(output, options)  # Again, since solving can take minutes.
     _write(output, project, resolution, lock, header, options, indexes)
-    return Outcome(resolution, output)
+    return replace(outcome, resolution=resolution, written=output)
+
+
+def _same_names(recorded: Header, request: Header) -> bool:
+    """Whether both name the same files and target, so that the record need not be renewed."""
+    old, new = recorded.inputs or Inputs(), request.inputs or Inputs()
+    return (old.files, old.machine, set(recorded.read or ())) == (
+        new.files,
+        new.machine,
+        set(request.read or ()),
+    )
+
+
+def _with_removed(
+    outcome: Outcome, replaced: Previous, project: Project, lock: Lock | None, options: Options
+) -> Outcome:
+    if options.inputs.stack_only:
+        project, lock = Project(), None
+    removed = removed_from(replaced, project, outcome.resolution, lock)
+    joined = joined_inputs(replaced, options.inputs) if removed else None
+    command = resolve_command(joined, replaced.path, options.flags) if joined else ""
+    return replace(outcome, removed=removed, keep_command=command)
+
+
+def _check_unedited(path: Path, options: Options) -> None:
+    if options.discard_edits or options.dry_run or not written_by_gpufix(path):
+        return
+    command = resolve_command(options.inputs, path, [*options.flags, "--discard-edits"])
+    remedy = (
+        "To keep this file as it is, give another name with -o. To replace it, first copy what "
+        f"you need into the project's own file, then run:\n  {command}"
+    )
+    check_unedited(path, remedy)
 
 
 def with_stack_output(options: Options) -> Options:
@@ -134,10 +186,10 @@ def _write(
         write_pins(output, project, resolution, indexes, options.sources, header)
 
 
-def _previous(
+def _replaced(
     project: Project, settings: Settings, options: Options, indexes: Indexes
 ) -> Previous | None:
-    """The file that is about to be replaced, if its versions are to be kept."""
+    """The file that is about to be replaced. Raises InputError if that would lose an edit."""
     path = options.output
     if path is None and not indexes.offline:
         path = default_output(settings.conda)
@@ -145,11 +197,21 @@ def _previous(
             check_writable(path, project.files)
         elif not written_by_gpufix(path):  # The answer decides the format.
             path = default_output(conda=True)
-    if path is None or options.upgrade or not written_by_gpufix(path):
+    if path is None or not written_by_gpufix(path):
         return None
-    previous = previous_at(path)
-    inputs = previous and previous.header.inputs
-    return None if inputs and inputs.exclude_newer != options.exclude_newer else previous
+    _check_unedited(path, options)
+    try:
+        return previous_at(path)
+    except InputError as error:
+        if options.upgrade or options.discard_edits:
+            return None
+        error.remedy = "To replace it and keep none of its versions, add --upgrade."
+        raise
+
+
+def _keeps_versions(previous: Previous, options: Options) -> bool:
+    inputs = previous.header.inputs
+    return not options.upgrade and (not inputs or inputs.exclude_newer == options.exclude_newer)
 
 
 def _kept(
@@ -174,9 +236,14 @@ def _digest(
     indexes: Indexes,
     header: Header,
 ) -> str:
-    places = None if indexes.offline else indexes.places()
-    choices = [settings, options.relax, options.inputs.stack_only, places]
-    return digest_of(project, target, choices, (entry.name for entry in header.stack))
+    # A pylock.toml answers the request whether or not -o demanded that format.
+    choices = [
+        replace(settings, wheels_only=False),
+        options.relax,
+        options.inputs.stack_only,
+        indexes.offline,
+    ]
+    return lock_key(project, target, indexes, choices, (entry.name for entry in header.stack))
 
 
 def default_output(conda: bool) -> Path:

@@ -1,0 +1,128 @@
+"""A `resolve` that names no packages, files or recipe repeats what its lock was resolved from."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpufix.errors import InputError
+from gpufix.locks.formats.files import files_written_in, written_by_gpufix
+from gpufix.locks.formats.header import resolve_words
+from gpufix.locks.inputs import MACHINE_OPTIONS, PROJECT_OPTIONS, from_lock_in, options_in
+from gpufix.locks.model import Inputs
+from gpufix.machine.choosing import Named, overridden, require_target
+from gpufix.machine.host import host_platform
+from gpufix.machine.naming import as_flags
+from gpufix.projects.finding import has_project_file
+from gpufix.system.shell import command_line
+from gpufix.target import Target
+from gpufix.workflows.resolve.previous import Previous, previous_at
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_NAMES = ("pylock.toml", "conda-lock.yml")
+_DISPLACES = {"target": MACHINE_OPTIONS, "platform": ("glibc",), "env": ("python",)}
+"""An option that is given now, and the recorded ones that would contradict it."""
+
+
+class Repeat(Struct, frozen=True):
+    path: Path
+    inputs: Inputs
+    """The recorded ones, named from the working folder, under the options that are given now."""
+    target: Target
+    """The recorded one."""
+    abroad: bool
+    """The record does not say how its target was named, but this machine cannot have been it."""
+
+
+def repeat_of(given: Inputs, output: Path | None, *, env: bool, offline: bool) -> Repeat | None:
+    """None if no lock speaks for this run. `env` says whether an environment was named."""
+    previous = _lock_to_repeat(output, given.stack_only, offline)
+    if not previous or not (recorded := previous.header.inputs):
+        return None
+    target, unsaid = previous.header.target, recorded.machine is None
+    if unsaid and target.python:
+        recorded = replace(recorded, machine=("--python", target.python))
+    inputs = _under(given, from_lock_in(previous.path.parent, recorded), env)
+    words = [*resolve_words(inputs), *(inputs.machine or ())]
+    log.info("Repeating what %s records: %s", previous.path, _line(words))
+    return Repeat(previous.path, inputs, target, unsaid and target.platform != host_platform())
+
+
+def target_for(named: Named, repeat: Repeat | None) -> Target:
+    """The GPUs that are named or present, and otherwise those that the lock is for."""
+    if not repeat or named.gpus or named.files:
+        return require_target(named)
+    if not repeat.abroad:
+        with suppress(InputError):
+            return require_target(named)
+    log.info("Using the target that %s records; --gpu or --target overrides it.", repeat.path)
+    target = overridden(replace(repeat.target, python=None), named)
+    glibc = None if target.platform == "win-64" else named.glibc or target.glibc
+    return replace(target, glibc=glibc)
+
+
+def with_options(inputs: Inputs, options: Mapping[str, object]) -> Inputs:
+    """The reverse of `options_in`."""
+    specs = options.get("specs")
+    words = [*(specs if isinstance(specs, list) else ()), *as_flags(options, *PROJECT_OPTIONS)]
+    return replace(
+        inputs,
+        words=(*words, "--relax") if "relax" in options else tuple(words),
+        machine=tuple(as_flags(options, *MACHINE_OPTIONS)),
+    )
+
+
+def _under(given: Inputs, recorded: Inputs, env: bool) -> Inputs:
+    now, before = options_in(given), options_in(recorded)
+    displaced = {name for new in (*now, *["env"] * env) for name in _DISPLACES.get(new, ())}
+    if not all(Path(file).is_file() for file in before.get("target", ())):
+        displaced.add("target")
+    kept = {name: values for name, values in before.items() if name not in displaced}
+    return replace(
+        with_options(recorded, kept | now),
+        exclude_newer=given.exclude_newer or recorded.exclude_newer,
+        stack_only=given.stack_only or recorded.stack_only,
+    )
+
+
+def _lock_to_repeat(output: Path | None, stack_only: bool, offline: bool) -> Previous | None:
+    output = output or (Path("constraints.txt") if stack_only else None)
+    if output and written_by_gpufix(output):
+        return _opened(output)
+    if output and has_project_file(Path()):
+        return None  # Such as `-o base.txt` beside a train.txt that was locked with an extra.
+    files = files_written_in(Path())
+    found = filter(None, map(_opened, [f for f in files if f.name in _DEFAULT_NAMES] or files))
+    locks = [lock for lock in found if _is_whole(lock) or (offline and lock.header.inputs)]
+    if len(locks) < 2:
+        return next(iter(locks), None)
+    if locks[0].path.name not in _DEFAULT_NAMES and has_project_file(Path()):
+        return None
+    example = _line(["gpufix", "resolve", "-o", str(locks[0].path)])
+    raise InputError(
+        f"gpufix wrote more than one lock here: {', '.join(str(lock.path) for lock in locks)}",
+        remedy=f"Name packages or files, or the lock to resolve again, as in: {example}",
+    )
+
+
+def _is_whole(previous: Previous) -> bool:
+    """A lock of a whole project, and not constraints or a requirements file from --offline."""
+    inputs = previous.header.inputs
+    locked = previous.lock or not previous.untouched or previous.path.suffix.lower() != ".txt"
+    return bool(inputs and not inputs.stack_only and locked)
+
+
+def _opened(path: Path) -> Previous | None:
+    try:
+        return previous_at(path)
+    except InputError as error:
+        error.remedy = "Mend it, or name the packages or files to resolve, as in --for FILE."
+        raise
+
+
+def _line(words: list[str]) -> str:
+    return command_line(words, host_platform() or "")
