@@ -21,7 +21,7 @@ _USERINFO = re.compile(
 )
 _CONDA_TOKEN = re.compile(
     # Further down a path, /t/ can also be a first letter: /packages/source/t/tqdm/.
-    r"(://[^/\s]+(?:(?:/[\w.-]+){1,3}?(?=/t/(?:[^tT]|[\w-]{36})))??)"
+    r"(://[^/\s]+(?:(?:/[\w.-]+){1,3}?(?!/t/[tT][\w.-]{0,34}/[tT]))??)"
     r"/t/(?!\$\{\w+\}(?![\w-]))[^/\s\"'`,)>]+"
 )
 _SECRET_QUERY = re.compile(

@@ -4,7 +4,9 @@ import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 
 from gpufix.conda.history import one_revision, records_of
@@ -17,6 +19,7 @@ from gpufix.knowledge.sources import source_of_channel
 from gpufix.locks.model import CondaPackage
 from gpufix.redaction import without_credentials
 from gpufix.target import Target
+from gpufix.variables import variables_set
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +30,7 @@ class Conda(ABC):
     name: str
     solves_by_date = False
     """Whether `solve` honours `exclude_newer`."""
+    priority_variable = "CONDA_CHANNEL_PRIORITY"
 
     def __init__(self, indexes: Indexes) -> None:
         self.indexes = indexes
@@ -38,6 +42,15 @@ class Conda(ABC):
     @abstractmethod
     def package_caches(self) -> list[Path]:
         """The folders in which it may keep unpacked packages; none if it does not tell."""
+
+    @cached_property
+    def has_strict_priority(self) -> bool:
+        """Whether the user's settings have `channel_priority: strict`."""
+        return False
+
+    def flexible_priority(self) -> AbstractContextManager[None]:
+        """In this block, a later channel may supply a package that an earlier one has too."""
+        return variables_set({self.priority_variable: "flexible"})
 
     def solve(
         self,

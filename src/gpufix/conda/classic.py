@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import cached_property
 from pathlib import Path
 
 from gpufix.conda.base import solve_seconds
@@ -32,6 +33,11 @@ except Exception as error:
 class CondaProgram(Program):
     def configured_channels(self) -> tuple[str, ...]:
         return tuple(self._json("config", "--show", "channels").get("channels") or ())
+
+    @cached_property
+    def has_strict_priority(self) -> bool:
+        settings = self._json("config", "--show", "channel_priority")
+        return settings.get("channel_priority") == "strict"
 
     def _plan(self, arguments: list[str], target: Target, env: dict[str, str]) -> Report:
         # conda prints a whole record only if no cache has the package, so it gets one that holds

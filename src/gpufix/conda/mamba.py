@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 from gpufix.conda.base import solve_seconds
@@ -14,8 +15,15 @@ from gpufix.target import Target
 
 
 class Mamba(Program):
+    priority_variable = "MAMBA_CHANNEL_PRIORITY"
+
     def configured_channels(self) -> tuple[str, ...]:
         return tuple(self._json("config", "list", "channels").get("channels") or ())
+
+    @cached_property
+    def has_strict_priority(self) -> bool:
+        settings = self._json("config", "list", "channel_priority")
+        return settings.get("channel_priority") in ("strict", 2)  # 2.9 prints its number.
 
     def _plan(self, arguments: list[str], target: Target, env: dict[str, str]) -> Report:
         options = ["--platform", target.platform, "--log-level=error"]

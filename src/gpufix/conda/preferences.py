@@ -7,7 +7,8 @@ version that it can of each requested package, in turn.
 """
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,6 +18,9 @@ from gpufix.locks.model import CondaPackage
 
 # libmamba decides requests in the order of their names, and these must come before all others.
 _PREFIX = "0-gpufix-wish-"
+
+Listing = tuple[str, str, str, dict[str, list[str]]]
+"""A package's name, version and build, and further fields of its record."""
 
 
 class Preference(Struct, frozen=True):
@@ -37,17 +41,28 @@ def solve_preferring(
     if not preferences:
         return solve(specs, channels)
     named = {f"{_PREFIX}{place:05}": each for place, each in enumerate(preferences)}
-    records = dict(record for name, each in named.items() for record in _records(name, each))
+    with local_channel(r for name, each in named.items() for r in _records(name, each)) as channel:
+        solved = solve([*named, *specs], [*channels, channel])
+    return [package for package in solved if package.name not in named]
+
+
+@contextmanager
+def local_channel(packages: Iterable[Listing]) -> Iterator[str]:
+    """The URL of a channel that lists `packages` for a solver, and has no files."""
+    blank = {"build_number": 0, "size": 0, "depends": []}
+    records = {
+        f"{name}-{version}-{build}.tar.bz2": blank
+        | {"name": name, "version": version, "build": build, **fields}
+        for name, version, build, fields in packages
+    }
     with TemporaryDirectory(prefix="gpufix-") as folder:
         (noarch := Path(folder, "noarch")).mkdir()
         repodata = {"info": {"subdir": "noarch"}, "packages": records}
         (noarch / "repodata.json").write_text(json.dumps(repodata), "utf-8")
-        solved = solve([*named, *specs], [*channels, Path(folder).as_uri()])
-    return [package for package in solved if package.name not in named]
+        yield Path(folder).as_uri()
 
 
-def _records(name: str, preference: Preference) -> Iterator[tuple[str, dict[str, object]]]:
+def _records(name: str, preference: Preference) -> Iterator[Listing]:
     field = "depends" if preference.installs else "constrains"
     for version, specs in enumerate([[], *([option] for option in reversed(preference.options))]):
-        record = {"name": name, "version": str(version), "build": "0", "build_number": 0}
-        yield f"{name}-{version}-0.tar.bz2", {**record, "size": 0, "depends": [], field: specs}
+        yield name, str(version), "0", {field: specs}

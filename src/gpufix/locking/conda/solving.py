@@ -25,6 +25,7 @@ from gpufix.locking.conda.overlap import (
     replaced_by_pip,
     unmet,
 )
+from gpufix.locking.conda.priority import solve_by_priority
 from gpufix.locking.remembering import once
 from gpufix.locks.model import (
     BuildsUnavailable,
@@ -72,7 +73,9 @@ def lock_conda(
     conda = find_conda(indexes)
     request = conda_request(project, resolution, sources, conda.configured_channels)
     log.info("Solving the conda packages with %s", conda.name)
-    solve = partial(_solve_once, conda, channels=request.channels, target=resolution.target)
+    solve = partial(
+        _solve_once, conda, project, channels=request.channels, target=resolution.target
+    )
     lock = partial(_solve_project, project=project, resolution=resolution, request=request)
     notes, solved = list(request.notes), None
     if exclude_newer and not conda.solves_by_date:
@@ -105,6 +108,7 @@ def lock_conda(
 
 def _solve_once(
     conda: Conda,
+    project: Project,
     specs: Sequence[str],
     preferences: Sequence[Preference] = (),
     *,
@@ -112,7 +116,7 @@ def _solve_once(
     target: Target,
     exclude_newer: datetime | None = None,
 ) -> list[CondaPackage]:
-    plain = partial(conda.solve, target=target, exclude_newer=exclude_newer)
+    plain = partial(solve_by_priority, conda, project, target=target, exclude_newer=exclude_newer)
     question = (conda.name, tuple(specs), tuple(preferences), channels, target, exclude_newer)
     return once(
         conda.indexes, question, partial(solve_preferring, plain, specs, channels, preferences)
