@@ -33,10 +33,10 @@ def sha256(path):
 
 def test_the_pytorch_index(server, indexes, torch):
     url = f"{server.url}/whl/cu121/torch-2.1.0%2Bcu121-py3-none-any.whl"
-    expected = [IndexFile(filename=torch.name, url=url, sha256=sha256(torch))]
-    assert indexes.files("pytorch", "cu121", "Torch") == expected
-    assert indexes.files("pytorch", "cu121", "torch") == expected
-    assert server.paths == ["/whl/cu121/torch/"]
+    (file,) = indexes.files("pytorch", "cu121", "Torch")
+    assert (file.filename, file.url, file.sha256) == (torch.name, url, sha256(torch))
+    assert indexes.files("pytorch", "cu121", "torch") == [file]
+    assert server.paths.count("/whl/cu121/torch/") == 1
     assert indexes.files("pytorch", "cu121", "absent") == []
 
 

@@ -3,6 +3,14 @@
 with serve(tmp_path) as server:
     pypi = server.url + lay_out_pypi(tmp_path, wheels)  # for --mirror pypi=...
     pytorch = server.url + lay_out_pytorch(tmp_path, "cu121", wheels)
+
+They have the real ones' quirks by default:
+
+    all        No ranges that count from the end.
+    PyTorch    403 for a missing page and for a "+" that is not "%2B". Links start from the root,
+               but torch's name another host (this server as "localhost"). torchvision's have no
+               hash. Metadata is offered as a file.
+    feeds      Links name the feed by GUID. HEAD gets 405, and GET a redirect to a file store.
 """
 
 import base64
@@ -12,7 +20,9 @@ import re
 import shutil
 import socket
 import threading
+import time
 import uuid
+import zipfile
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -20,6 +30,8 @@ from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
 JSON = "application/vnd.pypi.simple.v1+json"
+SIGN_IN = b'<!DOCTYPE html><title>Welcome</title><form><input type="password"></form>'
+_STORE = "/store"
 _PACKAGE = re.compile(r"\.(whl|conda|tar\.gz|tar\.bz2)$")
 
 
@@ -39,9 +51,15 @@ class Server:
     faults: list = field(default_factory=list)
     """Used up one a request: an HTTP status, "cut" (half the body), or a URL to redirect to."""
     ranges: bool = True
-    suffix_ranges: bool = True
+    suffix_ranges: bool = False
     file_faults: list = field(default_factory=list)
     """As `faults`, for packages alone. Also "corrupt" (other bytes) and "stall" (no answer)."""
+    lasting: dict = field(default_factory=dict)
+    """Faults for every path that a pattern matches. Also bytes (the body of an HTML page), a float
+    (the seconds between the body's bytes) and "drip" (a slow status line)."""
+    etags: bool = True
+    sent: dict = field(default_factory=dict)
+    """The bytes of bodies, by file name."""
 
     @property
     def paths(self):
@@ -81,7 +99,15 @@ class _Handler(BaseHTTPRequestHandler):
         admitted = not login or self.headers["Authorization"] == login
         if site.file_faults and admitted and self.command == "GET" and _PACKAGE.search(self.path):
             fault = site.file_faults.pop(0)
-        if fault == "stall":
+        fault = next((f for p, f in site.lasting.items() if re.search(p, self.path)), fault)
+        self.pause = fault if isinstance(fault, float) else 0
+        if self.pause:
+            self._send_file(site, cut=False)
+        elif fault == "drip":
+            self._drip(b"HTTP/1.0 200 " + b"O" * 9999, 0.1)
+        elif isinstance(fault, bytes):
+            self._reply(200, {"Content-Type": "text/html"}, fault)
+        elif fault == "stall":
             self.rfile.read()  # Until the client gives up.
         elif fault == "corrupt":
             self._send_file(site, cut=False, corrupt=True)
@@ -93,13 +119,19 @@ class _Handler(BaseHTTPRequestHandler):
             self._reply(501)
         elif not admitted:
             self._reply(401, {"WWW-Authenticate": 'Basic realm="index"'})
+        elif "/pypi/download/" in self.path and not self.path.startswith(_STORE):
+            self._reply(405 if self.command == "HEAD" else 303, {"Location": _STORE + self.path})
+        elif self.path.startswith("/whl/") and "+" in self.path:
+            self._reply(403)
+        elif self.path == "/whl/" and not (site.folder / "whl/index.html").exists():
+            self._reply(200, {"Content-Type": "text/html"}, b'<a href="cpu/">cpu</a>')
         else:
             self._send_file(site, cut=fault == "cut")
 
     do_HEAD = do_GET
 
     def _send_file(self, site, cut, corrupt=False):
-        path = site.folder / unquote(urlsplit(self.path).path).lstrip("/")
+        path = site.folder / unquote(urlsplit(self.path).path).removeprefix(_STORE).lstrip("/")
         kind = "text/html" if path.suffix == ".html" else "application/octet-stream"
         if JSON in self.headers.get("Accept", "") and (path / "index.json").exists():
             path, kind = path / "index.json", JSON
@@ -109,6 +141,11 @@ class _Handler(BaseHTTPRequestHandler):
             # The PyTorch index is an S3 bucket, which calls a missing key forbidden.
             return self._reply(403 if self.path.startswith("/whl/") else 404)
         body, status, headers = path.read_bytes(), 200, {"Content-Type": kind}
+        if self.path.startswith("/whl/") and self.path.endswith("/torch/"):
+            other_host = site.url.replace("127.0.0.1", "localhost")
+            body = body.replace(b'href="/whl/', f'href="{other_host}/whl/'.encode())
+        if site.etags and _PACKAGE.search(path.name):
+            headers["ETag"] = f'"{hashlib.sha256(body).hexdigest()[:32]}"'
         if corrupt:  # A date or a block size: the archive still unpacks, and only its hash tells.
             at = 3 if body.startswith(b"BZh") else 10 if body.startswith(b"PK") else 4
             body = body[:at] + bytes([body[at] ^ 1]) + body[at + 1 :]
@@ -120,7 +157,15 @@ class _Handler(BaseHTTPRequestHandler):
                 end = min(int(last) + 1, size) if first and last else size
                 headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
                 body, status = body[start:end], 206
+        if self.command == "GET":
+            site.sent[path.name] = site.sent.get(path.name, 0) + len(body)
         return self._reply(status, headers, body, cut)
+
+    def _drip(self, data, pause):
+        with suppress(ConnectionError):
+            for byte in data:
+                self.wfile.write(bytes([byte]))
+                time.sleep(pause)
 
     def _reply(self, status, headers=None, body=b"", cut=False):
         self.send_response(status)
@@ -128,7 +173,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         with suppress(ConnectionError):
             self.end_headers()
-            if self.command == "GET":
+            if self.command == "GET" and self.pause:
+                self._drip(body, self.pause)
+            elif self.command == "GET":
                 self.wfile.write(body[: len(body) // 2] if cut else body)
 
     def log_message(self, *args):
@@ -161,7 +208,9 @@ def lay_out_pytorch(root, index, wheels):
     """Add `wheels` to an index such as "cu121". Returns the mirror's path."""
     for wheel in wheels:
         path = f"whl/{index}/{wheel.name}"
-        _publish(root, wheel, path, f"whl/{index}/{_project(wheel)}", f"/{quote(path)}")
+        page, hashed = f"whl/{index}/{_project(wheel)}", _project(wheel) != "torchvision"
+        _publish(root, wheel, path, page, f"/{quote(path)}", hashed=hashed, metadata=True)
+        _add_link(Path(root, f"whl/{index}/index.html"), f"{_project(wheel)}/", _project(wheel))
         _add_link(Path(root, "whl/torch_stable.html"), quote(f"{index}/{wheel.name}"), wheel.name)
     return "/whl"
 
@@ -177,18 +226,25 @@ def lay_out_onnxruntime(root, index, wheels):
     return "/PublicPackages/_packaging"
 
 
-def _publish(root, wheel, path, page, link):
+def _publish(root, wheel, path, page, link, *, hashed=True, metadata=False):
     for folder in (Path(root, path).parent, Path(root, page)):
         folder.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(wheel, Path(root, path))
-    _add_link(Path(root, page, "index.html"), f"{link}#sha256={_sha256(wheel)}", wheel.name)
+    link += f"#sha256={_sha256(wheel)}" if hashed else ""
+    attributes = ""
+    if metadata and zipfile.is_zipfile(wheel):
+        with zipfile.ZipFile(wheel) as archive:
+            for member in (name for name in archive.namelist() if name.endswith("/METADATA")):
+                (offered := Path(root, f"{path}.metadata")).write_bytes(archive.read(member))
+                attributes = f' data-core-metadata="sha256={_sha256(offered)}"'
+    _add_link(Path(root, page, "index.html"), link, wheel.name, attributes)
     return Path(root, page)
 
 
-def _add_link(page, link, text):
+def _add_link(page, link, text, attributes=""):
     start = "" if page.exists() else "<!DOCTYPE html>\n<html><body>\n"
     with page.open("a") as file:
-        file.write(f'{start}<a href="{link}">{text}</a><br/>\n')
+        file.write(f'{start}<a href="{link}"{attributes}>{text}</a><br/>\n')
 
 
 def _project(wheel):

@@ -5,6 +5,7 @@ Making an `Indexes` costs nothing. Settings are read, and requests is imported, 
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -15,7 +16,13 @@ from urllib.parse import quote
 
 from gpufix.errors import GpufixError, OutsideError, SourceUnreachable
 from gpufix.indexes.addresses import as_url, without_login
-from gpufix.knowledge.sources import DEFAULT_SOURCE, locate, source_of_channel, wheel_sources
+from gpufix.knowledge.sources import (
+    DEFAULT_SOURCE,
+   
+    locate,
+    source_of_channel,
+    wheel_sources,
+)
 from gpufix.paths import path_of
 from gpufix.redaction import without_credentials
 from gpufix.textfiles import SIZE_LIMIT
@@ -35,8 +42,11 @@ class Indexes:
         """`mirrors` maps sources to URLs. `index_url` is a project's own default index."""
         self.mirrors = dict(mirrors)
         self.offline = offline
+        self.run_id = os.urandom(8).hex()
         self._index_url = index_url
-        self._pages: dict[str, list[IndexFile]] = {}
+        self._pages: dict[str, list[IndexFile] | None] = {}
+        """None for a page that its index says it does not have."""
+        self._probed: dict[str, SourceUnreachable | None] = {}
         self._unreachable: dict[str, SourceUnreachable] = {}
 
     def url(self, source: str, index: str = "") -> str:
@@ -57,6 +67,12 @@ class Indexes:
         url = f"{root.rstrip('/')}/{path.format(index=quote(index))}"
         return without_login(url).rstrip("/")
 
+    def _page_url(self, source: str, index: str, name: str) -> str:
+        url = self.url(source, index)
+        return (
+            url if url.endswith(".html") or wheel_sources()[source].one_page else f"{url}/{name}/"
+        )
+
     def places(self) -> list[object]:
         """Where packages are looked for, as far as the user's settings say."""
         return [self.mirrors, self._settings.default_index, self._settings.extra_indexes]
@@ -68,22 +84,44 @@ class Indexes:
     def files(self, source: str, index: str, name: str) -> list[IndexFile]:
         """The files of the package `name` on one index; none if it lacks the package.
 
-        An index whose address ends in ".html" is one page of links for all its packages.
+        An index whose address ends in ".html" is one page of links for all its packages. Some
+        mirrors have such a page in place of each index. Raises SourceUnreachable.
         """
         from packaging.utils import canonicalize_name
 
         name, url = canonicalize_name(name), self.url(source, index)
-        if not (url.endswith(".html") or wheel_sources()[source].one_page):
-            return list(self._page(source, url, f"{url}/{name}/"))
+        page = self._page_url(source, index, name)
+        files = self._page(source, url, page)
+        if files is not None and page != url:
+            return list(files)
+        if files is None and page != url and source != DEFAULT_SOURCE and source in self.mirrors:
+            files = self._page(source, url, f"{url}/")
+        if files is None:
+            self._check_is_there(source, page)
         named = re.compile(rf"{name}-\d")
-        return [
-            f for f in self._page(source, url, url) if named.match(canonicalize_name(f.filename))
-        ]
+        return [file for file in files or () if named.match(canonicalize_name(file.filename))]
 
     def has_listed(self, source: str, index: str, name: str) -> bool:
         """Whether `files` would answer without asking the index."""
-        url = self.url(source, index)
-        return url in self._pages or f"{url}/{name}/" in self._pages
+        return self._page_url(source, index, name) in self._pages
+
+    def probe(self, source: str, url: str) -> SourceUnreachable | None:
+        """The failure, if any, of a request for a page or for the start of a file."""
+        from gpufix.indexes.downloads import sample
+        from gpufix.indexes.listings import remote_listing
+        from gpufix.indexes.pages import is_archive
+
+        if url not in self._probed:
+            try:
+                with asking(source, url):
+                    if is_archive(url):
+                        sample(self.session, url)
+                    elif url not in self._pages:
+                        remote_listing(self.session, url, ())
+                self._probed[url] = None
+            except SourceUnreachable as failure:
+                self._probed[url] = failure
+        return self._probed[url]
 
     def download(
         self,
@@ -103,13 +141,13 @@ class Indexes:
 
     def size(self, url: str) -> int | None:
         """The bytes of the file at `url`, without a download. None if they cannot be learned."""
-        from gpufix.indexes.downloads import remote_size
+        from gpufix.indexes.downloads import remote_stamp
 
         with suppress(OSError, GpufixError):
             url = expanded(url)
             if url.startswith("file:"):
                 return path_of(url).stat().st_size
-            return remote_size(self.session, url)
+            return remote_stamp(self.session, url).size
         return None
 
     def content(self, url: str) -> bytes:
@@ -130,6 +168,11 @@ class Indexes:
             return offline_session()
         urls = [*self.mirrors.values(), self._project_index, *self._settings.logins]
         return make_session(self._settings, urls)
+
+    @property
+    def read_seconds(self) -> int:
+        """How long a server may be silent."""
+        return self._settings.read_seconds
 
     def uv_environment(self) -> dict[str, str]:
         """The variables that give a uv process the same settings. They may hold credentials."""
@@ -161,52 +204,103 @@ class Indexes:
         url = expanded(url)
         return local_chunks(url) if url.startswith("file:") else remote_chunks(self.session, url)
 
-    def _page(self, source: str, index_url: str, url: str) -> list[IndexFile]:
-        from gpufix.indexes.session import failure_reason
-
+    def _page(self, source: str, index_url: str, url: str) -> list[IndexFile] | None:
         if url not in self._pages:
             if index_url in self._unreachable:
                 raise self._unreachable[index_url]
             try:
-                self._pages[url] = self._fetch(url, wheel_sources()[source].absent)
-            except (OSError, ValueError) as error:
-                self._unreachable[index_url] = _unreachable(source, url, failure_reason(error))
-                raise self._unreachable[index_url] from error
+                with asking(source, url):
+                    self._pages[url] = self._fetch(source, url)
+            except SourceUnreachable as failure:
+                self._unreachable[index_url] = failure
+                raise
         return self._pages[url]
 
-    def _fetch(self, url: str, absent: tuple[int, ...]) -> list[IndexFile]:
-        from gpufix.indexes import pages
+    def _fetch(self, source: str, url: str) -> list[IndexFile] | None:
+        from gpufix.indexes.listings import local_listing, remote_listing
+        from gpufix.indexes.mirrors import through_mirror
 
+        known, root = wheel_sources()[source], self._below_root(source, "", "")
         if url.startswith("file:"):
-            page = path_of(url)
-            if url.endswith("/") and page.parent.is_dir() and not page.exists():
-                return []
-            page = page / "index.html" if page.is_dir() else page
-            return pages.files_in_html(page.read_text("utf-8"), url)
-        response = self.session.get(url, headers={"Accept": pages.ACCEPT})
-        if response.status_code in absent:
-            return []
-        response.raise_for_status()
-        if "json" in response.headers.get("Content-Type", ""):
-            return pages.files_in_json(response.content, response.url)
-        return pages.files_in_html(response.content.decode(errors="replace"), response.url)
+            path_of(root).stat()  # A missing page is a missing package, but not so its root.
+            files = local_listing(url)
+        else:
+            files = remote_listing(self.session, url, known.absent)
+        if files and known.root and source in self.mirrors:
+            return through_mirror(files, known, root, self.size)
+        return files
+
+    def _check_is_there(self, source: str, missing: str) -> None:
+        """An S3 bucket says "forbidden" of a missing page, as a firewall does of every page."""
+        known, root = wheel_sources()[source], self._below_root(source, "", "")
+        if not known.landmark or root.startswith("file:"):
+            return
+        listed = [url for url, files in list(self._pages.items()) if files is not None]
+        if any(url.startswith(f"{root}/") for url in listed):
+            return
+        for url in self._landmarks(source):
+            if self._page(source, root, url) is not None:
+                return
+        statuses = " or ".join(map(str, known.absent))
+        reason = f"every page gets HTTP {statuses}, so a firewall blocks it or the address is wrong"
+        raise _unreachable(source, missing, reason)
+
+    def _landmarks(self, source: str) -> Iterator[str]:
+        """Pages that must exist. A mirror may have only some indexes, so each of them follows."""
+        from gpufix.knowledge.catalog import Catalog
+
+        index, name = wheel_sources()[source].landmark or ("", "")
+        yield self._page_url(source, index, name)
+        if source in self.mirrors:
+            yield f"{self._below_root(source, '', '')}/"
+            builds = Catalog().builds(name, "linux-64")
+            for index in sorted({build.index for build in builds if build.source == source}):
+                yield self._page_url(source, index, name)
 
 
 @contextmanager
-def _downloading(url: str) -> Iterator[None]:
+def asking(source: str, url: str) -> Iterator[None]:
+    """A request in this block that fails is a failure of `source`: SourceUnreachable."""
+    from gpufix.indexes.pace import TooSlow
     from gpufix.indexes.session import failure_reason
 
     try:
         yield
-    except OSError as error:
+    except DownloadFailed as error:
+        raise SourceUnreachable(source, error.message, remedy=_remedy(source)) from error
+    except (OSError, ValueError, TooSlow) as error:
+        raise _unreachable(source, url, failure_reason(error)) from error
+
+
+class DownloadFailed(OutsideError):
+    """By a fault of the server or the network, and not of this machine's disk."""
+
+
+@contextmanager
+def _downloading(url: str) -> Iterator[None]:
+    from requests import RequestException
+
+    from gpufix.indexes.pace import TooSlow
+    from gpufix.indexes.pages import FalseAnswer
+    from gpufix.indexes.session import failure_reason
+
+    try:
+        yield
+    except (OSError, TooSlow) as error:
+        remote = isinstance(error, RequestException | FalseAnswer | TooSlow)
         problem = f"cannot download {without_credentials(url)}: {failure_reason(error)}"
-        raise OutsideError(problem) from error
+        raise (DownloadFailed if remote else OutsideError)(problem) from error
 
 
 def _unreachable(source: str, url: str, reason: str) -> SourceUnreachable:
-    return SourceUnreachable(
-        source,
-        f"cannot reach the source {source} at {without_credentials(url)}: {reason}",
-        remedy=f"Check the network and your credentials, give --mirror {source}=URL, "
-        "or leave it out with --source.",
+    problem = f"cannot reach the source {source} at {without_credentials(url)}: {reason}"
+    return SourceUnreachable(source, problem, remedy=_remedy(source))
+
+
+def _remedy(source: str) -> str:
+    if source not in wheel_sources():
+        return "Check the network, the address and your credentials."
+    return (
+        f"Check the network and your credentials, give --mirror {source}=URL, "
+        "or leave it out with --source."
     )

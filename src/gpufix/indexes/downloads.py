@@ -1,18 +1,32 @@
 """Copies a URL to a file, which appears only once it is whole and has the right hash."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import requests
+from msgspec import Struct
 
 from gpufix.errors import OutsideError
+from gpufix.indexes.pages import FalseAnswer, is_archive
 from gpufix.paths import path_of
 from gpufix.redaction import without_credentials
 from gpufix.textfiles import replacing
 
 _CHUNK = 2**16  # What a cut transfer has sent of its last piece is lost.
+_PIECE = 2**12
+_AS_STORED = {"Accept-Encoding": "identity"}
+_WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|body|meta|script|form)", re.I)
+
+
+class Stamp(Struct, frozen=True):
+    """What a server says of a file without sending it."""
+
+    size: int | None = None
+    etag: str = ""
+    modified: str = ""
 
 
 def local_chunks(url: str) -> Iterator[bytes]:
@@ -26,7 +40,7 @@ def remote_chunks(session: requests.Session, url: str) -> Iterator[bytes]:
     received = 0
     while True:
         start = received
-        headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
+        headers = _AS_STORED | ({"Range": f"bytes={start}-"} if start else {})
         with session.get(url, headers=headers, stream=True) as response:
             response.raise_for_status()
             if urlsplit(url).path.endswith("gz"):
@@ -35,6 +49,8 @@ def remote_chunks(session: requests.Session, url: str) -> Iterator[bytes]:
             position = start if response.status_code == requests.codes.partial_content else 0
             try:
                 for chunk in response.iter_content(_CHUNK):
+                    if not position:
+                        _check_start(chunk, url)
                     new = chunk[max(received - position, 0) :]
                     position += len(chunk)
                     received += len(new)
@@ -43,25 +59,58 @@ def remote_chunks(session: requests.Session, url: str) -> Iterator[bytes]:
                 if received == start:
                     raise
             else:
+                if not received:
+                    _check_start(b"", url)
                 return
 
 
-def remote_size(session: requests.Session, url: str) -> int | None:
+def sample(session: requests.Session, url: str) -> None:
+    """Read the first bytes of a file, and fail as its download would."""
+    headers = _AS_STORED | {"Range": f"bytes=0-{_PIECE - 1}"}
+    with session.get(url, headers=headers, stream=True) as response:
+        response.raise_for_status()
+        _check_start(next(response.iter_content(_PIECE), b""), url)
+
+
+def _check_start(start: bytes, url: str) -> None:
+    if _WEB_PAGE.match(start):
+        raise FalseAnswer("it answers with a web page, such as a sign-in page, and not the file")
+    wheel = urlsplit(url).path.endswith(".whl")
+    if is_archive(url) and (not start or (wheel and not b"PK".startswith(start[:2]))):
+        raise FalseAnswer("its answer is not an archive")
+
+
+def remote_stamp(session: requests.Session, url: str) -> Stamp:
     """Microsoft's feeds refuse HEAD, so where it fails, this asks for the first byte."""
-    whole = {"Accept-Encoding": "identity"}
-    if size := _stated_size(session.head(url, headers=whole, allow_redirects=True)):
-        return size
-    with session.get(url, headers=whole | {"Range": "bytes=0-0"}, stream=True) as response:
-        return _stated_size(response)
+    if (stamp := _stamp_of(session.head(url, headers=_AS_STORED, allow_redirects=True))).size:
+        return stamp
+    with session.get(url, headers=_AS_STORED | {"Range": "bytes=0-0"}, stream=True) as response:
+        return _stamp_of(response)
 
 
-def _stated_size(response: requests.Response) -> int | None:
-    if not response.ok or "html" in response.headers.get("Content-Type", ""):
-        return None
+def _stamp_of(response: requests.Response) -> Stamp:
+    headers = response.headers
+    if not response.ok or "html" in headers.get("Content-Type", ""):
+        return Stamp()
     partial = response.status_code == requests.codes.partial_content
-    size = response.headers.get("Content-Range" if partial else "Content-Length", "")
-    size = size.rpartition("/")[2]
-    return int(size) if size.isdecimal() else None
+    size = headers.get("Content-Range" if partial else "Content-Length", "").rpartition("/")[2]
+    etag, modified = headers.get("ETag", ""), headers.get("Last-Modified", "")
+    return Stamp(int(size) if size.isdecimal() else None, etag, modified)
+
+
+def fingerprint(session: requests.Session, url: str) -> str:
+    """A text that changes when the file at `url` does. Empty if the server gives nothing to go by.
+
+    Without an ETag it has the file's end, where a wheel keeps the checksum of its RECORD.
+    """
+    stamp, end = remote_stamp(session, url), b""
+    if stamp.size and not stamp.etag:
+        last = {"Range": f"bytes={max(stamp.size - _PIECE, 0)}-{stamp.size - 1}"}
+        with session.get(url, headers=_AS_STORED | last, stream=True) as response:
+            if response.status_code == requests.codes.partial_content:
+                end = response.content
+    known = stamp.etag or stamp.modified or end
+    return f"{stamp.size} {stamp.etag} {stamp.modified} {end.hex()}" if known else ""
 
 
 def save(

@@ -15,6 +15,25 @@ from gpufix.indexes.addresses import without_login
 
 ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, */*;q=0.1"
 _SHA256 = re.compile(r"[#&]sha256=([^&]*)")
+_ARCHIVE = re.compile(r"\.(whl|zip|egg|tgz|tar(\.\w+)?|conda)(\.metadata)?$")
+# The headings of a page that lists nothing: of index servers, and of web servers for a folder.
+_EMPTY_LISTING = re.compile(r"links for|index of|directory listing|simple index", re.IGNORECASE)
+_SIGN_IN = re.compile(r"^.{0,40}\b(sign|log)[ -]?[io]n\b", re.IGNORECASE)
+_TEXT_READ = 2000
+_GITHUB_DIGEST = "Copy to clipboard digest for "
+
+
+class FalseAnswer(OSError):
+    """A server reported success, and sent something else than what was asked for."""
+
+
+class SignInPage(FalseAnswer):
+    pass
+
+
+def is_archive(url: str) -> bool:
+    """Whether `url` is that of a package's file or of its metadata, and not of a page."""
+    return bool(_ARCHIVE.search(url.partition("?")[0]))
 
 
 class IndexFile(Struct, frozen=True, kw_only=True):
@@ -27,6 +46,8 @@ class IndexFile(Struct, frozen=True, kw_only=True):
     """ISO 8601. Like the hash and the size, it is empty where the index does not say."""
     requires_python: str = ""
     yanked: bool = False
+    metadata: str | None = None
+    """Set if the index has its METADATA as a file (PEP 658): to that file's SHA-256, or to ""."""
 
 
 class _JsonFile(Struct, frozen=True, rename="kebab"):
@@ -37,6 +58,12 @@ class _JsonFile(Struct, frozen=True, rename="kebab"):
     upload_time: str | None = None
     requires_python: str | None = None
     yanked: bool | str | None = False
+    core_metadata: bool | dict[str, str] | None = None
+
+    def metadata_hash(self) -> str | None:
+        if isinstance(self.core_metadata, dict):
+            return self.core_metadata.get("sha256", "").lower()
+        return "" if self.core_metadata else None
 
 
 class _Meta(Struct, frozen=True, rename="kebab"):
@@ -49,8 +76,11 @@ class _JsonPage(Struct, frozen=True):
 
 
 def files_in_json(page: bytes, url: str) -> list[IndexFile]:
-    """A page that cannot be read is a ValueError, here and for HTML."""
-    decoded = msgspec.json.decode(page, type=_JsonPage)
+    """Here and for HTML, what is no listing is a FalseAnswer, and a newer format a ValueError."""
+    try:
+        decoded = msgspec.json.decode(page, type=_JsonPage)
+    except msgspec.DecodeError as error:
+        raise FalseAnswer(f"its answer is not a list of files ({error})") from None
     _check_version(decoded.meta.api_version)
     return [
         IndexFile(
@@ -61,6 +91,7 @@ def files_in_json(page: bytes, url: str) -> list[IndexFile]:
             upload_time=file.upload_time or "",
             requires_python=file.requires_python or "",
             yanked=bool(file.yanked),
+            metadata=file.metadata_hash(),
         )
         for file in decoded.files
     ]
@@ -86,13 +117,41 @@ def files_in_html(page: str, url: str) -> list[IndexFile]:
     tags.close()
     _check_version(tags.version)
     base = urljoin(url, tags.base)
-    return [file for link in tags.links if (file := _linked(link, base)).filename]
+    files = [file for link in tags.links if (file := _linked(link, base, tags.digests)).filename]
+    if not any(file.filename.endswith(".whl") for file in files):
+        _check_is_listing(page, tags, files)
+    return files
+
+
+def _check_is_listing(page: str, tags: "_Tags", files: list[IndexFile]) -> None:
+    """Login gates, captive portals and firewalls answer with HTTP 200 and a page of their own."""
+    if "password" in tags.inputs:
+        raise SignInPage("it answers with a sign-in page")
+    if not page.strip():
+        raise FalseAnswer("it answers with an empty page")
+    text = " ".join(tags.text.split())
+    # An index's own page has a link for each project, as in <a href="torch/">torch</a>.
+    folders = [link["href"].rstrip("/").rpartition("/")[2] for link in tags.links]
+    words = set(re.split(r"[\s/]+", text))
+    if not (
+        tags.version
+        or _EMPTY_LISTING.search(text)
+        or any(is_archive(file.filename) and "-" in file.filename for file in files)
+        or (words <= {"", *folders} and tags.is_plain)
+    ):
+        title = f' ("{text[:60]}")' if text and text.isprintable() else ""
+        failure = SignInPage if _SIGN_IN.search(text) else FalseAnswer
+        raise failure(f"it answers with a page that is not a list of files{title}")
 
 
 class _Tags(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
-        self.base = self.version = ""
+        self.base = self.version = self.text = ""
+        self.inputs: set[str] = set()
+        self.digests: dict[str, str] = {}
+        self.is_plain = True
+        """It has no script, frame, form or redirect that could stand in for its content."""
         self.links: list[dict[str, str]] = []
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
@@ -103,15 +162,29 @@ class _Tags(HTMLParser):
             self.base = self.base or attributes.get("href", "")
         elif tag == "meta" and attributes.get("name") == "pypi:repository-version":
             self.version = attributes.get("content", "")
+        elif tag == "input":
+            self.inputs.add(attributes.get("type", "").lower())
+        elif tag in ("script", "iframe", "frame", "form") or "http-equiv" in attributes:
+            self.is_plain = False
+        elif (label := attributes.get("aria-label", "")).startswith(_GITHUB_DIGEST):
+            kind, _, digest = attributes.get("value", "").partition(":")
+            self.digests[label.removeprefix(_GITHUB_DIGEST)] = digest if kind == "sha256" else ""
+
+    def handle_data(self, data: str) -> None:
+        if len(self.text) < _TEXT_READ and self.cdata_elem not in ("script", "style"):
+            self.text += f" {data}"
 
 
-def _linked(link: Mapping[str, str], base: str) -> IndexFile:
+def _linked(link: Mapping[str, str], base: str, digests: Mapping[str, str]) -> IndexFile:
     url, digest = _absolute(link["href"], base), _SHA256.search(link["href"])
+    filename = unquote(urlsplit(url).path).rpartition("/")[2]
+    metadata = link.get("data-core-metadata", link.get("data-dist-info-metadata", "false"))
     return IndexFile(
-        filename=unquote(urlsplit(url).path).rpartition("/")[2],
+        filename=filename,
         url=url,
-        sha256=digest[1].lower() if digest else "",
+        sha256=(digest[1] if digest else digests.get(filename, "")).lower(),
         upload_time=link.get("data-upload-time", ""),
         requires_python=link.get("data-requires-python", ""),
         yanked="data-yanked" in link,
+        metadata=None if metadata == "false" else metadata.partition("sha256=")[2].lower(),
     )

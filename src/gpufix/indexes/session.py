@@ -19,11 +19,11 @@ from requests.utils import (
 
 from gpufix.errors import OutsideError
 from gpufix.indexes.addresses import as_url, without_login
+from gpufix.indexes.pace import paced
 from gpufix.indexes.settings import Settings
 from gpufix.redaction import without_credentials
 
 CONNECT_SECONDS = 5
-READ_SECONDS = 15
 _RETRY = Retry(
     total=3,
     connect=1,
@@ -90,11 +90,13 @@ class _Configured(HTTPAdapter):
             warnings.filterwarnings("ignore", "Unverified HTTPS request")
         options["verify"] = False if trusted else settings.certificates or True
         options["cert"] = settings.client_certificate or None
-        options["timeout"] = options.get("timeout") or (
-            CONNECT_SECONDS,
-            settings.timeout or READ_SECONDS,
-        )
+        options["timeout"] = options.get("timeout") or (CONNECT_SECONDS, settings.read_seconds)
         return super().send(request, **options)
+
+    def get_connection_with_tls_context(self, *args: Any, **options: Any) -> Any:
+        pool: Any = super().get_connection_with_tls_context(*args, **options)
+        pool.ConnectionCls = paced(pool.ConnectionCls)
+        return pool
 
     def build_connection_pool_key_attributes(
         self, request: requests.PreparedRequest, verify: Any, cert: Any = None

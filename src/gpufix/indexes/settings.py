@@ -20,6 +20,7 @@ _BLANKED = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_CONSTRAINT", 
 # Until it has a connection, each of uv's 50 requests asks DNS by itself. A resolver that limits
 # bursts drops some of those queries, and uv then waits 5 s.
 _DOWNLOADS = "16"
+_READ_SECONDS = 15
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -37,6 +38,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     timeout: int | None
     downloads: str
     """How many uv makes at once."""
+
+    @property
+    def read_seconds(self) -> int:
+        return self.timeout or _READ_SECONDS
 
     def uv_variables(self) -> dict[str, str]:
         bundle = "SSL_CERT_DIR" if Path(self.certificates).is_dir() else "SSL_CERT_FILE"

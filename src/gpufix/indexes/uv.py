@@ -1,14 +1,17 @@
 """Runs the uv that gpufix depends on."""
 
 import os
+import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any
 
+from gpufix.errors import OutsideError
 from gpufix.paths import cache_dir
-from gpufix.process import run_tool
+from gpufix.process import ToolFailed, run_tool
 from gpufix.textfiles import read_text, remember
 
 if TYPE_CHECKING:
@@ -57,10 +60,40 @@ def run_uv(
     cwd: Path | None = None,
     env: Mapping[str, str] = {},
 ) -> str:
-    """Run `uv ARGS` with the settings of `indexes`, and return its standard output."""
-    # With a torch backend set, uv would choose GPU builds by itself.
-    variables = {**indexes.uv_environment(), **env, "UV_TORCH_BACKEND": None}
-    return run_tool([uv_program(), *args], env=variables, cwd=cwd)
+    """Run `uv ARGS` with the settings of `indexes`, and return its standard output.
+
+    Raises SourceUnreachable if an index misled uv or only trickled, and otherwise ToolFailed.
+    """
+    from gpufix.indexes.uv_watch import LOG_REQUESTS, Watch
+
+    variables = {**os.environ, **indexes.uv_environment(), **env, **LOG_REQUESTS}
+    variables.pop("UV_TORCH_BACKEND", None)  # With it, uv would choose GPU builds by itself.
+    with TemporaryFile() as output:
+        try:
+            process = subprocess.Popen(
+                [uv_program(), *args],
+                env=variables,
+                cwd=cwd,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.PIPE,
+                encoding="utf-8",
+                errors="replace",
+            )
+        except OSError as error:
+            raise OutsideError(f"cannot run uv: {error}") from error
+        with process:
+            try:
+                watch = Watch(process, indexes)
+                said, status = "".join(watch.lines(process.stderr or ())), process.wait()
+            finally:
+                process.kill()
+        output.seek(0)
+        answer = output.read().decode(errors="replace").replace("\r\n", "\n")
+    watch.check_answers(said if status else "")
+    if status:
+        raise ToolFailed("uv", status, answer, said)
+    return answer
 
 
 def uv_settings_in(project: Path, settings: dict[str, Any]) -> list[str]:

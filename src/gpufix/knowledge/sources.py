@@ -34,6 +34,8 @@ class Source(Record, frozen=True, kw_only=True):
     """Words of its local tags that file names have in capitals."""
     absent: tuple[int, ...] = (404,)
     """The HTTP statuses with which it says that it has no such package."""
+    landmark: tuple[str, str] | None = None
+    """An index and a package that it surely has. If its page is absent too, something blocks."""
     addresses: tuple[str, ...] = ()
     """Patterns that match the start of its URLs, after "://". The group "index" names one."""
 

@@ -93,7 +93,7 @@ def open_wheel(file: IndexFile, indexes: Indexes) -> Iterator[Wheel]:
 def _archive(file: IndexFile, indexes: Indexes, scratch: Path) -> ZipFile:
     if file.url.startswith("file:"):
         return ZipFile(path_of(file.url))
-    if remote := remote_zip(file.url, indexes.session):
+    if remote := remote_zip(file.url, indexes.session, file.size):
         return remote
     indexes.download(file.url, scratch / "wheel", file.sha256)
     return ZipFile(scratch / "wheel")

@@ -1,35 +1,25 @@
 """Finds the file of each GPU build on its own source's index, and what that file requires."""
 
-import logging
-import re
-import zipfile
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import TypeVar
 
 from msgspec import Struct
-from msgspec.structs import replace
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
-from gpufix.errors import OutsideError
-from gpufix.indexes.client import Indexes
+from gpufix.indexes.client import Indexes, asking
+from gpufix.indexes.contents import described, fetched
 from gpufix.indexes.pages import IndexFile
 from gpufix.knowledge.builds import Build
 from gpufix.knowledge.packages import packages
 from gpufix.knowledge.requirements import requirement_texts, specifier_on
 from gpufix.knowledge.sources import DEFAULT_SOURCE, wheel_sources
 from gpufix.locking.pip.stubs import Stub
-from gpufix.locks.direct import is_local
 from gpufix.locks.model import BuildsUnavailable, Download, PipPackage
 from gpufix.locks.tags import wheel_rank
-from gpufix.paths import cache_dir, large_scratch, path_of
 from gpufix.target import Target
-from gpufix.textfiles import remember
 from gpufix.versions import exact_version
-
-log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -104,14 +94,15 @@ def best_wheel(files: Iterable[IndexFile], target: Target, index: str = "") -> I
 
 
 def pin_wheel(name: str, wheel: IndexFile, source: str, indexes: Indexes) -> Pinned:
-    file, metadata = _download_of(wheel), _known_metadata(wheel, indexes)
-    if not (metadata and file.sha256):
-        with large_scratch() as folder:
-            file = _fetch(file, folder / "file", indexes)
-            metadata = _metadata_in(folder / "file", file.filename)
+    """Raises SourceUnreachable. The wheel is downloaded only if no part of it would do."""
+    with asking(source, wheel.url):
+        file, metadata = described(wheel, indexes)
     version = str(_version_of(file.filename))
     package = PipPackage(
-        name=name, version=version, wheels=(file,), by_name=source == DEFAULT_SOURCE
+        name=name,
+        version=version,
+        wheels=(_download_of(file),),
+        by_name=source == DEFAULT_SOURCE,
     )
     return Pinned(package, Stub.of(name, version, metadata))
 
@@ -120,32 +111,8 @@ def hashed(file: Download, indexes: Indexes) -> Download:
     """`file` with its SHA-256, which takes a download where its index gave none."""
     if file.sha256:
         return file
-    with large_scratch() as folder:
-        return _fetch(file, folder / "file", indexes)
-
-
-def _known_metadata(wheel: IndexFile, indexes: Indexes) -> str:
-    """Its metadata, if the cache or range requests can give it without a download; else ""."""
-    if not re.fullmatch(r"[0-9a-f]{64}", wheel.sha256):
-        return ""
-    if is_local(wheel.url):
-        return _metadata_in(path_of(wheel.url), wheel.filename)
-    cached = cache_dir() / "metadata" / wheel.sha256
-    if cached.is_file():
-        return cached.read_text("utf-8")
-    from remotezip import RemoteZipError
-
-    from gpufix.indexes.archives import remote_zip
-
-    try:
-        if not (archive := remote_zip(wheel.url, indexes.session)):
-            return ""
-        with archive:
-            metadata = _headers(archive)
-    except (RemoteZipError, zipfile.BadZipFile, OSError):
-        return ""
-    remember(cached, metadata)
-    return metadata
+    with fetched(IndexFile(filename=file.filename, url=file.url), indexes) as (whole, _):
+        return _download_of(whole)
 
 
 def _pin_sdist(build: Build, sdist: IndexFile, indexes: Indexes) -> Pinned:
@@ -161,28 +128,6 @@ def _pin_sdist(build: Build, sdist: IndexFile, indexes: Indexes) -> Pinned:
 
 def _download_of(file: IndexFile) -> Download:
     return Download(file.filename, file.url, file.sha256, file.size)
-
-
-def _fetch(file: Download, dest: Path, indexes: Indexes) -> Download:
-    log.info("Downloading %s: its index does not give all that a lock needs", file.filename)
-    sha256 = indexes.download(file.url, dest, file.sha256 or None)
-    return replace(file, sha256=sha256, size=dest.stat().st_size)
-
-
-def _metadata_in(path: Path, filename: str) -> str:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return _headers(archive)
-    except (zipfile.BadZipFile, OSError) as error:
-        raise OutsideError(f"cannot read the wheel {filename}: {error}") from error
-
-
-def _headers(wheel: zipfile.ZipFile) -> str:
-    for member in wheel.namelist():
-        if re.fullmatch(r"[^/]+\.dist-info/METADATA", member):
-            text = wheel.read(member).decode(errors="replace").replace("\r\n", "\n")
-            return text.partition("\n\n")[0] + "\n"
-    raise zipfile.BadZipFile("it has no METADATA")
 
 
 def _names(files: Iterable[IndexFile]) -> list[str]:

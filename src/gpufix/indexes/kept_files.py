@@ -1,0 +1,70 @@
+"""The cache of files that had to be downloaded for a lock, so that none is downloaded twice.
+
+downloads/<sha256>/<filename>   The file. A lock's hash finds it.
+downloads/stamps/<key>          The hash of what a URL gave while it had one stamp.
+"""
+
+import hashlib
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from gpufix.paths import cache_dir
+from gpufix.textfiles import remember
+
+_UNTOUCHED = 10**9
+"""The modification time of each kept file. One with another time is hashed before it is used."""
+
+
+def folder() -> Path:
+    return cache_dir() / "downloads"
+
+
+def is_sha256(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9a-f]{64}", text))
+
+
+def find(sha256: str, filename: str) -> Path | None:
+    path = _path(sha256, filename)
+    with suppress(OSError):
+        if is_sha256(sha256) and (path.stat().st_mtime == _UNTOUCHED or hash_of(path) == sha256):
+            return path
+    return None
+
+
+def keep(file: Path, sha256: str, filename: str) -> Path:
+    """Move `file` into the cache, and return where it is. A read-only cache leaves it in place."""
+    with suppress(OSError):
+        os.utime(file, (_UNTOUCHED, _UNTOUCHED))
+        (path := _path(sha256, filename)).parent.mkdir(parents=True, exist_ok=True)
+        return file.replace(path)
+    return file
+
+
+def known_hash(url: str, stamp: str) -> str:
+    """Empty if `url` has not been downloaded with this stamp."""
+    with suppress(OSError, ValueError):
+        if is_sha256(sha256 := _stamp_file(url, stamp).read_text("utf-8")):
+            return sha256
+    return ""
+
+
+def note_hash(url: str, stamp: str, sha256: str) -> None:
+    remember(_stamp_file(url, stamp), sha256)
+
+
+def _path(sha256: str, filename: str) -> Path:
+    return folder() / sha256 / Path(filename).name
+
+
+def _stamp_file(url: str, stamp: str) -> Path:
+    return folder() / "stamps" / hashlib.sha256(f"{url} {stamp}".encode()).hexdigest()
+
+
+def hash_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            digest.update(chunk)
+    return digest.hexdigest()
