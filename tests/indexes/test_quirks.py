@@ -157,7 +157,7 @@ def test_copied_pages_lead_to_the_mirrors_own_files(site, tmp_path, host):
     wheel = make_wheel(site.root / "copy/cu121", "torch", "1.0+cu121")
     (page := site.root / "copy/cu121/torch").mkdir()
     with serve(tmp_path / "upstream") as upstream:
-        link = f"{upstream.url if host == 'other' else host}/whl/cu121/{quote(wheel.name)}"
+        link = f"{upstream.url if host == 'other' else host}/whl/cu121/{wheel.name}"
         (page / "index.html").write_text(f'<a href="{link}">torch</a>')
         (file,) = Indexes({"pytorch": f"{site.url}/copy"}).files("pytorch", "cu121", "torch")
     assert file.url == f"{site.url}/copy/cu121/{quote(wheel.name)}"

@@ -18,7 +18,6 @@ from gpufix.errors import GpufixError, OutsideError, SourceUnreachable
 from gpufix.indexes.addresses import as_url, without_login
 from gpufix.knowledge.sources import (
     DEFAULT_SOURCE,
-   
     locate,
     source_of_channel,
     wheel_sources,

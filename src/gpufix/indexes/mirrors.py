@@ -22,7 +22,8 @@ def through_mirror(
     """
     folder = f"/{source.root.rpartition('/')[2]}/"  # Such as "/whl/".
     moved = {
-        file.url: f"{mirror}/{file.url.partition(folder)[2]}"
+        # Google's page has a bare "+" in its links, which a mirror on S3 reads as a space.
+        file.url: f"{mirror}/{file.url.partition(folder)[2].replace('+', '%2B')}"
         for file in files
         if folder in file.url and not file.url.startswith(f"{mirror}/")
     }
