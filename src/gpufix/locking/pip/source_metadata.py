@@ -19,6 +19,7 @@ import msgspec
 from msgspec import Struct
 from packaging.requirements import Requirement
 
+import gpufix
 from gpufix.errors import OutsideError
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.pages import IndexFile
@@ -34,12 +35,14 @@ from gpufix.locks.model import Download
 from gpufix.paths import cache_dir, large_scratch
 from gpufix.process import ToolFailed
 from gpufix.projects.syntax.pip_specs import modernised
+from gpufix.redaction import without_credentials
 from gpufix.target import Target
 from gpufix.textfiles import remember
 
 log = logging.getLogger(__name__)
 
 _NO_SETUPTOOLS = "setuptools<0"
+_CHANGING_PLACE = re.compile(r"file:|\$\{|--(?:find-links|(?:extra-)?index-url)[ =](?!https?:)")
 _UNBUILT = re.compile(r"Failed to (?:download and )?build\s+`([\w.-]+)(?:==([^`]+)|\s+@|`)")
 
 
@@ -65,8 +68,12 @@ class SourceMetadata:
         self._extra_indexes = indexes.uv_environment().get("UV_EXTRA_INDEX_URL")
         # Where another target has a wheel, that wheel's own metadata has to count.
         sources = (indexes.url(DEFAULT_SOURCE), self._extra_indexes, places.lines, places.apart)
-        key = repr((sources, target.python, target.platform))
-        self._cache = cache_dir() / "sdists" / hashlib.sha256(key.encode()).hexdigest()[:16]
+        key = without_credentials(
+            repr((gpufix.__version__, sources, target.python, target.platform))
+        )
+        # A folder's sdist can be made again under its old name, and a variable can change.
+        root = scratch if _CHANGING_PLACE.search(key) else cache_dir()
+        self._cache = root / "sdists" / hashlib.sha256(key.encode()).hexdigest()[:16]
         self._stated: dict[tuple[str, str], Stated] = {}
         self._looked_at: set[tuple[str, str]] = set()
         self._may_build = False

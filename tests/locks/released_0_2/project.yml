@@ -1,0 +1,3 @@
+name: demo
+channels: [pytorch, conda-forge]
+dependencies: [pytorch=1.1.0, six, {pip: [alpha]}]
