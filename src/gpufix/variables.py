@@ -64,9 +64,10 @@ def concealed(text: str) -> str:
     return _ADDRESS.sub(conceal, text)
 
 
-def has_concealed_values() -> bool:
-    """Whether a URL of this run has a variable outside its login, where tools would store it."""
-    return any(os.environ.get(name) for name in _names())
+def braced(text: str) -> str:
+    """conda and pipenv also take `$NAME`, if it is set. This writes it as `${NAME}`."""
+    bare = r"(?<![^\s:/=\"'])\$([A-Za-z_]\w*)"
+    return re.sub(bare, lambda found: f"${{{found[1]}}}" if os.getenv(found[1]) else found[0], text)
 
 
 def _names() -> list[str]:

@@ -3,23 +3,29 @@
 import logging
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gpufix.conda.history import one_revision, records_of
+from gpufix.conda.logins import settings_texts
 from gpufix.conda.prefixes import broken_pins, installed, is_prefix
 from gpufix.conda.records import in_link_order, location, same_file, stem
 from gpufix.conda.specs import exact_spec, split_spec
+from gpufix.conda.tokens import copy_of, forget_indexes, restore_urls
 from gpufix.errors import InputError, OutsideError, SourceUnreachable
+from gpufix.indexes.addresses import without_login
 from gpufix.indexes.client import Indexes
-from gpufix.knowledge.sources import source_of_channel
+from gpufix.indexes.logins import REFUSAL, Logins, holds_token
+from gpufix.knowledge.sources import is_conda, source_of_channel
 from gpufix.locks.model import CondaPackage
-from gpufix.redaction import without_credentials
+from gpufix.redaction import with_escaped_logins, without_credentials
 from gpufix.target import Target
-from gpufix.variables import variables_set
+from gpufix.variables import braced, expanded, variables_set
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +70,9 @@ class Conda(ABC):
 
         Raises LockConflict, or SourceUnreachable for a channel that does not answer.
         """
-        solved = self._solve(*self._located(specs, channels), target, exclude_newer)
+        located, addresses = self._located(specs, channels)
+        with self._forgetting(addresses.values()):
+            solved = self._solve(located, addresses, target, exclude_newer)
         return sorted(solved, key=lambda package: package.name)
 
     def solve_within(
@@ -83,8 +91,12 @@ class Conda(ABC):
         """
         present = [package for package in installed(prefix) if package.name not in without]
         fixed = [exact_spec(package) for package in present if package.name == "python"]
-        with records_of(prefix, without=without, pins=fixed) as copy:
-            solved = self._solve_within(copy, *self._located(specs, channels), target)
+        located, addresses = self._located(specs, channels)
+        with (
+            records_of(prefix, without=without, pins=fixed) as copy,
+            self._forgetting(addresses.values()),
+        ):
+            solved = self._solve_within(copy, located, addresses, target)
         kept = {stem(package): package for package in present}
         after = (kept.get(stem(package), package) for package in solved)
         return sorted(after, key=lambda package: package.name)
@@ -104,7 +116,22 @@ class Conda(ABC):
         changes, and what the cache already has is not downloaded again."""
         if packages:
             log.info("Downloading %d conda packages with %s", len(packages), self.name)
-            self._fetch(in_link_order(packages))
+            try:
+                for package in filter(self._needs_copy, packages):
+                    self._copy(package)
+                self._fetch(list(map(self._for_tool, in_link_order(packages))))
+            except OutsideError as error:
+                if not REFUSAL.search(error.message):
+                    raise
+                named = (p.url for p in packages if location(p)[2] in error.message)
+                logins = self.indexes.logins if self.indexes.logins.unset else self.logins
+                advice = logins.advice(next(named, packages[0].url))
+                raise OutsideError(error.message, remedy=advice) from error
+
+    def _copy(self, package: CondaPackage) -> None:
+        if not (copy := copy_of(package)).is_file():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            self.indexes.download(self.download_url(package), copy, package.sha256 or None)
 
     def install(
         self,
@@ -126,7 +153,8 @@ class Conda(ABC):
         if incoming or outgoing:
             log.info("Installing %d conda packages with %s", len(incoming), self.name)
             with one_revision(prefix, before, requested):
-                self._change(prefix, incoming, outgoing)
+                self._change(prefix, list(map(self._for_tool, incoming)), outgoing)
+                restore_urls(prefix, filter(self._needs_copy, incoming))
 
     def changes(
         self,
@@ -162,17 +190,50 @@ class Conda(ABC):
         self._check_removable(prefix, outgoing)
         return incoming, outgoing
 
+    @cached_property
+    def logins(self) -> Logins:
+        """Those of the mirrors, the project, and the user's conda settings."""
+        mirrors = [url for source, url in self.indexes.mirrors.items() if is_conda(source)]
+        return Logins([*mirrors, *self.indexes.logins.urls, *settings_texts()])
+
     def address(self, channel: str) -> str:
         """The mirror of `channel`, or the channel as it is. It may hold credentials."""
-        return (self.indexes.channel_url(channel) or channel).rstrip("/")
+        address = with_escaped_logins(self.indexes.channel_url(channel) or channel)
+        address = expanded(braced(address)).rstrip("/")
+        if "://" not in address:
+            return address
+        if "***" in address:  # As a tool has printed it from its settings.
+            address = without_credentials(address)
+        self.logins.add([address])
+        return self.logins.with_token(without_login(address))
 
     def download_url(self, package: CondaPackage) -> str:
-        """Its URL with the credentials of the mirror that it is on, which no lock stores."""
-        for mirror in self.indexes.mirrors.values():
-            root = mirror.rstrip("/") + "/"
-            if package.url.startswith(public := without_credentials(root)):
-                return root + package.url.removeprefix(public)
-        return package.url
+        """Its URL with the credentials of its channel, which no lock stores."""
+        return self.logins.with_login(self.logins.with_token(package.url))
+
+    def _needs_copy(self, package: CondaPackage) -> bool:
+        return copy_of(package).is_file() or self.logins.has_token(package.url)
+
+    def _for_tool(self, package: CondaPackage) -> CondaPackage:
+        if self._needs_copy(package):
+            return replace(package, url=copy_of(package).as_uri())
+        self.logins.add([package.url])
+        return replace(package, url=without_login(package.url))
+
+    @contextmanager
+    def _forgetting(self, addresses: Iterable[str]) -> Iterator[None]:
+        """After the block, the tool's cache has nothing of a channel with a token."""
+        try:
+            yield
+        finally:
+            # A channel's name can stand for a URL of the settings.
+            known = map(without_login, [*addresses, *self.logins.urls])
+            if secret := [url.rstrip("/") for url in known if holds_token(url)]:
+                forget_indexes(self._index_caches(), secret)
+
+    @abstractmethod
+    def _index_caches(self) -> list[Path]:
+        """The folders in which it keeps the channels' lists of packages."""
 
     @abstractmethod
     def _solve(

@@ -6,12 +6,12 @@ from functools import cached_property
 from pathlib import Path
 
 from gpufix.conda.base import solve_seconds
+from gpufix.conda.logins import netrc_for
 from gpufix.conda.programs import Program, Report, report_in, scratch
 from gpufix.errors import OutsideError
-from gpufix.indexes.addresses import without_login
 from gpufix.locks.model import CondaPackage
 from gpufix.paths import cache_dir
-from gpufix.process import ToolFailed
+from gpufix.process import ToolFailed, run_tool
 from gpufix.target import Target
 
 # conda ignores --download-only for exact records and links them, so its fetcher is called instead.
@@ -71,12 +71,14 @@ class CondaProgram(Program):
         return (said.removeprefix(f"{kind}: ") if unsolvable else said).strip(), unsolvable
 
     def _fetch(self, packages: list[CondaPackage]) -> None:
-        wanted = [(without_login(self.download_url(p)), _identity(p)) for p in packages]
+        wanted = [(p.url, _identity(p)) for p in packages]
         env = {"CONDA_QUIET": "1"} | ({"CONDA_OFFLINE": "1"} if self.indexes.offline else {})
-        with scratch() as folder:
+        with scratch() as folder, netrc_for((p.url for p in packages), self.logins) as netrc:
             (file := folder / "wanted.json").write_text(json.dumps(wanted))
             try:
-                self._run([self._info["sys.executable"], "-I", "-c", _CONDA_FETCH, file], env)
+                run_tool(
+                    [self._info["sys.executable"], "-I", "-c", _CONDA_FETCH, file], env=env | netrc
+                )
             except ToolFailed as failure:
                 problem = f"conda could not download: {failure.stderr.strip()}"
                 raise OutsideError(problem) from failure

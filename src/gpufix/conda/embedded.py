@@ -22,7 +22,6 @@ from gpufix.conda.records import Record, location, stem
 from gpufix.conda.specs import spec_name
 from gpufix.conda.virtual import virtual_packages
 from gpufix.errors import InputError, OutsideError
-from gpufix.indexes.addresses import without_login
 from gpufix.locks.model import CondaPackage, LockConflict
 from gpufix.paths import cache_dir
 from gpufix.redaction import without_credentials
@@ -43,6 +42,9 @@ class Rattler(Conda):
     def package_caches(self) -> list[Path]:
         return [_store()]
 
+    def _index_caches(self) -> list[Path]:
+        return [cache_dir() / "rattler" / "repodata"]
+
     def gateway(self) -> rattler.Gateway:
         """Give it addresses without their passwords, as it writes them in its cache."""
         offline = rattler.SourceConfig(cache_action="force-cache-only")
@@ -53,11 +55,11 @@ class Rattler(Conda):
         )
 
     def _client(self, timeout: int | None = None) -> rattler.Client:
-        """rattler's default one, with the mirrors' passwords."""
+        """rattler's default one, with the channels' passwords."""
         steps = [
             middleware.RetryMiddleware(),
             middleware.AuthenticationMiddleware(),
-            middleware.AddHeadersMiddleware(partial(headers_for, self.indexes.mirrors)),
+            middleware.AddHeadersMiddleware(partial(headers_for, self.logins)),
             middleware.OciMiddleware(),
             middleware.GCSMiddleware(),
             middleware.S3Middleware(),
@@ -73,12 +75,8 @@ class Rattler(Conda):
         present: Sequence[rattler.PrefixRecord] = (),
     ) -> list[CondaPackage]:
         solving = rattler.solve(
-            [
-                name
-                for url in addresses.values()
-                for name in _ALIASES.get(url, [without_login(url)])
-            ],
-            [_match_spec(without_login(spec)) for spec in specs],
+            [name for url in addresses.values() for name in _ALIASES.get(url, [url])],
+            [_match_spec(spec) for spec in specs],
             gateway=self.gateway(),
             locked_packages=present,
             platforms=[target.platform, "noarch"],
@@ -109,9 +107,7 @@ class Rattler(Conda):
     def _fetch(self, packages: list[CondaPackage]) -> None:
         _store().mkdir(parents=True, exist_ok=True)
         cached = asyncio.run(rattler.PackageCache(_store()).index())
-        records = [
-            _bare_record(package, without_login(self.download_url(package))) for package in packages
-        ]
+        records = list(map(_bare_record, packages))
         missing = [record for record in records if not cached.contains_record(record)]
         if missing and self.indexes.offline:
             raise OutsideError(f"{missing[0].file_name} is not in the cache, and gpufix is offline")
@@ -203,7 +199,7 @@ def _store() -> Path:
     return cache_dir() / "rattler" / "packages"
 
 
-def _bare_record(package: CondaPackage, url: str) -> rattler.RepoDataRecord:
+def _bare_record(package: CondaPackage) -> rattler.RepoDataRecord:
     channel, subdir, filename = location(package)
     record = rattler.PackageRecord(
         package.name,
@@ -214,7 +210,7 @@ def _bare_record(package: CondaPackage, url: str) -> rattler.RepoDataRecord:
         sha256=bytes.fromhex(package.sha256) or None,
         md5=bytes.fromhex(package.md5) or None,
     )
-    return rattler.RepoDataRecord(record, filename, url, channel)
+    return rattler.RepoDataRecord(record, filename, package.url, channel)
 
 
 def _record(package: CondaPackage) -> rattler.RepoDataRecord:

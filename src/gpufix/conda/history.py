@@ -13,6 +13,7 @@ from gpufix.conda.records import dependency_names, location, stem
 from gpufix.conda.specs import exact_spec, spec_name
 from gpufix.knowledge.packages import name_for_conda, packages
 from gpufix.locks.model import CondaPackage
+from gpufix.redaction import scrubbed
 from gpufix.textfiles import replacing
 
 _REQUEST = re.compile(r"^#\s*(?:update|install|create|neutered) specs:(.*)", re.MULTILINE)
@@ -39,7 +40,7 @@ def one_revision(
     lines += [f"-{_dist(package)}" for package in before if package not in after]
     lines += [f"+{_dist(package)}" for package in after if package not in before]
     lines += [f"# remove specs: {sorted(gone)}"] if gone else []
-    lines += [f"# update specs: {specs}"] if specs else []
+    lines += [f"# update specs: {scrubbed(specs)}"] if specs else []
     _write(path, past + "\n".join([*lines, ""]).encode())
 
 

@@ -1,37 +1,59 @@
-"""Hands a mirror's password to a conda tool without putting it in a URL.
+"""Finds a channel's password, and hands it to a conda tool without putting it in a URL.
 
-It would show such a URL in the list of processes, and keep it in its cache and in conda-meta.
+The tool would show such a URL in the list of processes, and keep it in its cache and in conda-meta.
 """
 
 import base64
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from gpufix.conda.finding import executables
 from gpufix.errors import InputError
-from gpufix.knowledge.sources import is_conda
+from gpufix.indexes.logins import Logins
 from gpufix.system.files import has_files_in_memory, in_memory
+from gpufix.textfiles import read_text
+
+
+def settings_texts() -> Iterator[str]:
+    """The user's conda and mamba settings, in falling priority. The tools print them masked.
+
+    https://docs.conda.io/projects/conda/en/stable/user-guide/configuration/use-condarc.html
+    """
+    env, home = os.environ, Path.home()
+    yield from (value for name, value in env.items() if re.match("(CONDA|MAMBA)_.*CHANNEL", name))
+    folders = [env.get("CONDA_PREFIX"), home, home / ".conda", home / ".mamba"]
+    folders += [Path(env.get("XDG_CONFIG_HOME") or home / ".config", n) for n in ("conda", "mamba")]
+    folders += [env.get("CONDA_ROOT"), env.get("MAMBA_ROOT_PREFIX")]
+    folders += [tool.resolve().parent.parent for tool in executables()]
+    folders += ["/var/lib/conda", "/etc/conda", "C:/ProgramData/conda"]
+    files = [Path(named) for name in ("MAMBARC", "CONDARC") if (named := env.get(name))]
+    for folder in map(Path, filter(None, folders)):
+        files += [folder / name for name in (".mambarc", ".condarc", "condarc")]
+        files += sorted(folder.glob("condarc.d/*.y*ml"))
+    for file in filter(os.path.isfile, files):
+        with suppress(InputError):
+            yield read_text(file)
 
 
 @contextmanager
-def logins(mirrors: Mapping[str, str]) -> Iterator[dict[str, str]]:
-    """The variable that names a netrc for `mirrors`, which is in memory for the block."""
-    urls = [urlsplit(url) for source, url in mirrors.items() if is_conda(source)]
+def netrc_for(urls: Iterable[str], logins: Logins) -> Iterator[dict[str, str]]:
+    """The variable that names a netrc for requests to `urls`, which is in memory for the block."""
+    known = [urlsplit(login) for url in urls if (login := logins.login_for(url))]
     lines = "".join(
-        f"machine {url.hostname} login {_word(url.username)} password {_word(url.password or '')}\n"
-        for url in urls
-        if url.username
+        f"machine {host} login {_word(url.username or '')} password {_word(url.password or '')}\n"
+        for host, url in {url.hostname: url for url in reversed(known)}.items()
     )
     if not lines:
         yield {}
         return
     if not has_files_in_memory():
         raise InputError(
-            "on this system, conda could be given a mirror's password only through a file.",
+            "on this system, conda could be given a channel's password only through a file.",
             remedy="Move the password from the URL to your .netrc, or set GPUFIX_CONDA=rattler.",
         )
     own = Path(os.environ.get("NETRC") or Path.home() / ".netrc")
@@ -39,9 +61,9 @@ def logins(mirrors: Mapping[str, str]) -> Iterator[dict[str, str]]:
         yield {"NETRC": path}
 
 
-def headers_for(mirrors: Mapping[str, str], host: str, path: str) -> dict[str, str] | None:
-    """What logs a request in to the mirror that it is for, if that has a password."""
-    for url in (urlsplit(url) for source, url in mirrors.items() if is_conda(source)):
+def headers_for(logins: Logins, host: str, path: str) -> dict[str, str] | None:
+    """What logs a request in to the channel that it is for, if that has a password."""
+    for url in sorted(map(urlsplit, logins.urls), key=lambda url: -len(url.path)):
         if url.username and url.hostname == host and path.startswith(f"{url.path.rstrip('/')}/"):
             login = unquote(f"{url.username}:{url.password or ''}").encode()
             return {"Authorization": f"Basic {base64.b64encode(login).decode()}"}

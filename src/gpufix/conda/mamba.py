@@ -6,10 +6,10 @@ from functools import cached_property
 from pathlib import Path
 
 from gpufix.conda.base import solve_seconds
+from gpufix.conda.logins import netrc_for
 from gpufix.conda.prefixes import installed, start_prefix
 from gpufix.conda.programs import Program, Report, explicit_file
 from gpufix.conda.records import stem
-from gpufix.indexes.addresses import without_login
 from gpufix.locks.model import CondaPackage
 from gpufix.target import Target
 
@@ -49,13 +49,16 @@ class Mamba(Program):
         return [*pip, *(package for package in solved if not (pip and package.name == "pip"))]
 
     def _fetch(self, packages: list[CondaPackage]) -> None:
-        lines = [f"{without_login(self.download_url(p))}#{p.sha256 or p.md5}" for p in packages]
+        lines = [f"{p.url}#{p.sha256 or p.md5}" for p in packages]
         offline = ["--offline"] if self.indexes.offline else []
-        with explicit_file(lines) as file:
+        with (
+            explicit_file(lines) as file,
+            netrc_for((p.url for p in packages), self.logins) as netrc,
+        ):
             # `create` would add this folder to the user's list of environments.
             start_prefix(prefix := file.with_name("env"))
             command = ["install", "--download-only", "--prefix", str(prefix)]
-            self._do("download", *command, *offline, "--file", file)
+            self._do("download", *command, *offline, "--file", file, env=netrc)
 
     def _change(
         self, prefix: Path, incoming: list[CondaPackage], outgoing: list[CondaPackage]

@@ -14,14 +14,14 @@ from typing import Any
 import msgspec
 
 from gpufix.conda.base import Conda, too_slow, unreachable
-from gpufix.conda.logins import logins
+from gpufix.conda.logins import netrc_for
 from gpufix.conda.prefixes import installed, is_prefix
 from gpufix.conda.records import Record
 from gpufix.conda.virtual import virtual_packages
 from gpufix.errors import OutsideError
-from gpufix.indexes.addresses import without_login
 from gpufix.indexes.client import Indexes
 from gpufix.locks.model import CondaPackage, LockConflict
+from gpufix.paths import cache_dir
 from gpufix.process import TimedOut, ToolFailed, run_tool
 from gpufix.target import Target
 
@@ -44,6 +44,9 @@ class Program(Conda):
         except ToolFailed:
             return []
         return list(map(Path, folders))
+
+    def _index_caches(self) -> list[Path]:
+        return [folder / "cache" for folder in (*self.package_caches(), cache_dir() / "repodata")]
 
     @abstractmethod
     def _plan(self, arguments: list[str], target: Target, env: dict[str, str]) -> Report:
@@ -76,12 +79,13 @@ class Program(Conda):
     ) -> list[CondaPackage]:
         """What `prefix` would hold afterwards."""
         env = {f"CONDA_OVERRIDE_{k.upper()}": v for k, v in virtual_packages(target).items()}
-        channels = [f"--channel={without_login(address)}" for address in addresses.values()]
-        wanted = [*channels, *map(without_login, specs)]
+        channels = [f"--channel={address}" for address in addresses.values()]
+        wanted = [*channels, *specs]
         offline = ["--offline"] if self.indexes.offline else []
         command = [verb, "--dry-run", "--prefix", str(prefix), *offline, "--override-channels"]
         try:
-            actions = self._plan([*command, *wanted], target, env)
+            with netrc_for(addresses.values(), self.logins) as netrc:
+                actions = self._plan([*command, *wanted], target, env | netrc)
         except TimedOut as error:
             raise too_slow(self.name) from error
         except ToolFailed as failure:
@@ -100,17 +104,11 @@ class Program(Conda):
     def _json(
         self, *arguments: str | Path, env: Mapping[str, str] = {}, seconds: int | None = None
     ) -> Report:
-        return report_in(self._run([self.path, *arguments, "--json"], env, seconds))
+        return report_in(run_tool([self.path, *arguments, "--json"], env=env, seconds=seconds))
 
-    def _run(
-        self, command: Sequence[str | Path], env: Mapping[str, str], seconds: int | None = None
-    ) -> str:
-        with logins(self.indexes.mirrors) as netrc:
-            return run_tool(command, env={**env, **netrc}, seconds=seconds)
-
-    def _do(self, what: str, *arguments: str | Path) -> None:
+    def _do(self, what: str, *arguments: str | Path, env: Mapping[str, str] = {}) -> None:
         try:
-            self._json(*arguments, "--yes")
+            self._json(*arguments, "--yes", env=env)
         except ToolFailed as failure:
             said, _ = self._explain(report_in(failure.stdout), failure.stderr)
             raise OutsideError(f"{self.name} could not {what}: {said}") from failure

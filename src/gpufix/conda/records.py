@@ -10,7 +10,7 @@ from gpufix.locks.model import CondaPackage
 from gpufix.redaction import without_credentials
 
 ARCHIVE_URL = re.compile(
-    r"(?P<channel>\w+://\S+)/[\w-]+/"
+    r"(?P<channel>\w+://\S+|\$\{\w+\}\S*)/[\w-]+/"
     r"(?P<name>\w[\w.-]*)-(?P<version>[\w.+!%]+)-(?P<build>[\w.+%]+)\.(?:conda|tar\.bz2)"
 )
 

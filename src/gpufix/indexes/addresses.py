@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from gpufix.errors import InputError
 from gpufix.knowledge.sources import parse_source
 from gpufix.redaction import without_credentials
+from gpufix.variables import expanded
 
 _REMEDY = "Write SOURCE=URL, such as pytorch=https://mirror.example/whl."
 
@@ -21,7 +22,7 @@ def parse_mirrors(lists: Iterable[str]) -> dict[str, str]:
             source, equals, address = pair.partition("=")
             if not equals or "://" in source:
                 raise InputError(f"not a mirror: {without_credentials(pair)}", remedy=_REMEDY)
-            mirrors[parse_source(source)] = as_url(address.strip())
+            mirrors[parse_source(source)] = as_url(expanded(address.strip()))
     return mirrors
 
 

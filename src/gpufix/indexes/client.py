@@ -16,6 +16,7 @@ from urllib.parse import quote
 
 from gpufix.errors import GpufixError, OutsideError, SourceUnreachable
 from gpufix.indexes.addresses import as_url, without_login
+from gpufix.indexes.logins import Logins
 from gpufix.knowledge.sources import (
     DEFAULT_SOURCE,
     locate,
@@ -41,6 +42,8 @@ class Indexes:
         """`mirrors` maps sources to URLs. `index_url` is a project's own default index."""
         self.mirrors = dict(mirrors)
         self.offline = offline
+        self.logins = Logins()
+        """The project's, for whoever has read it to add."""
         self.run_id = os.urandom(8).hex()
         self._index_url = index_url
         self._pages: dict[str, list[IndexFile] | None] = {}
@@ -143,7 +146,7 @@ class Indexes:
         from gpufix.indexes.downloads import remote_stamp
 
         with suppress(OSError, GpufixError):
-            url = expanded(url)
+            url = self.logins.with_token(url)
             if url.startswith("file:"):
                 return path_of(url).stat().st_size
             return remote_stamp(self.session, url).size
@@ -166,7 +169,7 @@ class Indexes:
         if self.offline:
             return offline_session()
         urls = [*self.mirrors.values(), self._project_index, *self._settings.logins]
-        return make_session(self._settings, urls)
+        return make_session(self._settings, urls, self.logins)
 
     @property
     def read_seconds(self) -> int:
@@ -200,7 +203,7 @@ class Indexes:
     def _chunks(self, url: str) -> Iterator[bytes]:
         from gpufix.indexes.downloads import local_chunks, remote_chunks
 
-        url = expanded(url)
+        url = self.logins.with_token(url)
         return local_chunks(url) if url.startswith("file:") else remote_chunks(self.session, url)
 
     def _page(self, source: str, index_url: str, url: str) -> list[IndexFile] | None:

@@ -58,7 +58,7 @@ def _fingerprint(file: IndexFile, indexes: Indexes) -> str:
     from gpufix.indexes.downloads import fingerprint
 
     with suppress(OSError):  # The download then says what is wrong.
-        return fingerprint(indexes.session, file.url) or indexes.run_id
+        return fingerprint(indexes.session, indexes.logins.with_token(file.url)) or indexes.run_id
     return indexes.run_id
 
 

@@ -19,6 +19,7 @@ from requests.utils import (
 
 from gpufix.errors import OutsideError
 from gpufix.indexes.addresses import as_url, without_login
+from gpufix.indexes.logins import Logins, best_login
 from gpufix.indexes.pace import paced
 from gpufix.indexes.settings import Settings
 from gpufix.redaction import without_credentials
@@ -37,9 +38,11 @@ _RETRY = Retry(
 _LOADING = threading.Lock()
 
 
-def make_session(settings: Settings, known_urls: Sequence[str]) -> requests.Session:
+def make_session(
+    settings: Settings, known_urls: Sequence[str], project: Logins
+) -> requests.Session:
     """The credentials in `known_urls` go with every request to the same scheme, host and port."""
-    return _session_over(_Configured(settings, known_urls))
+    return _session_over(_Configured(settings, known_urls, project))
 
 
 def offline_session() -> requests.Session:
@@ -73,15 +76,16 @@ class _Offline(HTTPAdapter):
 class _Configured(HTTPAdapter):
     """Applies the settings to each hop of a request, so no password follows a redirect."""
 
-    def __init__(self, settings: Settings, known_urls: Sequence[str]) -> None:
+    def __init__(self, settings: Settings, known_urls: Sequence[str], project: Logins) -> None:
         super().__init__(max_retries=_RETRY, pool_maxsize=32)
-        self._settings = settings
+        self._settings, self._project = settings, project
         self._logins = [as_url(url) for url in known_urls if url != without_login(url)]
 
     def send(self, request: requests.PreparedRequest, *_: Any, **options: Any) -> requests.Response:
         settings, url = self._settings, request.url or ""
         parts = urlsplit(url)
-        if "@" not in parts.netloc and (login := _login_for(url, self._logins)):
+        login = best_login(url, [*self._logins, *filter(None, [self._project.login_for(url)])])
+        if login and "@" not in parts.netloc:
             request.prepare_auth(get_auth_from_url(login))
         if parts.scheme in settings.proxies and not should_bypass_proxies(url, None):
             options["proxies"] = settings.proxies
@@ -124,19 +128,3 @@ def _trusting(certificates: str) -> ssl.SSLContext:
     if not Path(certificates).exists():
         raise OSError(f"there are no TLS certificates at {certificates}")
     return ssl.create_default_context(cafile=certificates)
-
-
-def _login_for(url: str, logins: Sequence[str]) -> str | None:
-    """Of the logins for this host, the one whose path has the most in common with `url`."""
-    steps = urlsplit(url).path.split("/")
-
-    def shared(login: str) -> int:
-        own = urlsplit(login).path.split("/")
-        return sum(own[:length] == steps[:length] for length in range(len(own) + 1))
-
-    return max((u for u in logins if _origin(u) == _origin(url)), key=shared, default=None)
-
-
-def _origin(url: str) -> tuple[str, str | None, int]:
-    parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)

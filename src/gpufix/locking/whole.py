@@ -11,6 +11,7 @@ from gpufix.locking.pip.side import lock_pip
 from gpufix.locking.pip.unstated import within_unstated_limits
 from gpufix.locking.remembering import once
 from gpufix.locks.formats.header import header_for
+from gpufix.locks.logins import places_of
 from gpufix.locks.model import Lock, LockConflict
 from gpufix.projects.model import Entry, Project
 from gpufix.resolver.model import Resolution
@@ -33,6 +34,8 @@ def lock_project(
 
     Raises BuildsUnavailable, LockConflict or SourceUnreachable.
     """
+
+    indexes.logins.add(places_of(project))
 
     def lock(held: Resolution) -> Lock:
         return _lock_both_sides(project, held, indexes, conda, exclude_newer, sources)

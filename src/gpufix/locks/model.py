@@ -66,6 +66,8 @@ class Header(Struct, frozen=True, kw_only=True):
     """A hash of what the inputs ask for. `apply` compares it with what they ask for now."""
     read: dict[str, str] | None = None
     """A hash of each file that was read, by its path from the lock."""
+    logins: dict[str, str] | None = None
+    """The logins that only name variables, such as "ann:${PW}", by their URL."""
     seal: str = ""
     """See `gpufix.seals`."""
 

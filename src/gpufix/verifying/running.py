@@ -16,6 +16,7 @@ from typing import BinaryIO
 import msgspec
 from msgspec.structs import replace
 
+from gpufix.anonymity import masked_log
 from gpufix.environments.model import Environment
 from gpufix.errors import OutsideError
 from gpufix.knowledge.libraries import parse_library
@@ -85,7 +86,7 @@ class _Transcript:
             self._close("crashed", _death(status))
 
     def _close(self, result: Result, detail: str) -> None:
-        output = "\n".join(self._lines)
+        output, detail = masked_log("\n".join(self._lines)), masked_log(detail)
         self.steps.append(replace(self._current, result=result, detail=detail, output=output))
         self._lines.clear()
 

@@ -20,6 +20,7 @@ from gpufix.locking.pip.uv_failures import explained, unbuilt_package
 from gpufix.locking.remembering import once
 from gpufix.locks.direct import absolute_url, is_fixed
 from gpufix.locks.formats.pylock import packages_in
+from gpufix.locks.logins import places_of
 from gpufix.locks.model import LockConflict, PipPackage
 from gpufix.locks.tags import uv_platform
 from gpufix.paths import cache_dir
@@ -57,7 +58,7 @@ class Compiler:
         self._indexes, self._scratch = indexes, scratch
         interpreter = _interpreter(target.python)
         self._options = [*_target_options(target, interpreter), *_project_options(project)]
-        lines = tuple(_option_lines(project))
+        lines = tuple(map(_for_uv, _option_lines(project)))
         apart = tuple(entry.name for entry in project.entries if entry.index and entry.name)
         places = Places(lines, apart, self._options)
         scripts = BuildScripts(indexes, scratch, interpreter, host)
@@ -103,6 +104,7 @@ class Compiler:
             command += ["--overrides", str(self._scratch / "overrides.in")]
         for name, _, _ in _PINNED.findall("\n".join(extra)):
             command += ["--no-sources-package", name]
+        self._indexes.logins.add([*places_of(self._project), *extra])
         first: ToolFailed | None = None
         while True:
             binary = [f"--only-binary={name}" for name in sorted(self.only_binary)]
@@ -192,5 +194,10 @@ def _lines(project: Project) -> Iterator[str]:
         yield _EDITABLE_URL.sub("", entry.text)
 
 
+def _for_uv(line: str) -> str:
+    """uv would put a password with a "/" into its URL as it is."""
+    return expanded(line) if re.search(r"://[^/]*\$\{[^/]*@", line) else line
+
+
 def _write(path: Path, lines: Iterable[str]) -> None:
-    path.write_text("".join(f"{' '.join(line.splitlines())}\n" for line in lines), "utf-8")
+    path.write_text("".join(f"{' '.join(_for_uv(line).splitlines())}\n" for line in lines), "utf-8")

@@ -7,7 +7,7 @@ Its schema is `conda_lock/lockfile/v1/models.py` in conda/conda-lock. mamba's re
 import hashlib
 import re
 from typing import Annotated, Literal
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 import msgspec
 import yaml
@@ -16,6 +16,7 @@ from msgspec import Meta, Struct
 from gpufix.conda.records import ARCHIVE_URL
 from gpufix.conda.specs import split_spec
 from gpufix.errors import InputError
+from gpufix.locks.direct import filename_of
 from gpufix.locks.formats.conda_yaml import best_file, to_yaml
 from gpufix.locks.formats.header import header_comment, read_header
 from gpufix.locks.model import CondaPackage, Download, Header, Lock, PipPackage
@@ -28,11 +29,11 @@ _VERSION = 1
 _REMEDY = "Write it again with `gpufix resolve` or conda-lock."
 # Keys of `custom_metadata`, for what the format has no place for.
 _NAME, _SIZE, _DIRECT = "gpufix.name", "gpufix.size.", "gpufix.direct."
-_REPOSITORY = re.compile(r"(?:git|hg|svn|bzr)\+\w+://\S+")
+_REPOSITORY = re.compile(r"(?:git|hg|svn|bzr)\+(?:\w+://|\$\{)\S+")
 
 _Line = Annotated[str, Meta(pattern=r"^[^\x00-\x1f]*\Z")]
 _Word = Annotated[str, Meta(pattern=r"^(\w[\w.+!-]*)?\Z")]
-_Url = Annotated[str, Meta(pattern=r"^\w[\w+.-]*:\S+\Z")]
+_Url = Annotated[str, Meta(pattern=r"^(\w[\w+.-]*:\S|(\w+\+)?\$\{)\S*\Z")]
 _Hex = Annotated[str, Meta(pattern=r"^[0-9a-fA-F]*\Z")]
 
 
@@ -241,7 +242,7 @@ def _pip_package(entry: _Package, custom: dict[str, str]) -> PipPackage:
     if _REPOSITORY.fullmatch(url):
         direct = custom.get(_DIRECT + name, f"{name} @ {url}")
         return PipPackage(name=name, version="" if version == "0" else version, direct=direct)
-    filename = unquote(urlsplit(url).path).rpartition("/")[2]
+    filename = filename_of(url)
     file = Download(filename, url, (entry.hash.sha256 or "").lower(), _size(entry, custom))
     if filename.endswith(".whl"):
         return PipPackage(name=name, version=version, wheels=(file,))

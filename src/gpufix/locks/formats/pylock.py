@@ -175,8 +175,8 @@ def _package(table: Package, folder: Path) -> PipPackage:
 
 
 def _download(place: Place, folder: Path) -> Download:
-    url = _url(place, folder)
-    return Download(filename_of(place.name or url), url, place.sha256, place.size)
+    filename = filename_of(place.name or absolute_url(place.path or place.url, folder))
+    return Download(filename, _url(place, folder), place.sha256, place.size)
 
 
 def _url(place: Place, folder: Path) -> str:

@@ -10,6 +10,7 @@ from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
 from gpufix.locks.formats.files import format_of, read_lock
 from gpufix.locks.formats.header import read_header
+from gpufix.locks.logins import places_of, texts_with_logins
 from gpufix.locks.model import Header, Lock
 from gpufix.machine.host import host_glibc, host_platform, running_python
 from gpufix.plans.destination import Destination, check_suits, choose_destination
@@ -57,6 +58,7 @@ def applicable(file: Path, options: Options) -> Applicable:
     _check(file, lock.header, target, destination, options, brings_python=bool(lock.conda))
     _check_files(file, lock, target)
     indexes = options.indexes(None)
+    indexes.logins.add(texts_with_logins(file, lock.header))
     return Applicable(
         file=file,
         lock=lock,
@@ -64,6 +66,7 @@ def applicable(file: Path, options: Options) -> Applicable:
         target=target,
         indexes=indexes,
         sources=options.sources,
+        logins=indexes.logins.indexes(),
     )
 
 
@@ -129,6 +132,7 @@ def _from_project(
     target = replace(here, python=python)
     _check(file, header, target, destination, options, brings_python=project.conda)
     indexes = options.indexes(project.index_url)
+    indexes.logins.add([*places_of(project), *texts_with_logins(file, header)])
     # The pins were chosen for the recorded driver, and conda has to be told of one to take them.
     solved_for = replace(header.target, glibc=here.glibc, python=python) if header else target
     lock = lock_as_written(project, solved_for, env, indexes, options.sources)

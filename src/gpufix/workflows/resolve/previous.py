@@ -14,6 +14,7 @@ from gpufix.locks.formats.files import header_in, read_lock
 from gpufix.locks.formats.header import header_for
 from gpufix.locks.inputs import for_lock_in, name_from
 from gpufix.locks.keys import project_key, text_key
+from gpufix.locks.logins import variable_logins
 from gpufix.locks.model import Answer, Header, Inputs, Lock, StackEntry
 from gpufix.paths import shipped
 from gpufix.projects.model import Project
@@ -57,6 +58,7 @@ def with_inputs(header: Header, project: Project, inputs: Inputs, path: Path) ->
         header,
         inputs=for_lock_in(path.parent, inputs),
         project=project_key(project),
+        logins=variable_logins(project),
         read={name_from(path.parent, file): text_key(file) for file in own},
     )
 

@@ -1,0 +1,123 @@
+"""The passwords and tokens that a project gives in its URLs. A lock's URLs have none of them."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
+
+from gpufix.errors import InputError
+from gpufix.indexes.addresses import without_login
+from gpufix.redaction import with_escaped_logins, without_credentials
+from gpufix.variables import VARIABLE, braced, expanded
+
+_URL = re.compile(r"(?:https?://|(?<![^\s\"'=@])\$\{\w+\})[^\s\"'#]*?(?=::|[,\]]*(?:[\s\"'#]|$))")
+REFUSAL = re.compile(r"(?i)(?:HTTP|status|error|code)\W{1,3}40[13]\b|Unauthorized|read Username")
+"""How uv, git and conda's tools say that a server wants a login. They report in prose only."""
+_COMMENT = re.compile(r"(?m)(?:^|\s)#.*")
+_BEFORE_PATH = re.compile(r"\w+://[^/]*@")
+
+
+class Logins:
+    """Its URLs hold credentials: never show them."""
+
+    def __init__(self, texts: Iterable[str] = ()) -> None:
+        self.urls: list[str] = []
+        """Where two suit a request equally well, the first is used."""
+        self.unset: dict[str, None] = {}
+        """The variables that a login needs and that have no value."""
+        self.add(texts)
+
+    def add(self, texts: Iterable[str]) -> None:
+        """Take the URLs with credentials from `texts`, which are lines or whole files."""
+        for written in (url for text in texts for url in urls_in(text)):
+            try:
+                url = with_escaped_logins(expanded(written))
+                known = url in self.urls or not urlsplit(url).hostname or urlsplit(url).port == 0
+            except InputError:
+                self.unset |= {n: None for n in VARIABLE.findall(written) if not os.getenv(n)}
+            except ValueError:
+                continue
+            else:
+                self.urls += [] if known or without_credentials(url) == url else [url]
+
+    def login_for(self, url: str) -> str | None:
+        """The known URL whose user and password go with a request for `url`."""
+        return best_login(url, [known for known in self.urls if known != without_login(known)])
+
+    def with_login(self, url: str) -> str:
+        login = _BEFORE_PATH.match(self.login_for(url) or "")
+        return login[0] + url.partition("://")[2] if login and url == without_login(url) else url
+
+    def with_token(self, url: str) -> str:
+        """A lock's URL with its variables, and with the token that its path or query had."""
+        url = expanded(url)
+        for secret in sorted(map(without_login, self.urls), key=len, reverse=True):
+            # An index keeps its files beside its pages.
+            secret = secret.rstrip("/").removesuffix("/simple")
+            public = expanded(without_credentials(secret))
+            if public != secret and re.match(rf"{re.escape(public)}($|[/#])", url):
+                return url if url.startswith(secret) else secret + url.removeprefix(public)
+        return url
+
+    def indexes(self) -> tuple[str, ...]:
+        """Those that are indexes, where a build may have to get its tools."""
+        return tuple(url for url in self.urls if url.rstrip("/").endswith("simple"))
+
+    def has_token(self, url: str) -> bool:
+        """Whether a tool that is given `url` in full would keep a secret in its cache."""
+        return holds_token(url) or self.with_token(url) != url
+
+    def advice(self, url: str) -> str:
+        """What to do when the server of `url` has refused a request."""
+        host = re.split(r"[/:?]", without_login(url).partition("://")[2])[0] or "HOST"
+        if self.unset:
+            return f"Set {' and '.join(self.unset)} in the environment, as for `gpufix resolve`."
+        tried = "The login in the URL was refused. Correct it, or take it out and add"
+        lacking = (
+            "A lock holds no login. Keep the file that it was resolved from in its place, or add"
+        )
+        start = tried if self.login_for(expanded(url)) else lacking
+        return f"{start} `machine {host} login USER password PASSWORD` to ~/.netrc."
+
+
+def urls_in(text: str) -> Iterator[str]:
+    """Those that may hold credentials, as written. One that is only a variable counts."""
+    for line in _COMMENT.sub("", text).splitlines():
+        if re.search(r"[@$?]|/t/", line):
+            yield from _URL.findall(braced(with_escaped_logins(line)))
+
+
+def holds_token(text: str) -> bool:
+    """Whether the URL `text` has a secret or a variable outside its login."""
+    url = re.sub(r"(?<=://)[^/]*@", "", text)
+    return "${" in url or without_credentials(url) != url
+
+
+def uv_cache_for(texts: Iterable[str]) -> dict[str, str]:
+    """uv stores each URL that it requests, less its login. So where `texts` have a token, it gets
+    a cache that goes when gpufix ends."""
+    secret = any(holds_token(word) for text in texts for word in text.split())
+    return {"UV_CACHE_DIR": _passing_folder().name} if secret else {}
+
+
+@cache
+def _passing_folder() -> TemporaryDirectory[str]:
+    return TemporaryDirectory(prefix="gpufix-", ignore_cleanup_errors=True)
+
+
+def best_login(url: str, logins: Iterable[str]) -> str | None:
+    """Of the logins for this host, the one whose path has the most in common with `url`."""
+    steps = urlsplit(url).path.split("/")
+
+    def shared(login: str) -> int:
+        own = urlsplit(login).path.split("/")
+        return sum(own[:length] == steps[:length] for length in range(len(own) + 1))
+
+    return max((u for u in logins if _origin(u) == _origin(url)), key=shared, default=None)
+
+
+def _origin(url: str) -> tuple[str, str | None, int]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)

@@ -1,0 +1,160 @@
+"""A secret in each place that a project can have one: it serves `apply`, and is stored nowhere."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from gpufix.machine.host import running_python
+from support.applying import AMPERE, Workshop
+from support.forge import Forge
+from support.locking import Site
+from support.node import SECRET
+from support.servers import serve
+
+PASSWORD = f"{SECRET}/a@b#c?d 5%"
+WHEEL = "inhouse-1.0-py3-none-any.whl"
+
+
+@pytest.fixture
+def private(node, monkeypatch):
+    """A server with its packages both at the root and below the secret, and a login if told."""
+    monkeypatch.setenv("ANY_NAME", SECRET)
+    monkeypatch.setenv("PW", PASSWORD)
+    (root := node.root / "servers" / "private").mkdir()
+    with serve(root) as server:
+        site = Site(root, server)
+        site.add("inhouse", "1.0")
+        site.add_sdist("homemade", "1.0")
+        (root / "flat").mkdir()
+        for file in root.glob("packages/**/*-1.0*"):
+            shutil.copy(file, root / "flat")
+        links = (f'<a href="{file.name}">x</a>' for file in (root / "flat").iterdir())
+        (root / "flat" / "index.html").write_text("".join(links))
+        (root / "t").mkdir()
+        for link in (root / SECRET, root / "t" / SECRET):
+            link.symlink_to(root)
+        monkeypatch.setenv("WHOLE", f"{server.url}/{SECRET}/simple")
+        yield site
+
+
+def write(file, text, server):
+    Path(file).write_text(text.replace("HOST", server.url.removeprefix("http://")))
+    server.auth = ("ann", PASSWORD) if "ann:" in text else None
+    return [f"my project/{file}"] if SECRET in text else []
+
+
+def resolve(node, file, output, *words):
+    node.run("resolve", "--for", file, "-o", output, "--python", running_python(), *AMPERE, *words)
+
+
+PROJECTS = {
+    "path": "--extra-index-url http://HOST/${ANY_NAME}/simple\ninhouse\nhomemade",
+    "default index": "--index-url http://HOST/${ANY_NAME}/simple\ninhouse\nhomemade",
+    "whole": "--extra-index-url ${WHOLE}\ninhouse\nhomemade",
+    "links": "--find-links http://HOST/${ANY_NAME}/flat/\ninhouse\nhomemade",
+    "query": f"inhouse @ http://HOST/flat/{WHEEL}?z=${{ANY_NAME}}",
+    "plain query": f"inhouse @ http://HOST/flat/{WHEEL}?token={SECRET}",
+    "login": "--index-url http://ann:${PW}@HOST/simple\ninhouse\nhomemade",
+    "plain login": f"--extra-index-url http://ann:{PASSWORD}@HOST/simple\ninhouse\nhomemade",
+    "links login": "--find-links http://ann:${PW}@HOST/flat/\ninhouse\nhomemade",
+    "file login": "homemade @ http://ann:${PW}@HOST/flat/homemade-1.0.tar.gz\n"
+    f"inhouse @ http://ann:${{PW}}@HOST/flat/{WHEEL}",
+}
+
+
+@pytest.mark.parametrize("output", ["pylock.toml", "lock.txt"])
+@pytest.mark.parametrize("place", PROJECTS)
+def test_a_pip_secret_serves_apply_and_is_stored_nowhere(node, private, place, output):
+    own = write("own.txt", PROJECTS[place], private.server)
+    resolve(node, "own.txt", output)
+    private.server.requests.clear()
+    node.run("apply", output, "--dry-run")
+    node.apply(output)
+    assert node.shop.installed()["inhouse"] == "1.0"
+    assert private.server.auth or any(SECRET in path for path in private.server.paths)
+    assert node.apply(output).json["status"] == "unchanged"
+    node.run("doctor", "--json")
+    assert node.leaks() == own
+    node.run("undo", "--yes")
+    assert node.leaks() == own
+
+
+@pytest.mark.parametrize("place", ["path", "plain login", "query"])
+def test_a_project_that_is_applied_or_pinned_offline_leaves_no_secret(node, private, place):
+    own = write("own.txt", PROJECTS[place], private.server)
+    resolve(node, "own.txt", "pins.txt", "--offline")
+    node.apply("own.txt")
+    node.apply("pins.txt", "--env", "second")
+    assert node.shop.installed()["inhouse"] == "1.0" and node.leaks() == own
+
+
+def test_a_login_of_a_pyproject_serves_apply(node, private):
+    index = f'[[tool.uv.index]]\nname = "lab"\nurl = "http://ann:{PASSWORD}@HOST/simple"\n'
+    table = '[project]\nname = "x"\nversion = "1"\ndependencies = ["inhouse"]\n'
+    own = write("pyproject.toml", table + index, private.server)
+    resolve(node, "pyproject.toml", "pylock.toml")
+    node.apply()
+    assert node.shop.installed() == {"inhouse": "1.0"} and node.leaks() == own
+
+
+def test_a_lock_alone_names_the_variable_that_it_needs(node, private, monkeypatch):
+    write("own.txt", PROJECTS["login"], private.server)
+    resolve(node, "own.txt", "pylock.toml")
+    Path("own.txt").unlink()
+    shutil.rmtree(node.home / ".cache")
+    monkeypatch.delenv("PW")
+    assert "Set PW" in node.apply(status=3).json["remedy"]
+    monkeypatch.setenv("PW", PASSWORD)
+    node.apply()
+    assert node.leaks() == []
+
+
+def test_a_login_that_is_gone_can_be_given_as_the_message_says(node, private):
+    write("own.txt", f"-i http://ann:{SECRET}@HOST/simple\ninhouse", private.server)
+    private.server.auth = ("ann", SECRET)
+    resolve(node, "own.txt", "pylock.toml")
+    Path("own.txt").unlink()
+    line = node.apply(status=3).json["remedy"].split("`")[1]
+    (node.home / ".netrc").write_text(line.replace("USER", "ann").replace("PASSWORD", SECRET))
+    node.apply()
+
+
+CHANNELS = {
+    "token": f"http://HOST/t/{SECRET}/forge",
+    "variable": "http://HOST/$ANY_NAME/forge",
+    "login": "http://ann:${PW}@HOST/forge",
+}
+
+
+@pytest.mark.parametrize("where", ["project", ".condarc"])
+@pytest.mark.parametrize("place", CHANNELS)
+def test_a_channels_secret_serves_apply_and_is_stored_nowhere(
+    conda_node, private, monkeypatch, request, place, where
+):
+    node = conda_node
+    if where == ".condarc" and "rattler" in request.node.name:
+        pytest.skip("py-rattler reads no .condarc")
+    forge = Forge(Workshop(Path.cwd(), private.server, None))
+    forge.distribution("six", "1.0")
+    forge.distribution("pip", "1.0")
+    monkeypatch.delenv("GPUFIX_MIRRORS")
+    if where == "project":
+        text = f"channels:\n- {CHANNELS[place]}\n- nodefaults\ndependencies: [six]"
+        own = write("environment.yml", text, private.server)
+    else:
+        monkeypatch.setenv("PW", SECRET)
+        Path("environment.yml").write_text("dependencies: [six]")
+        channel = CHANNELS[place].replace("forge", "conda-forge")
+        (private.root / "conda-forge").symlink_to("forge")
+        own = write(node.home / ".condarc", f"channels:\n- {channel}\n", private.server)
+        own = own and ["home/.condarc"]
+        private.server.auth = private.server.auth and ("ann", SECRET)
+    resolve(node, "environment.yml", "conda-lock.yml")
+    node.apply("conda-lock.yml", "--env", "./env")
+    assert private.server.auth or all(SECRET in path for path in private.server.paths)
+    record = json.loads(Path("env/conda-meta/six-1.0-0.json").read_text())
+    assert record["url"].startswith(private.server.url)
+    assert node.apply("conda-lock.yml", "--env", "./env").json["status"] == "unchanged"
+    assert node.leaks() == own
