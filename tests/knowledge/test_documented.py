@@ -120,8 +120,10 @@ def test_every_listing_and_fact_has_a_source():
 def test_every_build_is_whole():
     for build in documented():
         kind = packages()[build.name].kind
-        # OpenMMLab does not publish what it compiles for.
-        untold = build.source == "openmmlab"
+        # OpenMMLab does not publish what it compiles for, nor does PyG for all its wheels.
+        untold = build.source == "openmmlab" or (
+            build.source == "pyg" and (build.name == "pyg-lib" or build.cuda.startswith("13"))
+        )
         assert build.code or kind == "library" or not build.cuda or untold, build
         assert bool(build.conda) == build.source.startswith("conda"), build
         assert bool(build.index) == (not build.conda and build.source != "pypi"), build
@@ -264,3 +266,10 @@ def test_library_names_are_those_of_the_measured_wheels():
     real = {name for build in measured() for name in build.provides}
     recent = (build for build in documented() if build.cuda and numbers(build.cuda) >= (11, 8))
     assert {name for build in recent for name in build.needs + build.provides} - real == set()
+
+
+@pytest.mark.parametrize(("version", "cuda"), [("1.26.0", "13.0"), ("1.29.0", "12.8")])
+def test_the_feeds_have_the_other_cuda_for_windows(version, cuda):
+    build = one("onnxruntime-gpu", version, "onnxruntime", cuda, "win-64")
+    assert "cp312-cp312-win_amd64" in build.tags
+    assert ("sm_61" in build.code[0].archs) == (cuda == "12.8")

@@ -159,3 +159,29 @@ def test_flash_attn_has_the_abi_of_its_torch(torch, word):
 
 def test_optional_kernels_do_not_keep_xformers_from_turing():
     assert resolve("xformers==0.0.25.post1", target("RTX 2080 Ti", "550")).status == "resolved"
+
+
+@pytest.mark.parametrize(
+    ("wanted", "driver", "platform", "file"),
+    [
+        ("torch torch-scatter", "581", "win-64", "torch_scatter-2.1.2+pt212cu130"),
+        ("torch==2.11.0 torch-cluster", "575", "win-64", "torch_cluster-1.6.3+pt211cu128"),
+        # Its Windows wheels have only PTX for Ada, which a driver older than their CUDA refuses.
+        ("torch torch-sparse", "552", "win-64", "torch_sparse-0.6.18+pt27cu118"),
+        ("torch==2.8.0 torch-spline-conv", "570", "linux-64", "torch_spline_conv-1.2.2+pt28cu128"),
+        ("torch==2.13.0 pyg-lib", "580", "linux-64", "pyg_lib-0.8.0+pt213cu130"),
+        ("torch==2.9.1 flash-attn", "570", "linux-64", "flash_attn-2.8.3+cu12torch2.9cxx11abitrue"),
+    ],
+)
+def test_a_recent_torch_gets_its_makers_wheel(wanted, driver, platform, file):
+    chosen = builds(resolve(wanted, target("RTX 4090", driver, "3.12", platform)))
+    build = chosen[wanted.split()[1]]
+    assert f"{build.name.replace('-', '_')}-{build.full_version}" == file
+
+
+def test_mmcv_is_not_compiled_on_windows(tmp_path):
+    resolution = resolve("torch mmcv", target("RTX 4090", "552", "3.11", "win-64"))
+    project = locking.project(tmp_path, "mmcv")
+    lines, _ = pins.pip_lines(project, resolution, Indexes(offline=True), tmp_path)
+    folder = "https://download.openmmlab.com/mmcv/dist/cu121/torch2.3.0"
+    assert f"mmcv @ {folder}/mmcv-2.2.0-cp311-cp311-win_amd64.whl" in lines
