@@ -91,7 +91,7 @@ def test_gpus_and_capabilities_refer_to_known_generations_and_toolkits():
 def test_every_curated_file_cites_its_sources(path):
     """Weights and wordings are no facts, and their files say that they are a model's estimates."""
     heading = path.read_text("utf-8").partition("\n\n")[0]
-    assert '"cite' in json.dumps(read(path, dict)) or "model-" in heading
+    assert '"cite' in json.dumps(read(path, dict), default=str) or "model-" in heading
 
 
 def test_the_coverage_page_is_current():

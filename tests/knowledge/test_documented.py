@@ -113,7 +113,7 @@ def test_no_build_is_listed_twice():
 
 def test_every_listing_and_fact_has_a_source():
     for table in read_folder("documented", Table):
-        used = {entry.cite for entry in (*table.listing, *table.fact)}
+        used = {entry.cite for entry in (*table.listing, *table.fact)} | table.released.keys()
         assert used == {key for key, source in table.cites.items() if source}
 
 

@@ -14,6 +14,7 @@ from gpufix.errors import InputError
 from gpufix.knowledge.builds import Build, Code
 from gpufix.knowledge.files import read, read_folder
 from gpufix.knowledge.libraries import libraries, part_stems, public_name
+from gpufix.learning.documented_dates import add_dates
 from gpufix.learning.documented_tables import Fact, Listing, Release, Table, Traits
 from gpufix.target import Platform
 
@@ -34,7 +35,9 @@ class _Slot(NamedTuple):
 
 def documented_builds() -> list[Build]:
     """Every build that the shipped tables list."""
-    return [build for table in read_folder(_FOLDER, Table) for build in expand(table)]
+    tables = list(read_folder(_FOLDER, Table))
+    days = {name: days for table in tables for name, days in table.released.items()}
+    return add_dates([build for table in tables for build in expand(table)], days)
 
 
 def expand(table: Table) -> list[Build]:

@@ -6,6 +6,7 @@ its {series} ("2.4") and {series_digits} ("24"), the build's {version}, and its 
 {digits} ("121") and {major} ("12").
 """
 
+from datetime import date
 from typing import Literal
 
 from msgspec import field
@@ -89,4 +90,6 @@ class Table(Record, frozen=True, kw_only=True):
     release: tuple[Release, ...] = ()
     listing: tuple[Listing, ...] = ()
     fact: tuple[Fact, ...] = ()
+    released: dict[str, dict[str, date]] = field(default_factory=dict)
+    """Days by package and version, where no twin is measured. `cites` has their sources."""
     cites: dict[str, str] = field(default_factory=dict)

@@ -2,9 +2,11 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
+from gpufix.knowledge.builds import Build
 from gpufix.knowledge.catalog import Catalog
 from gpufix.knowledge.judgement import family
 from gpufix.knowledge.packages import packages
@@ -16,8 +18,42 @@ def as_of(
     decide: Callable[[Settings], Resolution], settings: Settings, catalog: Catalog
 ) -> Resolution:
     """The date is only a preference: no pin moves for it, and nothing is impossible for it."""
+    if not settings.exclude_newer:
+        return decide(settings)
+    found = _earliest(partial(_prefer_dated, decide, catalog), settings, catalog)
+    if undated := ", ".join(map(str, _undated(found))):
+        note = f"The date of {undated} is unknown, and may be after {settings.exclude_newer}."
+        return replace(found, notes=(*found.notes, note))
+    return found
+
+
+def _prefer_dated(
+    decide: Callable[[Settings], Resolution], catalog: Catalog, settings: Settings
+) -> Resolution:
+    """Under a date, a build of unknown age is taken only where the pins leave no other."""
+    found = decide(settings)
+    while settings.exclude_newer and (undated := _undated(found)):
+        builds = (b for build in undated for b in catalog.builds(build.name, build.platform))
+        keys = {build.key for build in builds if not build.released}
+        if keys <= settings.excluded:
+            break
+        settings = replace(settings, excluded=settings.excluded | keys)
+        other = decide(settings)
+        if (other.status, _moves(other)) != (found.status, _moves(found)):
+            break
+        found = other
+    return found
+
+
+def _undated(resolution: Resolution) -> list[Build]:
+    return [choice.build for choice in resolution.stack if not choice.build.released]
+
+
+def _earliest(
+    decide: Callable[[Settings], Resolution], settings: Settings, catalog: Catalog
+) -> Resolution:
     day, dated = settings.exclude_newer, decide(settings)
-    if not day or dated.status == "resolved":
+    if dated.status == "resolved":
         return dated
     best = decide(replace(settings, exclude_newer=""))
     if best.status == "impossible":
