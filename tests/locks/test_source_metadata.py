@@ -66,6 +66,13 @@ def test_a_namesake_on_the_default_index_does_not_speak_for_a_private_sdist(site
     assert set(locked(site, f"--extra-index-url {site.url}/private/simple", "ext")) == {"ext", "b"}
 
 
+def test_an_sdist_in_a_folder_is_read_again(site):
+    for needs in ("a", "b"):
+        files = NEEDS_TORCH | {"ext.egg-info/requires.txt": needs}
+        folder = make_sdist(site.root / "made" / "own", "ext", "1.0", files).parent
+        assert set(locked(site, f"--find-links {folder}", "ext")) == {"ext", needs}
+
+
 def test_a_second_lock_needs_no_sdist(site):
     lay_out_pypi(site.root, [make_sdist(site.root / "made", "ext", "1.0", STATEMENTS["egg-info"])])
     first = locked(site, "ext")

@@ -106,6 +106,13 @@ def test_includes_are_read_in_place_and_once(read):
     assert len(project.files) == 3
 
 
+def test_a_requirements_file_inside_a_constraints_file_is_installed_as_by_pip(read):
+    Path("limits.txt").write_text("numpy<2\n-r base.txt")
+    Path("base.txt").write_text("b")
+    project = read("a\n-c limits.txt")
+    assert (texts(project.entries), texts(project.constraints)) == (["a", "b"], ["numpy<2"])
+
+
 def test_includes_by_url(tmp_path):
     (tmp_path / "outer.txt").write_text("a\n-r inner.txt")
     (tmp_path / "inner.txt").write_text("b")

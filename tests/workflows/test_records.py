@@ -14,6 +14,8 @@ from gpufix.machine.host import running_python
 from gpufix.projects.reading import read_project
 from gpufix.seals import seal_in
 from support.applying import Result
+from support.channels import base_channel
+from support.conda import use_tool
 from support.locking import isolate
 from support.servers import lay_out_pypi, serve
 from support.wheels import make_wheel
@@ -191,6 +193,29 @@ def test_apply_follows_a_variable(run, monkeypatch):
         monkeypatch.setenv("V", number)
         assert run("apply", "plain.txt", "--yes", "--json").json["status"] == "applied"
         assert list(Path(".venv").glob(f"lib/*/*/alpha-{number}.dist-info"))
+
+
+def test_a_local_wheel_that_was_built_again_is_locked_again(run):
+    write("plain.txt", "-f wheels\nown\n")
+    for needs in ([], ["alpha"]):
+        make_wheel(Path("wheels"), "own", "1.0", requires=needs)
+        run("apply", "plain.txt", "--yes")
+    assert list(Path(".venv").glob("lib/*/*/alpha-2.0.dist-info"))
+
+
+@pytest.mark.parametrize("name", ["conda-lock.yml", "environment.yml"])
+def test_a_conda_lock_is_repeated_and_keeps_its_edit(run, name, tmp_path, monkeypatch):
+    use_tool("micromamba", tmp_path / "home", monkeypatch)
+    base_channel(run.server.folder / "forge")
+    mirror = f"--mirror=conda-forge={run.server.url}/forge"
+    write("needs.yml", "channels: [conda-forge]\ndependencies: [python=3.6, six, ninja]\n")
+    run("resolve", "--for", "needs.yml", *T4[:4], mirror, "-o", name)
+    assert run("resolve", mirror, "--json").json["unchanged"]
+    write("needs.yml", "channels: [conda-forge]\ndependencies: [python=3.6, six]\n")
+    removed = run("resolve", mirror, "--json").json["removed"]
+    assert removed == [{"name": "ninja", "version": "1.10.2"}]
+    write(name, Path(name).read_text() + "# mine\n")
+    assert "+ # mine" in run("resolve", mirror, status=2).err
 
 
 def test_a_variable_in_an_address_changes_the_key_and_a_password_does_not(run, monkeypatch):

@@ -42,7 +42,7 @@ from gpufix.textfiles import remember
 log = logging.getLogger(__name__)
 
 _NO_SETUPTOOLS = "setuptools<0"
-_CHANGING_PLACE = re.compile(r"file:|\$\{|--(?:find-links|(?:extra-)?index-url)[ =](?!https?:)")
+_CHANGING_PLACE = re.compile(r"file:|\$\{")
 _UNBUILT = re.compile(r"Failed to (?:download and )?build\s+`([\w.-]+)(?:==([^`]+)|\s+@|`)")
 
 

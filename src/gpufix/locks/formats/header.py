@@ -1,7 +1,6 @@
 """The header of a written file: prose for a person, and one line of JSON for gpufix."""
 
 import json
-import os
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ import msgspec
 from gpufix.errors import InputError
 from gpufix.knowledge.packages import packages
 from gpufix.knowledge.sources import is_conda
+from gpufix.locks.inputs import from_lock_in
 from gpufix.locks.model import FORMAT_VERSION, Header, Inputs, StackEntry
 from gpufix.machine.host import host_platform
 from gpufix.redaction import printable, without_credentials
@@ -29,7 +29,8 @@ def header_for(resolution: Resolution) -> Header:
 
 def resolve_words(inputs: Inputs, folder: Path = Path()) -> list[str]:
     """The start of the command that resolves `inputs`, whose files are named from `folder`."""
-    files = (_as_value(os.path.normpath(folder / file)) for file in inputs.files)
+    inputs = inputs if folder == Path() else from_lock_in(folder, inputs)
+    files = map(_as_value, inputs.files)
     words = ["gpufix", "resolve", *(word for file in files for word in ("--for", file))]
     words += inputs.words
     words += ["--exclude-newer", inputs.exclude_newer] if inputs.exclude_newer else []

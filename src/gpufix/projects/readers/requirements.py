@@ -103,7 +103,7 @@ def _mended(text: str, origin: str, draft: Draft) -> str:
 def _take_option(name: str, value: str, origin: str, scope: Scope, draft: Draft) -> None:
     written = f"{name} {value}".strip()
     if name in ("--requirement", "--constraint"):
-        constraints = scope.constraints or name == "--constraint"
+        constraints = name == "--constraint"  # pip installs even a -r file that a -c file names.
         _include(value, origin, replace(scope, constraints=constraints), draft)
     elif name == "--index-url":
         draft.set_index(_place(value, scope), origin)

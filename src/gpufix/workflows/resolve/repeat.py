@@ -34,8 +34,6 @@ class Repeat(Struct, frozen=True):
     """The recorded ones, named from the working folder, under the options that are given now."""
     target: Target
     """The recorded one."""
-    abroad: bool
-    """The record does not say how its target was named, but this machine cannot have been it."""
 
 
 def repeat_of(given: Inputs, output: Path | None, *, env: bool, offline: bool) -> Repeat | None:
@@ -43,22 +41,19 @@ def repeat_of(given: Inputs, output: Path | None, *, env: bool, offline: bool) -
     previous = _lock_to_repeat(output, given.stack_only, offline)
     if not previous or not (recorded := previous.header.inputs):
         return None
-    target, unsaid = previous.header.target, recorded.machine is None
-    if unsaid and target.python:
-        recorded = replace(recorded, machine=("--python", target.python))
-    inputs = _under(given, from_lock_in(previous.path.parent, recorded), env)
+    target, recorded = previous.header.target, from_lock_in(previous.path.parent, recorded)
+    inputs = _under(given, replace(recorded, machine=_machine_words(recorded, target)), env)
     words = [*resolve_words(inputs), *(inputs.machine or ())]
     log.info("Repeating what %s records: %s", previous.path, _line(words))
-    return Repeat(previous.path, inputs, target, unsaid and target.platform != host_platform())
+    return Repeat(previous.path, inputs, target)
 
 
 def target_for(named: Named, repeat: Repeat | None) -> Target:
     """The GPUs that are named or present, and otherwise those that the lock is for."""
     if not repeat or named.gpus or named.files:
         return require_target(named)
-    if not repeat.abroad:
-        with suppress(InputError):
-            return require_target(named)
+    with suppress(InputError):
+        return require_target(named)
     log.info("Using the target that %s records; --gpu or --target overrides it.", repeat.path)
     target = overridden(replace(repeat.target, python=None), named)
     glibc = None if target.platform == "win-64" else named.glibc or target.glibc
@@ -76,11 +71,24 @@ def with_options(inputs: Inputs, options: Mapping[str, object]) -> Inputs:
     )
 
 
+def _machine_words(recorded: Inputs, target: Target) -> tuple[str, ...]:
+    """The recorded options. `target` stands in if its files are gone, or gpufix 0.2 wrote it."""
+    said: dict[str, object] = {"python": target.python}
+    if recorded.machine is not None:
+        files = options_in(recorded).get("target", ())
+        # No options can say that each GPU has a driver of its own.
+        if all(Path(file).is_file() for file in files) or any(gpu.driver for gpu in target.gpus):
+            return recorded.machine
+    if recorded.machine is not None or target.platform != host_platform():
+        gpus = list(dict.fromkeys(gpu.compute_capability for gpu in target.gpus))
+        said |= {"gpu": gpus, "driver": target.driver}
+        said |= {"platform": target.platform, "glibc": target.glibc}
+    return tuple(as_flags(said, *MACHINE_OPTIONS))
+
+
 def _under(given: Inputs, recorded: Inputs, env: bool) -> Inputs:
     now, before = options_in(given), options_in(recorded)
     displaced = {name for new in (*now, *["env"] * env) for name in _DISPLACES.get(new, ())}
-    if not all(Path(file).is_file() for file in before.get("target", ())):
-        displaced.add("target")
     kept = {name: values for name, values in before.items() if name not in displaced}
     return replace(
         with_options(recorded, kept | now),
