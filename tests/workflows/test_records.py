@@ -164,6 +164,14 @@ def test_a_repeat_finds_its_paths_from_another_folder(run, monkeypatch):
     assert set(locked("lock.txt")) == {"alpha", "own"}
 
 
+def test_a_lock_for_another_platform_names_the_command_for_this_one(run):
+    run("resolve", "alpha", *T4, "--platform", "win-64")
+    assert run("resolve", "--json").json["target"]["platform"] == "win-64"
+    remedy = run("apply", "--dry-run", "--json", status=2).json["remedy"]
+    run(*words_of(remedy.partition(": ")[2]))
+    run("apply", "--dry-run")
+
+
 def test_other_inputs_say_what_leaves_and_how_to_keep_it(run):
     write("a.txt", "alpha\n")
     run("resolve", "beta", "gamma<2", "--for", "a.txt", *T4)

@@ -5,6 +5,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from gpufix.environments.interpreters import find_interpreter
@@ -157,11 +158,14 @@ def _interpreter(version: str | None) -> str:
         return sys.executable
     # The search starts every Python on PATH, which can take as long as the lock.
     remembered = cache_dir() / "interpreters" / str(version)
-    if remembered.is_file() and Path(known := remembered.read_text("utf-8")).is_file():
-        return known
+    with suppress(OSError):
+        stamp, _, known = remembered.read_text("utf-8").partition(" ")
+        # An upgrade of the system puts another Python under the same name.
+        if known and stamp == str(Path(known).stat().st_ctime_ns):
+            return known
     found = find_interpreter(str(version))
     if found:
-        remember(remembered, str(found))
+        remember(remembered, f"{found.stat().st_ctime_ns} {found}")
     return str(found or sys.executable)
 
 

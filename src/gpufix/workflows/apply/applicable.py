@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
 from gpufix.locks.formats.files import format_of, read_lock
-from gpufix.locks.formats.header import read_header
+from gpufix.locks.formats.header import read_header, resolve_command
 from gpufix.locks.logins import places_of, texts_with_logins
-from gpufix.locks.model import Header, Lock
+from gpufix.locks.model import Header, Inputs, Lock
 from gpufix.machine.host import host_glibc, host_platform, running_python
+from gpufix.machine.naming import as_flags
 from gpufix.plans.destination import Destination, check_suits, choose_destination
 from gpufix.plans.wheel_choice import narrowed
 from gpufix.target import Target
@@ -158,7 +159,7 @@ def _check(
 ) -> None:
     if header and header.target.platform != target.platform:
         problem = f"it is for {header.target.platform}, and this machine is {target.platform}"
-        raise InputError(problem, where=str(file), remedy="Run `gpufix resolve` on this machine.")
+        raise InputError(problem, where=str(file), remedy=_again(file, header, target))
     if options.python not in (None, target.python):
         remedy = f"Leave out --python, or resolve with --python {options.python}."
         problem = f"it is for Python {target.python}, not {options.python}"
@@ -167,6 +168,14 @@ def _check(
         problem = f"gpufix cannot install for Python {target.python}"
         raise InputError(problem, where=str(file), remedy="Use Python 3.6 or newer.")
     check_suits(destination, target, brings_python=brings_python)
+
+
+def _again(file: Path, header: Header | None, target: Target) -> str:
+    """A bare `resolve` would repeat the lock's own platform."""
+    if not (header and header.inputs):
+        return "Run `gpufix resolve` on this machine."
+    flags = as_flags({"platform": target.platform, "glibc": target.glibc}, "platform", "glibc")
+    return f"Resolve it again for this machine: {resolve_command(Inputs(), file, flags)}"
 
 
 def _check_files(file: Path, lock: Lock, target: Target) -> None:
@@ -179,5 +188,5 @@ def _check_files(file: Path, lock: Lock, target: Target) -> None:
             f"it has no file of {', '.join(lacking[:5])}{' and others' * (len(lacking) > 5)} "
             f"for Python {target.python} on {target.platform}{glibc}",
             where=str(file),
-            remedy="Run `gpufix resolve` on this machine.",
+            remedy=_again(file, lock.header, target),
         )
