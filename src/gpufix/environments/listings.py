@@ -26,7 +26,14 @@ class Listed(Struct, frozen=True):
 class CondaPath(Struct, frozen=True, rename={"path": "_path"}):
     path: str
     size_in_bytes: int | None = None
+    sha256: str | None = None
     sha256_in_prefix: str | None = None
+    prefix_placeholder: str | None = None
+
+    @property
+    def installed_sha256(self) -> str | None:
+        """Some tools record a second hash only for a file in which they replaced the prefix."""
+        return self.sha256_in_prefix or (None if self.prefix_placeholder else self.sha256)
 
 
 class CondaPaths(Struct, frozen=True):
@@ -66,6 +73,8 @@ def files_of(top: Path, entry: str, prefix: Path) -> dict[str, Listed | None]:
     with contextlib.suppress(OSError, ValueError, msgspec.DecodeError):
         if entry.endswith(".json"):
             return _of_conda(top / entry)
+        if (top / entry / "installed-files.txt").is_file():
+            return _of_egg(top, entry)
         return _of_wheel(top / entry, os.path.dirname(entry), prefix)
     return {}
 
@@ -85,11 +94,22 @@ def _of_conda(path: Path) -> dict[str, Listed | None]:
     record = msgspec.json.decode(path.read_bytes(), type=CondaRecord)
     written = path.stat().st_mtime_ns
     known = {
-        each.path: Listed(each.size_in_bytes, each.sha256_in_prefix, written)
+        each.path: Listed(each.size_in_bytes or 0, each.installed_sha256, written)
         for each in (record.paths_data.paths if record.paths_data else ())
-        if each.size_in_bytes and each.sha256_in_prefix
+        if each.installed_sha256
     }
-    return {os.path.normpath(name): known.get(name) for name in record.files}
+    # conda can list a noarch file by its path in the archive, which starts at site-packages.
+    return {
+        os.path.normpath(name): known.get(name) or known.get(name[name.find("site-packages/") :])
+        for name in record.files
+    }
+
+
+def _of_egg(top: Path, entry: str) -> dict[str, Listed | None]:
+    """`setup.py install` records no hashes."""
+    lines = os.fsdecode((top / entry / "installed-files.txt").read_bytes()).splitlines()
+    names = (os.path.normpath(os.path.join(entry, line)) for line in lines if line)
+    return {name: None for name in names if not name.startswith((os.sep, os.pardir))}
 
 
 def _of_wheel(dist_info: Path, site: str, prefix: Path) -> dict[str, Listed | None]:

@@ -39,6 +39,11 @@ log = logging.getLogger(__name__)
 
 _BACKEND_FAILED = re.compile(r"build backend returned an error|Call to `[\w.:]+` failed")
 _UNRESOLVED = "Failed to resolve requirements from"
+# Many scripts catch the ImportError and leave out their kernels. None can catch this.
+_ALARM = """import os
+os.write(2, ("No module named %r" % __name__).encode())
+os._exit(1)
+"""
 
 
 class BuildFailed(OutsideError):
@@ -70,9 +75,18 @@ class Builder:
         known = known_sdist(package.name, package.version)
         if known and known.hosted:
             return self._extension(package, kernels=True)
+        with large_scratch() as folder:
+            (folder / f"{host().name}.py").write_text(_ALARM)
+            alarm = {"PYTHONPATH": str(folder)} if self._setting.host and not known else {}
+            built = self._build_isolated(package, alarm)
+        return None if built else self._extension(package, kernels=False)
+
+    def _build_isolated(self, package: PipPackage, alarm: dict[str, str]) -> bool:
+        """False if its build wants the host. With `alarm`, any attempt to import that counts."""
         name, pins, needs = host().name, self._setting.pins, list[str]()
         # Folders and repositories stay in uv's own cache, where locking has fetched them.
-        cache = {"UV_CACHE_DIR": str(self._setting.cache())} if pins and file else {}
+        own = chosen_file(package) and (pins or self._setting.host)
+        cache = {"UV_CACHE_DIR": str(self._setting.cache(*alarm))} if own else {}
         while True:
             settings = {
                 # Isolated, it would download the newest host and be built for that.
@@ -80,17 +94,17 @@ class Builder:
                 "extra-build-dependencies": needs and {package.name: needs},
             }
             try:
-                self._installer.build(package, self._variables() | cache, settings)
+                self._installer.build(package, self._variables() | cache | alarm, settings)
             except ToolFailed as failure:
                 said = " ".join(failure.stderr.split())
                 if f"{name}<0" in said or f"No module named '{name}'" in said:
-                    return self._extension(package, kernels=False)
+                    return False
                 if pins and _UNRESOLVED in said:
                     pins = []  # Its own build requirements know better.
                 else:
                     needs.append(self._need(package, failure, needs))
             else:
-                return None
+                return True
 
     def build_against_host(self, extension: Extension) -> None:
         package, toolkit = extension.package, extension.toolkit
@@ -105,7 +119,8 @@ class Builder:
         try:
             self._build_with(extension, _switches(package, absent))
         except BuildFailed as failure:
-            raise cannot_compile(package.name, [*self._lacks(), toolkit]) from failure
+            if not self._build_isolated(package, {}):
+                raise cannot_compile(package.name, [*self._lacks(), toolkit]) from failure
         log.warning("%s is built without any optional kernels: %s.", package.name, toolkit.what)
 
     def _build_with(self, extension: Extension, switches: dict[str, str]) -> None:

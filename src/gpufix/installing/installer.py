@@ -1,5 +1,7 @@
 """Runs `uv pip install` for an environment, into a folder that is not part of it."""
 
+import hashlib
+import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -8,15 +10,20 @@ from typing import Any
 
 from msgspec import Struct
 
+from gpufix.environments.installed import distributions_in
 from gpufix.environments.model import Environment
+from gpufix.environments.provenance import write_recorded
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.uv import uv_settings_in
 from gpufix.installing.uv_runs import started
 from gpufix.knowledge.sources import DEFAULT_SOURCE
+from gpufix.locks.direct import Direct
 from gpufix.locks.model import Download, PipPackage
-from gpufix.paths import large_scratch
+from gpufix.paths import cache_dir, large_scratch
+from gpufix.plans.source_stamp import STAMP_NAME, folder_of, stamp_of
 from gpufix.plans.wheel_choice import chosen_file
 from gpufix.process import ToolFailed
+from gpufix.textfiles import remember
 
 _OPTIONS = ("--no-compile-bytecode", "--color", "never", "--preview-features", "pylock")
 
@@ -57,8 +64,31 @@ class Installer(Struct, frozen=True):
         if (file := chosen_file(package)) and file.url:
             text = _pylock([(package, file)], self.indexes)
             self._locked("pylock.toml", text, [], variables, settings)
+        elif place := Direct.parse(package.direct) if package.direct else None:
+            self._build_from(place, package, variables, settings)
         else:
             self._locked("requirements.txt", _line(package), [], variables, settings)
+
+    def _build_from(
+        self,
+        place: Direct,
+        package: PipPackage,
+        variables: Mapping[str, str],
+        settings: dict[str, Any],
+    ) -> None:
+        """uv's cached wheel of a folder serves only if it was built from the folder as it is."""
+        folder, cache = folder_of(package), variables.get("UV_CACHE_DIR", os.getenv("UV_CACHE_DIR"))
+        key = ascii((place, self.env.python, cache, sorted(variables))).encode()
+        note = cache_dir() / "builds" / "folders" / hashlib.sha256(key).hexdigest()
+        stale = folder and not (note.is_file() and note.read_text() == stamp_of(folder))
+        options = ["--reinstall-package", package.name] if stale else []
+        self._locked("requirements.txt", _line(package), options, variables, settings)
+        built = (dist for site in sites_in(self.into) for dist in distributions_in(site))
+        for dist in (dist for dist in built if dist.name == package.name):
+            # Taken only now, as a build can write among the sources.
+            stamp = stamp_of(folder) if folder else place.sha256 or place.commit
+            remember(note, stamp)
+            write_recorded(dist, dist.path / STAMP_NAME, stamp.encode())
 
     def install_tools(self, lines: Sequence[str], folder: Path, settings: dict[str, Any]) -> None:
         """Resolve `lines`, and put them with their dependencies in the prefix `folder`."""

@@ -1,37 +1,56 @@
 """Decides whether an installed distribution is the very one that a lock names."""
 
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from gpufix.conda.specs import pep440
 from gpufix.environments.installed import DirectUrl, Distribution
 from gpufix.environments.preloading import linked_by, native_files
 from gpufix.environments.provenance import origin_of
+from gpufix.indexes.client import Indexes
 from gpufix.knowledge.packages import packages
-from gpufix.knowledge.sources import DEFAULT_SOURCE
+from gpufix.knowledge.sources import DEFAULT_SOURCE, in_default_layout
 from gpufix.locks.direct import Direct, is_local
 from gpufix.locks.identifying import Identified
 from gpufix.locks.model import PipPackage
 from gpufix.paths import path_of
+from gpufix.plans.source_stamp import folder_of, has_changed, stamp_in
 
 _OTHER_BUILD = "another build of this version"
+_UNTOLD = "nothing shows which build it is"
 
 
-def difference(dist: Distribution, package: PipPackage, found: Identified) -> str | None:
+def difference(
+    dist: Distribution, package: PipPackage, found: Identified, indexes: Indexes
+) -> str | None:
     """None if `dist` is `package`; else why not, or "" where their versions say it all."""
     if package.version and (pep440(dist.version) or "") != pep440(package.version):
         return ""
     if dist.path.suffix == ".dist-info" and not _is_whole(dist):
         return "some of its files are missing"
     if package.direct:
-        same = dist.direct_url and _is_from(dist.direct_url, Direct.parse(package.direct))
-        return None if same else "from another place"
+        wanted = Direct.parse(package.direct)
+        if not (dist.direct_url and _is_from(dist.direct_url, wanted)):
+            return "from another place or commit"
+        if wanted.sha256 and wanted.sha256 not in (stamp_in(dist), origin_of(dist)[1]):
+            return _OTHER_BUILD
+        folder = folder_of(package)
+        return "its folder has changed" if folder and has_changed(folder, dist) else None
     url, sha256 = origin_of(dist)
     if sha256:
         return None if sha256 in {file.sha256 for file in package.files} else _OTHER_BUILD
-    if url:
-        urls = {unquote(file.url) for file in package.files}
-        return None if unquote(url.partition("#")[0]) in urls else _OTHER_BUILD
-    return "nothing shows which build it is" if _could_be_another(dist, found) else None
+    if url:  # With no hash: the file at that address may have changed since.
+        return _UNTOLD
+    elsewhere = package.name not in found.sources and not _is_on_an_index(package, indexes)
+    return _UNTOLD if elsewhere or _could_be_another(dist, found) else None
+
+
+def _is_on_an_index(package: PipPackage, indexes: Indexes) -> bool:
+    """False for a file such as a fork's wheel, which shares its version with the index's."""
+    url = package.files[0].url if package.files else ""
+    if package.by_name or not url or in_default_layout(url):
+        return True
+    host = urlsplit(url).netloc
+    return not is_local(url) and host == urlsplit(indexes.url(DEFAULT_SOURCE)).netloc
 
 
 def _is_whole(dist: Distribution) -> bool:

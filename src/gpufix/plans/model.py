@@ -6,6 +6,7 @@ from gpufix.environments.installed import Distribution
 from gpufix.locks.identifying import Identified
 from gpufix.locks.model import CondaPackage, PipPackage
 from gpufix.plans.build_setting import Setting
+from gpufix.plans.edits import Edit
 from gpufix.transactions.steps import Installer, Step
 
 
@@ -17,6 +18,17 @@ class Orders(Struct, frozen=True, kw_only=True):
     gone: dict[tuple[Installer, str], str] = {}
     reasons: dict[tuple[Installer, str], str] = {}
     """Why a package is in the lock, for steps that have no reason of their own."""
+
+
+class Break(Struct, frozen=True, kw_only=True):
+    """`name` needs `requirement`, which is met now and would not be."""
+
+    name: str
+    version: str
+    installer: Installer
+    requirement: str
+    would_have: str | None
+    """The version afterwards; None if the package goes."""
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -34,6 +46,14 @@ class Plan(Struct, frozen=True, kw_only=True):
     """What its source packages are built for."""
     mends_libraries: bool = False
     """No package changes, but the libraries are not reachable as they should be."""
+    edits: tuple[Edit, ...] = ()
+    """The files of the packages that go which have changed since they were installed."""
+    of_lock: bool = True
+    """False for a repair."""
+
+    @property
+    def conda_replaced(self) -> set[str]:
+        return {*self.conda_out, *(package.name for package in self.conda_in)}
 
     @property
     def is_empty(self) -> bool:

@@ -21,6 +21,7 @@ from gpufix.locks.model import CondaPackage, Lock, PipPackage
 from gpufix.plans.build_setting import Setting, setting_of
 from gpufix.plans.matching import difference
 from gpufix.plans.model import Orders, Plan
+from gpufix.plans.sizes import Sizes
 from gpufix.plans.wheel_choice import chosen_file, conda_at_mirror, located
 from gpufix.target import Target
 from gpufix.transactions.steps import Installer, Step
@@ -44,20 +45,24 @@ def make_plan(
     for conda in lock.conda:
         draft.compare_conda(conda)
     for package in wheels:
-        draft.compare_pip(package, found)
+        draft.compare_pip(package, found, indexes)
     draft.remove_as_ordered()
     pip_in = located(draft.pip_in, found.sources, target, indexes) if draft.pip_in else []
-    steps = tuple(draft.steps(pip_in))
+    conda_in = [conda_at_mirror(package, indexes) for package in draft.conda_in]
+    if pip_in or conda_in:
+        pip_in, conda_in = Sizes(indexes).fill(pip_in, conda_in)
+    steps = tuple(draft.steps(pip_in, conda_in))
     return Plan(
         steps=steps,
         pip_in=tuple(pip_in),
         pip_out=tuple(draft.pip_out.values()),
-        conda_in=tuple(conda_at_mirror(package, indexes) for package in draft.conda_in),
+        conda_in=tuple(conda_in),
         conda_out=tuple(draft.conda_out),
         stack=found,
         hooked=_hooked(wheels, found),
         setting=setting,
         mends_libraries=bool(env and not steps and hook_changes(env, found)),
+        of_lock=orders is None,
     )
 
 
@@ -139,10 +144,10 @@ class _Draft:
         self.conda_in.append(package)
         self._touched_by_conda |= {distribution_of(package), *self._overwritten[package.name]}
 
-    def compare_pip(self, package: PipPackage, found: Identified) -> None:
+    def compare_pip(self, package: PipPackage, found: Identified, indexes: Indexes) -> None:
         copies = self._own(package.name) or self._dists[package.name][:1]
         others = [d for name in rivals(package.name) - self._locked_pip for d in self._own(name)]
-        reason = difference(copies[0], package, found) if copies else ""
+        reason = difference(copies[0], package, found, indexes) if copies else ""
         owners = {self._owners[dist.path] for dist in copies}
         if owners != {None} and package.name in packages():
             reason = reason or ("in place of conda's build" if copies else "")
@@ -172,8 +177,10 @@ class _Draft:
                 self.conda_out.append(name)
                 self._reasons[f"conda {name}"] = reason
 
-    def steps(self, pip_in: Collection[PipPackage]) -> Iterator[Step]:
-        for conda in self.conda_in:
+    def steps(
+        self, pip_in: Collection[PipPackage], conda_in: Collection[CondaPackage]
+    ) -> Iterator[Step]:
+        for conda in conda_in:
             present = self._conda.get(conda.name)
             before = f"{present.version} {present.build}" if present else None
             yield self._step(

@@ -1,5 +1,6 @@
 """What can be seen to go wrong before a change: the disk, gpufix's own packages, running jobs."""
 
+import glob
 import re
 import shutil
 import sys
@@ -22,24 +23,41 @@ _MARGIN = 1 << 20
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|dll|pyd|exe)$", re.IGNORECASE)
 
 
-def check_room(folder: Path, needed: int) -> None:
+def check_room(folder: Path, needed: int, options: str = "--env") -> None:
     free = shutil.disk_usage(nearest_existing(folder))
     # Some network file systems report no size at all.
     if free.total and free.free < needed + _MARGIN:
         raise OutsideError(
             f"not enough space: this needs {(needed + _MARGIN) / 1e6:,.0f} MB in {folder}, "
             f"whose disk has {free.free / 1e6:,.0f} MB free.",
-            remedy="Nothing was changed. Free some space, or give --env a folder on another disk.",
+            remedy=f"Nothing was changed. Free some space, or choose another disk with {options}.",
         )
 
 
 def check_room_for_wheels(plan: Plan, folder: Path, indexes: Indexes) -> None:
-    """Unpacked, they are no smaller than their download. Links to uv's cache take no room."""
-    needed = sum(step.size or 0 for step in plan.steps if step.installer == "pip")
-    here = nearest_existing(folder)
-    if shutil.disk_usage(here).free < needed + _MARGIN:
-        cache = nearest_existing(Path(run_uv(["cache", "dir"], indexes).strip()).absolute())
-        check_room(folder, 0 if cache.stat().st_dev == here.stat().st_dev else needed)
+    """Unpacked, they are no smaller than their download.
+
+    uv unpacks a wheel into its cache, once. On the same disk the environment links to that.
+    """
+    steps = [step for step in plan.steps if step.installer == "pip" and step.size]
+    needed = sum(step.size or 0 for step in steps)
+    if needed <= _MARGIN:
+        return check_room(folder, 0)
+    cache = Path(run_uv(["cache", "dir"], indexes).strip()).absolute()
+    apart = nearest_existing(cache).stat().st_dev != nearest_existing(folder).stat().st_dev
+    if apart:
+        check_room(folder, needed)
+    if shutil.disk_usage(nearest_existing(cache)).free < needed + _MARGIN:
+        absent = sum(step.size or 0 for step in steps if not _is_cached(step, cache))
+        if absent or not apart:
+            check_room(cache, absent, "--cache-dir" if apart else "--env and --cache-dir")
+    return None
+
+
+def _is_cached(step: Step, cache: Path) -> bool:
+    """uv files a wheel as wheels-v5/pypi/NAME/VERSION-TAGS, or one folder down for other places."""
+    entry = glob.escape(f"{step.name}/{step.after}-")
+    return any(any(cache.glob(f"wheels-v*/{place}/{entry}*")) for place in ("*", "*/*"))
 
 
 def check_own_environment(steps: Iterable[Step], env: Environment) -> None:
@@ -74,7 +92,7 @@ def users_of_old_libraries(plan: Plan, env: Environment) -> list[str]:
 
 def old_libraries(plan: Plan, env: Environment) -> list[str]:
     """The libraries and programs that `plan` replaces or removes."""
-    names = {*plan.conda_out, *(package.name for package in plan.conda_in)}
+    names = plan.conda_replaced
     metas = (path for name in names for path in env.prefix.glob(f"conda-meta/{name}-*.json"))
     entries = [f"conda-meta/{path.name}" for path in metas if path.name.rsplit("-", 2)[0] in names]
     files = [n for entry in entries for n in listings.files_of(env.prefix, entry, env.prefix)]

@@ -19,7 +19,7 @@ from gpufix.redaction import without_credentials
 from gpufix.target import Target
 from gpufix.textfiles import remember
 
-_LOOKUPS_AT_ONCE = 8
+LOOKUPS_AT_ONCE = 8
 
 
 def chosen_file(package: PipPackage) -> Download | None:
@@ -59,7 +59,7 @@ def located(
                 return narrowed(_as_listed(package, indexes), target) or package
         return package
 
-    with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
+    with ThreadPoolExecutor(LOOKUPS_AT_ONCE) as pool:
         return list(pool.map(locate, packages))
 
 
