@@ -36,7 +36,7 @@ def build_wheel(folder, *_, **__):
         wheel.writestr("{stem}.py", "import json; print(%r)" % json.dumps(facts))
         wheel.writestr(info + "METADATA", "Metadata-Version: 2.1\\nName: {stem}\\nVersion: 1.0\\n")
         wheel.writestr(info + "WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n")
-        wheel.writestr(info + "RECORD", "")
+        wheel.writestr(info + "RECORD", "".join(name + ",,\\n" for name in members))
         for member in members:
             wheel.write(member)
     return name
@@ -185,6 +185,52 @@ if os.environ.get("{switch}"):
     shop.lock(shop.wheel("torch", "0.0.1"), source(shop, "ext", script, setup="CUDAExtension"))
     result = shop.run("--yes")
     assert result.status == status and "nvcc of its CUDA, and there is none" in result.err
+
+
+OPTIONAL_KERNELS = """
+try:
+    import torch
+except:
+    facts = "no kernels"
+else:
+    facts = open(os.environ["CUDA_HOME"] + "/bin/nvcc") and "kernels"
+"""
+
+
+@pytest.mark.parametrize("built", ["kernels", "no kernels"])
+def test_a_script_that_can_do_without_torch_gets_it(tooled, no_toolkit, tmp_path, built):
+    shop = tooled
+    if built == "kernels":
+        toolkit(tmp_path / "cuda-12.1", "12.1")
+    ext = source(shop, "ext", OPTIONAL_KERNELS, setup="CUDAExtension")
+    shop.lock(shop.wheel("torch", "0.0.1"), ext)
+    warned = "without any optional kernels" in shop.apply().err
+    assert (facts(shop, "ext"), warned) == (built, built == "no kernels")
+
+
+@needs_nvcc
+@pytest.mark.parametrize(("arch", "status"), [("80", 0), ("75", 1)])
+def test_kernels_for_a_hard_coded_architecture_must_run_on_the_gpu(shop, arch, status):
+    script = f"""
+pathlib.Path("k.cu").write_text("__global__ void k(int *p) {{ *p = 1; }}")
+code = "-gencode=arch=compute_{arch},code=sm_{arch}"
+subprocess.run(["nvcc", code, "-shared", "-Xcompiler=-fPIC", "k.cu", "-o", "k.so"], check=True)
+members = ["k.so"]"""
+    shop.lock(source(shop, "ext", script))
+    result = shop.run("--yes")
+    assert (result.status, "compute capability 8.6" in result.err) == (status, bool(status))
+
+
+def test_a_requirement_that_only_the_build_shows_must_be_in_the_lock(shop, monkeypatch):
+    monkeypatch.setitem(
+        globals(), "BACKEND", BACKEND.replace("1.0\\n", "1.0\\nRequires-Dist: b\\n")
+    )
+    ext = source(shop, "ext", "")
+    shop.lock(ext)
+    result = shop.run("--yes")
+    assert result.status == 1 and "ext needs b" in result.err
+    shop.lock(ext, shop.wheel("b"))
+    shop.apply()
 
 
 def test_a_python_without_headers_is_told_apart(tmp_path):

@@ -79,7 +79,7 @@ def test_import_alone_reaches_linked_libraries_and_those_opened_later(shop, pyth
     if python and not find_interpreter(python):
         pytest.skip(f"this machine has no Python {python}")
     shop.lock(*stack(shop), python=python)
-    assert shop.apply(*AMPERE).json["findings"] == []
+    assert shop.apply(*AMPERE, "--no-check").json["findings"] == []  # The toys have no kernels.
     assert shop.python(RUN) == "2"
     assert shop.python(f"import sys, json; print('ctypes' in sys.modules); {MAPPED}").split() == [
         "False",
@@ -114,7 +114,7 @@ def test_the_hook_serves_what_some_lock_asked_for_and_nothing_else(shop):
 def test_a_frameworks_own_copies_serve_even_for_a_build_that_is_not_known(shop):
     own = {f"torch/lib/{name}": data for name, data in binaries().items() if name[:3] == "lib"}
     shop.lock(onnxruntime(shop), shop.wheel("torch", "99.0", files=own))
-    result = shop.apply(*AMPERE)
+    result = shop.apply(*AMPERE, "--no-check")
     assert [sentence.split()[0] for sentence in result.json["unknown"]] == [ORT, "torch"]
     assert shop.python(f"{RUN}; {MAPPED}").split()[1] == "True"
 

@@ -1,9 +1,12 @@
 """`gpufix apply`."""
 
 import argparse
+import sys
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from gpufix.cli.commands.after_apply import verification
 from gpufix.cli.options.env import add_env_option
@@ -49,7 +52,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--no-undo", action="store_true", help="keep no undo data, as in an image")
     parser.add_argument(
-        "--no-check", action="store_true", help="keep a change in which doctor finds new errors"
+        "--allow-breaks",
+        action="store_true",
+        help="go ahead though packages outside the file would have unmet requirements",
+    )
+    parser.add_argument(
+        "--no-check",
+        action="store_true",
+        help="keep a change in which doctor finds new errors (implies --allow-breaks)",
     )
     parser.add_argument(
         "--no-verify", action="store_true", help="do not end by running operations on the GPU"
@@ -90,11 +100,16 @@ def run(args: argparse.Namespace) -> int:
         check=not args.no_check,
         keep_undo=not args.no_undo,
     )
-    if outcome.status == "refused":
+    if outcome.status == "refused" and outcome.breaks:
+        kept = ("system", "no_undo", "no_verify", "no_cache", "offline", "json")
+        switches = [f"--{name.replace('_', '-')}" for name in kept if getattr(args, name)]
+        remedy = _again(file, args, "--yes", "--allow-breaks", *switches)
+        outcome = replace(outcome, remedy=remedy)
+    elif outcome.status == "refused":
         user.review(outcome)
     user.tell(["", *plan_view.closing_lines(job, outcome, undoable=not args.no_undo)])
     if outcome.status == "downloaded":
-        user.tell([f"  {_offline_command(file, args)}"])
+        user.tell([f"  {_again(file, args, '--offline')}"])
     verified = None
     if outcome.status == "applied":
         verified = verification(job.destination.env or environment_at(job.destination.prefix), args)
@@ -103,9 +118,10 @@ def run(args: argparse.Namespace) -> int:
     return int(outcome.status in ("refused", "declined"))
 
 
-def _offline_command(file: Path, args: argparse.Namespace) -> str:
+def _again(file: Path, args: argparse.Namespace, *options: str) -> str:
+    """This command for the same file, environment and sources, with `options`."""
     repeated = ("env", "gpu", "driver", "python", "target", "source", "mirror")
-    words = ["gpufix", "apply", str(file), "--offline", *as_flags(vars(args), *repeated)]
+    words = ["gpufix", "apply", str(file), *options, *as_flags(vars(args), *repeated)]
     words += ["--cache-dir", str(chosen_cache())] if args.cache_dir else []
     return command_line(words, host_platform() or "")
 
@@ -113,6 +129,12 @@ def _offline_command(file: Path, args: argparse.Namespace) -> str:
 class _Terminal(Asking):
     def review(self, outcome: Outcome) -> None:
         self.tell(plan_view.review_lines(outcome))
+
+    def accepts_breaks(self) -> bool | None:
+        if self._args.allow_breaks or self._args.no_check:
+            return self.agrees("Go ahead?")
+        can_ask = not self._args.yes and sys.stdin and sys.stdin.isatty()
+        return self.agrees("Go ahead, and break those?") if can_ask else None
 
     def waiting(self) -> AbstractContextManager[None]:
         return working("Downloading" if self._args.download_only else "Downloading and installing")

@@ -1,15 +1,19 @@
 """Renders what `apply` plans and did."""
 
+import os
 import shlex
 from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
 
 from gpufix.cli.terminal.text import finding_lines, paragraph, table
 from gpufix.environments.model import Environment
-from gpufix.plans.model import Plan
+from gpufix.plans.model import Break, Plan
 from gpufix.system.shell import Command, command_line
 from gpufix.transactions.steps import Step
 from gpufix.workflows.apply.applicable import Applicable
 from gpufix.workflows.apply.job import Outcome
+from gpufix.workflows.recovering import listed
 
 _SIGNS = {"add": "+", "change": "~", "remove": "-"}
 
@@ -26,6 +30,9 @@ def as_json(job: Applicable, outcome: Outcome) -> dict[str, object]:
             "new": destination.env is None,
         },
         "changes": outcome.plan.steps,
+        "edits": outcome.plan.edits,
+        "breaks": outcome.breaks,
+        "leftovers": outcome.leftovers,
         "download_bytes": outcome.plan.download_bytes,
         "downloads_python": outcome.downloads_python,
         "findings": outcome.verdict.findings,
@@ -50,10 +57,48 @@ def review_lines(outcome: Outcome) -> list[str]:
         [line for finding in verdict.findings for line in finding_lines(finding)],
         [line for sentence in verdict.unknown for line in paragraph(sentence)],
         summary_lines(plan, outcome.downloads_python) if outcome.status == "planned" else [],
+        edit_lines(plan),
+        _break_lines("Left from an earlier lock, and no longer satisfied:", outcome.leftovers),
+        _break_lines("This would break packages that stay:", outcome.breaks),
     )
 
 
+def edit_lines(plan: Plan) -> list[str]:
+    if not plan.edits:
+        return []
+    return [
+        "These files have been edited since they were installed, and would be replaced or removed:",
+        *listed([f"{edit.path} ({edit.package})" for edit in plan.edits]).splitlines(),
+        f"They will be saved in {_edits_folder(plan)}",
+    ]
+
+
+def saved_lines(plan: Plan) -> list[str]:
+    count = f"{len(plan.edits)} edited file{'s' * (len(plan.edits) > 1)}"
+    return [f"Saved {count} in {_edits_folder(plan)}"] if plan.edits else []
+
+
+def _edits_folder(plan: Plan) -> str:
+    return os.path.commonpath([Path(edit.saved_as).parent for edit in plan.edits])
+
+
+def _break_lines(heading: str, breaks: Sequence[Break]) -> list[str]:
+    lines = [
+        f"  {each.name} {each.version} needs {each.requirement}, "
+        + (f"and would have {each.would_have}" if each.would_have else "which would be removed")
+        for each in breaks
+    ]
+    return [heading, *lines] if lines else []
+
+
 def closing_lines(job: Applicable, outcome: Outcome, *, undoable: bool) -> list[str]:
+    if outcome.status == "refused" and outcome.breaks:
+        names = ", ".join(dict.fromkeys(each.name for each in outcome.breaks))
+        advice = (
+            f"Nothing was changed. For versions that go together, add {names} to the project's "
+            "requirements, and resolve again if this file is a lock. To go ahead and break them:"
+        )
+        return [*paragraph(advice, ""), f"  {outcome.remedy}"]
     if outcome.status == "refused":
         return [
             f"{job.file} would not work here, so nothing was changed. For builds that fit:",
@@ -69,7 +114,7 @@ def closing_lines(job: Applicable, outcome: Outcome, *, undoable: bool) -> list[
     done = f"Done: the environment matches {job.file}."
     if (env := job.destination.env) is None:
         return [done, f"To use it: {_activation(job)}"]
-    return [done, undo_line(env)] if undoable else [done]
+    return [done, *saved_lines(outcome.plan), *([undo_line(env)] if undoable else [])]
 
 
 def command_lines(commands: tuple[Command, ...], plan: Plan) -> list[str]:

@@ -1,7 +1,15 @@
 """Renders what `apply --repair` plans and did."""
 
 from gpufix.cli.terminal.text import finding_lines, paragraph
-from gpufix.cli.views.plan import command_lines, spaced, step_lines, summary_lines, undo_line
+from gpufix.cli.views.plan import (
+    command_lines,
+    edit_lines,
+    saved_lines,
+    spaced,
+    step_lines,
+    summary_lines,
+    undo_line,
+)
 from gpufix.environments.model import Environment
 from gpufix.workflows.repair.cure import Cure
 from gpufix.workflows.repair.job import Outcome
@@ -24,6 +32,7 @@ def as_json(env: Environment, outcome: Outcome) -> dict[str, object]:
         "target": outcome.target,
         "faults": cure.faults if cure else (),
         "changes": outcome.plan.steps,
+        "edits": outcome.plan.edits,
         "download_bytes": outcome.plan.download_bytes,
         "commands": [str(command) for command in outcome.commands],
         "breaks": list(cure.breaks) if cure else [],
@@ -43,6 +52,7 @@ def review_lines(outcome: Outcome) -> list[str]:
         [line for fault in cure.faults for line in finding_lines(fault, fix=False)],
         step_lines(cure.plan.steps),
         summary_lines(cure.plan),
+        edit_lines(cure.plan),
         paragraph(cure.other_way, "") if cure.other_way else [],
         [
             line
@@ -60,12 +70,13 @@ def closing_lines(env: Environment, outcome: Outcome, *, undoable: bool) -> list
     cure, refused = outcome.cure, outcome.status == "refused"
     hints = _way_out(cure) if cure and refused else []
     undo = [undo_line(env)] if undoable and outcome.status == "applied" else []
+    saved = saved_lines(outcome.plan) if outcome.status == "applied" else []
     return spaced(
         *map(finding_lines, outcome.findings),
         [line for sentence in (*hints, *outcome.unknown) for line in paragraph(sentence)],
         _lasting(cure) if cure and outcome.status != "declined" else [],
         command_lines(outcome.commands, outcome.plan),
-        [_verdict(outcome), *undo],
+        [_verdict(outcome), *saved, *undo],
     )
 
 

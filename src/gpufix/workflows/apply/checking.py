@@ -1,4 +1,4 @@
-"""The check inside an `apply`: has the change itself broken something?"""
+"""The check inside an `apply` or a repair: has the change itself broken something?"""
 
 import os
 from collections.abc import Callable, Collection, Mapping
@@ -14,13 +14,13 @@ _NO_SHELL = {"PYTHONNOUSERSITE": "1"}
 
 
 def no_new_errors(
-    env: Environment, target: Target, accepted: Collection[Finding] = ()
+    env: Environment | None, target: Target, accepted: Collection[Finding] = ()
 ) -> Callable[[Environment], None]:
     """Diagnose `env` now, and return a check that raises for errors that it does not yet have.
 
-    `accepted` are findings that the user has seen in the plan.
+    `env` is None if it is still to be created. The user has seen `accepted` in the plan.
     """
-    known = {*map(_key, accepted), *_errors(env, target, os.environ)}
+    known = {*map(_key, accepted), *(_errors(env, target, os.environ) if env else ())}
 
     def check(changed: Environment) -> None:
         new = {

@@ -11,11 +11,14 @@ from msgspec.structs import replace
 
 from gpufix.environments.interpreters import find_interpreter
 from gpufix.environments.layout import environment_at
+from gpufix.environments.model import Environment
+from gpufix.findings import Finding
 from gpufix.installing import executing
 from gpufix.installing.build_tools import check_build_tools
 from gpufix.installing.prefetching import prefetch
 from gpufix.knowledge.catalog import Catalog
 from gpufix.knowledge.judgement import Verdict, family
+from gpufix.knowledge.packages import name_for_conda
 from gpufix.locks.formats.files import format_of, written_by_gpufix
 from gpufix.locks.formats.header import resolve_words
 from gpufix.locks.identifying import Identified, identify
@@ -23,7 +26,7 @@ from gpufix.plans.by_hand import equivalent_commands
 from gpufix.plans.destination import check_suits, check_writable
 from gpufix.plans.fitting import judge_lock, meant_for
 from gpufix.plans.installation import Installation
-from gpufix.plans.model import Plan
+from gpufix.plans.model import Break, Plan
 from gpufix.plans.planning import make_plan
 from gpufix.plans.preflight import users_of_old_libraries
 from gpufix.system.shell import Command
@@ -45,11 +48,18 @@ class Outcome(Struct, frozen=True, kw_only=True):
     """If refused, the command that finds builds which fit."""
     commands: tuple[Command, ...] = ()
     """After a dry run, the pip and conda commands that would do the same."""
+    breaks: tuple[Break, ...] = ()
+    """What the plan does to packages outside the lock. It goes ahead only if that is accepted."""
+    leftovers: tuple[Break, ...] = ()
+    """The same for packages that only an earlier lock asked for, which stop nothing."""
 
 
 class User(Asked, Protocol):
     def review(self, outcome: Outcome) -> None:
         """Show what is planned."""
+
+    def accepts_breaks(self) -> bool | None:
+        """As `agrees`, for a plan that has breaks. None if there is no way to ask."""
 
 
 def apply(
@@ -76,7 +86,7 @@ def apply(
         job = _as_it_is_now(job)
         check_suits(job.destination, job.target, brings_python=bool(job.lock.conda))
         work = _installation(job, found, base)
-        outcome = _planned(work, verdict, system)
+        outcome = _with_breaks(_planned(work, verdict, system), job)
         user.review(outcome)
         if env := job.destination.env:
             warn_of_users(users_of_old_libraries(outcome.plan, env))
@@ -84,10 +94,11 @@ def apply(
             return outcome
         if dry_run:
             return replace(outcome, commands=equivalent_commands(work))
-        if not user.agrees("Go ahead?"):
-            return replace(outcome, status="declined")
+        agreed = user.accepts_breaks() if outcome.breaks else user.agrees("Go ahead?")
+        if not agreed:
+            return replace(outcome, status="refused" if agreed is None else "declined")
         with user.waiting():
-            afterwards = _by_doctor(job, verdict) if check else None
+            afterwards = _afterwards(job, outcome) if check else None
             executing.execute(work, afterwards=afterwards, keep_undo=keep_undo)
     return replace(outcome, status="applied")
 
@@ -123,13 +134,34 @@ def _downloaded(work: Installation, job: Applicable, verdict: Verdict, user: Use
     return replace(outcome, status="downloaded")
 
 
-def _by_doctor(job: Applicable, verdict: Verdict) -> executing.Check | None:
-    """A new environment has nothing that the change could break."""
-    if job.destination.env is None:
-        return None
+def _with_breaks(outcome: Outcome, job: Applicable) -> Outcome:
+    if not (job.destination.env and outcome.plan.steps):
+        return outcome
+    from gpufix.workflows.dependents import breaks_of, leftovers_in
+    from gpufix.workflows.repair.holdings import Holdings
+
+    holdings = Holdings(job.destination.env, job.target)
+    breaks = list(breaks_of(holdings, outcome.plan.steps, job.lock))
+    unwanted = leftovers_in(holdings, job.lock) if breaks else set()
+    leftovers = tuple(each for each in breaks if (each.installer, each.name) in unwanted)
+    counted = tuple(each for each in breaks if each not in leftovers)
+    return replace(outcome, breaks=counted, leftovers=leftovers)
+
+
+def _afterwards(job: Applicable, outcome: Outcome) -> executing.Check:
+    """What the user has seen in the plan and accepted is no reason to roll it back."""
+    from gpufix.workflows.apply.built_packages import check_built
     from gpufix.workflows.apply.checking import no_new_errors
 
-    return no_new_errors(job.destination.env, job.target, verdict.findings)
+    names = (name_for_conda(each.name) for each in outcome.breaks)
+    broken = (Finding(cause="package-mismatch", summary="", packages=(name,)) for name in names)
+    by_doctor = no_new_errors(job.destination.env, job.target, [*outcome.verdict.findings, *broken])
+
+    def check(env: Environment) -> None:
+        check_built(env, outcome.plan, job.target)
+        by_doctor(env)
+
+    return check
 
 
 def _as_it_is_now(job: Applicable) -> Applicable:
