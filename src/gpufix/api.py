@@ -180,7 +180,7 @@ def diagnose(
         raise InputError(
             "doctor examines one thing at a time.", remedy="Give BINARY, --for or --env."
         )
-    chosen_sources(source)  # A misspelt source would spoil the commands that the fixes name.
+    sources = chosen_sources(source)
     given = dict(target, source=source, mirror=mirror, extra=extra, group=group)
     flags, named = as_flags(given, *_MACHINE, "source", "mirror"), parse_named(**target)
     if file is not None:
@@ -191,7 +191,7 @@ def diagnose(
         path, machine = project_file(Path(file)), survey(or_default(named))
         flags += as_flags(given, "python", "platform", "extra", "group")
         indexes = chosen_indexes(mirror, offline)
-        report = diagnose_file(path, machine, indexes, flags, selection_of(extra, group))
+        report = diagnose_file(path, machine, indexes, flags, selection_of(extra, group), sources)
         return Diagnosis(report=report, file=path)
 
     from gpufix.diagnosis import doctor, subjects
@@ -207,6 +207,11 @@ def diagnose(
     machine = machine_for(environment, named)
     report = doctor.diagnose(environment, machine.target, machine.problem, os.environ, flags=flags)
     report = replace(report, as_applied=machine.applied)
+    if any(finding.remedy == "repair" for finding in report.findings):
+        from gpufix.workflows.repair.prognosis import check_fixes
+
+        findings = check_fixes(report.findings, environment, machine, flags, sources)
+        report = replace(report, findings=findings)
     return Diagnosis(report=report, environment=environment, why=why)
 
 

@@ -20,6 +20,8 @@ Cause = Literal[
 ]
 Severity = Literal["error", "warning"]
 Confidence = Literal["certain", "likely", "possible"]
+Remedy = Literal["repair", "command", "advice"]
+"""What cures a finding: `gpufix apply --repair`, the shell command in its fix, or a person."""
 
 
 class Finding(Struct, frozen=True, kw_only=True):
@@ -33,6 +35,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     """The packages that it is about, the one at fault first."""
     rule: str | None = None
     """The id of the cited rule that gave it."""
+    remedy: Remedy = "advice"
+    """For gpufix's own decisions. `--json` leaves it out."""
 
 
 class Findings(Struct, frozen=True):

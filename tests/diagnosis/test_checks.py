@@ -98,7 +98,7 @@ def test_tensorflow_is_told_where_libdevice_is(clinic, monkeypatch):
     def fixes():
         return [f["fix"] for f in clinic.doctor()["findings"] if "libdevice" in f["summary"]]
 
-    assert fixes()[0].endswith(" nvidia-cuda-nvcc-cu11")
+    assert fixes()[0].count(" nvidia-cuda-nvcc-cu11 && export XLA_FLAGS=")
     clinic.install("nvcc", "1", {"nvidia/cuda_nvcc/nvvm/libdevice/libdevice.99.bc": ""})
     setting = f"--xla_gpu_cuda_data_dir={clinic.site}/nvidia/cuda_nvcc"
     assert fixes() == [f"Run `export XLA_FLAGS={setting}`."]

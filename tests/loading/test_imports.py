@@ -238,7 +238,7 @@ def test_a_library_wheel_that_lacks_symbols_is_left_to_a_repair(site):
     site.add("nvidia-nvjitlink-cu12", "12.1", old, cuda="12")
     (finding,) = site.load().findings
     assert finding.cause == "package-mismatch"
-    assert "apply --repair" in finding.fix
+    assert finding.remedy == "repair"
     assert [fault.library for fault in site.load().shortfalls] == ["nvidia-nvjitlink-cu12"]
 
 

@@ -65,7 +65,7 @@ def _explains(root: Finding, other: Finding) -> bool:
         return same and other.cause == "gpu-arch-unsupported" and root.severity == "error"
     if root.cause == "cpu-only-build":
         return root.packages[0] in other.packages and other.cause in _LOADING and not _cited(other)
-    if root.cause == "library-conflict" and root.fix and other.cause != root.cause:
+    if root.cause == "library-conflict" and root.remedy != "repair" and other.cause != root.cause:
         return False  # Its fix is a step in the shell, which cures nothing else.
     if root.cause in _LOADING and other.cause == "cpu-only-build":
         return same  # What is left of a damaged package can look like a CPU build.

@@ -1,6 +1,7 @@
 """Words the installer commands for the changes that `apply --repair` would not make."""
 
 import shlex
+import shutil
 
 from gpufix.environments.model import Environment
 
@@ -9,9 +10,17 @@ def pip_install(env: Environment, *words: str) -> str:
     python = str(env.interpreter)
     # A venv that uv made has no pip.
     has_pip = env.kind != "venv" or (env.site_packages and (env.site_packages / "pip").is_dir())
-    tool = [python, "-m", "pip", "install"] if has_pip else ["uv", "pip", "install", "-p", python]
+    tool = [python, "-m", "pip", "install"] if has_pip else [_uv(), "pip", "install", "-p", python]
     return shlex.join([*tool, *words])
 
 
 def conda_run(env: Environment, command: str, *words: str) -> str:
-    return shlex.join(["conda", command, "-p", str(env.prefix), *words])
+    tool = next(filter(shutil.which, ("conda", "mamba", "micromamba")), "conda")
+    return shlex.join([tool, command, "-p", str(env.prefix), *words])
+
+
+def _uv() -> str:
+    """The user's own, or else the one that came with gpufix."""
+    from uv import find_uv_bin
+
+    return "uv" if shutil.which("uv") else find_uv_bin()

@@ -11,12 +11,18 @@ from gpufix.diagnosis.causes import root_causes
 from gpufix.diagnosis.checks.bitcode import LIBDEVICE_RULE, bitcode_findings
 from gpufix.diagnosis.checks.companions import companion_findings, hostless_extensions
 from gpufix.diagnosis.checks.cpu_builds import cpu_stand_ins, weighed
-from gpufix.diagnosis.checks.damage import damage_findings, emptied_stand_ins
+from gpufix.diagnosis.checks.damage import altered_libraries, damage_findings, emptied_stand_ins
 from gpufix.diagnosis.checks.features import felt
+from gpufix.diagnosis.checks.idle_libraries import (
+    builds_by_name,
+    judge_alone,
+    libraries_required_by,
+)
 from gpufix.diagnosis.checks.near_misses import with_near_misses
 from gpufix.diagnosis.checks.shadowing import with_shadows
 from gpufix.diagnosis.checks.toolchain import toolchain_findings
-from gpufix.diagnosis.fixes import left_to_repair, with_fix
+from gpufix.diagnosis.coverage import describe_unchecked, unchecked_installed
+from gpufix.diagnosis.fixes import for_repair, with_fix
 from gpufix.diagnosis.inventory.model import Inventory
 from gpufix.diagnosis.inventory.taking import inventory, platform_of
 from gpufix.diagnosis.report import Report, unchecked
@@ -58,30 +64,41 @@ def diagnose(
     loading = load_environment(env, list(_present(found)), environ, target)
     used = in_use(found.builds, _loaded_packages(found, loading))
     verdict = _judged(used, found, target, loading.reachable)
-    of_loader = [left_to_repair(finding) for finding in loading.findings]
-    # These have their fixes already: a repair changes no variable and no system toolkit.
-    steps = [
-        *(finding for finding in of_loader if finding.fix),
-        *toolchain_findings(found, environ),
-        *bitcode_findings(found, target, environ),
-    ]
-    others = [
+    of_packages = [
         *weighed(verdict.findings, used, target),
         *cpu_stand_ins(used, found.versions, target),
         *hostless_extensions(found, target),
         *companion_findings(found, target),
-        *(finding for finding in of_loader if not finding.fix),
     ]
-    damage = [*damage_findings(found, {build.name for build in used}), *emptied_stand_ins(found)]
-    roots = with_shadows(found, root_causes([*others, *steps], damage))
-    own_fixes = {finding.fix for finding in steps}
-    findings = [f if f.fix in own_fixes else with_fix(f, found, target, flags) for f in roots]
+    # These know their remedies: a repair changes no variable and no system toolkit.
+    others = [
+        *sorted(loading.findings, key=lambda finding: finding.remedy != "repair"),
+        *toolchain_findings(found, environ),
+        *bitcode_findings(found, target, environ),
+    ]
+    broken = (*damage_findings(found, {build.name for build in used}), *emptied_stand_ins(found))
+    damage = tuple(map(for_repair, broken))
+    roots = with_shadows(found, root_causes([*map(for_repair, of_packages), *others], damage))
+    damaged = {finding.packages[0] for finding in damage}
+    findings = [
+        with_fix(f, found, target, flags, damaged=not damaged.isdisjoint(f.packages[:1]))
+        for f in roots
+    ]
+    strangers = unchecked_installed(found, judged=bool(used))
+    theirs = [build for build in libraries_required_by(strangers, found) if build not in used]
+    findings += judge_alone([*theirs, *builds_by_name(strangers, target)], target, "warning")
+    altered = altered_libraries(found, {build.name for build in used} - damaged)
+    unknown = [*_lost_python(env), *found.unknown, *altered, *verdict.unknown]
+    unknown += describe_unchecked(strangers)
     return Report(
         target=target,
         findings=(*_broken(problem), *findings),
-        unknown=unchecked(target, problem, (*_lost_python(env), *found.unknown, *verdict.unknown)),
+        unknown=unchecked(target, problem, unknown),
+        not_checked=strangers,
         stack=tuple(used),
         shortfalls=loading.shortfalls,
+        damage=tuple(finding for finding in damage if finding.remedy == "repair"),
+        by_hand={finding.summary: finding.fix for finding in roots if finding.remedy == "repair"},
         reachable=loading.reachable,
     )
 
@@ -169,4 +186,5 @@ def _interrupted(env: Environment) -> Iterator[Finding]:
             "may be half changed.",
             evidence=(f"{env.prefix} holds the record of an unfinished change",),
             fix=shlex.join(["gpufix", "undo", "--env", str(env.prefix)]),
+            remedy="command",
         )

@@ -11,11 +11,13 @@ from gpufix.conda.specs import pep440
 from gpufix.diagnosis.causes import root_causes
 from gpufix.diagnosis.checks.cpu_builds import cpu_stand_ins, weighed
 from gpufix.diagnosis.checks.features import felt
+from gpufix.diagnosis.checks.idle_libraries import builds_by_name, judge_alone
+from gpufix.diagnosis.coverage import describe_unchecked, unchecked_in_lock
 from gpufix.diagnosis.plain_install import Prediction, plain_install
 from gpufix.diagnosis.report import Report, unchecked
 from gpufix.diagnosis.usage import in_use
 from gpufix.errors import InputError
-from gpufix.findings import Finding
+from gpufix.findings import Finding, errors_first
 from gpufix.indexes.client import Indexes
 from gpufix.knowledge.builds import Build
 from gpufix.knowledge.catalog import Catalog
@@ -27,9 +29,11 @@ from gpufix.locks.identifying import identify
 from gpufix.locks.model import Lock
 from gpufix.machine.host import running_python
 from gpufix.machine.model import Machine
-from gpufix.projects.model import Selection
+from gpufix.projects.model import Project, Selection
 from gpufix.projects.reading import read_project
+from gpufix.projects.syntax.pip_specs import named_entry
 from gpufix.resolver.pythons import pythons_for
+from gpufix.resolver.request import Settings
 from gpufix.target import Target
 from gpufix.textfiles import read_text
 from gpufix.versions import admits
@@ -41,6 +45,7 @@ def diagnose_file(
     indexes: Indexes,
     flags: Sequence[str] = (),
     selection: Selection | None = None,
+    sources: tuple[str, ...] | None = None,
 ) -> Report:
     """A lock's packages are judged as they are, and any other file's as they would be installed."""
     catalog, target = Catalog(), machine.target
@@ -55,10 +60,18 @@ def diagnose_file(
         target = replace(target, python=python)
         found = plain_install(project, target, catalog)
     report = report_on(found, target, locked=bool(locked))
-    command = _resolve_command(path, bool(locked), report.stack, flags)
+    decided = decided_by_resolve(found)
+    faults = [finding for finding in report.errors if decided.intersection(finding.packages[:1])]
+    inputs = ["--for", str(path)]
+    if locked:
+        pins = {b.name: f"=={b.version}" for b in report.stack if not is_library(b.name)}
+        project = Project(entries=tuple(named_entry(*pin, str(path)) for pin in pins.items()))
+        if format_of(path) != "requirements":  # A lock does not name its project.
+            inputs = [name + pin for name, pin in pins.items()]
+    command = _resolve_command(project, target, sources, [*inputs, *flags]) if faults else ""
     return replace(
         report,
-        findings=tuple(_with_fix(finding, command) for finding in report.findings),
+        findings=tuple(_with_fix(f, command) if f in faults else f for f in report.findings),
         unknown=unchecked(target, machine.problem, report.unknown),
     )
 
@@ -69,12 +82,37 @@ def report_on(found: Prediction, target: Target, *, locked: bool) -> Report:
     findings = [*weighed(felt(verdict.findings, found.pins), builds, target)]
     findings += cpu_stand_ins(builds, dict.fromkeys(found.pins, ""), target)
     findings += [] if locked else _open_limits(builds, found.pins, target)
+    roots, others = root_causes(findings), _of_other_packages(found, builds, target, locked=locked)
+    told = {finding.cause for finding in roots if finding.severity == "error"}
     return Report(
         target=target,
-        findings=root_causes(findings),
-        unknown=(*found.unknown.values(), *verdict.unknown),
-        stack=tuple(builds),
+        findings=errors_first((*roots, *(f for f in others if f.cause not in told))),
+        unknown=(*found.unknown.values(), *verdict.unknown, *describe_unchecked(found.not_checked)),
+        not_checked=found.not_checked,
+        stack=tuple(builds or found.builds),
     )
+
+
+def _of_other_packages(
+    found: Prediction, used: Sequence[Build], target: Target, *, locked: bool
+) -> list[Finding]:
+    """The faults of the CUDA that no judged build uses.
+
+    A wheel is in a lock because something there needs it. A toolkit beside a stack may be idle.
+    """
+    idle = [build for build in found.builds if build not in used]
+    idle = idle if found.not_checked or not used else []
+    needed = [build for build in idle if not used or (locked and not build.conda)]
+    return [
+        *judge_alone([*needed, *builds_by_name(found.not_checked, target)], target, "error"),
+        *judge_alone([build for build in idle if build not in needed], target, "warning"),
+    ]
+
+
+def decided_by_resolve(found: Prediction) -> frozenset[str]:
+    """The packages whose faults `resolve` can cure: those of the stack, and their stand-ins."""
+    others = found.pins.keys() - {*found.not_checked, *(build.name for build in found.builds)}
+    return frozenset({build.name for build in in_use(found.builds)} | others)
 
 
 def locked_in(
@@ -118,7 +156,8 @@ def _locked(lock: Lock, target: Target, catalog: Catalog, indexes: Indexes) -> P
     versions |= {package.name: package.version for package in lock.pip}
     judged = {build.name for build in found.builds}
     pins = {n: f"=={v}" for n, v in versions.items() if n not in judged and pep440(v)}
-    return Prediction(found.builds, unknown, pins)
+    others = unchecked_in_lock(lock, judged=bool(in_use(found.builds)))
+    return Prediction(found.builds, unknown, pins, others)
 
 
 def _rank(build: Build) -> tuple[bool, int, str]:
@@ -152,18 +191,22 @@ def _open_limits(
 
 
 def _resolve_command(
-    path: Path, locked: bool, builds: Sequence[Build], flags: Sequence[str]
+    project: Project, target: Target, sources: tuple[str, ...] | None, words: Sequence[str]
 ) -> str:
-    if locked and format_of(path) != "requirements":  # A lock does not name its project.
-        inputs = [f"{b.name}=={b.version}" for b in builds if not is_library(b.name)]
-    else:
-        inputs = ["--for", str(path)]
-    return shlex.join(["gpufix", "resolve", *inputs, *flags])
+    """With --relax if the pins cannot stay. Empty if not even that finds a stack."""
+    if target.gpus and target.driver:
+        from gpufix.resolver.deciding import decide
+
+        settings = Settings(sources=sources, conda=project.conda)
+        status = decide(project, target, settings, Catalog(), relax=True).status
+        if status == "impossible":
+            return ""
+        words = [*words, "--relax"] if status == "relaxed" else words
+    return shlex.join(["gpufix", "resolve", *words])
 
 
 def _with_fix(finding: Finding, command: str) -> Finding:
-    if finding.severity != "error" or not finding.packages:
-        return finding
     # The machine may have a CUDA toolkit, which a file does not show.
-    confidence = "likely" if finding.cause == "missing-library" else finding.confidence
-    return replace(finding, fix=command, confidence=confidence)
+    if finding.cause == "missing-library":
+        finding = replace(finding, confidence="likely")
+    return replace(finding, fix=command, remedy="command") if command else finding

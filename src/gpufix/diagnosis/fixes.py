@@ -17,26 +17,37 @@ from gpufix.knowledge.packages import packages
 from gpufix.target import Target
 
 
-def with_fix(finding: Finding, found: Inventory, target: Target, flags: Sequence[str]) -> Finding:
-    """The repair command where an install cures it, and otherwise the step that does."""
-    about = next((p for p in found.packages if p.name in finding.packages[:1]), None)
+def for_repair(finding: Finding) -> Finding:
+    """Marks a fault of the packages. A warning that has a fix keeps it: it moves no version."""
     optional = finding.severity == "warning" and finding.fix
-    if not finding.packages or optional:
+    if optional or not finding.packages or finding.remedy == "command":
         return finding
-    command = repair_command(found.env, flags)
-    if about is None:
-        return replace(finding, fix=finding.fix or command)
-    if about.site.place in OUTSIDE and found.env.kind != "system":
+    return replace(finding, remedy="repair")
+
+
+def with_fix(
+    finding: Finding, found: Inventory, target: Target, flags: Sequence[str], *, damaged: bool
+) -> Finding:
+    """For a fault of the packages: the repair command, or else the step that cures it.
+
+    `damaged` means that the package has lost files, and was right before that.
+    """
+    if finding.remedy != "repair":
+        return finding
+    env, everything = found.env, (*found.packages, *found.unreadable)
+    about = next((p for p in everything if p.name == finding.packages[0]), None)
+    if about and about.site.place in OUTSIDE and env.kind != "system":
         own = any(c.name == about.name and c.site.place == "environment" for c in found.copies)
         then = "" if own else f" Then install {about.name} into the environment itself."
-        return replace(finding, fix=step_to_hide(about, found.env) + then)
-    if about.name not in packages():
-        return replace(finding, confidence="likely", fix=_rebuild(about, found.env, target))
-    if finding.cause == "driver-too-old" and not _has_fitting_build(about.name, target):
-        if any(map(is_jetson, target.gpus)):
-            return finding
-        return replace(finding, fix="Install a newer driver: no build runs on this one.")
-    return replace(finding, fix=command)
+        return replace(finding, remedy="advice", fix=step_to_hide(about, env) + then)
+    if about and about.name not in packages():
+        fix = _reinstall(about, env) if damaged else _rebuild(about, env, target)
+        return replace(finding, confidence="likely", remedy="command", fix=fix)
+    if about and finding.cause == "driver-too-old" and not _has_fitting_build(about.name, target):
+        fix = "Install a newer driver: no build runs on this one."
+        jetson = any(map(is_jetson, target.gpus))
+        return replace(finding, remedy="advice", fix=finding.fix if jetson else fix)
+    return replace(finding, fix=repair_command(env, flags))
 
 
 def _has_fitting_build(name: str, target: Target) -> bool:
@@ -55,15 +66,17 @@ def other_names(name: str) -> list[str]:
     return [package.name for package in kin if alike and package is not own]
 
 
-def left_to_repair(finding: Finding) -> Finding:
-    """A finding of the loader's, without its fix if `apply --repair` can do that."""
-    name = finding.packages[0]
-    by_install = finding.cause == "package-mismatch" and name in packages()
-    return replace(finding, fix="") if by_install or "--repair" in finding.fix else finding
-
-
 def repair_command(env: Environment, flags: Sequence[str]) -> str:
     return shlex.join(["gpufix", "apply", "--repair", "--env", env.option, *flags])
+
+
+def _reinstall(package: Installed, env: Environment) -> str:
+    origin = package.distribution.direct_url if package.distribution else None
+    if origin and not origin.url.endswith(".whl"):
+        wanted = ["--no-build-isolation", *_source(package)]
+    else:
+        wanted = [origin.url if origin else f"{package.name}=={package.version}"]
+    return f"Install it again: {pip_install(env, '--force-reinstall', '--no-deps', *wanted)}"
 
 
 def _rebuild(package: Installed, env: Environment, target: Target) -> str:

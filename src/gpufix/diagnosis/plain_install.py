@@ -9,6 +9,7 @@ from itertools import count
 
 from msgspec import Struct
 
+from gpufix.diagnosis.coverage import unchecked_entries
 from gpufix.diagnosis.inventory.recognising import for_host
 from gpufix.knowledge.builds import Build
 from gpufix.knowledge.catalog import Catalog
@@ -17,7 +18,7 @@ from gpufix.knowledge.packages import packages
 from gpufix.knowledge.requirements import Required, required_by
 from gpufix.knowledge.sources import DEFAULT_SOURCE, locate, source_of_channel
 from gpufix.projects.model import Project
-from gpufix.resolver.request import Wish, request_of
+from gpufix.resolver.request import Wish, applicable, request_of
 from gpufix.target import Target
 from gpufix.versions import admits, exact_version, numbers, overlap, version
 
@@ -33,6 +34,8 @@ class Prediction(Struct, frozen=True):
     """The GPU packages for which no build is known, each with a sentence that says so."""
     pins: Mapping[str, str]
     """What the project allows of the other packages."""
+    not_checked: tuple[str, ...] = ()
+    """The packages that gpufix has no data on."""
 
 
 def plain_install(project: Project, target: Target, catalog: Catalog) -> Prediction:
@@ -51,7 +54,12 @@ def plain_install(project: Project, target: Target, catalog: Catalog) -> Predict
     }
     unknown |= {sentence: sentence for sentence in request.unjudged}
     pins = {name: pin for name, pin in request.pins.items() if name not in chosen}
-    return Prediction(tuple(builds), unknown, pins)
+    entries = applicable(project.entries, target)
+    # A carrier of which no build is known may bring anything.
+    blank = {e.name for e in entries if e.name in packages() and not chosen.get(e.name)}
+    carriers = {name for name in blank if name and packages()[name].kind == "carrier"}
+    others = {*unchecked_entries(entries, judged=bool(builds)), *carriers}
+    return Prediction(tuple(builds), unknown, pins, tuple(sorted(others)))
 
 
 class _Installer:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec import field
+
 from gpufix.diagnosis.simulation.loaded_files import Library
 from gpufix.diagnosis.simulation.shortfalls import Shortfall
 from gpufix.findings import Finding, Findings
@@ -19,10 +21,16 @@ class Report(Findings, frozen=True, kw_only=True):
     target: Target
     stack: tuple[Build, ...] = ()
     """The builds that were judged: frameworks first, libraries last."""
+    not_checked: tuple[str, ...] = ()
+    """The packages that gpufix has no data on. The last sentence of `unknown` names them."""
     libraries: tuple[Library, ...] = ()
     """For a program, the CUDA libraries that it loads."""
     shortfalls: tuple[Shortfall, ...] = ()
     """For a repair, the library packages that the findings call absent or too old."""
+    damage: tuple[Finding, ...] = ()
+    """For a repair, the packages in use that are not whole or that have two owners."""
+    by_hand: dict[str, str] = field(default_factory=dict)
+    """For the summary of each finding that is left to a repair, what a person could do."""
     reachable: frozenset[str] = frozenset()
     """The needed libraries that exist, though no build may provide them."""
     as_applied: bool = False

@@ -91,4 +91,4 @@ class Build(Record, frozen=True, kw_only=True, cache_hash=True):
         return (self.name, self.full_version, self.source, self.index, self.platform, variant)
 
     def __str__(self) -> str:
-        return f"{self.name} {self.full_version}"
+        return f"{self.name} {self.full_version}".rstrip()

@@ -41,11 +41,11 @@ def bystander(entry: Entry) -> tuple[Bystander, str] | None:
     if not entry.name or entry.name in packages():
         return None
     specifier = str(entry.requirement.specifier) if entry.requirement else ""
-    return _matching(entry.name, specifier, entry.installer)
+    return bystander_named(entry.name, specifier, entry.installer)
 
 
 @cache
-def _matching(name: str, specifier: str, installer: str) -> tuple[Bystander, str] | None:
+def bystander_named(name: str, specifier: str, installer: str) -> tuple[Bystander, str] | None:
     version = exact_version(specifier.removesuffix(".*"))
     text = f"{name}=={version}" if version else name
     for pattern, one in _patterns():

@@ -6,11 +6,14 @@ from itertools import permutations
 
 from msgspec.structs import replace
 
+from gpufix.diagnosis.coverage import name_briefly
 from gpufix.diagnosis.doctor import diagnose
 from gpufix.diagnosis.inventory.taking import inventory
+from gpufix.diagnosis.report import Report
 from gpufix.environments.model import Environment
 from gpufix.findings import Finding
 from gpufix.knowledge.catalog import Catalog
+from gpufix.knowledge.packages import is_library
 from gpufix.machine.model import Machine
 from gpufix.verifying.context import GpuState, state_of
 from gpufix.verifying.failures import Trial, findings_of
@@ -35,11 +38,12 @@ def verify(
         why = f" {machine.problem.summary}" if machine.problem else ""
         return unverified(machine, f"no GPU can be used.{why}")
     found = inventory(env, Catalog())
+    report = diagnose(env, replace(machine.target, gpus=()) if cpu else machine.target, found=found)
     installed = frameworks_in(found) if env.interpreter else []
     if not installed:
         known = ", ".join(module for module, probe in probes().items() if not probe.host)
-        return unverified(machine, f"the environment has none of {known}.")
-    report = diagnose(env, replace(machine.target, gpus=()) if cpu else machine.target, found=found)
+        nothing = unverified(machine, f"the environment has none of {known}.")
+        return replace(nothing, unknown=tuple(_without_probe(report)))
     chosen = installed if cpu else meant_for_gpu(installed, found, report.errors)
     kinds = [[CPU]] if cpu else devices_by_kind(machine.target.gpus, os.environ)
     trials = [_on_one_of(devices, env, chosen, limit) for devices in kinds]
@@ -53,7 +57,7 @@ def verify(
         target=report.target,
         findings=findings,
         runs=runs,
-        unknown=(*left_out, *dict.fromkeys(_skipped(runs))),
+        unknown=(*left_out, *_without_probe(report), *dict.fromkeys(_skipped(runs))),
     )
 
 
@@ -80,6 +84,14 @@ def _runs(
     for (first, one), (second, other) in permutations(answered, 2):
         if not (one.failures and other.failures):
             yield run_probes(env, (*first, *second), device, limit)
+
+
+def _without_probe(report: Report) -> Iterator[str]:
+    """The packages that may use the GPU, and of which nothing is run."""
+    known = [build.name for build in report.stack if build.cuda and not is_library(build.name)]
+    names = (*known, *report.not_checked)
+    if idle := [name for name in names if not any(p.covers([name]) for p in probes().values())]:
+        yield f"{name_briefly(idle)}: gpufix has no operations to run."
 
 
 def _skipped(runs: Sequence[Run]) -> Iterator[str]:

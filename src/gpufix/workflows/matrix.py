@@ -7,7 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
-from gpufix.diagnosis.files import locked_in, report_on
+from gpufix.diagnosis.coverage import describe_unchecked
+from gpufix.diagnosis.files import decided_by_resolve, locked_in, report_on
 from gpufix.diagnosis.plain_install import Prediction, plain_install
 from gpufix.diagnosis.report import Report
 from gpufix.findings import Finding
@@ -24,7 +25,7 @@ from gpufix.resolver.request import Settings
 from gpufix.target import Gpu, Target
 from gpufix.workflows.stacks import Stack, Stacks
 
-Verdict = Literal["works", "resolve", "relax", "nothing", "unknown", "no-such-machine"]
+Verdict = Literal["works", "resolve", "relax", "nothing", "fails", "unknown", "no-such-machine"]
 
 
 class _Axes(Record, frozen=True, kw_only=True):
@@ -39,6 +40,8 @@ class Cell(Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] = ()
     """Of the plain install."""
     unknown: tuple[str, ...] = ()
+    rest_fits: bool = False
+    """The verdict is unknown only because of the packages that gpufix has no data on."""
     better: tuple[str, ...] = ()
     """The frameworks of a stack that would work."""
 
@@ -56,6 +59,8 @@ class Matrix(Struct, frozen=True, kw_only=True):
     installer: Literal["pip", "conda", "lock"]
     installed: tuple[str, ...]
     """What the installer would take, less the libraries."""
+    not_checked: tuple[str, ...]
+    """The packages that gpufix has no data on."""
     drivers: tuple[str, ...]
     rows: tuple[Row, ...]
 
@@ -81,6 +86,7 @@ def matrix(
     judge = _Judge(
         installed=found,
         locked=bool(lock),
+        used=decided_by_resolve(found),
         python=base.python,
         ways={
             "resolve": Stacks(project, settings, catalog),
@@ -103,6 +109,7 @@ def matrix(
         python=plain.python,
         installer="lock" if lock else "conda" if project.conda else "pip",
         installed=tuple(label(b) for b in found.builds if family(b).kind != "library"),
+        not_checked=found.not_checked,
         drivers=drivers,
         rows=tuple(rows),
     )
@@ -111,6 +118,8 @@ def matrix(
 class _Judge(Struct, frozen=True, kw_only=True):
     installed: Prediction
     locked: bool
+    used: frozenset[str]
+    """The packages that `resolve` would decide."""
     python: str | None
     """The Python that gpufix's own answers must have, if the user named one."""
     ways: dict[Verdict, Stacks]
@@ -127,7 +136,9 @@ class _Judge(Struct, frozen=True, kw_only=True):
             report = report_on(self.installed, target, locked=self.locked)
             verdict: Verdict = "works" if report.healthy else "unknown"
             stack = None
-            if report.errors:
+            if any(found.packages[0] not in self.used for found in report.errors if found.packages):
+                verdict = "fails"
+            elif report.errors:
                 verdict, stack = _way_out(replace(target, python=self.python), ways)
             yield _cell(driver, verdict, report, stack.builds if stack else ())
 
@@ -146,6 +157,9 @@ def _cell(driver: str, verdict: Verdict, report: Report, better: tuple[Build, ..
         verdict=verdict,
         findings=report.findings,
         unknown=report.unknown,
+        rest_fits=verdict == "unknown"
+        and bool(report.stack)
+        and report.unknown == describe_unchecked(report.not_checked),
         better=tuple(label(build) for build in better if family(build).kind == "framework"),
     )
 

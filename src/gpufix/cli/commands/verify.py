@@ -3,6 +3,8 @@
 import argparse
 import math
 
+from msgspec.structs import replace
+
 from gpufix.cli.options.env import add_env_option
 from gpufix.cli.terminal import output
 from gpufix.cli.terminal.progress import working
@@ -38,7 +40,13 @@ def run(args: argparse.Namespace) -> int:
     env, why = environment_to_examine(args.env, Named())
     (output.say if args.json else output.show)(f"Environment: {env}{why}")
     with working("Verifying"):
-        verification = verify(env, survey(Named()), cpu=args.cpu, limit=args.timeout)
+        machine = survey(Named())
+        verification = verify(env, machine, cpu=args.cpu, limit=args.timeout)
+        if any(finding.remedy == "repair" for finding in verification.findings):
+            from gpufix.workflows.repair.prognosis import check_fixes
+
+            findings = check_fixes(verification.findings, env, machine)
+            verification = replace(verification, findings=findings)
     if args.json:
         subject = {"prefix": str(env.prefix), "kind": env.kind, "python": env.python}
         output.show_json({**verify_view.as_json(verification), "environment": subject})

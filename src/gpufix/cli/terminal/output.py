@@ -20,7 +20,15 @@ def say(text: str = "") -> None:
 def show_json(value: object) -> None:
     import json
 
-    print(json.dumps(scrubbed(msgspec.to_builtins(value)), indent=2), flush=True)
+    print(json.dumps(scrubbed(_public(msgspec.to_builtins(value))), indent=2), flush=True)
+
+
+def _public(value: object) -> object:
+    """Plain data, less the field of each finding that only gpufix reads."""
+    if isinstance(value, dict):
+        private = "remedy" if "cause" in value else None
+        return {key: _public(item) for key, item in value.items() if key != private}
+    return list(map(_public, value)) if isinstance(value, list | tuple) else value
 
 
 def show_log(logger: logging.Logger) -> None:

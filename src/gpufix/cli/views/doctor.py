@@ -35,6 +35,7 @@ def as_json(subject: dict[str, object], report: Report) -> dict[str, object]:
         "findings": report.findings,
         "status": status,
         "unknown": report.unknown,
+        "not_checked": report.not_checked,
         "stack": [_entry(build) for build in report.stack],
         "libraries": [{**asdict(one), "path": str(one.path)} for one in report.libraries],
         "target": report.target,
@@ -81,7 +82,8 @@ def _conclusion(report: Report) -> str:
     if count := len(report.errors):
         return f"{count} {'fault' if count == 1 else 'faults'} found."
     if not report.healthy:
-        return "No fault found in what could be checked."
+        judged = report.stack or report.libraries or report.findings or not report.not_checked
+        return "No fault found in what could be checked." if judged else "Nothing could be checked."
     if not (report.stack or report.libraries or report.findings):
         return "Nothing here uses CUDA."
     return "No fault found."

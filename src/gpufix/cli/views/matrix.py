@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from gpufix.cli.terminal.text import paragraph, table
 from gpufix.knowledge.judgement import gpu_label
 from gpufix.target import Gpu
-from gpufix.workflows.matrix import Cell, Matrix, Row, Verdict
+from gpufix.workflows.matrix import Cell, Matrix, Row
 
-_LEGEND: dict[Verdict, tuple[str, str]] = {
-    "works": ("ok", "works as installed"),
+_LEGEND: dict[str, tuple[str, str]] = {
+    "works": ("ok", "the GPU builds fit as installed"),
     "resolve": ("build", "fails; `gpufix resolve` finds other builds, and keeps the pins"),
     "relax": ("pins", "fails; works only with changed pins (`gpufix resolve --relax`)"),
     "nothing": ("none", "fails; gpufix knows no release that works"),
+    "fails": ("fails", "fails, in a package that gpufix cannot choose a release of"),
+    "rest-fits": ("part", "the builds that gpufix knows fit; other packages were not checked"),
     "unknown": ("?", "gpufix cannot tell"),
     "no-such-machine": ("-", "this driver does not drive this GPU"),
 }
@@ -45,8 +47,12 @@ def _title(matrix: Matrix) -> str:
 
 
 def _grid(matrix: Matrix) -> list[list[str]]:
-    rows = [[_name(row), *(_LEGEND[cell.verdict][0] for cell in row.cells)] for row in matrix.rows]
+    rows = [[_name(row), *(_LEGEND[_kind(cell)][0] for cell in row.cells)] for row in matrix.rows]
     return [["GPU / driver", *matrix.drivers], *rows]
+
+
+def _kind(cell: Cell) -> str:
+    return "rest-fits" if cell.rest_fits else cell.verdict
 
 
 def _name(row: Row) -> str:
@@ -54,7 +60,7 @@ def _name(row: Row) -> str:
 
 
 def _legend(matrix: Matrix) -> list[tuple[str, str]]:
-    used = {cell.verdict for row in matrix.rows for cell in row.cells}
+    used = {_kind(cell) for row in matrix.rows for cell in row.cells}
     return [meaning for verdict, meaning in _LEGEND.items() if verdict in used]
 
 
@@ -79,4 +85,4 @@ def _faults(row: Row, cell: Cell) -> Iterator[tuple[str, bool]]:
         warning = "(warning) " if finding.severity == "warning" else ""
         summary = finding.summary.replace(gpu, "this GPU").replace(f", not {cell.driver}.", ".")
         yield warning + summary, finding.cause == "driver-too-old" and gpu not in finding.summary
-    yield from ((sentence, False) for sentence in cell.unknown)
+    yield from ((f"not checked: {sentence}", False) for sentence in cell.unknown)

@@ -12,6 +12,11 @@ from gpufix.knowledge.sources import channel_of
 from gpufix.locks.formats.header import header_for
 from gpufix.resolver.model import Choice, Resolution, Share
 
+_NO_STACK = (
+    "The project names no GPU package that gpufix knows, so its packages were not checked against "
+    "the GPU or the driver."
+)
+
 
 def as_json(outcome: Answer) -> dict[str, object]:
     resolution = outcome.resolution
@@ -81,7 +86,7 @@ def _fits(resolution: Resolution) -> list[list[str]]:
     ]
     return [
         _paragraphs(resolution.notes),
-        stack or paragraph("The project names no GPU package that gpufix knows."),
+        stack or paragraph(_NO_STACK),
         _paragraphs([*reasons, *holds]),
         _changes("Changed from what you wrote:", resolution.changes),
         *map(finding_lines, resolution.findings),

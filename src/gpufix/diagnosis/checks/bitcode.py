@@ -46,10 +46,11 @@ def _unreachable(
         Path(environ.get("CUDA_HOME", "/")),
     )
     if toolkit := next((folder for folder in others if (folder / _LIBDEVICE).exists()), None):
-        fix = f"Run `export {_VARIABLE}={shlex.quote(f'{_FLAG}{toolkit}')}`."
+        fix = f"Run `{_export(toolkit)}`."
     else:
         major = str(package.build.cuda).partition(".")[0]
         fix = pip_install(env, f"nvidia-cuda-nvcc-cu{major}")
+        fix += "" if others[0] in searched else f" && {_export(others[0])}"
     yield Finding(
         cause="missing-library",
         severity="warning",
@@ -59,4 +60,9 @@ def _unreachable(
         fix=fix,
         packages=(package.name,),
         rule=LIBDEVICE_RULE,
+        remedy="command",
     )
+
+
+def _export(toolkit: Path) -> str:
+    return f"export {_VARIABLE}={shlex.quote(f'{_FLAG}{toolkit}')}"

@@ -41,7 +41,20 @@ def emptied_stand_ins(found: Inventory) -> Iterator[Finding]:
                     evidence=_some([f"{name} is gone" for name in gone]),
                     fix=_reinstall(copy.conda.name, found) if copy.conda else "",
                     packages=(copy.name,),
+                    remedy="command" if copy.conda else "repair",
                 )
+
+
+def altered_libraries(found: Inventory, used: Collection[str]) -> Iterator[str]:
+    """A sentence on each wheel with a library of another size, which no package explains.
+
+    It may have been stripped or patched. It may as well be another build, copied over it.
+    """
+    for package in found.packages:
+        if package.name in used and package.distribution and not package.conda:
+            resized = _resized(package.distribution)[1]
+            if resized and package.build.source:  # Any other was measured as it is now.
+                yield f"{min(resized)} is not the file that {package} installed."
 
 
 def _reinstall(name: str, found: Inventory) -> str:
@@ -89,9 +102,14 @@ def _changed(package: Installed, prefix: Path) -> tuple[list[str], dict[str, tup
         lost = [file for file in package.files if not file.exists()]
         return [file.relative_to(prefix).as_posix() for file in lost], {}
     assert package.distribution
-    site, resized = package.distribution.path.parent, {}
-    gone = []
-    for name, size in recorded(package.distribution).native.items():
+    gone, resized = _resized(package.distribution)
+    return gone + _lost_modules(package.distribution), resized
+
+
+def _resized(dist: Distribution) -> tuple[list[str], dict[str, tuple[int, int]]]:
+    """As `_changed`, of a wheel's libraries alone."""
+    site, gone, resized = dist.path.parent, [], {}
+    for name, size in recorded(dist).native.items():
         try:
             now = (site / name).stat().st_size
         except OSError:
@@ -99,7 +117,7 @@ def _changed(package: Installed, prefix: Path) -> tuple[list[str], dict[str, tup
         else:
             if size is not None and now != size:
                 resized[name] = (size, now)
-    return gone + _lost_modules(package.distribution), resized
+    return gone, resized
 
 
 def _lost_modules(dist: Distribution) -> list[str]:

@@ -159,6 +159,7 @@ class _Simulation:
                 summary=f"If {first} is imported first, {finding.summary}",
                 fix=finding.fix if both else f"Import {second} before {first}.",
                 packages=(second, first),
+                remedy=finding.remedy if both else "advice",
             )
 
 
@@ -174,7 +175,7 @@ def _one_for_each_fix(findings: Iterable[Finding]) -> Iterable[Finding]:
     """One wrong folder usually holds several wrong files."""
     merged: dict[object, Finding] = {}
     for finding in findings:
-        key = finding.fix, finding.packages
+        key = finding.remedy == "repair" or finding.fix, finding.packages
         first = merged.setdefault(key, finding)
         evidence = tuple(dict.fromkeys((*first.evidence, *finding.evidence)))
         merged[key] = replace(first, evidence=evidence)

@@ -13,7 +13,7 @@ from gpufix.diagnosis.simulation.present import Holdings, Present
 from gpufix.diagnosis.simulation.shortfalls import Shortfall, too_old, uninstalled
 from gpufix.environments.model import Environment
 from gpufix.environments.preloading import needs_hook
-from gpufix.findings import Finding
+from gpufix.findings import Finding, Remedy
 from gpufix.knowledge.libraries import core_role, parse_library
 from gpufix.knowledge.loading import floor_of, is_drivers
 from gpufix.knowledge.packages import is_library, packages
@@ -30,7 +30,6 @@ class Faults:
         self._env, self._holdings, self._target, self._environ = env, holdings, target, environ
         self._windows = target.platform == "win-64"
         self._variable = "PATH" if self._windows else "LD_LIBRARY_PATH"
-        self._repair = f"Run `gpufix apply --repair --env {shlex.quote(str(env.prefix))}`."
         self.shortfalls: dict[Shortfall, None] = {}
         """Those that `conflicts` and `note_absent` have come upon."""
 
@@ -57,16 +56,16 @@ class Faults:
         installed = list(filter(None, copies))
         folders = dict.fromkeys(path.parent for path in installed)
         evidence = [*absence(absent), *(f"installed in {folder}" for folder in folders)]
+        repairable = False
         if any(one.damage for one in absent):
             says, fix = f"cannot load {names}: a file is damaged", self._reinstall(outcome)
         elif len(installed) < len(absent):
             says, fix = f"needs {names}, which the loader cannot find", self._reinstall(outcome)
-            fix = self._repair if self.note_absent(outcome) else fix
+            repairable = self.note_absent(outcome)
         else:
             says = f"cannot find {names}, installed where it does not look"
             says += f", unless {cure.name} is imported first" if cure else ""
-            hooked = needs_hook(package.name, package.version)
-            fix = self._repair if hooked else self._first(installed)
+            fix, repairable = self._first(installed), needs_hook(package.name, package.version)
         script = script_that_sets("LD_LIBRARY_PATH", self._env, self._environ)
         evidence += [f"{script} sets {self._variable}, and is not in effect"] if script else []
         return Finding(
@@ -77,6 +76,7 @@ class Faults:
             evidence=tuple(evidence),
             fix=fix,
             packages=(package.name,),
+            remedy="repair" if repairable else "advice",
         )
 
     def conflicts(self, outcome: Outcome) -> Iterator[Finding]:
@@ -118,12 +118,12 @@ class Faults:
         if better and better.samefile(file.path):
             better = None
         evidence = (f"{file.path} is found by {file.step}", *evidence)
+        remedy: Remedy = "repair" if owner and owner.name in packages() else "advice"
+        if not better and (old := too_old(file.path, package, needer, self._holdings, self._env)):
+            self.shortfalls[old], remedy = None, "repair"
         if better:
             evidence += (f"passed over: {better}",)
-            fix = self._prefer(better, file, outcome)
-        elif shortfall := too_old(file.path, package, needer, self._holdings, self._env):
-            self.shortfalls[shortfall] = None
-            fix = self._repair
+            fix, remedy = self._prefer(better, file, outcome), "command"
         elif owner:
             fix = f"Install the release of {owner.name} that {package.name} asks for."
         else:
@@ -136,6 +136,7 @@ class Faults:
             evidence=evidence,
             fix=fix,
             packages=(owner.name, package.name) if owner and not better else (package.name,),
+            remedy=remedy,
         )
 
     def _prefer(self, better: Path, file: Loaded, outcome: Outcome) -> str:
@@ -182,6 +183,7 @@ def built_for_another(package: Present, host: Present, faults: list[Unresolved])
         fix=f"Install a {package.name} that was built for {host.name} {host.version}, "
         "or compile it again.",
         packages=(package.name, host.name),
+        remedy="repair" if package.name in packages() else "advice",
     )
 
 

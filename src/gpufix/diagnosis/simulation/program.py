@@ -1,5 +1,6 @@
 """Examines a native program or library: what it loads, and whether that fits the target."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpufix.binaries.image import mapped
 from gpufix.binaries.native import Unreadable, read_native
 from gpufix.diagnosis.simulation.linking import (
     absence,
@@ -26,6 +28,7 @@ from gpufix.findings import Finding
 from gpufix.knowledge.builds import Build
 from gpufix.knowledge.judgement import judge_build, judge_machine, label
 from gpufix.knowledge.libraries import RUNTIME, core_role, cuda_of_runtime, parse_library
+from gpufix.knowledge.loading import is_drivers
 from gpufix.learning.archs import majors
 from gpufix.learning.binary import read_binary
 from gpufix.loading.model import Loaded
@@ -38,6 +41,8 @@ _PLATFORMS: dict[tuple[str, str], Platform] = {
     ("elf", "aarch64"): "linux-aarch64",
     ("pe", "x86_64"): "win-64",
 }
+_SO = re.compile(rb"lib(?:cu|nv|nccl)\w{0,30}\.so(?:\.\d+)*(?=\0)")
+_DLL = re.compile(rb"\b(?:cu|nv)\w{1,30}\.dll(?=\0)")
 
 
 class Program(Struct, frozen=True, kw_only=True):
@@ -87,6 +92,7 @@ def examine_program(path: Path, target: Target, environ: Mapping[str, str]) -> P
         for build in builds
         for sentence in judge_build(build, target).unknown
     )
+    by_name = () if absent else _opened_by_name(path, files, bool(builds))
     return Program(
         path=path,
         cuda=cuda or next((build.cuda for build in builds if build.cuda), None),
@@ -94,8 +100,26 @@ def examine_program(path: Path, target: Target, environ: Mapping[str, str]) -> P
         libraries=tuple(libraries),
         builds=tuple(builds),
         findings=tuple(findings),
-        unknown=tuple(dict.fromkeys(unknown)),
+        unknown=(*dict.fromkeys(unknown), *by_name),
     )
+
+
+def _opened_by_name(path: Path, files: Sequence[Loaded], judged: bool) -> Iterator[str]:
+    """A program that calls dlopen("libcublas.so.12") has that name among its strings.
+
+    Every CUDA runtime names the driver's library, so that tells only where nothing was judged.
+    """
+    with mapped(path) as data:
+        named = {name.decode() for name in (_DLL if data[:2] == b"MZ" else _SO).findall(data)}
+    loaded = {name.stem.lower() for file in files if (name := parse_library(file.name))}
+    others = [
+        name
+        for name in sorted(named - {path.name})
+        if (is_drivers(name) and not (judged or loaded))
+        or ((parsed := parse_library(name)) and parsed.stem.lower() not in loaded)
+    ]
+    if others:
+        yield f"{path.name} may open {', '.join(others)} as it runs."
 
 
 def _runtime(files: Sequence[Loaded]) -> str | None:

@@ -30,7 +30,7 @@ _OF_ITS_CUDA = ("driver-too-old", "gpu-arch-unsupported", "package-mismatch", "m
 class Chosen(Struct, frozen=True):
     resolution: Resolution
     superseded: frozenset[str] = frozenset()
-    """The installed packages whose place one of another name takes."""
+    """The installed packages that go, since they are for another CUDA."""
 
 
 class _Way(Struct, frozen=True):

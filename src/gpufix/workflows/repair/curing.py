@@ -3,16 +3,17 @@
 import logging
 import os
 from collections.abc import Collection, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
-from gpufix.diagnosis.checks.damage import emptied_stand_ins
+from gpufix.diagnosis.checks.damage import damage_findings
 from gpufix.diagnosis.doctor import diagnose
-from gpufix.diagnosis.fixes import repair_command
 from gpufix.diagnosis.inventory.measuring import unmeasured
 from gpufix.diagnosis.inventory.taking import inventory
 from gpufix.diagnosis.usage import in_use
 from gpufix.environments.model import Environment
+from gpufix.environments.preloading import needs_hook
 from gpufix.errors import OutsideError, SourceUnreachable
 from gpufix.findings import Finding
 from gpufix.indexes.client import Indexes
@@ -28,15 +29,18 @@ from gpufix.target import Target
 from gpufix.versions import admits
 from gpufix.workflows.other_sources import add_offer, excluding
 from gpufix.workflows.repair.choosing import Choosing, Chosen
-from gpufix.workflows.repair.cure import Cure, damage_in
+from gpufix.workflows.repair.cure import Cure
 from gpufix.workflows.repair.drafting import Draft
 from gpufix.workflows.repair.extensions import broken_extensions
-from gpufix.workflows.repair.holdings import Holdings
+from gpufix.workflows.repair.holdings import Holdings, is_met
 from gpufix.workflows.repair.lasting import lasting
+from gpufix.workflows.repair.strays import find_strays
+from gpufix.workflows.repair.unjudged import conda_needs
 
 log = logging.getLogger(__name__)
 
 _NOT_WHOLE = "it is not whole"
+_BY_HAND = "Install it again with the tool that installed it."
 _CONFLICTS = 8
 """How many stacks are tried whose ordinary packages do not go with those installed."""
 
@@ -54,13 +58,15 @@ class Curing:
         environ = {**os.environ, "PYTHONPATH": "", "PYTHONNOUSERSITE": "1"}
         self._found = inventory(env, self._catalog, environ)
         report = diagnose(env, target, None, environ, found=self._found)
-        self._damaged = {f.packages[0]: _reason(f) for f in damage_in(self._found)}
-        cut = [package.build for package in self._found.unreadable if package.name in self._damaged]
-        for name in (f.packages[0] for f in emptied_stand_ins(self._found) if not f.fix):
-            self._damaged[name] = _NOT_WHOLE
-            cut.append(unmeasured(name, self._found.versions[name], target.platform, env.prefix))
-        self._builds = [*self._found.builds, *cut]
-        curable = [f for f in report.findings if f.fix == repair_command(env, ())]
+        found, self._by_hand = self._found, report.by_hand
+        curable = [finding for finding in report.findings if finding.remedy == "repair"]
+        named = {finding.packages[0] for finding in curable}
+        self._damaged = {f.packages[0]: _reason(f) for f in report.damage if f.packages[0] in named}
+        cut = [package.build for package in found.unreadable if package.name in self._damaged]
+        emptied = self._damaged.keys() - {build.name for build in (*found.builds, *cut)}
+        cut += (unmeasured(n, found.versions[n], target.platform, env.prefix) for n in emptied)
+        self._builds = [*found.builds, *cut]
+        self._strays = find_strays(self._builds, self._holdings)
         self._faults = tuple(
             f for f in curable if f.severity == "error" or f.packages[0] in self._damaged
         )
@@ -81,13 +87,11 @@ class Curing:
                 self._holdings,
                 self._builds,
                 chosen,
-                self._damaged,
+                self._damaged | self._damaged_for(resolution),
                 self._shortfalls,
                 settings,
                 self._indexes,
             )
-            if edited := [c.build for c in draft.new if c.build.name in self._holdings.editable]:
-                return self._incurable(self._refusal(_in_development(edited[0])), ())
             try:
                 return self._cure(resolution, draft)
             except BuildsUnavailable as error:
@@ -104,14 +108,69 @@ class Curing:
                 raise
             settings = narrower
 
+    def foresee(self) -> Resolution:
+        """The stack that `run` would try first. It asks no index."""
+        return self._first.resolution
+
+    def step_by_hand(self, finding: Finding) -> str:
+        """Empty if the foreseen repair does something about `finding`."""
+        chosen, stack = self._first, [choice.build for choice in self._first.resolution.stack]
+        acts = (
+            self._new(chosen.resolution)
+            or chosen.superseded
+            or chosen.resolution.changes
+            or any(conda_needs(self._shortfalls, stack, self._target))
+        )
+        hooked = any(needs_hook(b.name, b.version) for b in stack if b.name in finding.packages)
+        hooked = hooked and finding.cause == "missing-library"
+        mended = not self._damaged.keys().isdisjoint(finding.packages)
+        if mended or hooked or (acts and finding.severity == "error"):
+            return ""
+        return self._by_hand.get(finding.summary) or _BY_HAND
+
+    def holders(self) -> list[tuple[str, str]]:
+        """The packages without whose requirements there would be a repair, each with that one."""
+        free = self._nearest(self._settings, {}).resolution
+        after = {choice.build.name: choice.build.version for choice in free.stack}
+        return [
+            (user, f"{need.name}{need.specifier}")
+            for user in sorted(self._holdings.dists.keys() - packages().keys())
+            for need in self._holdings.requirements(user)
+            if is_met(need, self._holdings.versions)
+            if need.name in after and not is_met(need, after)
+        ]
+
+    @cached_property
+    def _first(self) -> Chosen:
+        return self._choose(self._settings)
+
+    def _damaged_for(self, resolution: Resolution) -> dict[str, str]:
+        """The damaged libraries that nothing uses today, and that a new build would."""
+        stack = {choice.build.name for choice in resolution.stack}
+        damage = damage_findings(self._found, stack) if self._new(resolution) else ()
+        return {f.packages[0]: _reason(f) for f in damage if f.packages[0] in stack}
+
+    def _new(self, resolution: Resolution) -> list[Build]:
+        present = {build.key for build in self._builds}
+        return [choice.build for choice in resolution.stack if choice.build.key not in present]
+
     def _decide(self, settings: Settings) -> Resolution:
         return self._choose(settings).resolution
 
     def _choose(self, settings: Settings) -> Chosen:
-        holdings = self._holdings
-        builds = [build for build in self._builds if build.name not in self._meant_for_cpu]
-        moving = {build.name for build in builds if build.name in packages()}
-        limits = {n: limit for n, limit in holdings.limits(moving).items() if n in packages()}
+        names = {build.name for build in self._builds} - self._meant_for_cpu
+        limits = self._holdings.limits(names & packages().keys())
+        chosen = self._nearest(settings, {n: text for n, text in limits.items() if n in packages()})
+        for build in self._new(chosen.resolution):
+            if build.name in self._holdings.editable:
+                return Chosen(self._refusal(_in_development(build)))
+        # A new framework may be for the very CUDA of the strays.
+        gone = self._strays - {choice.build.name for choice in chosen.resolution.stack}
+        return replace(chosen, superseded=chosen.superseded | gone)
+
+    def _nearest(self, settings: Settings, limits: dict[str, str]) -> Chosen:
+        holdings, apart = self._holdings, self._meant_for_cpu | self._strays
+        builds = [build for build in self._builds if build.name not in apart]
         builds = self._of_one_owner(builds, limits, settings)
         if all(fault.severity != "error" for fault in self._faults) and not settings.excluded:
             stack = tuple(Choice(build, "it is installed") for build in in_use(builds))
