@@ -68,13 +68,11 @@ def test_a_gpu_index_supplies_its_wheel_and_nothing_else(site, lock):
 def test_a_gpu_wheel_is_never_downloaded_and_its_metadata_is_read_once(site, lock):
     site.add("torch", "2.2.2+cu121", "cu121", tag=TAG)
     lock("torch", stack=[TORCH])
-    reads = [r for r in site.server.requests if r.path.endswith(".whl") and r.method == "GET"]
-    assert reads
-    assert all("Range" in request.headers for request in reads)
+    assert not any(name.endswith(".whl") for name in site.server.sent)
 
     site.server.requests.clear()
     lock("torch", stack=[TORCH])
-    assert site.server.paths == ["/whl/cu121/torch/"]
+    assert [r.path for r in site.server.requests if r.method == "GET"] == ["/whl/cu121/torch/"]
 
 
 @pytest.mark.parametrize("where", ["pypi", "onnxruntime-cuda-12"])

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from gpufix.errors import GpufixError, SourceUnreachable
+from gpufix.indexes.addresses import without_login
 from gpufix.indexes.pace import TooSlow
 from gpufix.indexes.pages import FalseAnswer, SignInPage, is_archive
 from gpufix.knowledge.sources import DEFAULT_SOURCE, INDEX_PREFIX, in_default_layout, locate
@@ -27,7 +28,7 @@ LOG_REQUESTS = {"RUST_LOG": "uv_client::cached_client=debug"}
 _LOGGED = re.compile(r"DEBUG (?:.* request for: (https?://[^\s#]+))?")
 _LACKING = re.compile(r"no\s+versions?\s+of\s+([\w.-]+)|([\w.-]+)\s+was\s+not\s+found\s+in")
 _UNREADABLE = re.compile(
-    r"Failed to unzip|invalid\s+package\s+format|unexpected (JSON|HTML)|`Content-Type`"
+    r"Failed to (unzip|extract)|invalid\s+package\s+format|unexpected (JSON|HTML)|`Content-Type`"
 )
 
 
@@ -99,4 +100,8 @@ class Watch:
         """The default index keeps its files on another host, so their layout tells."""
         if url.startswith(self._indexes.url(DEFAULT_SOURCE)) or in_default_layout(url):
             return DEFAULT_SOURCE
-        return (locate(url) or (f"{INDEX_PREFIX}{urlsplit(url).hostname}",))[0]
+        for source, mirror in self._indexes.mirrors.items():
+            if url.startswith(f"{without_login(mirror)}/"):
+                return source
+        place = locate(url)
+        return place[0] if place else f"{INDEX_PREFIX}{urlsplit(url).hostname}"

@@ -13,6 +13,8 @@ from msgspec import Struct
 from gpufix.environments.installed import distributions_in
 from gpufix.environments.model import Environment
 from gpufix.environments.provenance import write_recorded
+from gpufix.errors import OutsideError
+from gpufix.indexes import kept_files
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.uv import uv_settings_in
 from gpufix.installing.uv_runs import started
@@ -29,7 +31,7 @@ _OPTIONS = ("--no-compile-bytecode", "--color", "never", "--preview-features", "
 
 
 class Installer(Struct, frozen=True):
-    """Its methods raise ToolFailed."""
+    """Its methods raise ToolFailed or SourceUnreachable."""
 
     env: Environment
     into: Path
@@ -108,7 +110,7 @@ class Installer(Struct, frozen=True):
             gently = {"UV_CONCURRENT_DOWNLOADS": "2"}  # The wheels' own downloads come first.
             with self._started("requirements.txt", text, options, gently, None) as finish:
                 yield
-                with suppress(ToolFailed):
+                with suppress(OutsideError):
                     finish()
 
     def _locked(
@@ -141,7 +143,7 @@ class Installer(Struct, frozen=True):
             command += uv_settings_in(Path(scratch), settings or {})
             variables = {**self.indexes.uv_environment(), **_logins(self.logins), **variables}
             variables |= dict.fromkeys(("TMPDIR", "TMP"), str(roomy))  # For what compilers write.
-            with started([*command, "--requirements", request], variables) as finish:
+            with started([*command, "--requirements", request], variables, self.indexes) as finish:
                 yield finish
 
 
@@ -164,7 +166,9 @@ def _pylock(files: Sequence[tuple[PipPackage, Download]], indexes: Indexes) -> s
 
     tables = []
     for package, file in files:
-        entry = {"name": file.filename, "url": file.url, "hashes": {"sha256": file.sha256}}
+        kept = kept_files.find(file.sha256, file.filename)
+        url = kept.as_uri() if kept else file.url
+        entry = {"name": file.filename, "url": url, "hashes": {"sha256": file.sha256}}
         where = {"wheels": [entry]} if package.wheels else {"sdist": entry}
         # uv needs the version of an sdist, and finds out that of an archive.
         what = {"version": package.version, **where} if package.version else {"archive": entry}

@@ -9,7 +9,9 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+from gpufix.indexes.client import Indexes
 from gpufix.indexes.uv import uv_program
+from gpufix.indexes.uv_watch import LOG_REQUESTS, Watch
 from gpufix.process import ToolFailed
 
 log = logging.getLogger(__name__)
@@ -37,12 +39,20 @@ def run_to_end(args: Words, variables: Variables) -> None:
 
 
 @contextmanager
-def started(args: Words, variables: Variables) -> Iterator[Callable[[], None]]:
+def started(
+    args: Words, variables: Variables, indexes: Indexes | None = None
+) -> Iterator[Callable[[], None]]:
     """Start `uv ARGS`, and give a function that waits for it and may raise ToolFailed.
 
-    uv never outlives the block, so it cannot write into what a rollback has restored.
+    uv never outlives the block, so it cannot write into what a rollback has restored. With
+    `indexes`, it is ended if a server only trickles, and the function raises SourceUnreachable.
     """
-    merged = {**os.environ, **variables, **dict.fromkeys(_OVERRULED)}
+    merged = {
+        **os.environ,
+        **variables,
+        **(LOG_REQUESTS if indexes else {}),
+        **dict.fromkeys(_OVERRULED),
+    }
     with subprocess.Popen(
         [uv_program(), *args],
         env={name: value for name, value in merged.items() if value is not None},
@@ -53,17 +63,19 @@ def started(args: Words, variables: Variables) -> Iterator[Callable[[], None]]:
         errors="replace",
     ) as process:
         try:
-            yield partial(_finish, process)
+            yield partial(_finish, process, indexes and Watch(process, indexes))
         finally:
             process.kill()
             process.wait()
 
 
-def _finish(process: "subprocess.Popen[str]") -> None:
-    said = []
-    for line in process.stdout or ():
+def _finish(process: "subprocess.Popen[str]", watch: Watch | None) -> None:
+    said, output = [], process.stdout or ()
+    for line in watch.lines(output) if watch else output:
         said.append(line)
         if _PROGRESS.match(line.strip()):
             log.info("  %s", line.strip())
     if status := process.wait():
+        if watch:
+            watch.check_answers("".join(said))
         raise ToolFailed("uv", status, "", "".join(said))
