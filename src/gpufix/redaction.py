@@ -59,7 +59,12 @@ def without_secrets(text: str) -> str:
 
 def with_escaped_logins(text: str) -> str:
     """`text` with its URLs' passwords percent-encoded, so that every reader finds their end."""
-    return _USERINFO.sub(lambda found: f"{escaped(found[0][:-1])}@", text)
+
+    def mended(found: re.Match[str]) -> str:
+        past_its_string = re.search(r"[\"'][,:)\]}]", found[0])
+        return found[0] if past_its_string else f"{escaped(found[0][:-1])}@"
+
+    return _USERINFO.sub(mended, text)
 
 
 def scrubbed(value: object) -> object:

@@ -24,6 +24,7 @@ from gpufix.indexes.logins import REFUSAL, Logins, holds_token
 from gpufix.knowledge.sources import is_conda, source_of_channel
 from gpufix.locks.model import CondaPackage
 from gpufix.redaction import with_escaped_logins, without_credentials
+from gpufix.system.files import has_files_in_memory
 from gpufix.target import Target
 from gpufix.variables import braced, expanded, variables_set
 
@@ -212,7 +213,9 @@ class Conda(ABC):
         return self.logins.with_login(self.logins.with_token(package.url))
 
     def _needs_copy(self, package: CondaPackage) -> bool:
-        return copy_of(package).is_file() or self.logins.has_token(package.url)
+        if copy_of(package).is_file() or self.logins.has_token(package.url):
+            return True
+        return not has_files_in_memory() and bool(self.logins.login_for(package.url))
 
     def _for_tool(self, package: CondaPackage) -> CondaPackage:
         if self._needs_copy(package):

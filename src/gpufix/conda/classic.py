@@ -32,7 +32,9 @@ except Exception as error:
 
 class CondaProgram(Program):
     def configured_channels(self) -> tuple[str, ...]:
-        return tuple(self._json("config", "--show", "channels").get("channels") or ())
+        channels = self._json("config", "--show", "channels").get("channels") or ()
+        # It masks a token, which `address` finds again in the settings.
+        return tuple(re.sub(r"(/t/)?<TOKEN>", "", channel) for channel in channels)
 
     @cached_property
     def has_strict_priority(self) -> bool:

@@ -191,7 +191,7 @@ class Indexes:
     def _project_index(self) -> str:
         # An index line that names another source chooses a build, not where all else comes from.
         given = self._index_url
-        return as_url(expanded(given)) if given and not locate(given) else ""
+        return as_url(self.logins.in_full(expanded(given))) if given and not locate(given) else ""
 
     @cached_property
     def _default(self) -> str:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
@@ -44,7 +45,10 @@ class Logins:
 
     def login_for(self, url: str) -> str | None:
         """The known URL whose user and password go with a request for `url`."""
-        return best_login(url, [known for known in self.urls if known != without_login(known)])
+        logins = [known for known in self.urls if known != without_login(known)]
+        with suppress(ValueError):  # Whoever requests a malformed URL will say so.
+            return best_login(url, logins)
+        return None
 
     def with_login(self, url: str) -> str:
         login = _BEFORE_PATH.match(self.login_for(url) or "")
@@ -60,6 +64,10 @@ class Logins:
             if public != secret and re.match(rf"{re.escape(public)}($|[/#])", url):
                 return url if url.startswith(secret) else secret + url.removeprefix(public)
         return url
+
+    def in_full(self, text: str) -> str:
+        """`text` with the credentials of each of its URLs, for a tool that stores none."""
+        return _URL.sub(lambda url: self.with_login(self.with_token(url[0])), text)
 
     def indexes(self) -> tuple[str, ...]:
         """Those that are indexes, where a build may have to get its tools."""

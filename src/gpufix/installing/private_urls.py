@@ -27,7 +27,7 @@ def for_uv(package: PipPackage, indexes: Indexes) -> PipPackage:
         place = Direct.parse(package.direct)
         if is_local(place.url):
             return package
-        url = indexes.logins.with_login(indexes.logins.with_token(place.url))
+        url = indexes.logins.in_full(place.url)
         return (
             package if url == place.url else replace(package, direct=replace(place, url=url).line())
         )

@@ -12,6 +12,7 @@ from gpufix.projects.finding import SIGNED, project_file
 from gpufix.projects.model import Project, Selection
 from gpufix.projects.readers import python_version, requirements
 from gpufix.projects.syntax.pip_lines import logical_lines
+from gpufix.redaction import with_escaped_logins
 
 READERS = (
     ("pipfile", r"pipfile(\.lock)?", ""),
@@ -46,7 +47,7 @@ def read_project(
     draft = Draft(own or Path(), fetch, selection or Selection())
     signed = False
     for path in dict.fromkeys(files):
-        text = draft.text_of(path)
+        text = with_escaped_logins(draft.text_of(path))
         signed = signed or bool(SIGNED.search(text))
         import_module(f"gpufix.projects.readers.{_reader_for(path, text)}").read(path, text, draft)
     lines = (("the command line", line) for spec in specs for _, line in logical_lines(spec))

@@ -57,9 +57,10 @@ class Compiler:
         """The packages for which a release with no wheel is passed over."""
         self._project, self._target = project, target
         self._indexes, self._scratch = indexes, scratch
+        indexes.logins.add(places_of(project))
         interpreter = _interpreter(target.python)
         self._options = [*_target_options(target, interpreter), *_project_options(project)]
-        lines = tuple(map(_for_uv, _option_lines(project)))
+        lines = tuple(map(indexes.logins.in_full, _option_lines(project)))
         apart = tuple(entry.name for entry in project.entries if entry.index and entry.name)
         places = Places(lines, apart, self._options)
         scripts = BuildScripts(indexes, scratch, interpreter, host)
@@ -93,7 +94,9 @@ class Compiler:
     def _compile(self, extra: Sequence[str], constraints: Sequence[str], options: list[str]) -> str:
         """Where an sdist does not build, look for a solution with another release's wheel."""
         requirements, limits = self._scratch / "requirements.in", self._scratch / "constraints.in"
-        _write(requirements, [*_lines(self._project), *extra])
+        logins = self._indexes.logins
+        logins.add(extra)
+        _write(requirements, map(logins.in_full, [*_lines(self._project), *extra]))
         own = self._project.constraints
         _write(limits, [*(entry.text for entry in own if not entry.overrides), *constraints])
         # --project keeps the project's own uv settings, with their GPU indexes, out of it.
@@ -105,7 +108,6 @@ class Compiler:
             command += ["--overrides", str(self._scratch / "overrides.in")]
         for name, _, _ in _PINNED.findall("\n".join(extra)):
             command += ["--no-sources-package", name]
-        self._indexes.logins.add([*places_of(self._project), *extra])
         first: ToolFailed | None = None
         while True:
             binary = [f"--only-binary={name}" for name in sorted(self.only_binary)]
@@ -198,10 +200,5 @@ def _lines(project: Project) -> Iterator[str]:
         yield _EDITABLE_URL.sub("", entry.text)
 
 
-def _for_uv(line: str) -> str:
-    """uv would put a password with a "/" into its URL as it is."""
-    return expanded(line) if re.search(r"://[^/]*\$\{[^/]*@", line) else line
-
-
 def _write(path: Path, lines: Iterable[str]) -> None:
-    path.write_text("".join(f"{' '.join(_for_uv(line).splitlines())}\n" for line in lines), "utf-8")
+    path.write_text("".join(f"{' '.join(line.splitlines())}\n" for line in lines), "utf-8")
