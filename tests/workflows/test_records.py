@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from gpufix.locks.formats.files import header_in, read_lock
 from gpufix.locks.keys import local_state, project_key
 from gpufix.machine.host import running_python
 from gpufix.projects.reading import read_project
-from gpufix.seals import seal_in
+from gpufix.seals import BLANK, seal_in, write_sealed
 from support.applying import Result
 from support.channels import base_channel
 from support.conda import use_tool
@@ -246,3 +247,51 @@ def test_the_key_of_a_project_ignores_its_place_and_spelling(run):
             write(f"{folder}/{part}/setup.py", "")
         keys.add(project_key(read_project([Path(folder, "r.txt")])))
     assert len(keys) == 1
+
+
+def out_of_date(run, name="pylock.toml"):
+    return run("apply", name, "--dry-run", "--json").json["out_of_date"]
+
+
+def as_of_0_2(path):
+    """Take from the record what gpufix 0.2 did not write."""
+    text = path.read_text()
+    line = next(line for line in text.split("\n") if line.startswith("# gpufix: "))
+    record = json.loads(line.removeprefix("# gpufix: "))
+    del record["read"], record["project"], record["inputs"]["machine"]
+    write_sealed(path, text.replace(line, "# gpufix: " + json.dumps(record | {"seal": BLANK})))
+
+
+@pytest.mark.parametrize("old", [False, True])
+def test_apply_says_that_a_lock_is_out_of_date(run, old):
+    write("requirements.txt", "-r more/base.txt\n-c limits.txt\ngamma; os_name == 'nt'\n")
+    write("more/base.txt", "alpha\n")
+    write("limits.txt", "delta<2\n")
+    run("resolve", *T4, "-o", "my lock.txt")
+    if old:
+        as_of_0_2(Path("my lock.txt"))
+    write("more/base.txt", "# ours\n\n  alpha  \n")
+    assert out_of_date(run, "my lock.txt") is None
+    write("limits.txt", "alpha<2\n")
+    assert out_of_date(run, "my lock.txt")["files"] == ["limits.txt"]
+    write("more/base.txt", "alpha\nbeta\n")
+    assert "my lock.txt is out of date" in run("apply", "--dry-run").err
+    run(*words_of(out_of_date(run, "my lock.txt")["remedy"]))
+    assert locked("my lock.txt") == {"alpha": "1.0", "beta": "2.0"}
+    assert out_of_date(run, "my lock.txt") is None
+
+
+def test_a_moved_project_or_a_missing_file_is_no_alarm(run, monkeypatch):
+    write("requirements.txt", "-r base.txt\n-f wheels\n")
+    write("base.txt", "alpha\n")
+    write("wheels/keep", "")
+    write(".python-version", running_python())
+    run("resolve", *T4)
+    monkeypatch.chdir(shutil.copytree(Path(), "../deployed"))
+    write("base.txt", "ALPHA\n")
+    assert out_of_date(run) is None
+    write("base.txt", "alpha # ours\n")
+    write("Pipfile", "[packages]\nbeta = '*'\n")
+    for name in (".python-version", "base.txt", "requirements.txt"):
+        Path(name).unlink()
+        assert out_of_date(run) is None

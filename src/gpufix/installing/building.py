@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 from packaging.utils import canonicalize_name
 
+import gpufix
 from gpufix.errors import OutsideError
 from gpufix.installing.build_output import gist_of_build
 from gpufix.installing.build_tools import (
@@ -158,14 +159,19 @@ class Builder:
             url = Direct.parse(package.direct).url
             return _script_in(path_of(url)) if is_local(url) else Script(kernels=True)
         with suppress(OSError, msgspec.DecodeError):
-            return msgspec.json.decode(sdist_note(file.sha256).read_bytes(), type=Script)
+            note = sdist_note(file.sha256).read_bytes()
+            reader, script = msgspec.json.decode(note, type=tuple[str, Script])
+            if reader == gpufix.__version__:
+                return script
         indexes = self._installer.indexes
         listed = () if file.url else indexes.files(DEFAULT_SOURCE, "", package.name)
         url = next((other.url for other in listed if other.sha256 == file.sha256), file.url)
         with large_scratch() as folder:
             indexes.download(url, folder / "sdist", file.sha256)
             script = _script_in(folder / "sdist")
-        remember(sdist_note(file.sha256), msgspec.json.encode(script).decode())
+        remember(
+            sdist_note(file.sha256), msgspec.json.encode((gpufix.__version__, script)).decode()
+        )
         return script
 
     def _need(self, package: PipPackage, failure: ToolFailed, tried: list[str]) -> str:

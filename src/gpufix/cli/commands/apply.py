@@ -23,8 +23,9 @@ from gpufix.machine.naming import as_flags
 from gpufix.paths import chosen_cache
 from gpufix.plans.default_lock import lock_in
 from gpufix.system.shell import command_line
-from gpufix.workflows.apply.applicable import Options, applicable
+from gpufix.workflows.apply.applicable import Applicable, Options, applicable
 from gpufix.workflows.apply.job import Outcome, apply
+from gpufix.workflows.apply.outdated import Outdated, outdated
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -91,6 +92,7 @@ def run(args: argparse.Namespace) -> int:
     job = applicable(file, options)
     user = _Terminal(args)
     user.tell([plan_view.environment_line(job)])
+    stale = _warn_if_outdated(job, args)
     outcome = apply(
         job,
         user,
@@ -114,8 +116,20 @@ def run(args: argparse.Namespace) -> int:
     if outcome.status == "applied":
         verified = verification(job.destination.env or environment_at(job.destination.prefix), args)
     if args.json:
-        output.show_json({**plan_view.as_json(job, outcome), "verification": verified})
+        more = {"out_of_date": stale, "verification": verified}
+        output.show_json(plan_view.as_json(job, outcome) | more)
     return int(outcome.status in ("refused", "declined"))
+
+
+def _warn_if_outdated(job: Applicable, args: argparse.Namespace) -> Outdated | None:
+    # The updated lock has to suit the Python of an environment that exists.
+    said = {"python": job.destination.env and job.target.python, "mirror": args.mirror}
+    stale = outdated(job.file, job.lock, job.indexes.content, as_flags(said, *said))
+    if stale:
+        changed = ", ".join(stale.files)
+        output.say(f"warning: {job.file} is out of date: {changed} changed. To update it:")
+        output.say(f"  {stale.remedy}")
+    return stale
 
 
 def _again(file: Path, args: argparse.Namespace, *options: str) -> str:
