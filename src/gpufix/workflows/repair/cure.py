@@ -1,14 +1,8 @@
 """A cure: the plan of a repair, with its reasons and its side effects."""
 
-from collections.abc import Iterator
-
 from msgspec import Struct
 
-from gpufix.diagnosis.checks.damage import damage_findings
-from gpufix.diagnosis.inventory.model import Inventory
-from gpufix.diagnosis.usage import in_use
 from gpufix.findings import Finding
-from gpufix.knowledge.packages import packages
 from gpufix.locks.formats.pyproject_lines import Manager
 from gpufix.plans.model import Plan
 from gpufix.resolver.model import Resolution
@@ -32,8 +26,3 @@ class Cure(Struct, frozen=True, kw_only=True):
     lasting: Lasting | None = None
     other_way: str = ""
     """A hint, if the plan moves a version that a source which is not allowed would keep."""
-
-
-def damage_in(found: Inventory) -> Iterator[Finding]:
-    """The packages of the stack that are not whole, or that have two owners."""
-    return damage_findings(found, {b.name for b in in_use(found.builds) if b.name in packages()})

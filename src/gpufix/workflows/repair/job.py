@@ -8,7 +8,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpufix.diagnosis.doctor import diagnose
-from gpufix.diagnosis.fixes import repair_command
 from gpufix.diagnosis.inventory.taking import inventory, platform_of
 from gpufix.diagnosis.report import Report
 from gpufix.diagnosis.subjects import environment_to_examine
@@ -38,7 +37,7 @@ from gpufix.transactions.exclusion import exclusive
 from gpufix.workflows.apply.checking import no_new_errors
 from gpufix.workflows.apply.job import Status
 from gpufix.workflows.recovering import Asked, recovered, warn_of_users
-from gpufix.workflows.repair.cure import Cure, damage_in
+from gpufix.workflows.repair.cure import Cure
 
 _OF_A_BROKEN_EXTENSION: tuple[Cause, ...] = (
     "package-mismatch",
@@ -127,51 +126,51 @@ def repair(
         with user.waiting():
             executing.execute(work, afterwards=check, keep_undo=options.keep_undo)
         report = diagnose(env, target)
-    findings = _left(report.findings, env)
+    findings = _left(report.findings, report)
     return replace(outcome, status="applied", findings=findings, unknown=report.unknown)
 
 
 def _planned(env: Environment, machine: Machine, options: Options, indexes: Indexes) -> Outcome:
     target, found = machine.target, inventory(env, Catalog())
     report = diagnose(env, target, machine.problem, os.environ, found=found)
-    findings = _left(report.findings, env)
+    findings = _left(report.findings, report)
     as_it_is = Outcome(status="unchanged", target=target, findings=findings, unknown=report.unknown)
     if machine.broken:  # Which builds fit cannot be told before the driver is mended.
-        return replace(as_it_is, findings=_left(report.findings, env, _AFTER_THE_DRIVER))
-    if not (report.errors or any(damage_in(found))):
+        return replace(as_it_is, findings=_left(report.findings, report, _AFTER_THE_DRIVER))
+    if not any(finding.remedy == "repair" for finding in report.findings):
         return as_it_is
     from gpufix.workflows.repair.curing import Curing
 
     check_suits(Destination.of(env), target, brings_python=False)
     cure = Curing(env, target, options.sources, indexes).run()
     if cure.resolution.status == "impossible":
-        return replace(as_it_is, status="refused", cure=cure, findings=_refusal(cure, report, env))
+        return replace(as_it_is, status="refused", cure=cure, findings=_refusal(cure, report))
     if cure.plan.is_empty:
         return as_it_is
     check_writable(Destination.of(env), system=options.system)
     executing.check(Installation(cure.plan, Destination.of(env), target, indexes))
-    return replace(as_it_is, status="planned", cure=cure, findings=_steps(report, env))
+    return replace(as_it_is, status="planned", cure=cure, findings=_steps(report))
 
 
-def _steps(report: Report, env: Environment) -> tuple[Finding, ...]:
+def _steps(report: Report) -> tuple[Finding, ...]:
     """The errors that no install cures."""
-    return tuple(finding for finding in report.errors if finding.fix != repair_command(env, ()))
+    return tuple(finding for finding in report.errors if finding.remedy != "repair")
 
 
-def _refusal(cure: Cure, report: Report, env: Environment) -> tuple[Finding, ...]:
-    reasons = {f.summary: f for f in (*cure.resolution.findings, *_steps(report, env))}
-    return tuple(reasons.values()) or _left(report.errors, env)
+def _refusal(cure: Cure, report: Report) -> tuple[Finding, ...]:
+    reasons = {f.summary: f for f in (*cure.resolution.findings, *_steps(report))}
+    return tuple(reasons.values()) or _left(report.errors, report)
 
 
-def _left(
-    findings: Iterable[Finding], env: Environment, step: str = _NO_CURE
-) -> tuple[Finding, ...]:
+def _left(findings: Iterable[Finding], report: Report, step: str = "") -> tuple[Finding, ...]:
     """`findings`, none of which sends the user back to this command."""
-    command = repair_command(env, ())
-    return tuple(
-        replace(f, fix=step if f.severity == "error" else "") if f.fix == command else f
-        for f in findings
-    )
+
+    def by_hand(finding: Finding) -> Finding:
+        own = step or report.by_hand.get(finding.summary)
+        fix = own or (_NO_CURE if finding.severity == "error" else "")
+        return replace(finding, remedy="advice", fix=fix)
+
+    return tuple(by_hand(f) if f.remedy == "repair" else f for f in findings)
 
 
 def _foreseen(outcome: Outcome) -> Iterator[Finding]:
