@@ -258,3 +258,21 @@ def test_a_failure_that_a_one_feature_rule_foretells_is_a_warning(
     if not status:
         assert [(f.severity, f.rule) for f in found.findings] == [("warning", "torch-1-fft-ada")]
         assert "except for the known limit of torch fft" in found.summary
+
+
+def test_a_package_with_no_operations_is_listed(bench, driver):
+    bench.install("cupy", "13.0", cupy_files())
+    bench.install("fast-kernels", "1.0", {"fast_kernels/attention.cu": ""})
+    _, answer = bench.verify(env=driver)
+    assert answer["unknown"] == ["fast-kernels: gpufix has no operations to run."]
+
+
+def test_a_conda_environment_gets_what_its_activation_sets(bench, driver):
+    check = "assert os.environ['KERNELS'] == sys.prefix + '/fast', os.environ['KERNELS']"
+    bench.install("cupy", "13.0", cupy_files(importing=check))
+    (bench.prefix / "conda-meta").mkdir()
+    (bench.prefix / "conda-meta/history").touch()
+    (bench.prefix / "conda-meta/state").write_text('{"env_vars": {"KIND": "fast"}}')
+    (scripts := bench.prefix / "etc/conda/activate.d").mkdir(parents=True)
+    (scripts / "a.sh").write_text('echo hello; export KERNELS="$CONDA_PREFIX/$KIND"')
+    assert bench.verify(env=driver)[1]["status"] == "verified"

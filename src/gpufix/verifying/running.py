@@ -21,6 +21,7 @@ from gpufix.environments.model import Environment
 from gpufix.errors import OutsideError
 from gpufix.knowledge.libraries import parse_library
 from gpufix.system.processes import kill_group
+from gpufix.verifying.activation import activate
 from gpufix.verifying.model import Result, Run, Step
 from gpufix.verifying.probes.common import MARK
 from gpufix.verifying.selection import Device, Probe
@@ -112,7 +113,7 @@ def _start(
 
 
 def _variables(env: Environment, probes: Sequence[Probe], device: Device) -> dict[str, str]:
-    variables = {**os.environ, **device.variables, "PYTHONIOENCODING": "utf-8"}
+    variables = {**activate(env, dict(os.environ)), **device.variables, "PYTHONIOENCODING": "utf-8"}
     for probe in probes:
         variables |= probe.variables if device.gpu else probe.variables | probe.cpu_variables
     # The process starts in another folder, where a relative entry would mean something else.
@@ -121,7 +122,6 @@ def _variables(env: Environment, probes: Sequence[Probe], device: Device) -> dic
         variables[name] = os.pathsep.join(str(Path(entry).absolute()) for entry in entries)
     folders = [Path(str(env.interpreter)).parent]
     if env.kind == "conda":
-        variables["CONDA_PREFIX"] = str(env.prefix)
         folders += [env.prefix / part for part in _CONDA_PATH if sys.platform == "win32"]
     variables["PATH"] = os.pathsep.join([*map(str, folders), variables.get("PATH", os.defpath)])
     return variables
