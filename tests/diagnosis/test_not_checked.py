@@ -102,3 +102,16 @@ def test_a_program_that_opens_cuda_by_name_is_not_called_free_of_it(clinic, tmp_
     answer = clinic.examine(program, *AMPERE)
     assert answer["unknown"] == ["server may open libcublas.so.12 as it runs."]
     assert clinic.examine(c_library(tmp_path / "plain"), *AMPERE)["status"] == "healthy"
+
+
+def test_the_fix_for_a_file_of_gpufix_writes_it_again(clinic, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    newer = ("--gpu", "A100", "--driver", "580", "--python", "3.12", "--source", "pypi")
+    assert main(["resolve", "torch>=2.9", "tqdm", "-o", "pins.txt", "--offline", *newer]) == 0
+    capsys.readouterr()
+    older = (*CUDA_12, "--source", "pypi")
+    fix = clinic.examine("--for", "pins.txt", *older)["findings"][0]["fix"]
+    assert main([*shlex.split(fix)[1:], "--offline"]) == 0
+    capsys.readouterr()
+    assert clinic.examine("--for", "pins.txt", *older)["status"] == "healthy"
+    assert "tqdm" in (tmp_path / "pins.txt").read_text()

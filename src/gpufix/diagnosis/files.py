@@ -66,8 +66,10 @@ def diagnose_file(
     if locked:
         pins = {b.name: f"=={b.version}" for b in report.stack if not is_library(b.name)}
         project = Project(entries=tuple(named_entry(*pin, str(path)) for pin in pins.items()))
-        if format_of(path) != "requirements":  # A lock does not name its project.
+        if format_of(path) != "requirements":  # Another tool's lock does not name its project.
             inputs = [name + pin for name, pin in pins.items()]
+    if header and header.inputs:
+        inputs = ["-o", str(path)]  # That repeats the inputs which it records.
     command = _resolve_command(project, target, sources, [*inputs, *flags]) if faults else ""
     return replace(
         report,

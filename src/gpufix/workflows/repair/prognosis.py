@@ -17,7 +17,7 @@ from gpufix.plans.destination import Destination, check_writable
 from gpufix.resolver.model import Resolution
 from gpufix.workflows.repair.curing import Curing
 
-_NO_BUILDS = "gpufix knows no builds that cure this here."
+_NO_REPAIR = "A repair cannot cure this here."
 
 
 def check_fixes(
@@ -65,7 +65,7 @@ def _way_out(curing: Curing, refusal: Resolution, command: str) -> str:
         named = ", ".join(f"{user} (it requires {shlex.quote(need)})" for user, need in holders)
         return f"Upgrade or remove {named}, then run: {command}"
     steps = dict.fromkeys(filter(None, (finding.fix for finding in refusal.findings)))
-    return " ".join([_NO_BUILDS, *(refusal.notes or list(steps)[:1])])
+    return " ".join([_NO_REPAIR, *(refusal.notes or list(steps)[:1])])
 
 
 def _advised(findings: Sequence[Finding], step: str) -> tuple[Finding, ...]:
