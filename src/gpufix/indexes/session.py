@@ -17,7 +17,7 @@ from requests.utils import (
     should_bypass_proxies,
 )
 
-from gpufix.errors import OutsideError
+from gpufix.errors import GpufixError, OutsideError
 from gpufix.indexes.addresses import as_url, without_login
 from gpufix.indexes.logins import Logins, best_login
 from gpufix.indexes.pace import paced
@@ -55,6 +55,8 @@ def failure_reason(error: Exception) -> str:
         return f"HTTP {error.response.status_code} {error.response.reason}"
     cause: BaseException = error
     while deeper := cause.__cause__ or cause.__context__:
+        if isinstance(deeper, GpufixError):  # An earlier failure, which this request followed.
+            break
         cause = deeper
     return without_credentials(getattr(cause, "strerror", None) or str(cause))
 
