@@ -220,6 +220,8 @@ def test_a_conda_lock_is_repeated_and_keeps_its_edit(run, name, tmp_path, monkey
     write("needs.yml", "channels: [conda-forge]\ndependencies: [python=3.6, six, ninja]\n")
     run("resolve", "--for", "needs.yml", *T4[:4], mirror, "-o", name)
     assert run("resolve", mirror, "--json").json["unchanged"]
+    (tmp_path / "home" / ".condarc").write_text("channel_priority: strict\n")
+    assert not run("resolve", mirror, "--json").json["unchanged"]
     write("needs.yml", "channels: [conda-forge]\ndependencies: [python=3.6, six]\n")
     removed = run("resolve", mirror, "--json").json["removed"]
     assert removed == [{"name": "ninja", "version": "1.10.2"}]

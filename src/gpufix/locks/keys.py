@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import asdict
 
 import gpufix
+from gpufix.conda.logins import settings_texts
 from gpufix.indexes.client import Indexes
 from gpufix.knowledge.catalog import user_knowledge
 from gpufix.paths import path_of, shipped
@@ -25,7 +26,6 @@ _ABSOLUTE_PATH = re.compile(r"(?:file://|(?<![^\s=])(?=/|[A-Za-z]:[/\\]))[^;]*[/
 _COMMENT = re.compile(r"(?m)(?:^|\s)#(?!\s*\[).*")  # "# [linux]" is a selector of conda's.
 _SOLVER_VARIABLES = re.compile(
     r"UV_(CONSTRAINT|OVERRIDE|EXCLUDE_NEWER|FIND_LINKS|INDEX_STRATEGY|PRERELEASE|RESOLUTION)"
-    r"|(CONDA|MAMBA)_(CHANNELS|CHANNEL_ALIAS|CHANNEL_PRIORITY)"
 )
 
 
@@ -38,7 +38,7 @@ def lock_key(
     """
     variables = {n: value for n, value in os.environ.items() if _SOLVER_VARIABLES.fullmatch(n)}
     asked = [gpufix.__version__, project_key(project), target, indexes.places(), variables, choices]
-    digest = hashlib.sha256(_encoded(asked))
+    digest = hashlib.sha256(_encoded([asked, [*_channel_settings()] if project.conda else []]))
     curated = shipped("knowledge")
     files = sorted([*curated.glob("*.toml"), *curated.glob("packages/*"), *curated.glob("rules/*")])
     for name in sorted(stack):
@@ -95,6 +95,17 @@ def local_state(project: Project) -> list[object]:
         salt = hashlib.sha256(_encoded(state)).digest()
         state.append(hashlib.scrypt(ascii(values).encode(), salt=salt, n=2**14, r=8, p=5).hex())
     return state
+
+
+def _channel_settings() -> Iterator[object]:
+    """What the user's .condarc files and conda's variables say of channels and pins."""
+    for text in settings_texts():
+        with suppress(msgspec.DecodeError):
+            said = msgspec.yaml.decode(text)
+            if isinstance(said, dict):
+                said = {k: v for k, v in said.items() if re.search("channel|pinned", str(k))}
+            if said:
+                yield said
 
 
 def _lines(project: Project) -> list[str]:

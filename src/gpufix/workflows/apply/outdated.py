@@ -35,7 +35,7 @@ def outdated(file: Path, lock: Lock, fetch: Fetch, flags: Sequence[str] = ()) ->
     `flags` are the options that the command has to repeat.
     """
     header = lock.header
-    if not header or not header.inputs or not header.inputs.files:
+    if not header or not header.inputs or not (header.inputs.files or header.read):
         return None
     inputs = from_lock_in(file.parent, header.inputs)
     try:
