@@ -69,7 +69,7 @@ def test_a_killed_conda_creation_is_redone(shop, forge):
 def test_recovery_waits_for_the_killed_runs_installer(shop):
     shop.lock(shop.wheel("a"))
     killed_at(12, *APPLY)
-    late = "import os, time; time.sleep(0.5); os.makedirs('.venv/late')"
+    late = "import time; time.sleep(0.5); open('.venv/.lock', 'w')"
     with marking_children(Path(".venv")):
         orphan = subprocess.Popen([sys.executable, "-c", late])
     assert (main(UNDO), orphan.wait(), Path(".venv").exists()) == (0, 0, False)
@@ -83,12 +83,3 @@ def test_what_an_installer_still_writes_is_not_taken_for_the_users_work(shop):
     with marking_children(Path(".venv")):
         orphan = subprocess.Popen(["sh", "-c", f"sleep 0.5; rm {passing}"])
     assert (main(UNDO), orphan.wait(), Path(".venv").exists()) == (0, 0, False)
-
-
-def test_work_done_after_a_kill_is_not_lost_to_yes(shop):
-    shop.lock(shop.wheel("a"))
-    killed_at(12, *APPLY)
-    Path(".venv/notes").write_text("mine")
-    os.utime(".venv/notes", (time.time() + 3600,) * 2)
-    result = shop.run("--yes")
-    assert result.status == 2 and "notes" in result.err and Path(".venv/notes").exists()

@@ -11,11 +11,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpufix.environments.layout import environment_at
 from gpufix.errors import InputError
 from gpufix.installing import wheels
 from gpufix.system.trees import remove
 from gpufix.transactions.exclusion import exclusive
 from gpufix.transactions.snapshot import Snapshot
+from gpufix.transactions.transaction import changing
 from support.applying import contents
 
 KILLED_AFTER_ONE_MOVE = """
@@ -85,7 +87,7 @@ def test_a_record_cannot_have_files_outside_the_environment_removed(shop, before
 def test_a_snapshot_of_a_newer_format_is_refused(tmp_path):
     (tmp_path / "0000.json").write_text('{"format": 2}')
     with pytest.raises(InputError, match="newer"):
-        Snapshot(tmp_path, tmp_path).restore()
+        Snapshot(tmp_path, tmp_path).originals()
 
 
 EDITS = st.lists(
@@ -116,18 +118,20 @@ def edit(top, parts, kind, protect):
         path.write_bytes(os.urandom(4))
 
 
-@settings(max_examples=60)
+@settings(max_examples=150, deadline=None)
 @given(setup=EDITS, changes=EDITS, whole=st.booleans())
-def test_a_snapshot_undoes_any_edits_however_often_it_is_restored(setup, changes, whole):
+def test_a_rollback_undoes_any_edits(setup, changes, whole):
     with tempfile.TemporaryDirectory() as name:
-        top = Path(name, "prefix")
-        top.mkdir()
+        top = Path(name)
+        (top / "pyvenv.cfg").touch()
         for parts, kind in setup:
             edit(top, parts, kind, lambda _: None)
-        before, snapshot = contents(top), Snapshot(top, Path(name, "snapshot"))
-        snapshot.save([top] if whole else [])
-        for parts, kind in changes:
-            edit(top, parts, kind, (lambda _: None) if whole else snapshot.save)
-        for _ in range(2):
-            snapshot.restore()
-            assert contents(top) == before
+        before = contents(top)
+        with pytest.raises(KeyboardInterrupt), changing(environment_at(top)) as transaction:
+            if whole:
+                transaction.protect_everything()
+            with transaction.adopting():
+                for parts, kind in changes:
+                    edit(top, parts, kind, (lambda _: None) if whole else transaction.protect)
+            raise KeyboardInterrupt
+        assert contents(top) == before

@@ -59,15 +59,11 @@ def test_later_packages_that_need_what_goes_are_named(shop, before, undo):
     assert "late needs a>=2" in undo("--yes").out
 
 
-def test_an_environment_that_apply_made_is_removed_unless_it_has_more(shop, undo):
+def test_an_environment_that_apply_made_is_removed(shop, undo):
     shop.lock(shop.wheel("a"))
     shop.apply("--env", "deep/env")
-    shop.python("import a", "deep/env")
-    Path("deep/env/notes").write_text("mine")
-    refused = undo("--yes", "--env", "deep/env")
-    assert refused.status == 2 and "added notes" in refused.out
-    Path("deep/env/notes").unlink()
-    assert "removes all of it" in undo("--yes", "--env", "deep/env").out
+    shop.python("import a, pip", "deep/env")
+    assert "undo removes it" in undo("--yes", "--env", "deep/env").out
     assert not Path("deep").exists()
 
 
@@ -81,11 +77,10 @@ def edit_keeping_size_and_time(path):
     ("change", "named"),
     [
         (lambda _: edit_keeping_size_and_time(PACKAGES / "clash.py"), ("edited", "clash.py")),
-        (lambda _: (PACKAGES / "a/only_2/mine.py").touch(), ("added", "mine.py")),
         (lambda _: (PACKAGES / "clash.py").unlink(), ("deleted", "clash.py")),
         (lambda s: (s.wheel("a", "3.0"), s.uv("install", "a==3.0")), ("installed", "a 3.0")),
     ],
-    ids=["edit", "addition", "deletion", "upgrade"],
+    ids=["edit", "deletion", "upgrade"],
 )
 def test_later_work_is_named_and_lost_only_by_force(shop, before, undo, change, named):
     shop.apply()
@@ -102,7 +97,7 @@ def test_later_work_is_named_and_lost_only_by_force(shop, before, undo, change, 
 @pytest.mark.parametrize(("answer", "version"), [("y", "1.0"), ("", "2.0")])
 def test_a_terminal_is_asked_about_losses_despite_yes(shop, before, answer, version):
     shop.apply()
-    (PACKAGES / "a/only_2/mine.py").touch()
+    (PACKAGES / "clash.py").write_text("mine")
     keyboard, terminal = pty.openpty()
     os.write(keyboard, f"{answer}\n".encode())
     subprocess.run([sys.executable, "-m", "gpufix", "undo", "--yes"], stdin=terminal)
@@ -136,12 +131,15 @@ def test_a_file_that_two_versions_share(shop, undo, later):
     assert contents(PACKAGES) == before
 
 
-def test_an_old_file_that_was_edited_through_another_link_is_not_restored(shop, before, undo):
-    os.link(PACKAGES / "a/__init__.py", "twin")
+def test_an_old_binary_that_was_edited_through_another_link_is_not_restored(shop, undo):
+    shop.lock(shop.wheel("a", "1.0", files={"big.so": b"\0a" * 2**20}))
+    shop.apply()
+    os.link(PACKAGES / "big.so", "twin")
+    shop.lock(shop.wheel("a", "2.0"))
     shop.apply()
     edit_keeping_size_and_time(Path("twin"))
     applied, result = contents(".venv"), undo("--force")
-    assert (result.status, contents(".venv")) == (3, applied) and "a/__init__.py" in result.err
+    assert (result.status, contents(".venv")) == (3, applied) and "big.so" in result.err
     assert undo("--drop", "--yes").status == 0 and not Path(".venv/.gpufix").exists()
 
 

@@ -1,22 +1,24 @@
 """Carries out a plan: first all that can fail without a trace, then the change itself."""
 
 import logging
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from gpufix.conda.base import Conda
 from gpufix.conda.finding import find_conda
 from gpufix.conda.prefixes import installed, start_prefix
+from gpufix.conda.records import stem
+from gpufix.environments import listings
 from gpufix.environments.layout import environment_at
 from gpufix.environments.model import Environment
 from gpufix.environments.preloading import hook_changes
 from gpufix.errors import OutsideError
 from gpufix.installing.build_tools import check_build_tools, waits_for_conda
-from gpufix.installing.footprint import footprint
+from gpufix.installing.footprint import Footprint, footprint
 from gpufix.installing.staging import stage
 from gpufix.installing.venvs import create_venv, seeding
-from gpufix.installing.wheels import check_removable, move_in, take_out
+from gpufix.installing.wheels import check_removable, make_way, move_in, take_out
 from gpufix.locks.identifying import Identified
 from gpufix.plans.installation import Installation
 from gpufix.plans.model import Plan
@@ -26,8 +28,10 @@ from gpufix.plans.preflight import (
     check_room_for_wheels,
     old_libraries,
 )
-from gpufix.system.trees import bytecode_of, remove, replace_file
+from gpufix.system.hardlinks import unshare
+from gpufix.system.trees import bytecode_of, is_bytecode, remove, replace_file
 from gpufix.transactions.applied_target import record_target
+from gpufix.transactions.reversal import check_rights
 from gpufix.transactions.transaction import Transaction, changing, creating
 
 log = logging.getLogger(__name__)
@@ -44,7 +48,7 @@ def check(work: Installation) -> None:
     if env:
         check_own_environment(plan.steps, env)
     check_build_tools(plan, destination)
-    if conda := _conda_for(work):
+    if (conda := _conda_for(work)) and env:
         conda.changes(destination.prefix, plan.conda_in, remove=plan.conda_out)
 
 
@@ -55,15 +59,17 @@ def execute(work: Installation, *, afterwards: Check | None, keep_undo: bool) ->
     check_not_in_use(old, prefix)
     if conda := _conda_for(work):
         conda.fetch(plan.conda_in)
-    touched = _touched_by(conda, plan, env) if conda and env else None
+    touched = _touched_by(conda, plan, prefix, env) if conda else None
+    if touched:
+        check_rights({path.parent for path in touched.paths if not is_bytecode(str(path))})
     with changing(env) if env else creating(prefix) as transaction:
         env, staged = env or _start(work, transaction), False
         if env:
-            with seeding(env, work) if work.destination.is_new_venv else nullcontext():
+            with _seeded(env, work, transaction) if work.destination.is_new_venv else nullcontext():
                 staged = can_stage(plan, env) and _stage(work, env, transaction)
             check_not_in_use(old, prefix)  # The downloads may have taken a while.
             take_out(plan.pip_out, env, transaction)
-        if conda:
+        if conda and touched:
             _run_conda(conda, work, touched, transaction)
         env = made_at(prefix) if conda or env is None else env
         # They waited for the Python, or what their builds need, that conda has now brought.
@@ -71,6 +77,7 @@ def execute(work: Installation, *, afterwards: Check | None, keep_undo: bool) ->
             move_in(transaction.scratch, env, transaction)
         update_hook(env, plan.stack, transaction)
         record_target(env, work.target, transaction)
+        transaction.settle()
         if afterwards:
             afterwards(env)
         if keep_undo:
@@ -96,32 +103,46 @@ def _start(work: Installation, transaction: Transaction) -> Environment | None:
     """Make the new venv, or the empty prefix that conda will fill."""
     prefix = work.destination.prefix
     if work.destination.kind == "conda":
-        transaction.begin()
+        transaction.protect([prefix / "conda-meta" / "history"])
         start_prefix(prefix)
         return None
-    with transaction.beginning_after():
-        create_venv(prefix, work)
+    create_venv(prefix, work)
+    transaction.settle_new_venv()
     return made_at(prefix)
 
 
-def _touched_by(conda: Conda, plan: Plan, env: Environment) -> set[Path] | None:
-    incoming, outgoing = conda.changes(env.prefix, plan.conda_in, remove=plan.conda_out)
+@contextmanager
+def _seeded(env: Environment, work: Installation, transaction: Transaction) -> Iterator[None]:
+    seeds = transaction.scratch.with_name("seeds")
+    with seeding(env, work, seeds, lambda: move_in(seeds, env, transaction)):
+        yield
+
+
+def _touched_by(conda: Conda, plan: Plan, prefix: Path, env: Environment | None) -> Footprint:
+    if env is None:
+        return footprint(conda, prefix, None, plan.conda_in, [])
+    incoming, outgoing = conda.changes(prefix, plan.conda_in, remove=plan.conda_out)
     afresh = [package for package in plan.conda_in if package.name in plan.conda_out]
-    present = [package for package in installed(env.prefix) if package.name in plan.conda_out]
-    return footprint(conda, env, list({*incoming, *afresh}), [*outgoing, *present])
+    present = [package for package in installed(prefix) if package.name in plan.conda_out]
+    return footprint(conda, prefix, env, list({*incoming, *afresh}), [*outgoing, *present])
 
 
 def _run_conda(
-    conda: Conda, work: Installation, touched: set[Path] | None, transaction: Transaction
+    conda: Conda, work: Installation, touched: Footprint, transaction: Transaction
 ) -> None:
-    """`touched` is None if conda may write anywhere."""
     plan, prefix = work.plan, work.destination.prefix
-    if touched is None:
+    if not touched.is_complete:
         transaction.protect_everything()
-    transaction.protect(touched or ())
-    if afresh := {package.name for package in plan.conda_in} & set(plan.conda_out):
-        conda.install(prefix, [], remove=afresh)
-    conda.install(prefix, plan.conda_in, remove=plan.conda_out)
+    make_way(touched.incoming, prefix, work.destination.env, transaction)
+    transaction.protect(touched.paths)
+    with nullcontext() if touched.is_complete else transaction.adopting():
+        if afresh := {package.name for package in plan.conda_in} & set(plan.conda_out):
+            conda.install(prefix, [], remove=afresh)
+        conda.install(prefix, plan.conda_in, remove=plan.conda_out)
+        records = (f"conda-meta/{stem(package)}.json" for package in plan.conda_in)
+        linked = [name for record in records for name in listings.files_of(prefix, record, prefix)]
+        unshare(f"{prefix}/{name}" for name in linked)
+    transaction.settle(linked)
 
 
 def _stage(work: Installation, env: Environment, transaction: Transaction) -> bool:

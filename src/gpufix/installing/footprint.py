@@ -9,15 +9,22 @@ import msgspec
 from msgspec import Struct
 
 from gpufix.conda.base import Conda
-from gpufix.conda.records import stem
+from gpufix.conda.records import location, stem
 from gpufix.environments.listings import CondaPaths, files_of
 from gpufix.environments.model import Environment
 from gpufix.locks.model import CondaPackage
 from gpufix.plans.preflight import check_room
-from gpufix.system.trees import bytecode_of
+from gpufix.system.trees import bytecode_of, nearest_existing
 
 # What the tools write for themselves.
-_BOOKKEEPING = ("conda-meta", ".messages.txt", ".condatmp", "__clobbers__", "CACHEDIR.TAG")
+_BOOKKEEPING = (
+    "conda-meta",
+    "conda-meta/history",
+    ".messages.txt",
+    ".condatmp",
+    "__clobbers__",
+    "CACHEDIR.TAG",
+)
 _PATHS = "info/paths.json"
 _SCRIPT = re.compile(r"\..+-(pre|post)-(un)?link\.(sh|bat)")
 # The scripts of NVIDIA's packages only show a licence.
@@ -35,44 +42,59 @@ class _Link(Struct, frozen=True):
     noarch: _Noarch = _Noarch()
 
 
+class Footprint(Struct, frozen=True):
+    paths: set[Path]
+    incoming: set[Path]
+    """Of those, the new packages' files that are not the old ones' too."""
+    is_complete: bool
+    """False if conda may write elsewhere too, as when a package has a link script."""
+
+
 def footprint(
     conda: Conda,
-    env: Environment,
+    prefix: Path,
+    env: Environment | None,
     incoming: Sequence[CondaPackage],
     outgoing: Sequence[CondaPackage],
-) -> set[Path] | None:
-    """None if that cannot be known, as when a package has a link script.
-
-    `incoming` have been fetched. Raises OutsideError if they cannot fit on the disk.
-    """
-    prefix, site = env.prefix, env.site_packages
-    pythons = [package.version for package in incoming if package.name == "python"]
-    if site is None or any(not version.startswith(f"{env.python}.") for version in pythons):
-        return None
-    leaving = {
-        prefix / name
-        for package in outgoing
-        for name in files_of(prefix, f"conda-meta/{stem(package)}.json", prefix)
-    }
+) -> Footprint:
+    """`incoming` have been fetched. Raises OutsideError if they cannot fit on the disk."""
+    site, complete = env.site_packages if env else None, True
+    for python in (package for package in incoming if package.name == "python"):
+        if not (site and env and python.version.startswith(f"{env.python}.")):
+            site, complete = _site_of(python, prefix), env is None
+    records = [f"conda-meta/{stem(package)}.json" for package in (*outgoing, *incoming)]
+    leaving = {prefix / n for r in records[: len(outgoing)] for n in files_of(prefix, r, prefix)}
     paths, size = set(leaving), 0
-    caches = conda.package_caches() if incoming else []
+    caches, disk = (
+        conda.package_caches() if incoming else [],
+        nearest_existing(prefix).stat().st_dev,
+    )
     for package in incoming:
-        if not (folders := list(_unpacked(package, caches))):
-            return None
+        folders, sizes = list(_unpacked(package, caches)), []
+        complete &= bool(folders)
         for folder in folders:  # Should the caches disagree, the tool may take any of them.
             listed = msgspec.json.decode((folder / _PATHS).read_bytes(), type=CondaPaths)
-            placed = dict(_placed(folder, listed, prefix, site))
-            if any(map(_is_script, placed.values())):
-                return None
+            placed = dict(_placed(folder, listed, prefix, site or prefix / "site-packages"))
+            complete &= not any(map(_is_script, placed.values()))
             paths.update(placed)
-        if all(folder.stat().st_dev != prefix.stat().st_dev for folder in folders):
-            size += sum(each.size_in_bytes or 0 for each in listed.paths)
-    if any(_is_script(path) for path in leaving if "unlink" in path.name):
-        return None
+            sizes = [each.size_in_bytes or 0 for each in listed.paths]
+        if all(folder.stat().st_dev != disk for folder in folders):
+            size += sum(sizes)
+    complete &= not any(_is_script(path) for path in leaving if "unlink" in path.name)
     check_room(prefix, size)
     # conda sets a file aside under this name while it works.
     aside = [Path(f"{path}.c~") for path in leaving] if conda.name == "conda" else []
-    return {*paths, *bytecode_of(paths), *aside, *(prefix / name for name in _BOOKKEEPING)}
+    own = (prefix / name for name in (*_BOOKKEEPING, *records))
+    return Footprint({*paths, *bytecode_of(paths), *aside, *own}, paths - leaving, complete)
+
+
+def _site_of(python: CondaPackage, prefix: Path) -> Path:
+    if location(python)[1].startswith("win"):
+        return prefix / "Lib/site-packages"
+    series = ".".join(python.version.split(".")[:2]) + "t" * bool(
+        re.search(r"cp\d+t", python.build)
+    )
+    return prefix / f"lib/python{series}/site-packages"
 
 
 def _unpacked(package: CondaPackage, caches: Sequence[Path]) -> Iterator[Path]:

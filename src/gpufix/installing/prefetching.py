@@ -37,7 +37,7 @@ def prefetch(work: Installation, anew: Callable[[], Plan]) -> None:
 def _stand_in(prefix: Path, work: Installation) -> Environment:
     if work.destination.kind != "conda":
         create_venv(prefix, work)
-        with seeding(env := made_at(prefix), work):
+        with seeding(env := made_at(prefix), work, prefix):
             return env
     conda = find_conda(work.indexes)
     if work.destination.env:

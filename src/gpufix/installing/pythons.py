@@ -48,7 +48,7 @@ def _from_conda(conda: Conda, target: Target, prefix: Path) -> None:
     conda.fetch(packages)
     with exclusive(prefix):
         remove(prefix)  # What a killed run left.
-        with creating(prefix):
+        with creating(prefix) as transaction, transaction.adopting():
             start_prefix(prefix)
             conda.install(prefix, packages)
             (prefix / COMPLETE).touch()

@@ -21,7 +21,8 @@ from gpufix.plans.installation import Installation
 from gpufix.plans.model import Plan
 from gpufix.plans.wheel_choice import chosen_file
 from gpufix.process import ToolFailed
-from gpufix.system.trees import moves
+from gpufix.system.hardlinks import unshare
+from gpufix.system.trees import moves, walk
 
 Renames = list[tuple[Path, Path]]
 
@@ -44,8 +45,14 @@ def stage(work: Installation, env: Environment, into: Path) -> None:
             record_provenance(staged[package.name], file)
     for dist in (staged[extension.package.name] for extension in extensions):
         write_recorded(dist, dist.path / RECORD_NAME, plan.setting.stamp)
-    if env.is_relocatable:
-        for dist in staged.values():
+    finish_staged(into, env)
+
+
+def finish_staged(into: Path, env: Environment) -> None:
+    """uv links each file to its cache, which an edit in `env` must not reach."""
+    unshare(f"{into}/{name}" for name in list(walk(into)))
+    if env.is_relocatable and env.interpreter:
+        for dist in staged_distributions(into):
             _aim_scripts(dist, into / "bin", env.interpreter)
 
 

@@ -1,13 +1,14 @@
 """Creates a venv as `python -m venv` would leave it, pip included, in a fraction of the time."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from gpufix.environments.layout import venv_settings
 from gpufix.environments.model import Environment
 from gpufix.installing.pythons import interpreter_for
+from gpufix.installing.staging import finish_staged
 from gpufix.installing.uv_runs import run_to_end, started
 from gpufix.plans.build_setting import is_source
 from gpufix.plans.installation import Installation
@@ -25,18 +26,26 @@ def create_venv(prefix: Path, work: Installation) -> None:
     """Make it at `prefix`, with no packages."""
     destination = work.destination
     base = destination.base or interpreter_for(destination.prefix, work.target, work.indexes)
-    run_to_end(["venv", "--no-project", "--no-python-downloads", "--python", base, prefix], {})
+    # The folder has gpufix's journal, and may have files of the user's. UV_VENV_CLEAR deletes them.
+    options = ["--allow-existing", "--no-project", "--no-python-downloads"]
+    run_to_end(["venv", *options, "--python", base, prefix], {"UV_VENV_CLEAR": None})
 
 
 @contextmanager
-def seeding(env: Environment, work: Installation) -> Iterator[None]:
-    """Add pip to a new venv while the block downloads. A build may use it, so none overlaps."""
+def seeding(
+    env: Environment, work: Installation, into: Path, then: Callable[[], None] = lambda: None
+) -> Iterator[None]:
+    """Install pip under the prefix `into` while the block downloads, and call `then`.
+
+    A build may use pip, so none overlaps.
+    """
     seeds = ["pip", "setuptools"] if numbers(str(env.python)) <= _LAST_WITH_SETUPTOOLS else ["pip"]
     seeds = sorted(set(seeds) - {package.name for package in work.plan.pip_in})
     if not seeds:
         yield
         return
     install = ["pip", "install", "--no-deps", "--no-compile-bytecode", "--python", str(env.prefix)]
+    install += ["--prefix", str(into)]
     variables: dict[str, str | None] = {**work.indexes.uv_environment()}
     if bundled := _bundled(env):
         install += ["--no-index", "--no-config", "--find-links", str(bundled)]
@@ -49,6 +58,9 @@ def seeding(env: Environment, work: Installation) -> Iterator[None]:
             finish()
         except ToolFailed:
             log.warning("could not add %s to the new environment.", " and ".join(seeds))
+        else:
+            finish_staged(into, env)
+            then()
     if builds:
         yield
 

@@ -1,5 +1,7 @@
 """Walks, compares, removes and merges trees. It follows no link, and edits no file in place."""
 
+import contextlib
+import itertools
 import os
 import shutil
 import stat
@@ -10,6 +12,7 @@ from pathlib import Path
 # ruff: noqa: PTH112, PTH114, PTH115, PTH116, PTH118, PTH123
 
 BYTECODE = "__pycache__"
+_CACHED = (".pyc", ".nbi", ".nbc")  # The last two are Numba's.
 
 
 def remove(path: Path) -> None:
@@ -20,15 +23,40 @@ def remove(path: Path) -> None:
         path.unlink()
 
 
-def remove_and_prune(paths: Collection[Path], keep: Collection[Path]) -> None:
-    """Delete `paths` and the folders that this empties, up to but not including those in `keep`."""
+def remove_and_prune(paths: Collection[Path], keep: Collection[Path], undeletable: Path) -> None:
+    """Delete `paths`, and `prune` the folders around them, up to but not including `keep`."""
     for path in paths:
         remove(path)
     # An empty folder left in site-packages would still import, as a namespace package.
     for folder in sorted({path.parent for path in paths}, reverse=True):
-        while folder not in keep and _is_empty(folder):
-            folder.rmdir()
+        while folder not in keep and prune(folder, undeletable):
             folder = folder.parent
+
+
+def prune(folder: Path, undeletable: Path) -> bool:
+    """Remove `folder` if it is empty, and say whether it went.
+
+    An import by root leaves a __pycache__ that only root can delete or move. A folder that holds
+    nothing else is moved into `undeletable`.
+    """
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+        return True
+    with contextlib.suppress(OSError):
+        cache = folder / BYTECODE
+        stuck = cache.is_dir() and not is_writable(cache) and list(folder.iterdir()) == [cache]
+        if stuck and all(map(is_bytecode, walk(folder, BYTECODE))):
+            undeletable.mkdir(exist_ok=True)
+            folder.rename(undeletable / os.urandom(6).hex())
+            return True
+    return False
+
+
+def saved_name(path: Path) -> Path:
+    """A free name for a file of the user's that is in the way: `tool.py.gpufix-saved`."""
+    ends = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+    names = (path.with_name(f"{path.name}.gpufix-saved{end}") for end in ends)
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def moves(source: Path, target: Path) -> Iterator[tuple[Path, Path]]:
@@ -55,12 +83,20 @@ def replace_file(path: Path, content: bytes) -> None:
         path.chmod(stat.S_IMODE(mode))
 
 
+def is_bytecode(name: str) -> bool:
+    """Whether `name` is a __pycache__ folder, or a file that Python has cached in one."""
+    folder, _, base = name.rpartition(os.sep)
+    cached = folder.endswith(BYTECODE) and (base.endswith(_CACHED) or ".pyc." in base)
+    return cached or base == BYTECODE
+
+
 def bytecode_of(files: Iterable[Path]) -> list[Path]:
-    """The cached bytecode that Python has written for the modules among `files`."""
+    """The bytecode of the modules among `files`, as far as this user can delete it."""
     modules = {(file.parent, file.stem) for file in files if file.suffix == ".py"}
     return [
         cached
         for folder in {folder for folder, _ in modules}
+        if os.access(folder / BYTECODE, os.W_OK)
         for cached in (folder / BYTECODE).glob("*.pyc")
         if (folder, cached.name.partition(".")[0]) in modules
     ]
@@ -70,7 +106,7 @@ def bytecode_since(top: Path, moment: int) -> Iterator[Path]:
     """What Python has cached under `top` since `moment`, a file time in nanoseconds."""
     for folder, _, files in os.walk(top):
         if folder.endswith(BYTECODE) and os.stat(folder).st_mtime_ns >= moment:
-            paths = (Path(folder, file) for file in files)
+            paths = filter(lambda p: is_bytecode(str(p)), (Path(folder, f) for f in files))
             yield from (path for path in paths if path.lstat().st_mtime_ns >= moment)
 
 
@@ -79,7 +115,7 @@ def walk(top: Path, name: str = ".", skipped: Container[str] = ()) -> Iterator[s
     path = os.path.join(top, name)
     if name != "." and os.path.lexists(path):
         yield name
-    if os.path.isdir(path) and not os.path.islink(path):
+    if os.path.isdir(path) and not os.path.islink(path) and os.access(path, os.R_OK):
         with os.scandir(path) as entries:
             children = [entry for entry in entries if entry.name not in skipped]
         for entry in children:
@@ -92,6 +128,10 @@ def is_under(name: str, roots: Container[str]) -> bool:
     while name and name not in roots:
         name = name.rpartition(os.sep)[0]
     return bool(name) or "." in roots
+
+
+def is_same_file(one: str, other: str) -> bool:
+    return os.path.lexists(other) and os.path.samestat(os.lstat(one), os.lstat(other))
 
 
 def are_alike(one: str, other: str) -> bool:
@@ -123,7 +163,3 @@ def nearest_existing(path: Path) -> Path:
 def is_writable(path: Path) -> bool:
     """Whether this user can write in the folder `path`, or create it."""
     return os.access(nearest_existing(path), os.W_OK)
-
-
-def _is_empty(folder: Path) -> bool:
-    return folder.is_dir() and not folder.is_symlink() and not any(folder.iterdir())

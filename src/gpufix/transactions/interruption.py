@@ -25,7 +25,8 @@ def is_half_made(prefix: Path) -> bool:
     if entry := Journal.of(prefix).pending():
         from gpufix.transactions.recovery import read_pending
 
-        return read_pending(entry).created is not None
+        if read_pending(entry).created is not None:
+            return True
     if os.path.lexists(mark_beside(prefix)):
         # The mark may have outlived the folder. One with more than a bare venv is someone's own.
         names = {path.name.lower() for path in prefix.glob("*")}

@@ -2,6 +2,7 @@
 
     0007/pending.json   there while the change, or its undo, is under way
     0007/snapshot/      the old files
+    0007/ledger/        the names of the new files, until the change has ended
     0007/record.json    what `undo` needs to know
 
 Each turn is the writing or deleting of one file. No folder is renamed, which overlayfs refuses.
@@ -27,6 +28,9 @@ FOLDER = ".gpufix"
 NOT_ITS_OWN = (FOLDER, "envs", "pkgs")
 
 PENDING, RECORD, SNAPSHOT = "pending.json", "record.json", "snapshot"
+LEDGER, SCRATCH, MERGED = "ledger", "scratch", "merged"
+UNDELETABLE = "undeletable"
+"""Beside the numbered folders: bytecode that belongs to another user."""
 
 _Stored = TypeVar("_Stored", bound=Struct)
 
@@ -57,9 +61,11 @@ class Journal(Struct, frozen=True):
     def tidy(self) -> None:
         """Delete all but the latest record and whatever is pending."""
         for entry in sorted(set(self._entries()) - {self.pending(), self.undoable()}):
-            discard(entry)
-        with contextlib.suppress(OSError):
-            self.folder.rmdir()
+            with contextlib.suppress(PermissionError):  # It is of a run under sudo.
+                discard(entry)
+        for folder in (self.folder / UNDELETABLE, self.folder):
+            with contextlib.suppress(OSError):
+                folder.rmdir()
 
     def drop_records(self) -> None:
         for entry in self._entries():
@@ -74,8 +80,12 @@ class Journal(Struct, frozen=True):
 
 def discard(entry: Path) -> None:
     # In this order, a half-deleted snapshot is never taken for one to restore.
-    for path in (entry / RECORD, entry / PENDING, entry):
-        remove(path)
+    for name in (RECORD, PENDING, SNAPSHOT, LEDGER, SCRATCH, MERGED):
+        remove(entry / name)
+    for draft in entry.glob(".gpufix-*.part"):
+        draft.unlink()
+    with contextlib.suppress(OSError):  # Anything else in it is the user's.
+        entry.rmdir()
 
 
 def store(path: Path, value: Struct) -> None:

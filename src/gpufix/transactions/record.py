@@ -1,7 +1,6 @@
 """The undo record: every path that a finished change altered, as it was and as it was left."""
 
 import os
-import shutil
 import stat
 from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
@@ -11,11 +10,12 @@ from msgspec import Struct
 from gpufix.environments import listings
 from gpufix.environments.listings import Listed
 from gpufix.environments.model import Environment
+from gpufix.system.hardlinks import unshare
 from gpufix.system.trees import are_alike, sha256
 from gpufix.transactions.journal import RECORD, load
 from gpufix.transactions.steps import Step
 
-# ruff: noqa: PTH105, PTH115, PTH118
+# ruff: noqa: PTH115, PTH118
 
 
 class State(Struct, frozen=True, array_like=True):
@@ -26,6 +26,17 @@ class State(Struct, frozen=True, array_like=True):
     modified: int = 0
     changed: int = 0
     """The ctime, which no edit can keep. A new hard link moves it too."""
+
+    @classmethod
+    def now(cls, path: str | Path, digest: str = "") -> "State | None":
+        """None if `path` is absent. With no `digest`, only a file's times vouch for it."""
+        try:
+            found = os.lstat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        if not stat.S_ISREG(found.st_mode):
+            return cls(found.st_mode, os.readlink(path) if stat.S_ISLNK(found.st_mode) else "")
+        return cls(found.st_mode, digest, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
 
     @property
     def is_folder(self) -> bool:
@@ -41,6 +52,8 @@ class State(Struct, frozen=True, array_like=True):
             return self.is_folder and stat.S_ISDIR(found.st_mode)
         if not stat.S_ISREG(self.mode):
             return not stat.S_ISLNK(self.mode) or os.readlink(path) == self.content
+        if not self.content:
+            return (found.st_size, found.st_mtime_ns) == (self.size, self.modified)
         untouched = (found.st_mtime_ns, found.st_ctime_ns) == (self.modified, self.changed)
         return found.st_size == self.size and (untouched or sha256(path) == self.content)
 
@@ -79,10 +92,9 @@ def compare(
     old = _hashes({n: entry / steps[n] for n in _packages(originals, steps.keys() - same)}, env)
     new = _hashes(dict.fromkeys(_packages(present, present - same), env.prefix), env)
     # A replaced package is kept whole, as the user may replace or remove the new one in turn.
-    for name in same.intersection(old):
-        same.remove(name)
-        if name.endswith(".py"):
-            _unshare(originals[name], os.path.join(prefix, name))
+    same.difference_update(old)
+    # A kept file may be a link to the live one, to uv's or conda's cache, or to another venv's.
+    unshare(path for name, path in originals.items() if name not in same)
     return {
         name: Altered(
             _state(originals[name], old.get(name)) if name in originals else None,
@@ -98,12 +110,6 @@ def _packages(names: Iterable[str], altered: Container[str]) -> list[str]:
     return [n for n in entries if n in altered or os.path.join(n, "RECORD") in altered]
 
 
-def _unshare(kept: str, live: str) -> None:
-    """uv links a file that two versions share to one copy, so an edit would reach both."""
-    if os.path.samestat(os.lstat(kept), os.lstat(live)):
-        os.replace(shutil.copy2(kept, f"{kept}.copy", follow_symlinks=False), kept)
-
-
 def _hashes(tops: Mapping[str, Path], env: Environment) -> dict[str, Listed | None]:
     return listings.hashes(
         listings.files_of(top, entry, env.prefix)
@@ -117,12 +123,8 @@ def _is_condas(installer: Path) -> bool:
     return installer.is_file() and installer.read_bytes().startswith(b"conda")
 
 
-def _state(path: str, listed: Listed | None) -> State:
+def _state(path: str, listed: Listed | None) -> State | None:
     found = os.lstat(path)
-    if not stat.S_ISREG(found.st_mode):
-        return State(found.st_mode, os.readlink(path) if stat.S_ISLNK(found.st_mode) else "")
     if listed and listed.size == found.st_size and found.st_mtime_ns <= listed.written:
-        digest = listed.sha256
-    else:
-        digest = sha256(path)
-    return State(found.st_mode, digest, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+        return State.now(path, listed.sha256)
+    return State.now(path, sha256(path) if stat.S_ISREG(found.st_mode) else "")

@@ -1,37 +1,50 @@
-"""Ends a pending change by going back. Every move can be repeated, so a kill here is harmless."""
+"""Ends a pending change by going back, as the undo of a record does."""
 
 import contextlib
+import logging
 import os
-import shutil
-import stat
+import shlex
+from collections.abc import Collection
 from pathlib import Path
 
 from msgspec import Struct
 
+from gpufix.environments import listings
 from gpufix.environments.layout import environment_at
 from gpufix.environments.model import Environment
 from gpufix.errors import GpufixError
-from gpufix.system.trees import BYTECODE, bytecode_since, remove, remove_and_prune, walk
-from gpufix.transactions.journal import FOLDER, PENDING, SNAPSHOT, Journal, discard, load
+from gpufix.system.trees import are_alike, remove, walk
+from gpufix.transactions.journal import (
+    FOLDER,
+    PENDING,
+    RECORD,
+    SCRATCH,
+    SNAPSHOT,
+    UNDELETABLE,
+    Journal,
+    discard,
+    load,
+)
+from gpufix.transactions.ledger import (
+    Ledger,
+    Stamp,
+    folders_around,
+    is_litter,
+    is_of_bare_venv,
+    stamp_of,
+)
+from gpufix.transactions.record import Altered, Record, State, read_record
+from gpufix.transactions.reversal import Reversal
 from gpufix.transactions.snapshot import Snapshot
+from gpufix.transactions.undoing import HISTORY, Undoing
 
-# ruff: noqa: PTH105, PTH106, PTH108, PTH112, PTH114, PTH118
+# ruff: noqa: PTH118
 
-SCRATCH = "scratch"
+log = logging.getLogger(__name__)
+
 # An installer may write on for a while after the gpufix that started it was killed.
 _GRACE = 60 * 10**9
-
-
-class Reversal(Struct, frozen=True):
-    """The moves of an undo, in order. Names are relative to the prefix."""
-
-    delete: tuple[str, ...] = ()
-    prune: tuple[str, ...] = ()
-    """Folders that go if they are empty by then."""
-    folders: dict[str, int] = {}
-    """Those to have, with their modes."""
-    files: dict[str, str] = {}
-    """Those to move back, each with its step."""
+_SOMETHING_ELSE = State(0)
 
 
 class Pending(Struct, frozen=True, kw_only=True):
@@ -39,85 +52,129 @@ class Pending(Struct, frozen=True, kw_only=True):
 
     started: int = 0
     created: int | None = None
-    reversal: Reversal | None = None
+    packages: tuple[str, ...] | None = None
+    """Every package's metadata entry beforehand. None from gpufix 0.2, which kept no ledger."""
+    reversal: dict[str, object] | None = None
+    """Not None for an undo, which its record describes."""
 
 
 def read_pending(entry: Path) -> Pending:
-    return load(entry / PENDING, Pending, f"Delete {entry} to keep the environment as it is.")
+    """An undo leaves the file empty, so that it can start on a full disk."""
+    if (entry / PENDING).stat().st_size:
+        return load(entry / PENDING, Pending, f"Delete {entry} to keep the environment as it is.")
+    return Pending(created=read_record(entry).created if _has_record(entry) else None, reversal={})
 
 
-def go_back(journal: Journal, entry: Path) -> None:
-    pending, prefix = read_pending(entry), journal.prefix
+def way_back(env: Environment | Path) -> Undoing:
+    """How to take back the change, or finish the undo, that is under way or was cut short."""
+    journal = Journal.of(env)
+    env = env if isinstance(env, Environment) else _remains_at(env)
+    entry = journal.pending()
+    if entry is None:  # A creation, killed before it had a journal.
+        bare = filter(is_of_bare_venv, walk(env.prefix, skipped=[FOLDER]))
+        paths = {name: Altered(None, State.now(env.prefix / name)) for name in bare}
+        record = Record(started=0, created=0, paths=paths)
+    else:
+        record = read_record(entry) if _has_record(entry) else _record_so_far(env, entry)
+    return Undoing(env, record, entry or journal.next_entry(), interrupted=True)
+
+
+def go_back(journal: Journal, reversal: Reversal, created: int | None) -> None:
+    """`created` is how many folders, from the prefix upwards, go if they are then empty."""
+    prefix = journal.prefix
     try:
-        remove(entry / SCRATCH)  # On a full disk, this makes the room to restore.
-        if pending.created is not None:
-            take_away(prefix, pending.created)
-            return
-        if pending.reversal:
-            _reverse(pending.reversal, prefix, entry)
-        else:
-            Snapshot(prefix, entry / SNAPSHOT).restore()
-            if (env := environment_at(prefix)) and env.kind != "system":
-                cached = new_bytecode(env, pending.started)
-                remove_and_prune(cached, keep={path.parent.parent for path in cached})
-        discard(entry)
+        remove(reversal.entry / SCRATCH)  # On a full disk, this makes the room to restore.
+        reversal.run()
+        discard(reversal.entry)
     except OSError as error:
+        again = shlex.join(["gpufix", "undo", "--env", str(prefix)])
         raise GpufixError(
             f"{prefix} is half changed, and could not be put back: {error}",
-            remedy="Its old files are kept. Mend that, and `gpufix undo` restores them.",
+            remedy=f"Its old files are kept. Mend that, and `{again}` restores them.",
         ) from error
     journal.tidy()
-
-
-def take_away(prefix: Path, folders: int) -> None:
-    """Empty `prefix`, and remove as many `folders`, from it upwards, as are then empty."""
-    for path in sorted(prefix.glob("*"), key=lambda path: path.name == FOLDER):
-        remove(path)
-    for folder in (prefix, *prefix.parents)[:folders]:
+    if (stuck := journal.folder / UNDELETABLE).exists():
+        command = shlex.join(["sudo", "rm", "-r", str(stuck)])
+        log.warning("another user's bytecode could not be deleted. `%s` does that.", command)
+    for folder in (prefix, *prefix.parents)[: created or 0]:
         with contextlib.suppress(OSError):
             folder.rmdir()
 
 
-def new_bytecode(env: Environment, since: int) -> list[Path]:
-    if (site := env.site_packages) is None:
-        return []
-    # A conda environment has the standard library too.
-    return list(bytecode_since(site.parent if env.kind == "conda" else site, since))
+def in_reach(prefix: Path, entry: Path, created: int | None) -> set[str]:
+    """What is now in the places that the change of `entry` may write in."""
+    if created is None:
+        return Snapshot(prefix, entry / SNAPSHOT).present()
+    return set(walk(prefix, skipped=[FOLDER]))
 
 
-def written_since(journal: Journal, entry: Path) -> list[str]:
-    """The files that going back would lose, and that are too late to be the killed run's."""
-    pending, prefix = read_pending(entry), journal.prefix
-    if pending.created is not None:
-        names = set(walk(prefix, skipped=[FOLDER]))
-    elif pending.reversal:
-        names = {*pending.reversal.delete, *pending.reversal.files}
+def known_among(present: set[str], written: Collection[str], kept: Collection[str]) -> set[str]:
+    """`present` less the files that someone else has put there."""
+    known = {*written, *folders_around(written), *kept}
+    return {name for name in present if name in known or is_litter(name)}
+
+
+def _has_record(entry: Path) -> bool:
+    return os.path.lexists(entry / RECORD)
+
+
+def _remains_at(prefix: Path) -> Environment:
+    """A half-made environment may have packages and no Python."""
+    if (env := environment_at(prefix)) and env.site_packages:
+        return env
+    sites = (*prefix.glob("lib/py*/site-packages"), *prefix.glob("Lib/site-packages"))
+    site = next((site for site in sites if not site.parent.is_symlink()), None)
+    return Environment(
+        prefix=prefix, kind="venv", interpreter=None, python=None, site_packages=site
+    )
+
+
+def _record_so_far(env: Environment, entry: Path) -> Record:
+    pending, top = read_pending(entry), str(env.prefix)
+    if pending.reversal is not None:  # All was done but deleting the undo data.
+        return Record(started=2**63, packages=tuple(listings.entries(env)))
+    originals = Snapshot(env.prefix, entry / SNAPSHOT).originals()
+    present = in_reach(env.prefix, entry, pending.created)
+    if (packages := pending.packages) is None:
+        written, packages = _without_ledger(env, entry, originals, present)
     else:
-        names = Snapshot(prefix, entry / SNAPSHOT).present()
+        written = Ledger(entry).read()
+    if pending.created is not None:
+        for name in filter(is_of_bare_venv, present):
+            written.setdefault(name, {None})
     limit = (entry / PENDING).stat().st_mtime_ns + _GRACE
-    paths = {name: prefix / name for name in names if BYTECODE not in name}
-    return sorted(n for n, p in paths.items() if p.is_file() and p.lstat().st_mtime_ns > limit)
+
+    def after(name: str) -> State | None:
+        path, stamps = os.path.join(top, name), written.get(name, set())
+        if (now := State.now(path)) is None or now.is_folder or is_litter(name):
+            return now
+        if stamp_of(path) in stamps or (None in stamps and now.modified <= limit):
+            return now
+        if name in originals and are_alike(originals[name], path):
+            return now
+        # conda's later revisions are found by the size that its history had.
+        sizes = [stamp[0] for stamp in stamps if stamp and name == HISTORY]
+        return State(now.mode, size=max(sizes)) if sizes else _SOMETHING_ELSE
+
+    paths, inside = {}, len(str(entry)) + 1
+    for name in {*known_among(present, written, originals), *written, *originals}:
+        if kept := originals.get(name):
+            paths[name] = Altered(State.now(kept), after(name), kept[inside : -len(name) - 1])
+        elif state := after(name):
+            paths[name] = Altered(None, state)
+    packages = (*packages, *filter(listings.package_of, paths))
+    return Record(started=pending.started, created=pending.created, packages=packages, paths=paths)
 
 
-def _reverse(reversal: Reversal, prefix: Path, entry: Path) -> None:
-    top, kept = str(prefix), str(entry)
-    for name in reversal.delete:
-        path = os.path.join(top, name)
-        if os.path.islink(path) or not os.path.isdir(path):
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                os.unlink(path)
-    for name in reversal.prune:
-        with contextlib.suppress(OSError):
-            os.rmdir(os.path.join(top, name))
-    for name, mode in reversal.folders.items():
-        (prefix / name).mkdir(parents=True, exist_ok=True)
-        (prefix / name).chmod(stat.S_IMODE(mode))
-    for name, step in reversal.files.items():
-        source, target = os.path.join(kept, step, name), os.path.join(top, name)
-        if os.path.lexists(source):
-            try:
-                os.replace(source, target)
-            except OSError:  # A folder is in its place, its own is gone, or it is another disk's.
-                remove(Path(target))
-                Path(target).parent.mkdir(parents=True, exist_ok=True)
-                shutil.move(source, target)
+def _without_ledger(
+    env: Environment, entry: Path, originals: Collection[str], present: set[str]
+) -> tuple[dict[str, set[Stamp | None]], tuple[str, ...]]:
+    """What gpufix 0.2 wrote, by the packages' own lists, and the packages that it left alone."""
+    prefix, scratch = env.prefix, entry / SCRATCH
+    names = {*originals, *Snapshot(prefix, entry / SNAPSHOT).roots(), HISTORY}
+    for top, places in ((prefix, present), (scratch, set(walk(scratch)))):
+        for package in filter(listings.package_of, places):
+            names.update(listings.files_of(top, package, prefix), walk(top, package))
+    touched = {package[0] for package in map(listings.package_of, originals) if package}
+    others = (e for e in listings.entries(env) if (listings.package_of(e) or "?")[0] not in touched)
+    return {name: {None} for name in names & present}, tuple(others)

@@ -1,8 +1,8 @@
-"""Keeps the files that a change is about to touch, and puts them back.
+"""Keeps the files that a change is about to touch.
 
 They are kept as hard links, and as few as can be: on overlayfs a link copies its file up.
 Each `save` is a numbered step with a manifest, written before the files are touched,
-so the folder alone is enough to restore from, and restoring can be repeated if it is cut short.
+so the folder alone is enough to restore from.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from gpufix.system.trees import are_alike, is_under, remove, walk
+from gpufix.system.trees import is_under, remove, walk
 from gpufix.transactions.journal import load, store
 
 # A prefix has tens of thousands of files, and pathlib is slow.
@@ -56,21 +56,18 @@ class Snapshot:
                 absent.append(name)
         store(step.with_suffix(".json"), _Manifest(tuple(kept), tuple(absent), tuple(skipped)))
 
-    def restore(self) -> None:
-        """Undo the steps, latest first."""
-        for step, manifest in reversed(list(self._steps())):
-            for name in manifest.absent:
-                remove(self._prefix / name)
-            for name in manifest.kept:
-                _mirror(step / name, self._real / name, manifest.skipped)
+    def roots(self) -> set[str]:
+        """The names that were saved, present or not."""
+        return {
+            root for _, manifest in self._steps() for root in (*manifest.kept, *manifest.absent)
+        }
 
     def originals(self) -> dict[str, str]:
         """Where each path that was saved is kept, as it first was, by its name in the prefix."""
         found: dict[str, str] = {}
         covered: set[str] = set()
-        steps = list(self._steps())
-        roots = {root for _, manifest in steps for root in (*manifest.kept, *manifest.absent)}
-        for step, manifest in steps:
+        roots = self.roots()
+        for step, manifest in self._steps():
             for name in walk(step):
                 path = os.path.join(step, name)
                 # A folder on the way to a saved path matters only if it was ever pruned.
@@ -105,7 +102,7 @@ def _outermost_absent(path: Path) -> Path:
 
 
 def _mirror(source: Path, target: Path, skipped: Collection[str], copy_small: bool = False) -> None:
-    """Make `target` the same as `source`, touching only what differs."""
+    """Make `target`, which is absent, the same as `source`."""
     _mirror_folders(source.parent, target.parent)
     _mirror_entry(str(source), str(target), copy_small, skipped)
 
@@ -113,7 +110,6 @@ def _mirror(source: Path, target: Path, skipped: Collection[str], copy_small: bo
 def _mirror_folders(source: Path, target: Path) -> None:
     if not target.is_dir():
         _mirror_folders(source.parent, target.parent)
-        remove(target)
         target.mkdir()
         shutil.copymode(source, target)
 
@@ -122,21 +118,11 @@ def _mirror_entry(
     source: str, target: str, copy_small: bool, skipped: Collection[str] = ()
 ) -> None:
     wanted = os.lstat(source)
-    found = os.lstat(target) if os.path.lexists(target) else None
-    is_folder = stat.S_ISDIR(wanted.st_mode)
-    if found and not is_folder and are_alike(source, target):
-        return
-    if found and not (is_folder and stat.S_ISDIR(found.st_mode)):
-        remove(Path(target))
-    if is_folder:
+    if stat.S_ISDIR(wanted.st_mode):
         os.makedirs(target, exist_ok=True)
-        names = set(os.listdir(source))
-        for name in set(os.listdir(target)).difference(names, skipped):
-            remove(Path(target, name))
-        for name in names.difference(skipped):
+        for name in set(os.listdir(source)).difference(skipped):
             _mirror_entry(os.path.join(source, name), os.path.join(target, name), copy_small)
-        if os.lstat(target).st_mode != wanted.st_mode:
-            shutil.copymode(source, target)
+        shutil.copymode(source, target)
     elif stat.S_ISLNK(wanted.st_mode):
         os.symlink(os.readlink(source), target)
     else:

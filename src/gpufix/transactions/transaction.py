@@ -5,28 +5,38 @@ import logging
 import os
 import signal
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from types import FrameType
 
 from gpufix.environments import listings
+from gpufix.environments.layout import environment_at
 from gpufix.environments.model import Environment
+from gpufix.errors import OutsideError
 from gpufix.system.trees import remove, walk
 from gpufix.transactions.exclusion import busy, folder_locked, marking_children
-from gpufix.transactions.interruption import is_half_made, mark_beside, under_way
+from gpufix.transactions.interruption import mark_beside, under_way
 from gpufix.transactions.journal import (
-    FOLDER,
+    LEDGER,
     NOT_ITS_OWN,
     PENDING,
     RECORD,
+    SCRATCH,
     SNAPSHOT,
+    UNDELETABLE,
     Journal,
+    discard,
     store,
 )
+from gpufix.transactions.ledger import Ledger, Stamp, is_of_bare_venv, stamp_of
 from gpufix.transactions.record import Record, compare
-from gpufix.transactions.recovery import SCRATCH, Pending, go_back, take_away
+from gpufix.transactions.recovery import Pending, go_back, in_reach, known_among, way_back
+from gpufix.transactions.reversal import Reversal, refusing_if_full
 from gpufix.transactions.snapshot import Snapshot
 from gpufix.transactions.steps import Step
+from gpufix.transactions.undoing import Undoing
+
+# ruff: noqa: PTH118
 
 log = logging.getLogger(__name__)
 
@@ -35,37 +45,103 @@ _PULSE_SECONDS = 5
 
 
 class Transaction:
-    """Whoever is about to write or delete a path in the environment protects it first."""
+    """Whoever is about to write or delete a path in the environment says so here first."""
 
-    def __init__(self, journal: Journal, created: int | None) -> None:
-        self._journal, self._created = journal, created
-        self._entry = journal.next_entry()
-        self._snapshot = Snapshot(journal.prefix, self._entry / SNAPSHOT)
+    def __init__(self, env: Environment | Path, created: int | None) -> None:
+        self._env, self._journal, self._created = env, Journal.of(env), created
+        self._entry, self._prefix = self._journal.next_entry(), self._journal.prefix
+        self._snapshot = Snapshot(self._prefix, self._entry / SNAPSHOT)
+        self._ledger = Ledger(self._entry)
         self._covered = created is not None
         self._started = 0
+        self._written: set[str] = set()
+        self._unstamped: set[str] = set()
         self._needless: Sequence[str] = ()
-        self.scratch = self._entry / SCRATCH
-        """A folder on the environment's file system, deleted at the end."""
+        self.scratch = self._entry / SCRATCH / "packages"
+        """A folder on the environment's file system. It and any beside it go at the end."""
+        self.creates = created is not None
+        self.undeletable = self._journal.folder / UNDELETABLE
 
-    def begin(self) -> None:
-        """From here on, a kill is recovered from. A new prefix is no longer empty afterwards."""
+    def _begin(self) -> None:
+        """From here on, a kill is recovered from."""
         self._entry.mkdir(parents=True)
         self._started = self._entry.stat().st_mtime_ns
-        store(self._entry / PENDING, Pending(started=self._started, created=self._created))
+        packages = () if isinstance(self._env, Path) else tuple(listings.entries(self._env))
+        pending = Pending(started=self._started, created=self._created, packages=packages)
+        store(self._entry / PENDING, pending)
 
-    @contextlib.contextmanager
-    def beginning_after(self) -> Iterator[None]:
-        """For a tool that fills only an empty folder: meanwhile, the mark lies beside it."""
-        mark = mark_beside(self._journal.prefix)
-        with contextlib.suppress(OSError):
-            mark.write_text("+" * (self._created or 0))
-        yield
-        self.begin()
-        remove(mark)
-
-    def protect(self, paths: Collection[Path]) -> None:
+    def keep(self, paths: Collection[Path]) -> None:
+        """For paths that are about to be deleted."""
         if paths and not self._covered:
             self._snapshot.save(paths)
+
+    def protect(self, paths: Collection[Path]) -> None:
+        """For files that are about to be written. Call `settle` when they are."""
+        self.keep(paths)
+        names = set(map(self._name, paths))
+        self._ledger.note(dict.fromkeys(names))
+        self._written |= names
+        self._unstamped |= names
+
+    def protect_moves(self, renames: Collection[tuple[Path, Path]]) -> None:
+        """For files and folders that are about to be renamed into the environment."""
+        self.keep([target for _, target in renames])
+        stamps = {}
+        for source, target in renames:
+            top, name = str(source.parent), self._name(target)
+            for moved in walk(source.parent, source.name):
+                stamps[name + moved[len(source.name) :]] = stamp_of(os.path.join(top, moved))
+        self._ledger.note(stamps)
+        self._written.update(stamps)
+        self._unstamped.difference_update(stamps)
+
+    def wrote(self, name: str) -> bool:
+        return name in self._written
+
+    def save_as(self, path: Path, name: Path) -> None:
+        """Rename a file of the user's. Going back gives it its name again, if it had it before."""
+        if not self.creates:
+            self.protect_moves([(path, name)])
+            self.keep([path])
+        path.rename(name)
+
+    def settle(self, also: Iterable[str] = ()) -> None:
+        """Note how the written files are now, so that a later edit shows.
+
+        `also` names files that a tool has written unforeseen.
+        """
+        if unforeseen := set(also) - self._written:
+            unforeseen &= in_reach(self._prefix, self._entry, self._created)
+        self._ledger.note(self._stamps(self._unstamped | unforeseen))
+        self._written |= unforeseen
+        self._unstamped.clear()
+
+    def settle_new_venv(self) -> None:
+        self.settle(filter(is_of_bare_venv, walk(self._prefix)))
+
+    @contextlib.contextmanager
+    def adopting(self) -> Iterator[None]:
+        """Take whatever is written during the block for the change's own."""
+        before = self._stamps(in_reach(self._prefix, self._entry, self._created))
+
+        def adopt() -> None:
+            now = self._stamps(in_reach(self._prefix, self._entry, self._created))
+            self.settle(name for name, stamp in now.items() if before.get(name) != stamp)
+
+        try:
+            yield
+        except BaseException:
+            with contextlib.suppress(OSError, OutsideError):  # The disk may be full.
+                adopt()
+            raise
+        adopt()
+
+    def _stamps(self, names: Iterable[str]) -> dict[str, Stamp]:
+        top = str(self._prefix)
+        return {name: stamp_of(os.path.join(top, name)) for name in names}
+
+    def _name(self, path: Path) -> str:
+        return str(path.relative_to(self._prefix))
 
     def protect_everything(self) -> None:
         """For a tool whose writes cannot be known beforehand, such as conda's link scripts."""
@@ -75,10 +151,11 @@ class Transaction:
 
     def keep_for_undo(self, env: Environment, steps: Sequence[Step]) -> None:
         """Call this last. Without it, the environment is left with nothing to undo."""
-        remove(self.scratch)
+        remove(self.scratch.parent)
         originals = self._snapshot.originals()
-        new = self._created is not None
-        present = set(walk(env.prefix, skipped=[FOLDER])) if new else self._snapshot.present()
+        present = known_among(
+            in_reach(env.prefix, self._entry, self._created), self._written, originals
+        )
         record = Record(
             started=self._started,
             created=self._created,
@@ -90,29 +167,26 @@ class Transaction:
         self._needless = [path for name, path in originals.items() if name not in record.paths]
 
     def _commit(self) -> None:
-        remove(self.scratch)
+        remove(self.scratch.parent)
         if not (self._entry / RECORD).exists():
             self._journal.drop_records()
         remove(self._entry / PENDING)
         with contextlib.suppress(OSError):  # The change stands, and the next run tidies too.
+            remove(self._entry / LEDGER)
             self._journal.tidy()
             for path in map(Path, self._needless):
                 if path.is_symlink() or not path.is_dir():
                     path.unlink()
 
     def _roll_back(self) -> None:
-        prefix = self._journal.prefix
-        if self._created is not None:
-            take_away(prefix, 0)
-            remove(mark_beside(prefix))
-            take_away(prefix, self._created)
-        elif (self._entry / PENDING).exists():
-            had_changed = (self._entry / SNAPSHOT).exists()
-            go_back(self._journal, self._entry)
-            if had_changed:
-                log.info("Put %s back as it was.", prefix)
-        else:
+        remove(mark_beside(self._prefix))
+        if self._created is None and not (self._entry / SNAPSHOT).exists():
+            discard(self._entry)
             self._journal.tidy()
+            return
+        go_back(self._journal, way_back(self._env).reversal(save_edits=True), self._created)
+        if self._created is None:
+            log.info("Put %s back as it was.", self._prefix)
 
     @contextlib.contextmanager
     def _running(self) -> Iterator["Transaction"]:
@@ -120,6 +194,8 @@ class Transaction:
         under_way.add(prefix)
         with _on_stop_signals(_interrupt), marking_children(prefix), _pulse(self._entry / PENDING):
             try:
+                self._begin()
+                remove(mark_beside(prefix))
                 yield self
                 end = self._commit
             finally:
@@ -128,53 +204,46 @@ class Transaction:
                     end()
 
 
-@contextlib.contextmanager
-def changing(env: Environment) -> Iterator[Transaction]:
+def changing(env: Environment) -> contextlib.AbstractContextManager[Transaction]:
     """Change `env`. On any failure or interruption its files are put back."""
-    with Transaction(Journal.of(env), None)._running() as transaction:
-        transaction.begin()
-        yield transaction
+    return Transaction(env, None)._running()
 
 
 @contextlib.contextmanager
 def creating(prefix: Path) -> Iterator[Transaction]:
-    """Create an environment at `prefix`, which is absent or empty, and stays so on failure.
-
-    The caller chooses when to `begin`, which puts a folder in the prefix.
-    """
+    """Create an environment at `prefix`, which on failure holds only what it held before."""
     missing = sum(not folder.exists() for folder in (prefix, *prefix.parents))
     prefix.mkdir(parents=True, exist_ok=True)
     with folder_locked(prefix):
-        if any(prefix.iterdir()):
+        if environment_at(prefix) or Journal.of(prefix).pending():
             raise busy(prefix)
-        with Transaction(Journal.of(prefix), missing)._running() as transaction:
+        with contextlib.suppress(OSError):  # It stands in for the journal, until there is one.
+            mark_beside(prefix).write_text("+" * missing)
+        with Transaction(prefix, missing)._running() as transaction:
             yield transaction
 
 
-def recover(env: Environment | Path) -> None:
+def recover(env: Environment | Path, undoing: Undoing) -> None:
     """Put `env` back as it was before the interrupted change, or finish the interrupted undo.
 
-    Call `await_orphans` first.
+    `undoing` is its `way_back`, found after `await_orphans`.
     """
     journal = Journal.of(env)
-    prefix, mark = journal.prefix, mark_beside(journal.prefix)
+    mark, reversal = mark_beside(journal.prefix), undoing.reversal()
+    created = mark.stat().st_size if mark.exists() else undoing.created
+    reversal.check()
     with _on_stop_signals(signal.SIG_IGN):
-        if entry := journal.pending():
-            remove(mark)
-            go_back(journal, entry)
-        elif is_half_made(prefix):
-            created = mark.stat().st_size if mark.exists() else 0
-            take_away(prefix, min(created, 1))
-            remove(mark)
-            take_away(prefix, created)
+        remove(mark)
+        go_back(journal, reversal, created)
 
 
-def undo(journal: Journal, entry: Path, pending: Pending) -> None:
-    """Take back the change of `entry`. Once begun, this is finished, here or by `recover`."""
-    with _on_stop_signals(signal.SIG_IGN), _pulse(entry / PENDING):
-        journal.tidy()
-        store(entry / PENDING, pending)
-        go_back(journal, entry)
+def undo(journal: Journal, reversal: Reversal, created: int | None) -> None:
+    """Take back a finished change. Once begun, this is finished, here or by `recover`."""
+    reversal.check()
+    with _on_stop_signals(signal.SIG_IGN):
+        with refusing_if_full(journal.prefix):
+            (reversal.entry / PENDING).touch()
+        go_back(journal, reversal, created)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Works out how to take a finished change back, and what of the user's that would cost."""
+"""Works out how to take a change back, and what of the user's that would cost."""
 
 import hashlib
 import os
@@ -10,26 +10,26 @@ from msgspec import Struct
 from gpufix.environments import listings
 from gpufix.environments.model import Environment
 from gpufix.errors import OutsideError
-from gpufix.system.trees import BYTECODE, walk
-from gpufix.transactions.journal import FOLDER
-from gpufix.transactions.record import Record
-from gpufix.transactions.recovery import Reversal, new_bytecode
+from gpufix.system.trees import BYTECODE, are_alike, bytecode_since, walk
+from gpufix.transactions.journal import FOLDER, MERGED
+from gpufix.transactions.ledger import folders_around, is_litter
+from gpufix.transactions.record import Altered, Record
+from gpufix.transactions.reversal import Reversal, refusing_if_full
 
 # ruff: noqa: PTH112, PTH114, PTH118, PTH120, PTH208
 
-_HISTORY = os.path.join("conda-meta", "history")
-_MERGED = "merged"
+HISTORY = os.path.join("conda-meta", "history")
 
 
 class Loss(Struct, frozen=True, order=True):
     name: str
     """A package with its version, or a path relative to the prefix."""
     what: str
-    """What the user did: installed, edited, added or deleted."""
+    """What the user did: installed, edited or deleted."""
 
 
 def check_kept_files(record: Record, entry: Path) -> None:
-    """A kept file is a hard link, which follows an edit made in uv's cache or another venv."""
+    """A large binary is kept as a hard link, which follows an edit made through another one."""
     top = str(entry)
     damaged = [
         name
@@ -48,9 +48,13 @@ def check_kept_files(record: Record, entry: Path) -> None:
 class Undoing:
     """Looks at the environment once. Only `reversal` writes, and only beside the record."""
 
-    def __init__(self, env: Environment, record: Record, entry: Path) -> None:
+    def __init__(
+        self, env: Environment, record: Record, entry: Path, *, interrupted: bool = False
+    ) -> None:
+        """If `interrupted`, any file may be absent, or already as it was."""
         self._env, self._record, self._entry = env, record, entry
-        self._top = str(env.prefix)
+        self._top, self._interrupted = str(env.prefix), interrupted
+        self.created = record.created
         self._later_history = self._appended_history()
         self._differing = dict(self._differences())
         self._rivals: dict[str, set[str]] = {}
@@ -61,62 +65,104 @@ class Undoing:
 
     def losses(self) -> list[Loss]:
         packages = {" ".join(listings.package_of(entry) or ()) for entry in self._rivals}
-        files = self._differing | {n: "added" for n in self._added if not self._is_folder(n)}
-        return [Loss(name, "installed") for name in sorted(packages)] + sorted(
-            Loss(name, what)
-            for name, what in files.items()
-            if name not in self._rival_files and BYTECODE not in name
-            if not (what == "deleted" and (packages or self._record.created is not None))
-        )
+        edits = [Loss(name, "edited") for name in self._changed("edited")]
+        if not (packages or self.created is not None):
+            edits += [Loss(name, "deleted") for name in self._changed("deleted")]
+        return [Loss(name, "installed") for name in sorted(packages)] + sorted(edits)
 
-    def reversal(self) -> Reversal:
+    def kept(self) -> list[str]:
+        """The user's files, which stay although the folders around them are the change's."""
+        added = self._added - self._rival_files
+        return sorted(name for name in added if not (is_litter(name) or self._is_folder(name)))
+
+    def reversal(self, *, save_edits: bool = False) -> Reversal:
+        """`save_edits` is for when nobody could be asked about them."""
         paths, prefix = self._record.paths, self._env.prefix
         old = {name: path.before for name, path in paths.items() if path.before}
         files = {name: paths[name].step for name, state in old.items() if not state.is_folder}
-        cached = new_bytecode(self._env, self._record.started)
-        extra = self._rival_files | {str(path.relative_to(prefix)) for path in cached}
-        going = {*paths, *self._added, *extra} - set(files) - self._spared
-        emptied = {*going, *self._folders_of(extra)} - set(old)
-        if self._later_history and _HISTORY in files:
-            merged = self._entry / _MERGED / _HISTORY
-            merged.parent.mkdir(parents=True, exist_ok=True)
-            before = (self._entry / files[_HISTORY] / _HISTORY).read_bytes()
-            merged.write_bytes(before + self._later_history)
-            merged.chmod(old[_HISTORY].mode)
-            files[_HISTORY] = _MERGED
+        folders = {name: state.mode for name, state in old.items() if state.is_folder}
+        extra = {*self._rival_files, *filter(is_litter, self._added), *self._new_bytecode()}
+        going = {*paths, *extra} - set(files) - self._spared
+        emptied = {*going, *files, *self._folders_of(extra), *(folders_around(extra) & self._added)}
+        if self._later_history and HISTORY in files:
+            self._merge_history(files[HISTORY], old[HISTORY].mode)
+            files[HISTORY] = MERGED
+        elif self._interrupted and self._has_merged_history():
+            files[HISTORY] = MERGED
         return Reversal(
-            delete=tuple(sorted(going)),
-            prune=tuple(sorted(filter(self._is_folder, emptied), reverse=True)),
-            folders={name: state.mode for name, state in old.items() if state.is_folder},
+            prefix=prefix,
+            entry=self._entry,
+            aside=(*self._changed("added"), *(self._changed("edited") if save_edits else ())),
+            # The lists of files go last, so that a second run still finds what they list.
+            delete=tuple(sorted(going, key=lambda name: name.endswith(("RECORD", ".json")))),
+            prune=tuple(sorted(filter(self._is_folder, emptied - set(folders)), reverse=True)),
+            folders=folders,
             files=files,
         )
 
+    def _changed(self, how: str) -> list[str]:
+        differing = self._differing.items()
+        return [name for name, what in differing if what == how and name not in self._rival_files]
+
+    def _new_bytecode(self) -> Iterator[str]:
+        if site := self._env.site_packages:
+            # A conda environment has the standard library too.
+            top = site.parent if self._env.kind == "conda" else site
+            for path in bytecode_since(top, self._record.started):
+                yield str(path.relative_to(self._env.prefix))
+
+    def _merge_history(self, step: str, mode: int) -> None:
+        merged, before = self._entry / MERGED / HISTORY, (self._entry / step / HISTORY)
+        with refusing_if_full(self._env.prefix):
+            merged.parent.mkdir(parents=True, exist_ok=True)
+            merged.write_bytes(before.read_bytes() + self._later_history)
+            merged.chmod(mode)
+
+    def _has_merged_history(self) -> bool:
+        """Whether an undo that was cut short has put it in place. gpufix 0.2 moved it there."""
+        merged, live = self._entry / MERGED / HISTORY, self._env.prefix / HISTORY
+        if not (merged.exists() and live.exists()):
+            return merged.parent.is_dir()
+        return merged.samefile(live)
+
     def _appended_history(self) -> bytes:
         """The revisions that conda has logged since, for other packages."""
-        path, altered = self._env.prefix / _HISTORY, self._record.paths.get(_HISTORY)
-        if not (altered and (after := altered.after) and path.is_file()):
+        path, altered = self._env.prefix / HISTORY, self._record.paths.get(HISTORY)
+        if not (altered and (after := altered.after) and after.mode and path.is_file()):
             return b""
         data = path.read_bytes()
-        intact = hashlib.sha256(data[: after.size]).hexdigest() == after.content
+        intact = after.content in ("", hashlib.sha256(data[: after.size]).hexdigest())
         return data[after.size :] if intact else b""
 
     def _differences(self) -> Iterator[tuple[str, str]]:
+        merged = self._later_history or (self._interrupted and self._has_merged_history())
         for name, altered in self._record.paths.items():
             path = os.path.join(self._top, name)
-            if BYTECODE in name or (name == _HISTORY and self._later_history):
+            if (altered.after and altered.after.holds_at(path)) or is_litter(name):
                 continue
-            if altered.after is None:
-                was_folder = altered.before and altered.before.is_folder
-                if os.path.lexists(path) and not (was_folder and self._is_folder(name)):
-                    yield name, "added"
-            elif not altered.after.holds_at(path):
-                yield name, "edited" if os.path.lexists(path) else "deleted"
+            if name == HISTORY and merged:
+                continue
+            if not os.path.lexists(path):
+                if altered.after and not self._interrupted:
+                    yield name, "deleted"
+            elif not self._is_as_before(name, altered):
+                yield name, "edited" if altered.after else "added"
+
+    def _is_as_before(self, name: str, altered: Altered) -> bool:
+        if altered.before and altered.before.is_folder:
+            return self._is_folder(name)
+        if not (altered.before and self._interrupted):
+            return False
+        kept = os.path.join(self._entry, altered.step, name)
+        return not os.path.lexists(kept) or are_alike(kept, os.path.join(self._top, name))
 
     def _sort_newcomers(self) -> None:
         """A package installed since either stands in the way, or keeps all its files."""
         record, prefix = self._record, self._env.prefix
         touched = {package[0] for package in map(listings.package_of, record.paths) if package}
-        for entry in listings.entries(self._env).difference(record.packages):
+        present = listings.entries(self._env)
+        again = {e for e in present if self._differing.get(os.path.join(e, "RECORD")) == "edited"}
+        for entry in present.difference(record.packages) | again:
             files = {*listings.files_of(prefix, entry, prefix), *walk(prefix, entry)}
             package = listings.package_of(entry)
             overwrote = any(self._differing.get(name) == "edited" for name in files)

@@ -11,7 +11,8 @@ from gpufix.transactions import transaction
 from gpufix.transactions.exclusion import await_orphans
 from gpufix.transactions.interruption import is_half_made, was_interrupted
 from gpufix.transactions.journal import Journal
-from gpufix.transactions.recovery import written_since
+from gpufix.transactions.recovery import way_back
+from gpufix.transactions.undoing import Loss
 
 log = logging.getLogger(__name__)
 
@@ -37,22 +38,28 @@ def recovered(env: Environment | Path, user: Asked, *, dry_run: bool) -> bool:
         return True
     log.warning("the last change to this environment was cut short, and must be undone.")
     await_orphans(journal.prefix)  # Until then, files may come and go.
-    entry = journal.pending()
-    if later := written_since(journal, entry) if entry else []:
-        log.warning("that would lose these files, written since:\n%s", listed(later))
+    undoing = way_back(env)
+    if later := undoing.losses():
+        log.warning("that would lose these changes, made since:\n%s", listed_losses(later))
+    if kept := undoing.kept():
+        log.info("These files are not from that change, and stay:\n%s", listed(kept))
     if is_half_made(journal.prefix):
         question = f"Delete the half-made {journal.prefix}?"
     else:
         question = "Put the environment back as it was before that?"
     if dry_run or not (user.gives_up if later else user.agrees)(question):
         return False
-    transaction.recover(env)
+    transaction.recover(env, undoing)
     return True
 
 
 def listed(lines: Sequence[str]) -> str:
     more = [f"and {len(lines) - _NAMED:,} more"] if lines[_NAMED:] else []
     return "\n".join(f"  {line}" for line in (*lines[:_NAMED], *more))
+
+
+def listed_losses(losses: Sequence[Loss]) -> str:
+    return listed([f"{loss.what} {loss.name}" for loss in losses])
 
 
 def warn_of_users(processes: Sequence[str]) -> None:

@@ -9,7 +9,7 @@ from gpufix.cli.terminal.asking import Asking
 from gpufix.cli.terminal.progress import working
 from gpufix.cli.views.plan import step_lines
 from gpufix.transactions.journal import Journal
-from gpufix.workflows.recovering import listed
+from gpufix.workflows.recovering import listed, listed_losses
 from gpufix.workflows.undo.job import Outcome, choose, drop, undo
 
 _CLOSING = {
@@ -38,7 +38,8 @@ def run(args: argparse.Namespace) -> int:
     outcome = (drop if args.drop else undo)(env, user, dry_run=args.dry_run)
     removed = outcome.removes_environment and outcome.status in _CLOSING
     closing = _CLOSING.get(outcome.status, "Nothing was changed.")
-    user.tell(["", f"Done: the environment {prefix} is removed." if removed else closing])
+    rest = " The folder stays, with what was not part of it." if prefix.exists() else ""
+    user.tell(["", f"Done: the environment {prefix} is removed.{rest}" if removed else closing])
     if args.json:
         output.show_json(
             {
@@ -47,6 +48,7 @@ def run(args: argparse.Namespace) -> int:
                 "changes": outcome.steps,
                 "removes_environment": outcome.removes_environment,
                 "losses": outcome.losses,
+                "kept": outcome.kept,
                 "breaks": outcome.breaks,
             }
         )
@@ -58,12 +60,14 @@ class _Terminal(Asking):
         if outcome.steps:
             self.tell(["", *step_lines(outcome.steps)])
         if outcome.removes_environment:
-            self.tell(["", "The last apply created this environment, so undo removes all of it."])
+            self.tell(["", "The last apply created this environment, so undo removes it."])
+        if outcome.kept:
+            self.tell(["", "These files were added since, and stay:", listed(outcome.kept)])
         if outcome.breaks:
             words = "warning: these were installed since, and would lack what they need:"
             self.tell(["", words, listed(outcome.breaks)])
         if outcome.losses:
-            lines = listed([f"{loss.what} {loss.name}" for loss in outcome.losses])
+            lines = listed_losses(outcome.losses)
             self.tell(["", "These changes were made since, and would be lost:", lines])
 
     def waiting(self) -> AbstractContextManager[None]:

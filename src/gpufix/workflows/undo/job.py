@@ -17,7 +17,6 @@ from gpufix.transactions.exclusion import exclusive
 from gpufix.transactions.interruption import is_half_made, was_interrupted
 from gpufix.transactions.journal import Journal
 from gpufix.transactions.record import Record, read_record
-from gpufix.transactions.recovery import Pending
 from gpufix.transactions.steps import Step
 from gpufix.transactions.undoing import Loss, Undoing, check_kept_files
 from gpufix.workflows.recovering import Asked, recovered, warn_of_users
@@ -37,6 +36,8 @@ class Outcome(Struct, frozen=True, kw_only=True):
     steps: tuple[Step, ...] = ()
     removes_environment: bool = False
     losses: tuple[Loss, ...] = ()
+    kept: tuple[str, ...] = ()
+    """The user's files in folders that the change made, which stay."""
     breaks: tuple[str, ...] = ()
     """Requirements of packages installed since, which would no longer be met."""
 
@@ -89,9 +90,8 @@ def undo(env: Environment | Path, user: User, *, dry_run: bool = False) -> Outco
         if not (user.gives_up("Lose that?") if outcome.losses else user.agrees("Go ahead?")):
             return replace(outcome, status="declined")
         check_not_in_use(record.paths, env.prefix)
-        reversal = None if outcome.removes_environment else undoing.reversal()
         with user.waiting():
-            transaction.undo(journal, entry, Pending(created=record.created, reversal=reversal))
+            transaction.undo(journal, undoing.reversal(), record.created)
     return replace(outcome, status="undone")
 
 
@@ -124,5 +124,6 @@ def _planned(env: Environment, record: Record, entry: Path, undoing: Undoing) ->
         steps=steps,
         removes_environment=record.created is not None,
         losses=tuple(undoing.losses()),
+        kept=tuple(undoing.kept()),
         breaks=() if record.created is not None else tuple(stranded(env, record, steps)),
     )

@@ -1,0 +1,147 @@
+"""The moves that take a change back. Each can be repeated, so a kill among them is harmless."""
+
+import contextlib
+import errno
+import logging
+import os
+import shlex
+import shutil
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from gpufix.errors import OutsideError
+from gpufix.system.hardlinks import copy_over
+from gpufix.system.trees import is_bytecode, is_same_file, nearest_existing, prune, saved_name
+from gpufix.transactions.journal import RECORD, UNDELETABLE
+
+# ruff: noqa: PTH108, PTH112, PTH114, PTH115, PTH118, PTH120, PTH211
+
+log = logging.getLogger(__name__)
+
+
+class Reversal(Struct, frozen=True, kw_only=True):
+    """In the order of the moves. Names are relative to the prefix."""
+
+    prefix: Path
+    entry: Path
+    """The journal's folder with the old files."""
+    aside: tuple[str, ...]
+    """The user's files that are in the way. They get another name."""
+    delete: tuple[str, ...]
+    prune: tuple[str, ...]
+    """Folders that go if they are empty by then."""
+    folders: dict[str, int]
+    """Those to have, with their modes."""
+    files: dict[str, str]
+    """Those to put back, each with its step."""
+
+    def check(self) -> None:
+        """Raise if a move would fail for want of rights or space."""
+        names = (*self.aside, *self.delete, *self.prune, *self.folders, *self.files)
+        parents = {os.path.dirname(name) for name in names if not is_bytecode(name)}
+        check_rights([self.entry, *(self.prefix / parent for parent in parents)])
+        free = shutil.disk_usage(self.prefix)
+        absent = [name for name in self.folders if not os.path.lexists(self.prefix / name)]
+        needed = len(absent) * _blocks(self.entry)
+        if free.total and free.free < needed:
+            freed = sum(_blocks(self.prefix / name) for name in (*self.delete, *self.prune))
+            if free.free + freed < needed:
+                raise _full_disk(self.prefix, needed)
+
+    def run(self) -> None:
+        top, kept = str(self.prefix), str(self.entry)
+        for name in self.aside:
+            _set_aside(self.prefix / name)
+        for name in self.delete:
+            path = os.path.join(top, name)
+            if os.path.islink(path) or not os.path.isdir(path):
+                with _tolerating(name):
+                    os.unlink(path)
+        for name in self.prune:
+            prune(self.prefix / name, self.entry.with_name(UNDELETABLE))
+        for name, mode in sorted(self.folders.items()):
+            with _tolerating(name):
+                (folder := self.prefix / name).mkdir(parents=True, exist_ok=True)
+                if folder.stat().st_mode != mode:
+                    folder.chmod(stat.S_IMODE(mode))
+        # Without a record, only the kept files tell a second run what was there.
+        may_move = (self.entry / RECORD).exists()
+        for name, step in self.files.items():
+            source, target = os.path.join(kept, step, name), os.path.join(top, name)
+            if os.path.lexists(source) and not is_same_file(source, target):
+                with _tolerating(name):
+                    _put_back(source, target, may_move)
+
+
+def check_rights(folders: Iterable[Path]) -> None:
+    """Raise unless this user can write in each of `folders`, or create it."""
+    existing = set(map(nearest_existing, folders))
+    barred = {f for f in existing if f.is_dir() and not os.access(f, os.W_OK | os.X_OK)}
+    if outermost := sorted(folder for folder in barred if barred.isdisjoint(folder.parents)):
+        command, names = ["chmod", "-R", "u+rwX"], list(map(str, outermost))
+        if hasattr(os, "getuid") and any(f.stat().st_uid != os.getuid() for f in outermost):
+            command = ["sudo", "chown", "-R", str(os.getuid())]
+        raise OutsideError(
+            f"cannot write in {names[0]}" + (f" and {len(names) - 1} more." if names[1:] else "."),
+            remedy=f"Nothing was changed. Run `{shlex.join([*command, *names])}`, then this again.",
+        )
+
+
+@contextlib.contextmanager
+def refusing_if_full(prefix: Path) -> Iterator[None]:
+    """For a write that comes before any change."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise _full_disk(prefix, 0) from error
+        raise
+
+
+def _full_disk(prefix: Path, needed: int) -> OutsideError:
+    return OutsideError(
+        f"the disk or the quota of {prefix} is full.",
+        remedy=f"Nothing was changed. Free {needed // 10**6 + 1} MB there, and run this again.",
+    )
+
+
+def _blocks(path: Path) -> int:
+    """The bytes that deleting `path` would free."""
+    with contextlib.suppress(OSError):
+        found = path.lstat()
+        if found.st_nlink == 1 or stat.S_ISDIR(found.st_mode):
+            return int(getattr(found, "st_blocks", 0)) * 512
+    return 0
+
+
+def _tolerating(name: str) -> contextlib.suppress:
+    """Bytecode that root wrote may stay: Python ignores it once its source has changed."""
+    gone = (FileNotFoundError, NotADirectoryError)
+    return contextlib.suppress(*gone, *[PermissionError] * is_bytecode(name))
+
+
+def _set_aside(path: Path) -> None:
+    if os.path.lexists(path):
+        log.warning("your %s was in the way, and is now %s.", path, path.rename(saved_name(path)))
+
+
+def _put_back(source: str, target: str, may_move: bool) -> None:
+    """A link takes no space, and leaves the kept file for a second run."""
+    if os.path.isdir(target) and not os.path.islink(target):
+        _set_aside(Path(target))
+    elif os.path.lexists(target):
+        os.unlink(target)
+    elif not os.path.isdir(folder := os.path.dirname(target)):
+        if os.path.lexists(folder):
+            _set_aside(Path(folder))
+        Path(folder).mkdir(parents=True)
+    try:
+        if os.path.islink(source):
+            os.symlink(os.readlink(source), target)
+        else:
+            os.link(source, target)
+    except OSError:  # The file system may have no hard links.
+        (shutil.move if may_move else copy_over)(source, target)
