@@ -162,7 +162,6 @@ def _record_so_far(env: Environment, entry: Path) -> Record:
             paths[name] = Altered(State.now(kept), after(name), kept[inside : -len(name) - 1])
         elif state := after(name):
             paths[name] = Altered(None, state)
-    packages = (*packages, *filter(listings.package_of, paths))
     return Record(started=pending.started, created=pending.created, packages=packages, paths=paths)
 
 

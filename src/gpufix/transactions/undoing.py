@@ -160,9 +160,11 @@ class Undoing:
         """A package installed since either stands in the way, or keeps all its files."""
         record, prefix = self._record, self._env.prefix
         touched = {package[0] for package in map(listings.package_of, record.paths) if package}
-        present = listings.entries(self._env)
-        again = {e for e in present if self._differing.get(os.path.join(e, "RECORD")) == "edited"}
-        for entry in present.difference(record.packages) | again:
+        known = {*record.packages, *(record.paths if self._interrupted else ())}
+        for entry in listings.entries(self._env):
+            rewritten = {entry, os.path.join(entry, "RECORD")} & self._differing.keys()
+            if entry in known and all(self._differing[name] == "deleted" for name in rewritten):
+                continue
             files = {*listings.files_of(prefix, entry, prefix), *walk(prefix, entry)}
             package = listings.package_of(entry)
             overwrote = any(self._differing.get(name) == "edited" for name in files)
