@@ -20,6 +20,16 @@ for name in ("GPUFIX_SOURCES", "GPUFIX_TARGET"):
 os.environ.setdefault("UV_CACHE_DIR", platformdirs.user_cache_dir("uv"))
 
 
+def pytest_addoption(parser):
+    parser.addoption("--rerun-network", action="store_true", help="retry a failed network test")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items if config.getoption("--rerun-network") else ():
+        if item.get_closest_marker("network"):
+            item.add_marker(pytest.mark.flaky(reruns=1))
+
+
 @pytest.fixture(autouse=True)
 def own_cache_and_no_active_environment(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("GPUFIX_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
