@@ -1,9 +1,13 @@
-"""Parses and compares versions, remembering the answers: a search asks the same ones often."""
+"""Parses and compares versions, remembering the answers: a search asks the same ones often.
+
+Specifiers are those of PEP 440, with conda's "|" between alternatives: ">=1.0,<1.2|==2.7.1".
+"""
 
 from __future__ import annotations
 
 import re
 from functools import cache
+from itertools import product
 from typing import TYPE_CHECKING
 
 from packaging.specifiers import SpecifierSet
@@ -44,18 +48,32 @@ def requirement_parts(text: str) -> tuple[str, str, frozenset[str]]:
 @cache
 def admits(specifiers: str, candidate: str) -> bool:
     """Whether the version `candidate` is within `specifiers`. Empty admits everything."""
-    return not specifiers or specifier(specifiers).contains(version(candidate), prereleases=True)
+    return any(
+        not one or specifier(one).contains(version(candidate), prereleases=True)
+        for one in specifiers.split("|")
+    )
 
 
 @cache
 def overlap(first: str, second: str) -> bool:
     """Whether some version is within both specifiers."""
-    return not (first and second and specifier(f"{first},{second}").is_unsatisfiable())
+    if not (first and second):
+        return True
+    return not all(specifier(one).is_unsatisfiable() for one in intersect(first, second).split("|"))
+
+
+def intersect(*specifiers: str) -> str:
+    """All of them at once: "<3" and "==1.0|==2.0" give "<3,==1.0|<3,==2.0"."""
+    alternatives = (
+        ",".join(dict.fromkeys(filter(None, ",".join(parts).split(","))))
+        for parts in product(*(one.split("|") for one in specifiers))
+    )
+    return "|".join(dict.fromkeys(alternatives))
 
 
 def exact_version(specifiers: str) -> str | None:
     """The one version that `specifiers` pins, if it does: "==1.2" and "==1.2.*" give "1.2"."""
-    for clause in specifier(specifiers):
+    for clause in specifier("" if "|" in specifiers else specifiers):
         if clause.operator in ("==", "==="):
             return clause.version.removesuffix(".*")
     return None

@@ -85,10 +85,10 @@ def test_versions_mean_what_they_mean_to_conda(operator, pinned, version):
     assert entry.requirement.specifier.contains(version) == expected
 
 
-def test_alternatives_are_narrowed_with_a_word(read):
+def test_every_alternative_counts(read):
     project = read("dependencies:\n- python 3.8.*|3.9.*\n- tqdm 3|4", "e.yml")
-    assert project.python == "==3.9.*"
-    assert [change.name for change in project.changes] == ["python"]
+    assert (project.python, project.changes) == ("==3.8.*|==3.9.*", ())
+    assert conda_entry("demo (1.0|2.0),<3|4.0", "here").specifier == "<3,==1.0|==4.0|<3,==2.0"
     assert project.entries[0].text == "tqdm 3|4"
 
 

@@ -214,3 +214,17 @@ def test_the_pin_that_holds_an_open_range_back_is_the_first_reason():
     answer = resolve("numpy<1.24 tensorflow", target("RTX 5080", "580", "3.10"), sources=("pypi",))
     assert "the project asks for numpy<1.24" in answer.findings[0].summary
     assert len(answer.findings) <= 4
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("environment.yml", "dependencies:\n- python 3.11.*|3.7.*\n- pytorch 2.7.1|1.13.1\n"),
+        ("environment.yml", "dependencies:\n- pytorch 1.13.1|>=2.7.1,<2.8|2.0.1\n"),
+        ("pyproject.toml", '[tool.poetry.dependencies]\ntorch = "2.7.1 || ^1.13"\n'),
+    ],
+)
+def test_any_alternative_of_a_pin_may_be_the_one_that_fits(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    answer = resolve(tmp_path / name, target("RTX 5090", "580", python=None))
+    assert (answer.status, builds(answer)["torch"].version) == ("resolved", "2.7.1")

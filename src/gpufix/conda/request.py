@@ -16,6 +16,7 @@ from gpufix.projects.model import Project
 from gpufix.redaction import without_credentials
 from gpufix.resolver.model import Resolution
 from gpufix.resolver.request import applicable
+from gpufix.versions import admits
 
 NO_DEFAULTS = "nodefaults"
 
@@ -131,11 +132,10 @@ def _entry_spec(text: str) -> str:
 
 def _python_spec(series: str | None, wanted: str) -> str:
     """The target's Python, narrowed to the patch releases that the project allows of it."""
-    specifier = SpecifierSet(wanted)
     if series is None:
-        return spec_from("python", specifier)
+        return spec_from("python", SpecifierSet(wanted.rpartition("|")[2]))
     releases = [f"{series}.{patch}" for patch in range(100)]
-    allowed = list(specifier.filter(releases))
+    allowed = [release for release in releases if admits(wanted, release)]
     if len(allowed) in (0, len(releases)):  # With none, the resolver has moved Python.
         return f"python={series}"
     if len(allowed) == 1:

@@ -14,6 +14,7 @@ from gpufix.projects.model import Entry, Project, Selection
 from gpufix.projects.syntax.pip_specs import modernised
 from gpufix.redaction import without_credentials
 from gpufix.textfiles import read_text
+from gpufix.versions import intersect
 
 MOST_LINES = 200_000
 
@@ -56,9 +57,9 @@ class Draft:
         self.changes.append(Change(name, before, after, f"{reason} ({origin})"))
 
     def limit_python(self, specifier: str, origin: str) -> None:
-        series = re.sub(r"(==\s*\d+\.\d+)\s*(?=,|$)", r"\1.*", modernised(specifier.strip()))
+        series = re.sub(r"(==\s*\d+\.\d+)\s*(?=[,|]|$)", r"\1.*", modernised(specifier.strip()))
         try:
-            self.pythons.append(str(SpecifierSet(series)))
+            self.pythons.append("|".join(str(SpecifierSet(one)) for one in series.split("|")))
         except InvalidSpecifier:
             problem = f"not a range of Python versions: {specifier[:80]!r}"
             raise InputError(problem, where=origin, remedy="Write it as >=3.10.") from None
@@ -85,7 +86,7 @@ class Draft:
             find_links=tuple(dict.fromkeys(self.find_links)),
             pip_options=tuple(dict.fromkeys(self.pip_options)),
             channels=tuple(dict.fromkeys(self.channels)),
-            python=",".join(dict.fromkeys(filter(None, self.pythons))),
+            python=intersect(*self.pythons),
             conda=self.conda,
             name=self.name,
             folder=self.folder,

@@ -30,6 +30,9 @@ class Entry(Struct, frozen=True, kw_only=True):
     requirement: Requirement | None
     """As PEP 508, a conda spec translated. A wheel's URL also gives its version as the specifier,
     with its local tag."""
+    alternatives: tuple[str, ...] = ()
+    """The specifiers of a line such as `pytorch 2.7.1|1.13.1`. PEP 508 has no "or", so
+    `requirement` has only the last."""
     hashes: tuple[str, ...] = ()
     channel: str = ""
     """The channel of a `channel::name` spec."""
@@ -41,6 +44,13 @@ class Entry(Struct, frozen=True, kw_only=True):
     """The index that this package, and no other, is to come from."""
     overrides: bool = False
     """A constraint that takes the place of what other packages require."""
+
+    @property
+    def specifier(self) -> str:
+        """The versions that it allows, as `gpufix.versions` spells them. Empty allows all."""
+        if self.alternatives:
+            return "|".join(self.alternatives) if all(self.alternatives) else ""
+        return str(self.requirement.specifier) if self.requirement else ""
 
 
 class Selection(Struct, frozen=True):

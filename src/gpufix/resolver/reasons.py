@@ -16,7 +16,7 @@ from gpufix.resolver.preferences import Preferences, precedence
 from gpufix.resolver.provider import Pick
 from gpufix.resolver.request import Request
 from gpufix.resolver.search import Search, smallest_conflict
-from gpufix.versions import admits, exact_version, overlap, version
+from gpufix.versions import admits, exact_version, intersect, overlap, version
 
 _MOST_REASONS = 4
 _MOST_ALIKE = 2
@@ -77,7 +77,7 @@ def passed_over(stack: Sequence[Build], pool: Pool, request: Request) -> Iterato
         asked = (specifier_on(other, build.name, pool.target) for other in pinned)
         plain = [
             other
-            for other in pool.known(build.name, ",".join(filter(None, (pin, *asked))))
+            for other in pool.known(build.name, intersect(pin, *filter(None, asked)))
             if other.source == DEFAULT_SOURCE and is_stable(other) and runs_on_python(other, python)
         ]
         usual = max(plain, key=lambda other: version(other.version), default=build)

@@ -126,7 +126,8 @@ class Relaxation:
         if admits(pin, build.version):
             return 0, 0, 0
         own = version(build.version)
-        edges = [version(clause.version.removesuffix(".*")) for clause in specifier(pin)]
+        clauses = specifier(pin.replace("|", ","))
+        edges = [version(clause.version.removesuffix(".*")) for clause in clauses]
         edge = max((edge for edge in edges if edge <= own), default=min(edges))
         low, high = sorted([own, edge])
         between = {v for v in map(version, self._releases(build.name)) if low < v < high}

@@ -23,6 +23,7 @@ from gpufix.projects.bystanders import bystander
 from gpufix.projects.model import Entry, Project
 from gpufix.redaction import without_credentials
 from gpufix.target import Target
+from gpufix.versions import intersect
 
 _URL = re.compile(r"[a-z+]+://\S+")
 _LOCAL = re.compile(r"\+([\w.]+)")
@@ -47,6 +48,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     """Keys of builds that their source turned out not to have."""
     conda_only: frozenset[str] = frozenset()
     """Packages that other conda packages require, so that a wheel would be a second copy."""
+    pinned: frozenset[str] = frozenset()
+    """Carriers that may not be left to the installer, since its choice did not fit."""
+    unreachable: frozenset[str] = frozenset()
+    """Sources that did not answer, and are left out for it."""
     exclude_newer: str = ""
     limits: tuple[tuple[str, str], ...] = ()
     """Packages with specifiers that no proposal may cross."""
@@ -56,7 +61,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     """The Python cannot change, and what the kept builds lack or break today is no new fault."""
 
     def allows(self, source: str) -> bool:
-        if is_conda(source) and self.wheels_only:
+        if source in self.unreachable or (is_conda(source) and self.wheels_only):
             return False
         if self.sources is None:
             return self.conda if is_conda(source) else source in wheel_sources()
@@ -202,13 +207,12 @@ def _wishes(
         if not entry.name or not entry.requirement:
             continue
         before = wishes.get(entry.name) or Wish(name=entry.name, origin=entry.origin)
-        written = str(entry.requirement.specifier)
-        clauses = [*before.specifier.split(","), *_LOCAL.sub("", written).split(",")]
+        written = entry.specifier
         local = _LOCAL.search(written)
         places = _places(entry, project, lines)
         wishes[entry.name] = replace(
             before,
-            specifier=",".join(dict.fromkeys(filter(None, clauses))).replace("===", "=="),
+            specifier=intersect(before.specifier, _LOCAL.sub("", written)).replace("===", "=="),
             extras=before.extras | set(map(canonicalize_name, entry.requirement.extras)),
             local=local[1].lower() if local else before.local,
             build=entry.build if _DEVICE.search(entry.build) else before.build,

@@ -120,7 +120,8 @@ def with_requirement(entry: Entry, wanted: Requirement) -> Entry:
         channel = f"{entry.channel}::" if entry.channel else ""
         text = f"{channel}{wanted.name} {wanted.specifier}".strip()
     name = canonicalize_name(wanted.name)
-    return replace(entry, text=text, name=name, requirement=wanted, hashes=(), build="")
+    plain = replace(entry, alternatives=(), hashes=(), build="")
+    return replace(plain, text=text, name=name, requirement=wanted)
 
 
 def _options(project: Project, choice: _Choice) -> Iterator[Spelling]:

@@ -8,7 +8,6 @@ from packaging.markers import Marker
 
 from gpufix.conda.names import names
 from gpufix.conda.records import ARCHIVE_URL
-from gpufix.knowledge.packages import packages
 from gpufix.projects.draft import Draft
 from gpufix.projects.readers.requirements import Scope, read_lines
 from gpufix.projects.renames import for_conda
@@ -25,14 +24,10 @@ def add_spec(text: str, origin: str, draft: Draft, marker: str = "") -> None:
     entry = for_conda(conda_entry(text, origin), draft)
     if entry is None:
         return
-    specifier = str(entry.requirement.specifier) if entry.requirement else ""
-    if "|" in text and entry.name in ("python", *packages()):
-        reason = "of alternative versions, gpufix considers only the last"
-        draft.report(entry.name, text, f"{entry.name}{specifier}", reason, origin)
     if marker and (entry.name == "python" or not entry.requirement):
         draft.report(entry.name or "", text, "", "gpufix cannot tie it to a platform", origin)
     elif entry.name == "python":
-        draft.pythons.append(specifier)
+        draft.pythons.append(entry.specifier)
     else:
         if marker and entry.requirement:
             entry.requirement.marker = Marker(marker)

@@ -33,6 +33,8 @@ class Line(Struct, frozen=True):
     place: str = ""
     """A URL or path."""
     editable: bool = False
+    alternatives: tuple[str, ...] = ()
+    """As in `Entry`."""
     fault: InputError | None = None
     """What is wrong here. It is raised only if the line's extra or group is chosen."""
 
@@ -110,7 +112,8 @@ def _entry(
                 text = f"{_spelled(wanted, replace(line, editable=False))} ; {marker}"
                 named = parsed_entry(text.removesuffix(" ; "), line.origin, start, draft)
                 entry = replace(entry, name=named.name, requirement=named.requirement)
-    if kept := installable(replace(entry, index=line.index), draft):
+    entry = replace(entry, index=line.index, alternatives=line.alternatives)
+    if kept := installable(entry, draft):
         yield kept
 
 

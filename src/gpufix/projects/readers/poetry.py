@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from gpufix.errors import InputError
+from gpufix.knowledge.packages import packages
 from gpufix.knowledge.sources import locate
 from gpufix.projects.draft import Draft
 from gpufix.projects.readers.declared import Declared, Line
@@ -72,7 +73,7 @@ def declare(
     for name, dependency in _each(poetry.dependencies):
         origin = origins.of(name)
         if name.lower() == "python":
-            draft.limit_python(_one_range(name, dependency.version, origin, draft), origin)
+            draft.limit_python("|".join(specifiers(dependency.version, origin)), origin)
             continue
         line = _line(name, dependency, indexes, origin, draft)
         if enriching:
@@ -97,14 +98,6 @@ def declare(
             into.append(line)
 
 
-def _one_range(name: str, constraint: str, origin: str, draft: Draft) -> str:
-    *others, last = specifiers(constraint, origin)
-    if others:
-        reason = "of alternative versions, gpufix considers only the last"
-        draft.report(name, f"{name} {constraint}", name + last, reason, origin)
-    return last
-
-
 def _each(table: Dependencies) -> Iterator[tuple[str, Dependency]]:
     for name, value in table.items():
         for one in value if isinstance(value, list) else [value]:
@@ -121,8 +114,12 @@ def _line(
     revision = wanted.rev or wanted.tag or wanted.branch
     repository = wanted.git and repository_url(wanted.git, revision, wanted.subdirectory)
     archive = wanted.url or wanted.path or wanted.file
+    *others, last = specifiers(wanted.version, origin)
+    if others and canonicalize_name(name) not in packages():
+        reason = "uv takes one range, so of the alternatives gpufix gives it the last"
+        draft.report(name, f"{name} {wanted.version}", name + last, reason, origin)
     return Line(
-        name + extras + _one_range(name, wanted.version, origin, draft),
+        name + extras + last,
         origin,
         both(
             wanted.markers, python_marker(wanted.python, origin), platform_marker(wanted.platform)
@@ -130,6 +127,7 @@ def _line(
         index=indexes.get(wanted.source.lower(), ""),
         place=repository or with_subdirectory(archive, wanted.subdirectory),
         editable=wanted.develop and bool(wanted.path),
+        alternatives=(*others, last) if others else (),
     )
 
 

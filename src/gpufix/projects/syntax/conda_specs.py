@@ -17,6 +17,7 @@ from gpufix.projects.model import Entry
 from gpufix.redaction import without_credentials
 
 _LIMIT = 2048
+_MOST_GROUPS = 3
 _SPEC = re.compile(
     r"(?:(?P<channel>\S+?)\s*::\s*)?(?P<name>\w[\w.-]*)(?![\w.-])\s*"
     r"(?P<rest>[^\[]*)(?:\[(?P<keys>.*=.*)\])?"
@@ -32,7 +33,7 @@ _SUBDIR = re.compile(r"/(noarch|(linux|osx|win)-\w+)$")
 def conda_entry(text: str, origin: str) -> Entry:
     """Its requirement never allows more than `text` does, where PEP 440 can spell the version."""
     text = " ".join(text.split())
-    parts = _parts(text) if len(text) <= _LIMIT else None
+    parts = _parts(text) if len(text) <= _LIMIT and text.count("(") <= _MOST_GROUPS else None
     if parts is None:
         raise InputError(
             f"not a conda package spec: {without_credentials(text)[:200]!r}",
@@ -41,16 +42,17 @@ def conda_entry(text: str, origin: str) -> Entry:
         )
     text, channel, conda_name, version, build = parts
     name = name_for_conda(conda_name)
-    requirement = None
+    requirement, alternatives = None, [_specifier(one) for one in _alternatives(version)]
     with suppress(InvalidRequirement):  # conda also has names such as _libgcc_mutex.
         requirement = Requirement(name)
-        requirement.specifier = _specifier(version)
+        requirement.specifier = SpecifierSet(alternatives[-1])
     return Entry(
         text=text,
         installer="conda",
         origin=origin,
         name=canonicalize_name(name) if requirement else name,
         requirement=requirement,
+        alternatives=tuple(alternatives) if len(alternatives) > 1 else (),
         channel=_SUBDIR.sub("", channel),
         build=build,
     )
@@ -81,10 +83,17 @@ def _parts(text: str) -> tuple[str, str, str, str, str] | None:
     return text, keys.get("channel", channel), name, version, keys.get("build", build)
 
 
-def _specifier(version: str) -> SpecifierSet:
-    # PEP 440 has no "or", so the last alternative stands for them all.
-    clauses = re.sub(r"\([^()]*\|", "", version).rpartition("|")[2].split(",")
-    return SpecifierSet(",".join(filter(None, (_clause(c.strip("()")) for c in clauses))))
+def _alternatives(version: str) -> list[str]:
+    """Without parentheses: "(1|2),<3" gives "1,<3" and "2,<3"."""
+    if not (group := re.search(r"\(([^()]*)\)", version)):
+        return re.sub(r"[()]", "", version).split("|")
+    before, after = version[: group.start()], version[group.end() :]
+    found = (one for part in group[1].split("|") for one in _alternatives(before + part + after))
+    return list(dict.fromkeys(found))
+
+
+def _specifier(version: str) -> str:
+    return str(SpecifierSet(",".join(filter(None, map(_clause, version.split(","))))))
 
 
 def _clause(clause: str) -> str:

@@ -56,7 +56,7 @@ def _moved(entry: Entry, moves: Moves) -> Entry | None:
         requirement.specifier = SpecifierSet(after)
         if entry.installer == "pip":
             return with_requirement(entry, requirement)
-        entry = replace(entry, requirement=requirement)
+        entry = replace(entry, requirement=requirement, alternatives=())
     channel = split_spec(entry.text)[0]
     spec = spec_from(spec_name(entry.text), SpecifierSet(after))
     return replace(entry, text=f"{channel}::{spec}" if channel else spec, build="")

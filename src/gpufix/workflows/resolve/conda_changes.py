@@ -16,7 +16,8 @@ def conda_changes(project: Project, lock: Lock) -> Iterator[Change]:
     """Packages that are left out, those at another version, and in one change all other builds."""
     locked, specs = {package.name: package for package in lock.conda}, _specs(project)
     listed = [package for package in lock.conda if package.name in specs]
-    specs = {"python": [spec_from("python", SpecifierSet(project.python))]} | specs
+    if "|" not in project.python:
+        specs = {"python": [spec_from("python", SpecifierSet(project.python))]} | specs
     moved, rebuilt = [], []
     for name, own in specs.items():
         if name not in project.loose_conda:
