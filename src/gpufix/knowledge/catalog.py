@@ -54,6 +54,7 @@ class Catalog:
     def including(self, builds: Iterable[Build]) -> "Catalog":
         """This catalog with `builds` in place of its own records of them."""
         wider = Catalog(self._roots)
+        wider._loaded = dict(self._loaded)
         for build in builds:
             known = wider.builds(build.name, build.platform)
             same = (build.key, build.cuda)

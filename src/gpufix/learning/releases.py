@@ -5,12 +5,15 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import Tag
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
+from gpufix.errors import InputError
 from gpufix.indexes.pages import IndexFile
 from gpufix.knowledge.builds import Build
+from gpufix.knowledge.packages import packages
 from gpufix.knowledge.sources import DEFAULT_SOURCE
 from gpufix.target import Platform
 
@@ -22,6 +25,7 @@ _PLATFORM_TAGS: dict[Platform, str] = {
 PLATFORMS = tuple(_PLATFORM_TAGS)
 _OLD_GLIBC = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
 _USUAL_PYTHON_MINOR = 11
+_FOR_DEVELOPERS = re.compile(r'extra == "(dev\w*|test\w*|docs?|lint\w*|tutorials|build)"')
 
 
 class Release(Struct, frozen=True):
@@ -112,3 +116,27 @@ def _python_minor(tag: Tag) -> int:
 def _glibc_minor(tag: Tag) -> int:
     found = re.match(r"manylinux_2_(\d+)", tag.platform)
     return int(found[1]) if found else _OLD_GLIBC.get(tag.platform.partition("_")[0], 0)
+
+
+def record_requirements(build: Build, requires: Iterable[str], filename: str) -> tuple[str, ...]:
+    """The `Requires-Dist` lines of a wheel of `build`, as the knowledge base keeps them."""
+    package = packages()[build.name]
+    tidied = (_tidied(line, filename) for line in requires)
+    lines = [line for line in tidied if not _FOR_DEVELOPERS.search(line)]
+    if skipped := package.measuring.skipped_extras:
+        lines = [line for line in lines if not re.search(f'extra == "({skipped})"', line)]
+    pattern = package.measuring.host_in_name
+    if host := pattern and re.search(pattern, f"{build.index} {build.local}"):
+        lines.append(f"{package.extends}=={host[1]}.*")
+    return tuple(lines)
+
+
+def _tidied(line: str, filename: str) -> str:
+    """The requirement in its shortest form. A direct link is dropped: the data holds no URLs."""
+    try:
+        # Old tools wrote ranges such as ">=3.6.*", which installers read without the star.
+        requirement = Requirement(re.sub(r"([<>]=?\s*[\d.]*\d)\.\*", r"\1", line))
+    except InvalidRequirement as error:
+        raise InputError(f"it has a malformed requirement: {line}", where=filename) from error
+    requirement.name, requirement.url = canonicalize_name(requirement.name), None
+    return str(requirement)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gpufix.findings import Change, Finding
 from gpufix.knowledge.builds import Build
-from gpufix.knowledge.judgement import family, holds_for, judge, label
+from gpufix.knowledge.judgement import family, holds_for, judge, judge_pair, label
 from gpufix.knowledge.packages import packages
 from gpufix.knowledge.requirements import dead_extras
 from gpufix.resolver import reasons
@@ -14,7 +14,7 @@ from gpufix.resolver.pool import Pool
 from gpufix.resolver.provider import Pick
 from gpufix.resolver.request import Request
 from gpufix.target import Target
-from gpufix.versions import admits, overlap
+from gpufix.versions import admits, overlap, version
 
 
 def resolved(picks: Sequence[Pick], pool: Pool, request: Request) -> Resolution:
@@ -33,6 +33,7 @@ def resolved(picks: Sequence[Pick], pool: Pool, request: Request) -> Resolution:
         )
         for build in builds
         if not _left_to_installer(build, extras[build], request)
+        or _installer_would_break(build, builds, pool, request)
     )
     dropped = (
         Change(b.name, f"{b.name}[{extra}]", b.name, "this extra names packages that are gone")
@@ -59,6 +60,23 @@ def _left_to_installer(build: Build, extras: set[str], request: Request) -> bool
     the installer's hands. It stays where an extra brings the builds, or where its pin moves."""
     moved = not admits(request.pins.get(build.name, ""), build.version)
     return family(build).kind == "carrier" and not (build.cuda or extras or moved)
+
+
+def _installer_would_break(
+    carrier: Build, stack: Sequence[Build], pool: Pool, request: Request
+) -> bool:
+    """Whether it has to be pinned, since a newer release would be taken and break a cited rule.
+
+    torchtext 0.18 declares torch>=2.3, and imports with no torch after 2.3.
+    """
+    pin, target = request.pins.get(carrier.name, ""), pool.target
+    return carrier.name in pool.settings.pinned or any(
+        finding.rule and finding.severity == "error"
+        for newer in pool.offered(carrier.name, pin)
+        if version(newer.version) > version(carrier.version) and not pool.objection(newer)
+        for other in stack
+        for finding in judge_pair(newer, other, target)
+    )
 
 
 def _holds(builds: Sequence[Build], target: Target, request: Request) -> Iterator[Hold]:

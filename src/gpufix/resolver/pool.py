@@ -53,14 +53,15 @@ class Pool:
         return [
             build
             for build in self.known(name, specifier)
-            if self._allowed(build) and (unstable or is_stable(build) or self.is_kept(build))
+            if self.allows(build) and (unstable or is_stable(build) or self.is_kept(build))
         ]
 
     def is_kept(self, build: Build) -> bool:
         """Whether it is installed, and stays a candidate whatever the sources."""
         return self.settings.repair and build in self.settings.kept
 
-    def _allowed(self, build: Build) -> bool:
+    def allows(self, build: Build) -> bool:
+        """Whether the settings let it be chosen, whatever its fit."""
         settings = self.settings
         # Library wheels are ordinary dependencies of a wheel from any source.
         everywhere = build.source == DEFAULT_SOURCE and family(build).kind == "library"

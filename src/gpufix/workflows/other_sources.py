@@ -34,8 +34,8 @@ def _offer(resolution: Resolution, sources: Iterable[str]) -> str:
     used = dict.fromkeys(build.source for build in builds if build.source) or sources
     flag = f"--source {','.join(used)}"
     if resolution.status != "impossible":
-        main = (label(build) for build in builds if family(build).kind != "library")
-        return f"With {flag} you get {', '.join(main)}."
+        main = ", ".join(label(build) for build in builds if family(build).kind != "library")
+        return f"With {flag} you get {main}." if main else f"{flag} leaves it out."
     moves = [f"{c.name} {c.after}" for c in resolution.changes if c.name != "driver"]
     if not moves:
         return "The other sources have nothing that fits."

@@ -25,7 +25,9 @@ def declined(
         strict = Resolution(status="impossible", target=strict.target)
     if tried.status == "impossible":
         findings = tuple(dict.fromkeys((*strict.findings, *tried.findings)))
-        return replace(strict, findings=findings) if strict.findings else tried
+        # The resolver's proposal is the one that did not lock. A newer driver is still a way out.
+        changes = tuple(change for change in strict.changes if change.name == "driver")
+        return replace(strict, findings=findings, changes=changes) if strict.findings else tried
     reasons = strict.findings or tuple(
         Finding(
             cause="package-mismatch",
@@ -40,6 +42,11 @@ def declined(
 
 def _one_line(conflict: LockConflict) -> str:
     return " ".join(conflict.message.replace("cause:", "").split())
+
+
+def rejected(resolution: Resolution, errors: Sequence[Finding]) -> Resolution:
+    """The answer where the only lock that was found holds packages that do not fit."""
+    return Resolution(status="impossible", target=resolution.target, findings=tuple(errors))
 
 
 def conflicting(resolution: Resolution, conflict: LockConflict) -> Resolution:

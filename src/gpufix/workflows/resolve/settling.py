@@ -10,12 +10,14 @@ from functools import partial
 from msgspec.structs import replace
 
 from gpufix.errors import OutsideError, SourceUnreachable
-from gpufix.findings import Change
+from gpufix.findings import Change, Finding
 from gpufix.indexes.client import Indexes
 from gpufix.knowledge.packages import is_library
 from gpufix.locking.pip.availability import outdated_sdists
 from gpufix.locking.pip.unstated import breaches
+from gpufix.locks.identifying import identify
 from gpufix.locks.model import BuildsUnavailable, Lock, LockConflict, SecondCopy
+from gpufix.plans.fitting import judge_lock
 from gpufix.projects.model import Project
 from gpufix.resolver.model import Resolution
 from gpufix.resolver.request import Settings
@@ -27,7 +29,7 @@ from gpufix.workflows.resolve.floating import draft_lock, names_floating, past_s
 from gpufix.workflows.resolve.following import followers
 from gpufix.workflows.resolve.freshness import newer_releases
 from gpufix.workflows.resolve.proposals import OrdinaryPins
-from gpufix.workflows.resolve.refusing import conflicting, declined
+from gpufix.workflows.resolve.refusing import conflicting, declined, rejected
 from gpufix.workflows.resolve.terms import Terms
 
 _FURTHER_SERIES = 3
@@ -144,6 +146,12 @@ class Settling:
     def _notes_on(self, lock: Lock | None, resolution: Resolution) -> Iterator[str]:
         if lock:
             yield from lock.notes
+        listed = {build.key for build in self._terms.listed}
+        for build in (choice.build for choice in resolution.stack if choice.build.key in listed):
+            yield (
+                f"Only its index tells of {build}, so it is judged by {build.cite}. To measure it: "
+                f"gpufix learn {build.name}=={build.full_version} --source {build.source}"
+            )
         if lock and (day := self._terms.settings.exclude_newer):
             yield from exemptions(day, lock, self._terms.project, resolution, self._terms.indexes)
 
@@ -163,11 +171,18 @@ class Settling:
         terms = self._terms
         while True:
             resolution = terms.decide(limits=limits)
+            if terms.add_listed(resolution):
+                continue
             if resolution.status == "impossible":
                 return resolution, None
             try:
+                if terms.correct(resolution):
+                    continue
                 if settled := self._attempt(resolution, limits, loosen):
-                    return settled
+                    if not (errors := self._errors_in(*settled)):
+                        return settled
+                    if not terms.pin_carriers(errors, settled[1]):
+                        return rejected(resolution, errors), None
             except BuildsUnavailable as error:
                 if not terms.exclude(error):
                     raise
@@ -178,9 +193,16 @@ class Settling:
                 further = None if limits else self._further(resolution, conflict)
                 return further or (conflicting(resolution, conflict), None)
             except SourceUnreachable as error:
+                if terms.leave_out(error, resolution):
+                    continue
                 offer = partial(terms.decide, limits=limits, relax=self._relax)
                 add_offer(error, terms.settings, offer)
                 raise
+
+    def _errors_in(self, resolution: Resolution, lock: Lock) -> tuple[Finding, ...]:
+        """What `apply` would refuse the lock for. The installer chose some of its packages."""
+        found = identify(lock, resolution.target, self._terms.catalog, self._terms.indexes)
+        return judge_lock(lock, found, resolution.target, None).errors
 
     def _attempt(
         self, resolution: Resolution, limits: Mapping[str, str], loosen: bool

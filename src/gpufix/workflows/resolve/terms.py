@@ -1,15 +1,18 @@
 """The terms on which a stack is decided: the request, and what locking has shown since."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from msgspec.structs import replace
 
-from gpufix.findings import Change
+from gpufix.errors import SourceUnreachable
+from gpufix.findings import Change, Finding
 from gpufix.indexes.client import Indexes
+from gpufix.knowledge.builds import Build
 from gpufix.knowledge.catalog import Catalog
 from gpufix.knowledge.judgement import label
 from gpufix.knowledge.packages import name_for_conda, packages
+from gpufix.knowledge.sources import DEFAULT_SOURCE, wheel_sources
 from gpufix.locking.pip.availability import wheel_pythons
 from gpufix.locking.remembering import once
 from gpufix.locking.whole import lock_project
@@ -18,8 +21,10 @@ from gpufix.projects.model import Entry, Project
 from gpufix.projects.syntax.pip_specs import named_entry
 from gpufix.resolver.deciding import decide
 from gpufix.resolver.model import Resolution
-from gpufix.resolver.request import Settings
+from gpufix.resolver.pool import Pool
+from gpufix.resolver.request import Settings, request_of
 from gpufix.target import Target
+from gpufix.workflows.corrections import correct_requirements, find_listed_builds
 from gpufix.workflows.other_sources import excluding
 from gpufix.workflows.resolve.floating import runs_on_gpu
 from gpufix.workflows.resolve.freshness import learn_pinned
@@ -33,6 +38,10 @@ class Terms:
     ) -> None:
         self.project, self.target, self.settings, self.indexes = project, target, settings, indexes
         self.catalog = Catalog()
+        self.corrected: list[Build] = []
+        """Builds as their source has them, where the knowledge base differs or has none."""
+        self.listed: list[Build] = []
+        """Those of them that only a listing shows."""
         self.compiled: Mapping[str, str] = {}
         """The releases that had no wheel for a Python that was tried."""
         self.followers: dict[str, Change] = {}
@@ -50,17 +59,80 @@ class Terms:
     ) -> Resolution:
         """`limits` count as the project's own constraints, for this answer only."""
         settings, target = settings or self.settings, self.target
-        project = replace(
-            self.project,
-            entries=(*self.project.entries, *self.brought.values()),
-            constraints=(*self.project.constraints, *(_entry(n, s) for n, s in limits.items())),
-        )
+        project = self._request(limits)
         if learn_pinned(project, target, settings, self.catalog, self.indexes):
-            self.catalog = Catalog()
+            self.catalog = Catalog().including(self.corrected)
         found = decide(project, target, settings, self.catalog, relax=relax, served=self._served)
         if not (relax and self.followers) or found.status == "impossible":
             return found
         return found.moving(list(self.followers.values()))
+
+    def _request(self, limits: Mapping[str, str]) -> Project:
+        return replace(
+            self.project,
+            entries=(*self.project.entries, *self.brought.values()),
+            constraints=(*self.project.constraints, *(_entry(n, s) for n, s in limits.items())),
+        )
+
+    def add_listed(self, resolution: Resolution) -> bool:
+        """Take in the builds that only an index's listing shows. Were there any?"""
+        request = request_of(self._request({}), resolution.target)
+        pool = Pool(self.catalog, resolution.target, self.settings)
+        try:
+            found = find_listed_builds(resolution, request, pool, self.indexes)
+        except SourceUnreachable:
+            return False  # If the answer needs this source, locking it will say so.
+        self.listed += found
+        return self._correct(found)
+
+    def correct(self, resolution: Resolution) -> bool:
+        """Take in what the stack's documented wheels really require. Did any differ?"""
+        builds = [choice.build for choice in resolution.stack]
+        found = correct_requirements(builds, resolution.target, self.indexes)
+        return self._correct([build for build in found if build not in self.corrected])
+
+    def _correct(self, builds: list[Build]) -> bool:
+        self.corrected += builds
+        self.catalog = self.catalog.including(builds)
+        return bool(builds)
+
+    def leave_out(self, error: SourceUnreachable, failed: Resolution) -> bool:
+        """Do without a source that nobody named and that does not answer, if the others serve.
+
+        An outage is no reason to move what is locked or installed.
+        """
+        source, settings = error.source, self.settings
+        spared = source in wheel_sources() and source != DEFAULT_SOURCE and settings.sources is None
+        if not spared or source in {*settings.unreachable, *(b.source for b in settings.kept)}:
+            return False
+        settings = replace(settings, unreachable=settings.unreachable | {source})
+        if self.decide(settings).status not in ("resolved", failed.status):
+            return False
+        self.settings = settings
+        self.notes.append(
+            f"This answer is from the other sources, since gpufix {error.message}. "
+            "Once that source answers, --upgrade chooses again."
+        )
+        return True
+
+    def pin_carriers(self, errors: Sequence[Finding], lock: Lock) -> bool:
+        """Decide the carriers whose releases, as the installer chose them, do not fit. Any new?"""
+        blamed = {name for error in errors for name in error.packages} - self.settings.pinned
+        named = {entry.name for entry in self.project.entries}
+        found = {
+            name: entry
+            for name, entry in _arrivals(lock).items()
+            if name in blamed and name in packages() and packages()[name].kind == "carrier"
+        }
+        # Whatever requires one of them accepts the locked release, and maybe no newer one.
+        newest = [(p.name, f"<={p.version}") for p in lock.pip if p.name in found]
+        self.brought |= {name: entry for name, entry in found.items() if name not in named}
+        self.settings = replace(
+            self.settings,
+            pinned=self.settings.pinned | found.keys(),
+            limits=(*self.settings.limits, *newest),
+        )
+        return bool(found)
 
     def lock(self, project: Project, resolution: Resolution) -> Lock:
         return lock_project(
