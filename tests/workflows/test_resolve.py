@@ -129,7 +129,7 @@ def test_python_has_a_channel_whatever_the_sources(tmp_path):
 def test_a_proposal_moves_to_a_python_that_the_other_pins_have_wheels_for(tmp_path, site):
     old = make_wheel(tmp_path, "scipy", "1.2.0", tag="cp37-cp37m-manylinux1_x86_64")
     lay_out_pypi(site.folder, [old])
-    options = [*TURING[:-1], "3.12", *publish(site)]
+    options = [*TURING[:-1], "3.12", *publish(site, "torch 1.2.0", "numpy 1.19.5", *HELD)]
     answer = resolve(tmp_path, "torch==1.1.0", "scipy==1.2.0", *options, status=1)
     assert {c["name"]: c["to"] for c in answer["changes"]} == {"python": "3.7", "torch": "1.2.0"}
 

@@ -178,21 +178,21 @@ class Libraries:
         if not pinned or not wheels or not asked.by:
             return False
         like = next((b for b in wheels if version(b.version) < version(pinned)), wheels[-1])
-        builds.append(
-            replace(
-                like,
-                version=pinned,
-                evidence="documented",
-                cite=f"the metadata of {asked.by}",
-                cuda=like.cuda and (asked.by.cuda or like.cuda),
-                cudnn=like.cudnn and pinned,
-                code=(),
-                requires=(),
-                pythons=(),
-                glibc="",
-                yanked=False,
-            )
+        pinned_build = replace(
+            like,
+            version=pinned,
+            evidence="documented",
+            cite=f"the metadata of {asked.by}",
+            cuda=like.cuda and (asked.by.cuda or like.cuda),
+            cudnn=like.cudnn and pinned,
+            code=(),
+            requires=(),
+            pythons=(),
+            glibc="",
+            yanked=False,
         )
+        if self._pool.allows(pinned_build):  # It is left out once the index is seen to lack it.
+            builds.append(pinned_build)
         return True
 
     def _candidates(self, name: str) -> list[Build]:

@@ -26,12 +26,14 @@ def correct_requirements(builds: Sequence[Build], target: Target, indexes: Index
 
     Raises BuildsUnavailable.
     """
-    documented = [build for build in builds if build.evidence == "documented" and not build.conda]
+    wheels = [build for build in builds if not build.conda]
+    if all(build.evidence == "measured" for build in wheels):
+        return []
     known, corrected = frozenset(packages()), []
-    for build, file in zip(documented, pin_builds(documented, target, indexes), strict=True):
+    for build, file in zip(wheels, pin_builds(wheels, target, indexes), strict=True):
         real = _with_requirements(build, file.stub.requires, target)
         before, after = (set(required_by(one, target, names=known)) for one in (build, real))
-        if before != after:
+        if build.evidence == "documented" and before != after:
             corrected.append(real)
     return corrected
 

@@ -158,11 +158,6 @@ class Settling:
     def _declined(self, tried: Resolution) -> Resolution:
         """The answer without `relax`: why the pins cannot stay, and what `tried` did about it."""
         strict = self._terms.decide(relax=False)
-        if tried.status == strict.status == "impossible" and not strict.changes:
-            # The sources lack every build that would do. The notes say so.
-            all_builds = replace(self._terms.settings, excluded=frozenset())
-            whole = self._terms.decide(all_builds, relax=False)
-            strict = whole if whole.changes and whole.status == "impossible" else strict
         return declined(strict, tried, self._ordinary_changes, self._conflict)
 
     def _settle(
