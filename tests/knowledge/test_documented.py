@@ -273,3 +273,10 @@ def test_the_feeds_have_the_other_cuda_for_windows(version, cuda):
     build = one("onnxruntime-gpu", version, "onnxruntime", cuda, "win-64")
     assert "cp312-cp312-win_amd64" in build.tags
     assert ("sm_61" in build.code[0].archs) == (cuda == "12.8")
+
+
+@pytest.mark.parametrize("platform", ["linux-64", "win-64"])
+def test_cuda_13_4_has_the_whole_family(platform):
+    on = target("RTX 5090", "616", "3.12", platform)
+    chosen = builds(resolve("torch==2.15.0+cu134 torchvision torchaudio", on))
+    assert {chosen[name].local for name in ("torch", "torchvision", "torchaudio")} == {"cu134"}
