@@ -164,6 +164,18 @@ def test_copied_pages_lead_to_the_mirrors_own_files(site, tmp_path, host):
     assert upstream.requests == []
 
 
+@pytest.mark.parametrize("named_by", ["pip", "project"])
+def test_an_index_line_on_a_mirror_names_that_mirror(monkeypatch, named_by):
+    line = "https://me:pw@mirror.example/pytorch-wheels/cu118"
+    if named_by == "pip":
+        monkeypatch.setenv("PIP_EXTRA_INDEX_URL", line)
+    plain, told = Indexes(), Indexes({"pytorch": "https://chosen.example"})
+    for indexes in (plain, told) if named_by == "project" else ():
+        indexes.add_project(["torch", line])
+    assert plain.url("pytorch", "cu121") == "https://mirror.example/pytorch-wheels/cu121"
+    assert told.url("pytorch", "cu121") == "https://chosen.example/cu121"
+
+
 def test_a_mirror_may_keep_its_files_on_another_host(site):
     (page := site.root / "copy/cu121/torch").mkdir(parents=True)
     link = "http://store.example/whl/cu121/torch-1.0-py3-none-any.whl"

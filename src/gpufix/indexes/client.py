@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,7 @@ from gpufix.indexes.logins import Logins
 from gpufix.knowledge.sources import (
     DEFAULT_SOURCE,
     locate,
+    mirrors_in,
     source_of_channel,
     wheel_sources,
 )
@@ -40,7 +41,7 @@ class Indexes:
         self, mirrors: Mapping[str, str] = {}, offline: bool = False, index_url: str | None = None
     ) -> None:
         """`mirrors` maps sources to URLs. `index_url` is a project's own default index."""
-        self.mirrors = dict(mirrors)
+        self._given_mirrors = dict(mirrors)
         self.offline = offline
         self.logins = Logins()
         """The project's, for whoever has read it to add."""
@@ -50,6 +51,17 @@ class Indexes:
         """None for a page that its index says it does not have."""
         self._probed: dict[str, SourceUnreachable | None] = {}
         self._unreachable: dict[str, SourceUnreachable] = {}
+
+    @cached_property
+    def mirrors(self) -> dict[str, str]:
+        """By source: those given, and those that the index settings of pip and uv are on."""
+        named = [self._index_url or "", *self._settings.logins]
+        return mirrors_in(map(without_login, named)) | self._given_mirrors
+
+    def add_project(self, places: Sequence[str]) -> None:
+        """Take the logins and the mirrors that are in a project's URLs."""
+        self.logins.add(places)
+        self.mirrors = mirrors_in(map(without_login, places)) | self.mirrors
 
     def url(self, source: str, index: str = "") -> str:
         """The address of one index of a wheel source, with no credentials and no last slash."""
@@ -77,7 +89,9 @@ class Indexes:
 
     def places(self) -> list[object]:
         """Where packages are looked for, as far as the user's settings say."""
-        return [self.mirrors, self._settings.default_index, self._settings.extra_indexes]
+        settings = self._settings
+        mirrors = mirrors_in(map(without_login, settings.logins)) | self._given_mirrors
+        return [mirrors, settings.default_index, settings.extra_indexes]
 
     def channel_url(self, channel: str) -> str | None:
         """The mirror of a conda channel, or None where conda's own settings decide."""

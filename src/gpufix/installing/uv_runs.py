@@ -63,7 +63,7 @@ def started(
         errors="replace",
     ) as process:
         try:
-            yield partial(_finish, process, indexes and Watch(process, indexes))
+            yield partial(_finish, process, Watch(process, indexes) if indexes else None)
         finally:
             process.kill()
             process.wait()

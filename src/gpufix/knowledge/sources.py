@@ -1,6 +1,7 @@
 """Where builds come from: the wheel sources of `knowledge/sources.toml`, and conda channels."""
 
 import re
+from collections.abc import Iterable
 from functools import cache
 from urllib.parse import unquote, urlsplit
 
@@ -36,6 +37,8 @@ class Source(Record, frozen=True, kw_only=True):
     """The HTTP statuses with which it says that it has no such package."""
     landmark: tuple[str, str] | None = None
     """An index and a package that it surely has. If its page is absent too, something blocks."""
+    mirror_roots: tuple[str, ...] = ()
+    """The paths under which public mirrors keep it."""
     addresses: tuple[str, ...] = ()
     """Patterns that match the start of its URLs, after "://". The group "index" names one."""
 
@@ -83,6 +86,17 @@ def parse_source(word: str) -> str:
 
     remedy = f"{did_you_mean(name, known)}The sources are {', '.join(known)} and conda:CHANNEL."
     raise InputError(f"unknown source {word!r}", remedy=remedy)
+
+
+def mirrors_in(urls: Iterable[str]) -> dict[str, str]:
+    """By source, the first mirror that one of `urls` is on, as in host/pytorch/whl/cu121."""
+    found: dict[str, str] = {}
+    for url in urls:
+        for source in wheel_sources().values():
+            for root in source.mirror_roots:
+                if mirror := re.match(rf"https?://[^/]+{re.escape(root)}(?=/|$)", url):
+                    found.setdefault(source.name, mirror[0])
+    return found
 
 
 def in_default_layout(url: str) -> bool:

@@ -35,7 +35,7 @@ def lock_project(
     Raises BuildsUnavailable, LockConflict or SourceUnreachable.
     """
 
-    indexes.logins.add(places_of(project))
+    indexes.add_project(places_of(project))
 
     def lock(held: Resolution) -> Lock:
         return _lock_both_sides(project, held, indexes, conda, exclude_newer, sources)

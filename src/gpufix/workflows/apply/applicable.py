@@ -133,7 +133,7 @@ def _from_project(
     target = replace(here, python=python)
     _check(file, header, target, destination, options, brings_python=project.conda)
     indexes = options.indexes(project.index_url)
-    indexes.logins.add([*places_of(project), *texts_with_logins(file, header)])
+    indexes.add_project([*places_of(project), *texts_with_logins(file, header)])
     # The pins were chosen for the recorded driver, and conda has to be told of one to take them.
     solved_for = replace(header.target, glibc=here.glibc, python=python) if header else target
     lock = lock_as_written(project, solved_for, env, indexes, options.sources)
