@@ -10,6 +10,7 @@ from gpufix.variables import concealed, expanded
 from support.cli import gpufix
 
 PASSWORDS = ["ab/cd", "12/cd", "a@b/c", "a@b.cc/d", "a#b", "a?b=c", "a b c", "50%", "/a+b==", "a'b"]
+PASSWORDS += ["a/b@c#d?e 5%"]
 
 
 @pytest.mark.parametrize("host", ["pkgs.example", "127.0.0.1:81", "nexus:8081"])

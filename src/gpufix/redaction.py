@@ -9,13 +9,14 @@ _HOST = r"(?:(?:[\w-]+\.)+[A-Za-z][\w-]+|\d+(?:\.\d+){3}|localhost|\[[\da-fA-F:]
 _BEFORE_HOST = rf"@(?=(?:{_HOST}|[\w-]+(?=:\d)){_PORT}?(?![\w.@:-]))"
 _USER = rf"[\w.@%+${{}}-]{{0,100}}(?!{_PORT}(?:[/?#\s\"'`),]|$)):(?!\s)"
 _CHARACTER = r"(?:(?!://)[^\s\"])"
+_WORD = rf"(?:(?!{_BEFORE_HOST}){_CHARACTER}){{1,100}}"
 _USERINFO = re.compile(
     # People paste a password as it is, with its "/", "@", "#" or spaces. An "@" also stands in
     # the path of a repository (x.git@v1.0), so what follows it has to look like a host.
     rf"(?<=://)(?!git@)(?:{_USER}{_CHARACTER}{{0,300}}{_BEFORE_HOST}(?=[^/\s]*/)"
     rf"|(?!localhost\b)[\w+=-]{{1,200}}(?::\d+)?/(?:(?!\.git@)[\w+=/.-]){{0,200}}"
     rf"{_BEFORE_HOST}(?=[^/\s]*/)"
-    rf"|{_USER}(?:(?!://)[^\s\"@]){{1,100}}(?: (?:(?!://)[^\s\"@]){{1,100}}){{1,6}}{_BEFORE_HOST}"
+    rf"|{_USER}{_WORD}(?: {_WORD}){{1,6}}{_BEFORE_HOST}(?=[^/\s]*/)"
     r"|[^/\s]*@"
     rf"|{_USER}{_CHARACTER}{{0,300}}?@)"
 )

@@ -1,7 +1,10 @@
 """A secret in each place that a project can have one: it serves `apply`, and is stored nowhere."""
 
+import gc
 import json
 import shutil
+import subprocess
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -22,6 +25,8 @@ def private(node, monkeypatch):
     """A server with its packages both at the root and below the secret, and a login if told."""
     monkeypatch.setenv("ANY_NAME", SECRET)
     monkeypatch.setenv("PW", PASSWORD)
+    monkeypatch.delenv("GPUFIX_MIRRORS")  # A mirror outranks a project's index.
+    monkeypatch.setenv("UV_DEFAULT_INDEX", node.mirrors["pypi"])
     (root := node.root / "servers" / "private").mkdir()
     with serve(root) as server:
         site = Site(root, server)
@@ -43,6 +48,11 @@ def write(file, text, server):
     Path(file).write_text(text.replace("HOST", server.url.removeprefix("http://")))
     server.auth = ("ann", PASSWORD) if "ann:" in text else None
     return [f"my project/{file}"] if SECRET in text else []
+
+
+def leaks(node):
+    gc.collect()  # As the end of a process does.
+    return node.leaks()
 
 
 def resolve(node, file, output, *words):
@@ -76,9 +86,9 @@ def test_a_pip_secret_serves_apply_and_is_stored_nowhere(node, private, place, o
     assert private.server.auth or any(SECRET in path for path in private.server.paths)
     assert node.apply(output).json["status"] == "unchanged"
     node.run("doctor", "--json")
-    assert node.leaks() == own
+    assert leaks(node) == own
     node.run("undo", "--yes")
-    assert node.leaks() == own
+    assert leaks(node) == own
 
 
 @pytest.mark.parametrize("place", ["path", "plain login", "query"])
@@ -87,7 +97,28 @@ def test_a_project_that_is_applied_or_pinned_offline_leaves_no_secret(node, priv
     resolve(node, "own.txt", "pins.txt", "--offline")
     node.apply("own.txt")
     node.apply("pins.txt", "--env", "second")
-    assert node.shop.installed()["inhouse"] == "1.0" and node.leaks() == own
+    assert node.shop.installed()["inhouse"] == "1.0" and leaks(node) == own
+
+
+@pytest.mark.parametrize("place", ["path", "default index", "whole", "query", "plain login"])
+def test_a_failure_shows_no_secret(node, private, monkeypatch, place):
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    own = write("own.txt", PROJECTS[place], private.server)
+    resolve(node, "own.txt", "pylock.toml")
+    shutil.rmtree(node.home / ".cache")
+    private.server.faults += [401] * 500
+    assert "netrc" in node.apply(status=3).json["remedy"]
+    node.run("resolve", "--for", "own.txt", "-o", "new.txt", *AMPERE, status=3)
+    assert leaks(node) == own
+
+
+def test_a_download_serves_an_offline_apply(node, private):
+    write("own.txt", "-i http://HOST/${ANY_NAME}/simple\ninhouse", private.server)
+    resolve(node, "own.txt", "pylock.toml")
+    node.apply("--download-only")
+    private.server.faults += [500] * 50
+    node.apply("--offline")
+    assert node.shop.installed() == {"inhouse": "1.0"} and leaks(node) == []
 
 
 def test_a_login_of_a_pyproject_serves_apply(node, private):
@@ -96,7 +127,22 @@ def test_a_login_of_a_pyproject_serves_apply(node, private):
     own = write("pyproject.toml", table + index, private.server)
     resolve(node, "pyproject.toml", "pylock.toml")
     node.apply()
-    assert node.shop.installed() == {"inhouse": "1.0"} and node.leaks() == own
+    assert node.shop.installed() == {"inhouse": "1.0"} and leaks(node) == own
+
+
+@pytest.mark.parametrize("start", ["HOST/${ANY_NAME}", "ann:${PW}@HOST"])
+def test_a_repository_behind_a_secret(node, private, start):
+    with tarfile.open(private.root / "flat" / "homemade-1.0.tar.gz") as sdist:
+        sdist.extractall(private.root, filter="data")
+    git = ["git", "-C", private.root / "homemade-1.0", "-c", "user.name=a", "-c", "user.email=a@a"]
+    for words in (["init"], ["add", "."], ["commit", "-m", "a"], ["update-server-info"]):
+        subprocess.run([*git, *words], check=True, capture_output=True)
+    own = write("own.txt", f"homemade @ git+http://{start}/homemade-1.0/.git", private.server)
+    resolve(node, "own.txt", "pylock.toml")
+    shutil.rmtree(node.home / ".cache")
+    node.apply()
+    assert node.apply().json["status"] == "unchanged"
+    assert node.shop.installed() == {"homemade": "1.0"} and leaks(node) == own
 
 
 def test_a_lock_alone_names_the_variable_that_it_needs(node, private, monkeypatch):
@@ -108,7 +154,7 @@ def test_a_lock_alone_names_the_variable_that_it_needs(node, private, monkeypatc
     assert "Set PW" in node.apply(status=3).json["remedy"]
     monkeypatch.setenv("PW", PASSWORD)
     node.apply()
-    assert node.leaks() == []
+    assert leaks(node) == []
 
 
 def test_a_login_that_is_gone_can_be_given_as_the_message_says(node, private):
@@ -139,7 +185,6 @@ def test_a_channels_secret_serves_apply_and_is_stored_nowhere(
     forge = Forge(Workshop(Path.cwd(), private.server, None))
     forge.distribution("six", "1.0")
     forge.distribution("pip", "1.0")
-    monkeypatch.delenv("GPUFIX_MIRRORS")
     if where == "project":
         text = f"channels:\n- {CHANNELS[place]}\n- nodefaults\ndependencies: [six]"
         own = write("environment.yml", text, private.server)
@@ -157,4 +202,20 @@ def test_a_channels_secret_serves_apply_and_is_stored_nowhere(
     record = json.loads(Path("env/conda-meta/six-1.0-0.json").read_text())
     assert record["url"].startswith(private.server.url)
     assert node.apply("conda-lock.yml", "--env", "./env").json["status"] == "unchanged"
-    assert node.leaks() == own
+    assert leaks(node) == own
+
+
+@pytest.mark.parametrize("conda_node", ["micromamba"], indirect=True)
+@pytest.mark.parametrize("output", ["environment.out.yml", "conda-lock.yml"])
+@pytest.mark.parametrize(
+    ("channel", "index"), [("token", "path"), ("variable", "whole"), ("login", "plain login")]
+)
+def test_secrets_on_both_sides_of_a_conda_project(conda_node, private, channel, index, output):
+    node, forge = conda_node, Forge(Workshop(Path.cwd(), private.server, None))
+    forge.distribution("pip", "1.0")
+    pip = json.dumps(PROJECTS[index].split("\n")[:2])
+    text = f"channels:\n- {CHANNELS[channel]}\n- nodefaults\ndependencies:\n- pip\n- pip: {pip}"
+    own = write("environment.yml", text, private.server)
+    resolve(node, "environment.yml", output)
+    node.apply(output, "--env", "./env")
+    assert node.shop.python("import inhouse; print(1)", "env") == "1" and leaks(node) == own

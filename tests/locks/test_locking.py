@@ -268,15 +268,6 @@ def test_credentials_are_used_and_never_written(site, tmp_path):
         assert "hunter2" not in (tmp_path / name).read_text()
 
 
-def test_a_token_in_a_path_is_refused(site, lock, tmp_path, monkeypatch):
-    monkeypatch.setenv("INDEX_TOKEN", "s3cret")
-    with site_in(site.root / "s3cret") as private:
-        private.add("inhouse", "1.0")
-    with pytest.raises(InputError, match="INDEX_TOKEN") as caught:
-        lock(f"--extra-index-url {site.url}/${{INDEX_TOKEN}}/simple", "inhouse")
-    assert "s3cret" not in str(caught.value)
-
-
 def test_discover_finds_gpu_packages_that_are_only_dependencies(site, tmp_path):
     site.add("whisper", "1.0", requires=["ctranslate2"])
     for name, version in (("ctranslate2", "4.0"), ("ctranslate2", "3.0"), ("torch", "2.2.2")):

@@ -2,10 +2,12 @@
 
 import os
 import re
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
-from tempfile import TemporaryDirectory
+from functools import cached_property
 from urllib.parse import urlsplit
 
 from gpufix.errors import InputError
@@ -77,17 +79,30 @@ class Logins:
         """Whether a tool that is given `url` in full would keep a secret in its cache."""
         return holds_token(url) or self.with_token(url) != url
 
+    def uv_cache_for(self, texts: Iterable[str]) -> dict[str, str]:
+        """uv stores each URL that it requests, less its login. So where `texts` have a token, it
+        gets a cache that goes when the run ends."""
+        secret = any(holds_token(word) for text in texts for word in text.split())
+        return {"UV_CACHE_DIR": self._passing_cache} if secret else {}
+
+    @cached_property
+    def _passing_cache(self) -> str:
+        folder = tempfile.mkdtemp(prefix="gpufix-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return folder
+
     def advice(self, url: str) -> str:
         """What to do when the server of `url` has refused a request."""
-        host = re.split(r"[/:?]", without_login(url).partition("://")[2])[0] or "HOST"
-        if self.unset:
-            return f"Set {' and '.join(self.unset)} in the environment, as for `gpufix resolve`."
-        tried = "The login in the URL was refused. Correct it, or take it out and add"
-        lacking = (
-            "A lock holds no login. Keep the file that it was resolved from in its place, or add"
-        )
-        start = tried if self.login_for(expanded(url)) else lacking
-        return f"{start} `machine {host} login USER password PASSWORD` to ~/.netrc."
+        with suppress(InputError):
+            url = expanded(url)
+        host = re.split(r"[/:?]", without_login(url).partition("://")[2])[0]
+        if self.login_for(url):
+            first = "The login in the URL was refused. Correct it, or take it out and"
+        elif self.unset:
+            first = f"Set {' and '.join(self.unset)} in the environment, or"
+        else:
+            first = "A lock holds no login. Put back the file that it was resolved from, or"
+        return f"{first} add `machine {host} login USER password PASSWORD` to ~/.netrc."
 
 
 def urls_in(text: str) -> Iterator[str]:
@@ -101,18 +116,6 @@ def holds_token(text: str) -> bool:
     """Whether the URL `text` has a secret or a variable outside its login."""
     url = re.sub(r"(?<=://)[^/]*@", "", text)
     return "${" in url or without_credentials(url) != url
-
-
-def uv_cache_for(texts: Iterable[str]) -> dict[str, str]:
-    """uv stores each URL that it requests, less its login. So where `texts` have a token, it gets
-    a cache that goes when gpufix ends."""
-    secret = any(holds_token(word) for text in texts for word in text.split())
-    return {"UV_CACHE_DIR": _passing_folder().name} if secret else {}
-
-
-@cache
-def _passing_folder() -> TemporaryDirectory[str]:
-    return TemporaryDirectory(prefix="gpufix-", ignore_cleanup_errors=True)
 
 
 def best_login(url: str, logins: Iterable[str]) -> str | None:

@@ -10,7 +10,6 @@ from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any
 
 from gpufix.errors import OutsideError
-from gpufix.indexes.logins import uv_cache_for
 from gpufix.paths import cache_dir
 from gpufix.process import ToolFailed, run_tool
 from gpufix.textfiles import read_text, remember
@@ -68,7 +67,9 @@ def run_uv(
     from gpufix.indexes.uv_watch import LOG_REQUESTS, Watch
 
     variables = {**os.environ, **indexes.uv_environment(), **env, **LOG_REQUESTS}
-    variables |= uv_cache_for([*indexes.logins.urls, *indexes.uv_environment().values()])
+    variables |= indexes.logins.uv_cache_for(
+        [*indexes.logins.urls, *indexes.uv_environment().values()]
+    )
     variables.pop("UV_TORCH_BACKEND", None)  # With it, uv would choose GPU builds by itself.
     with TemporaryFile() as output:
         try:

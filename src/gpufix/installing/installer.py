@@ -14,9 +14,10 @@ from gpufix.environments.installed import distributions_in
 from gpufix.environments.model import Environment
 from gpufix.environments.provenance import write_recorded
 from gpufix.errors import OutsideError
-from gpufix.indexes import kept_files
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.uv import uv_settings_in
+from gpufix.indexes.uv_errors import failed_download
+from gpufix.installing.private_urls import conceal_origin, kept_copy, refusal
 from gpufix.installing.uv_runs import started
 from gpufix.knowledge.sources import DEFAULT_SOURCE
 from gpufix.locks.direct import Direct
@@ -46,7 +47,9 @@ class Installer(Struct, frozen=True):
             # uv takes a host's password from any index on it. The mirrors of GPU indexes go only
             # to this run, which looks nothing up by name.
             mirrors = [url for url in self.indexes.mirrors.values() if "@" in url]
-            variables, text = _logins([*self.logins, *mirrors]), _pylock(by_url, self.indexes)
+            own = filter(None, (self.indexes.logins.login_for(file.url) for _, file in by_url))
+            variables = _logins(list(dict.fromkeys([*self.logins, *mirrors, *own])))
+            text = _pylock(by_url, self.indexes)
             try:
                 # Online, uv fetches a cached wheel anew if its server sent no cache headers. The
                 # lock's hash vouches for the cached one.
@@ -84,9 +87,11 @@ class Installer(Struct, frozen=True):
         note = cache_dir() / "builds" / "folders" / hashlib.sha256(key).hexdigest()
         stale = folder and not (note.is_file() and note.read_text() == stamp_of(folder))
         options = ["--reinstall-package", package.name] if stale else []
-        self._locked("requirements.txt", _line(package), options, variables, settings)
+        line = self.indexes.logins.in_full(_line(package))
+        self._locked("requirements.txt", line, options, variables, settings)
         built = (dist for site in sites_in(self.into) for dist in distributions_in(site))
         for dist in (dist for dist in built if dist.name == package.name):
+            conceal_origin(dist)
             # Taken only now, as a build can write among the sources.
             stamp = stamp_of(folder) if folder else place.sha256 or place.commit
             remember(note, stamp)
@@ -122,8 +127,15 @@ class Installer(Struct, frozen=True):
         settings: dict[str, Any] | None = None,
     ) -> None:
         options = ["--no-deps", "--verify-hashes", "--prefix", str(self.into), *options]
-        with self._started(name, text, options, variables, settings) as finish:
-            finish()
+        try:
+            with self._started(name, text, options, variables, settings) as finish:
+                finish()
+        except ToolFailed as failure:
+            said = reason_of(failure)
+            said = failed_download(said) or (said if "Git operation failed" in said else "")
+            if refused := refusal(f"uv could not get the packages: {said}", self.indexes):
+                raise refused from failure
+            raise
 
     @contextmanager
     def _started(
@@ -143,6 +155,9 @@ class Installer(Struct, frozen=True):
             command += uv_settings_in(Path(scratch), settings or {})
             variables = {**self.indexes.uv_environment(), **_logins(self.logins), **variables}
             variables |= dict.fromkeys(("TMPDIR", "TMP"), str(roomy))  # For what compilers write.
+            if name != "pylock.toml" or settings is not None:  # It may ask an index.
+                indexes = (value for key, value in variables.items() if "INDEX" in key)
+                variables |= self.indexes.logins.uv_cache_for([text, *indexes])
             with started([*command, "--requirements", request], variables, self.indexes) as finish:
                 yield finish
 
@@ -166,7 +181,7 @@ def _pylock(files: Sequence[tuple[PipPackage, Download]], indexes: Indexes) -> s
 
     tables = []
     for package, file in files:
-        kept = kept_files.find(file.sha256, file.filename)
+        kept = kept_copy(package, file, indexes)
         url = kept.as_uri() if kept else file.url
         entry = {"name": file.filename, "url": url, "hashes": {"sha256": file.sha256}}
         where = {"wheels": [entry]} if package.wheels else {"sdist": entry}
