@@ -108,6 +108,7 @@ def test_a_measured_wheel_replaces_its_record_and_keeps_its_torch(source, site, 
     learner.learn_listed(Requirement(listed.name), source, "linux-64", index)
     (build,) = learner.added
     assert build.key == listed.key
+    assert build.released == listed.released != ""
     assert build.requires == listed.requires == (f"torch=={torch}.*",)
     assert build.code[0].archs == ("sm_80", "sm_90")
 

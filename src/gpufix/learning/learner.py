@@ -74,7 +74,7 @@ class Learner:
             self.known += self._relisted(earlier, release)
             return
         log.info("Measuring %s for %s", release.sample.filename, release.platform)
-        measured = measure(release, self._indexes)
+        measured = [_keep_date(build) for build in measure(release, self._indexes)]
         store(measured, self.root)
         self.added += measured
 
@@ -103,6 +103,14 @@ class Learner:
         for build in builds:
             (self.added if build.key in changed else self.known).append(build)
         return bool(builds)
+
+
+def _keep_date(build: Build) -> Build:
+    """Only the default index's upload times are those of the release, so a known date stays."""
+    if build.source in (DEFAULT_SOURCE, LOCAL_SOURCE):
+        return build
+    known = (b.released for b in Catalog().builds(build.name, build.platform) if b.key == build.key)
+    return replace(build, released=next(known, "") or build.released)
 
 
 def known_package(name: str) -> Package:
