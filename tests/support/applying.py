@@ -9,12 +9,13 @@ from pathlib import Path
 
 import msgspec
 
+from gpufix import __version__
 from gpufix.cli.main import main
 from gpufix.environments.installed import distributions
 from gpufix.environments.locating import find_environment
 from gpufix.indexes.uv import uv_program
 from gpufix.knowledge.builds import Build
-from gpufix.knowledge.catalog import builds_file, user_knowledge
+from gpufix.knowledge.catalog import builds_file, stamp_of, user_knowledge
 from gpufix.locks.formats.files import write_lock
 from gpufix.locks.model import Download, Header, Lock, PipPackage
 from gpufix.machine.host import running_python
@@ -106,6 +107,7 @@ def teach(name, version, source="pypi", **fields):
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as file:
         file.write(msgspec.json.encode(build) + b"\n")
+    stamp_of(path).write_text(__version__)
 
 
 def contents(folder):

@@ -6,9 +6,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 import gpufix
 from gpufix.cli.main import main
+from gpufix.knowledge.catalog import Catalog, user_knowledge
+from gpufix.learning.store import store
 from gpufix.locks.formats.files import header_in, read_lock
 from gpufix.locks.keys import local_state, project_key
 from gpufix.machine.host import running_python
@@ -194,6 +197,22 @@ def test_another_gpufix_decides_again(run, monkeypatch):
     assert not run("resolve", "--json").json["unchanged"]
     run("apply", "plain.txt", "--dry-run")
     assert set(gpufix.paths.cache_dir().glob("locks/*")) > remembered
+
+
+def test_what_another_gpufix_measured_yields_to_the_shipped_measurement(monkeypatch):
+    def cudas():
+        return {b.version: b.cuda for b in Catalog().builds("torch", "linux-64") if b.key in keys}
+
+    known = Catalog().builds("torch", "linux-64")
+    real = next(b for b in known if (b.version, b.source) == ("1.12.1", "pypi"))
+    learned = [replace(real, cuda="9.9"), replace(real, version="99.0")]
+    keys = {build.key for build in learned}
+    store(learned, user_knowledge())
+    assert cudas() == {"1.12.1": "9.9", "99.0": "10.2"}
+    monkeypatch.setattr(gpufix, "__version__", "99.0")
+    assert cudas() == {"1.12.1": "10.2", "99.0": "10.2"}
+    store([replace(real, version="99.1")], user_knowledge())
+    assert cudas() == {"1.12.1": "10.2", "99.0": "10.2"}
 
 
 def test_apply_follows_a_variable(run, monkeypatch):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+import gpufix
 from gpufix.errors import InputError
 from gpufix.knowledge.builds import Build
 from gpufix.paths import cache_dir, shipped
@@ -36,6 +37,19 @@ def user_knowledge() -> Path:
     return cache_dir() / "knowledge"
 
 
+def stamp_of(path: Path) -> Path:
+    """Beside a file of the user's builds: the version of gpufix that last wrote it."""
+    return path.with_suffix(".version")
+
+
+def is_from_another_gpufix(path: Path) -> bool:
+    """Its builds then yield to the shipped measurements, which may have corrected them."""
+    if not path.is_relative_to(user_knowledge()):
+        return False
+    stamp = stamp_of(path)
+    return not stamp.is_file() or stamp.read_bytes() != gpufix.__version__.encode()
+
+
 class Catalog:
     def __init__(self, roots: Sequence[Path] | None = None) -> None:
         """Read the knowledge folders `roots`; a later one overrides an earlier one."""
@@ -44,12 +58,17 @@ class Catalog:
 
     def builds(self, name: str, platform: Platform) -> tuple[Build, ...]:
         if (name, platform) not in self._loaded:
-            self._loaded[name, platform] = _merged(
-                read_builds(path)
+            shipped_first = (
+                path
                 for root in self._roots
                 for path in sorted((root / "builds" / name).glob(f"{platform}.*.jsonl"))
             )
+            paths = sorted(shipped_first, key=lambda path: not self._yields(path))
+            self._loaded[name, platform] = _merged(map(read_builds, paths))
         return self._loaded[name, platform]
+
+    def _yields(self, path: Path) -> bool:
+        return not path.is_relative_to(self._roots[0]) and is_from_another_gpufix(path)
 
     def including(self, builds: Iterable[Build]) -> "Catalog":
         """This catalog with `builds` in place of its own records of them."""

@@ -8,10 +8,18 @@ import msgspec
 from filelock import FileLock
 from packaging.version import Version
 
+import gpufix
 from gpufix.knowledge.builds import Build
-from gpufix.knowledge.catalog import builds_file, read_builds
+from gpufix.knowledge.catalog import (
+    Catalog,
+    builds_file,
+    is_from_another_gpufix,
+    read_builds,
+    stamp_of,
+    user_knowledge,
+)
 from gpufix.knowledge.packages import packages
-from gpufix.paths import cache_dir
+from gpufix.paths import cache_dir, shipped
 from gpufix.textfiles import write_atomically
 
 _DOCUMENTED = "documented"
@@ -28,8 +36,13 @@ def store(builds: Iterable[Build], root: Path) -> None:
     with FileLock(cache_dir() / "learn.lock"):
         for path, new in files.items():
             replaced = {build.key for build in new}
+            if is_from_another_gpufix(path):
+                known = Catalog([shipped("knowledge")]).builds(new[0].name, new[0].platform)
+                replaced |= {build.key for build in known if build.evidence == "measured"}
             kept = [b for b in read_builds(path) if b.key not in replaced] if path.exists() else []
             _write(path, kept + new)
+            if root == user_knowledge():
+                write_atomically(stamp_of(path), gpufix.__version__)
         if any(build.provides for new in files.values() for build in new):
             write_providers(root)
 
