@@ -219,3 +219,13 @@ def test_secrets_on_both_sides_of_a_conda_project(conda_node, private, channel, 
     resolve(node, "environment.yml", output)
     node.apply(output, "--env", "./env")
     assert node.shop.python("import inhouse; print(1)", "env") == "1" and leaks(node) == own
+
+
+def test_a_channels_login_that_is_gone_is_asked_for(conda_node, private, monkeypatch):
+    node, forge = conda_node, Forge(Workshop(Path.cwd(), private.server, None))
+    forge.distribution("pip", "1.0")
+    text = f"channels:\n- {CHANNELS['login']}\n- nodefaults\ndependencies: [pip]"
+    write("environment.yml", text, private.server)
+    resolve(node, "environment.yml", "conda-lock.yml")
+    monkeypatch.delenv("PW")
+    assert "Set PW" in node.apply("conda-lock.yml", "--env", "./env", status=3).json["remedy"]

@@ -1,8 +1,6 @@
 """Locks the pip side of a project: the stack's wheels by gpufix, and all others by uv."""
 
 import logging
-import os
-import re
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
@@ -10,7 +8,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
 from gpufix.knowledge.compiling import host
 from gpufix.knowledge.sources import DEFAULT_SOURCE, is_conda, locate
@@ -24,7 +21,6 @@ from gpufix.projects.model import Project
 from gpufix.resolver.model import Hold, Resolution
 from gpufix.resolver.overriding import (
     gpu_indexes,
-    index_lines,
     local_pin,
     ordinary_part,
     replaced,
@@ -32,11 +28,8 @@ from gpufix.resolver.overriding import (
 )
 from gpufix.resolver.request import applies
 from gpufix.target import Target
-from gpufix.variables import VARIABLE
 
 log = logging.getLogger(__name__)
-
-_SECRET_NAME = re.compile("TOKEN|KEY|SECRET|PASS|AUTH|CRED")
 
 
 def lock_pip(
@@ -78,7 +71,6 @@ def lock_pip(
     own_index = bool(project.index_url and not locate(project.index_url))
     locked = [*ordinary, *(found.package for found in (*pinned, *tagged))]
     locked = [replace(package, by_name=package.by_name and not own_index) for package in locked]
-    _refuse_secrets(locked, project)
     return tuple(sorted(locked, key=lambda package: package.name))
 
 
@@ -105,23 +97,6 @@ def _ordinary(
         open_ended = {n: v for n, v in supplied.items() if n not in whole and n not in extras}
         _add_extras(compiler, wanted, stubs, open_ended, scratch, indexes)
         return lock_ordinary(compiler, wanted, stubs, rest, resolution.target, indexes)
-
-
-def _refuse_secrets(locked: Sequence[PipPackage], project: Project) -> None:
-    """A login is taken out of every URL, but a token in the path is a part that it needs."""
-    lines = [
-        *(url for _, url in index_lines(project)),
-        *(e.text + e.index for e in project.entries),
-    ]
-    names = {name for name in VARIABLE.findall(" ".join(lines)) if _SECRET_NAME.search(name)}
-    for package in locked if names else ():
-        urls = [package.direct, *(file.url for file in package.files)]
-        for name in sorted(names):
-            if (secret := os.environ.get(name)) and any(secret in url for url in urls):
-                raise InputError(
-                    f"the URL of {package.name} holds ${{{name}}}, and a lock would give it away",
-                    remedy=f"Make it the URL's password (user:${{{name}}}@host), or use .netrc.",
-                )
 
 
 def _from_gpu_indexes(
