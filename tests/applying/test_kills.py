@@ -2,6 +2,7 @@
 
 import os
 import random
+import socket
 import subprocess
 import sys
 import time
@@ -83,3 +84,13 @@ def test_what_an_installer_still_writes_is_not_taken_for_the_users_work(shop):
     with marking_children(Path(".venv")):
         orphan = subprocess.Popen(["sh", "-c", f"sleep 0.5; rm {passing}"])
     assert (main(UNDO), orphan.wait(), Path(".venv").exists()) == (0, 0, False)
+
+
+@pytest.mark.parametrize(("alive", "status"), [(True, 3), (False, 0)])
+def test_a_change_that_another_host_is_making_is_left_alone(shop, monkeypatch, alive, status):
+    shop.lock(shop.wheel("a"))
+    killed_at(12, *APPLY)
+    monkeypatch.setattr(socket, "gethostname", lambda: "elsewhere")
+    pending = next(Path(".venv/.gpufix").glob("*/pending.json"))
+    monkeypatch.setattr(time, "sleep", lambda _: alive and pending.touch())
+    assert (main(UNDO), Path(".venv").exists()) == (status, alive)

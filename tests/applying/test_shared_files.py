@@ -1,5 +1,6 @@
 """An edit in one environment reaches no other environment, no cache and no undo record."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -51,3 +52,14 @@ def test_undo_data_of_a_venv_that_uv_linked_to_another(shop):
     edit("other", "a/__init__.py", "a/table.py")
     assert main(["undo", "--yes"]) == 0
     assert not is_edited(".venv", "a/__init__.py") and not is_edited(".venv", "a/table.py")
+
+
+def test_an_edit_that_has_reached_uvs_cache_is_not_installed(shop):
+    shop.lock(shop.wheel("a", files=FILES))
+    shop.apply("--env", "first")
+    cached = next(Path(os.environ["UV_CACHE_DIR"]).glob("archive-*/*/a/__init__.py"))
+    cached.write_text("edited = True")  # As through a venv that uv alone made.
+    refused = shop.run("--yes", "--offline")
+    assert refused.status == 3 and "a/__init__.py" in refused.err
+    shop.apply()
+    assert not is_edited(".venv", "a/__init__.py")

@@ -10,8 +10,12 @@ def pip_install(env: Environment, *words: str) -> str:
     python = str(env.interpreter)
     # A venv that uv made has no pip.
     has_pip = env.kind != "venv" or (env.site_packages and (env.site_packages / "pip").is_dir())
-    tool = [python, "-m", "pip", "install"] if has_pip else [_uv(), "pip", "install", "-p", python]
-    return shlex.join([*tool, *words])
+    own = shlex.join([python, "-m", "pip", "install", *words])
+    return own if has_pip else uv_pip(env, "install", *words)
+
+
+def uv_pip(env: Environment, command: str, *words: str) -> str:
+    return shlex.join([_uv(), "pip", command, "-p", str(env.interpreter), *words])
 
 
 def conda_run(env: Environment, command: str, *words: str) -> str:

@@ -12,6 +12,7 @@ from gpufix.diagnosis.checks.bitcode import LIBDEVICE_RULE, bitcode_findings
 from gpufix.diagnosis.checks.companions import companion_findings, hostless_extensions
 from gpufix.diagnosis.checks.cpu_builds import cpu_stand_ins, weighed
 from gpufix.diagnosis.checks.damage import altered_libraries, damage_findings, emptied_stand_ins
+from gpufix.diagnosis.checks.duplicates import duplicate_findings
 from gpufix.diagnosis.checks.features import felt
 from gpufix.diagnosis.checks.idle_libraries import (
     builds_by_name,
@@ -34,6 +35,7 @@ from gpufix.findings import Finding, errors_first
 from gpufix.knowledge.builds import Build
 from gpufix.knowledge.catalog import Catalog
 from gpufix.knowledge.judgement import Verdict, judge
+from gpufix.knowledge.packages import packages
 from gpufix.knowledge.rules import rules_for
 from gpufix.target import Target
 from gpufix.transactions.interruption import was_interrupted
@@ -77,7 +79,8 @@ def diagnose(
         *bitcode_findings(found, target, environ),
     ]
     broken = (*damage_findings(found, {build.name for build in used}), *emptied_stand_ins(found))
-    damage = tuple(map(for_repair, broken))
+    doubled = duplicate_findings(found, {build.name for build in used if build.name in packages()})
+    damage = tuple(map(for_repair, (*broken, *doubled)))
     roots = with_shadows(found, root_causes([*map(for_repair, of_packages), *others], damage))
     damaged = {finding.packages[0] for finding in damage}
     findings = [

@@ -12,7 +12,8 @@ from gpufix.errors import OutsideError
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.uv import run_uv
 from gpufix.process import ToolFailed
-from gpufix.system.trees import remove
+from gpufix.system.hardlinks import unshare
+from gpufix.system.trees import remove, walk
 from gpufix.target import Target
 from gpufix.textfiles import write_atomically
 from gpufix.transactions.exclusion import exclusive
@@ -51,6 +52,7 @@ def _from_conda(conda: Conda, target: Target, prefix: Path) -> None:
         with creating(prefix) as transaction, transaction.adopting():
             start_prefix(prefix)
             conda.install(prefix, packages)
+            unshare(f"{prefix}/{name}" for name in list(walk(prefix)))
             (prefix / COMPLETE).touch()
 
 

@@ -5,11 +5,14 @@ environment's own interpreter, so scripts already name the right Python, and wha
 afterwards is renames alone: nothing that needs the network or can fail to build.
 """
 
+import contextlib
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from gpufix.environments.installed import Distribution, distributions_in
+from gpufix.environments.listings import files_of
 from gpufix.environments.model import Environment
 from gpufix.environments.provenance import record_provenance, write_recorded
 from gpufix.errors import InputError, OutsideError
@@ -22,7 +25,10 @@ from gpufix.plans.model import Plan
 from gpufix.plans.wheel_choice import chosen_file
 from gpufix.process import ToolFailed
 from gpufix.system.hardlinks import unshare
-from gpufix.system.trees import moves, walk
+from gpufix.system.trees import moves, remove, sha256, walk
+from gpufix.variables import variables_set
+
+log = logging.getLogger(__name__)
 
 Renames = list[tuple[Path, Path]]
 
@@ -63,6 +69,7 @@ def _install(plan: Plan, installer: Installer) -> list[Extension]:
     try:
         extensions = [found for package in sources if (found := builder.build_alone(package))]
         installer.install_wheels([package for package in plan.pip_in if package not in sources])
+        _replace_edited(plan, installer)
         for extension in extensions:
             builder.build_against_host(extension)
     except ToolFailed as error:
@@ -72,6 +79,35 @@ def _install(plan: Plan, installer: Installer) -> list[Extension]:
         problem = f"uv could not get the packages: {brief or reason_of(error)[-4000:]}"
         raise OutsideError(problem, remedy=f"Nothing was changed.{again}") from error
     return extensions
+
+
+def _replace_edited(plan: Plan, installer: Installer) -> None:
+    """uv alone links a venv's files to its cache, so an edit there may be in what it staged."""
+    for dist in staged_distributions(installer.into):
+        if not (edited := _edited_file(dist, installer.into)):
+            continue
+        package = next((each for each in plan.pip_in if each.name == dist.name), None)
+        if package is None or is_source(package) or installer.indexes.offline:
+            raise OutsideError(
+                f"{edited} has been edited in uv's cache, through another environment.",
+                remedy="Nothing was changed. Run this with --no-cache and a network.",
+            )
+        log.warning("%s has been edited in uv's cache. Getting %s afresh.", edited, dist.name)
+        with variables_set({"UV_NO_CACHE": "1"}):
+            remove(dist.path)  # Or uv would take it for installed.
+            installer.install_wheels([package])
+
+
+def _edited_file(dist: Distribution, into: Path) -> str | None:
+    """An edit makes its file the newest. Only that is hashed, as some RECORDs have wrong hashes."""
+    with contextlib.suppress(OSError, ValueError):
+        listed = files_of(into, str(dist.path.relative_to(into)), into)
+        found = {name: os.lstat(f"{into}/{name}") for name in listed}
+        newest, name = max((s.st_mtime_ns, name) for name, s in found.items() if s.st_nlink > 1)
+        known, unpacked = listed[name], (dist.path / "WHEEL").stat().st_mtime_ns
+        if known and newest > unpacked and sha256(into / name) != known.sha256:
+            return os.path.relpath(into / name, dist.path.parent)
+    return None
 
 
 def _aim_scripts(dist: Distribution, folder: Path, interpreter: Path) -> None:

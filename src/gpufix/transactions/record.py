@@ -94,7 +94,7 @@ def compare(
     # A replaced package is kept whole, as the user may replace or remove the new one in turn.
     same.difference_update(old)
     # A kept file may be a link to the live one, to uv's or conda's cache, or to another venv's.
-    unshare(path for name, path in originals.items() if name not in same)
+    unshare((path for name, path in originals.items() if name not in same), precious=True)
     return {
         name: Altered(
             _state(originals[name], old.get(name)) if name in originals else None,

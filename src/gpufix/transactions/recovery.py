@@ -54,6 +54,7 @@ class Pending(Struct, frozen=True, kw_only=True):
     created: int | None = None
     packages: tuple[str, ...] | None = None
     """Every package's metadata entry beforehand. None from gpufix 0.2, which kept no ledger."""
+    host: str = ""
     reversal: dict[str, object] | None = None
     """Not None for an undo, which its record describes."""
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from gpufix.system.hardlinks import is_editable
 from gpufix.system.trees import is_under, remove, walk
 from gpufix.transactions.journal import load, store
 
@@ -23,7 +24,6 @@ from gpufix.transactions.journal import load, store
 # Installers rewrite some small files in place (conda-meta/history, easy-install.pth, scripts,
 # pyvenv.cfg). A hard link would follow such an edit, so those are copied.
 _EDITED_IN_PLACE = ("", ".pth", ".cfg")
-_SMALL = 1 << 20
 
 
 class _Manifest(Struct, frozen=True):
@@ -127,8 +127,7 @@ def _mirror_entry(
         os.symlink(os.readlink(source), target)
     else:
         edited = copy_small or os.path.splitext(source)[1] in _EDITED_IN_PLACE
-        small = stat.S_ISREG(wanted.st_mode) and wanted.st_size < _SMALL
-        _keep(source, target, copy=edited and small)
+        _keep(source, target, copy=edited and is_editable(source, wanted))
 
 
 def _keep(source: str, target: str, *, copy: bool) -> None:

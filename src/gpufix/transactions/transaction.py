@@ -4,7 +4,9 @@ import contextlib
 import logging
 import os
 import signal
+import socket
 import threading
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from types import FrameType
@@ -30,7 +32,14 @@ from gpufix.transactions.journal import (
 )
 from gpufix.transactions.ledger import Ledger, Stamp, is_of_bare_venv, stamp_of
 from gpufix.transactions.record import Record, compare
-from gpufix.transactions.recovery import Pending, go_back, in_reach, known_among, way_back
+from gpufix.transactions.recovery import (
+    Pending,
+    go_back,
+    in_reach,
+    known_among,
+    read_pending,
+    way_back,
+)
 from gpufix.transactions.reversal import Reversal, refusing_if_full
 from gpufix.transactions.snapshot import Snapshot
 from gpufix.transactions.steps import Step
@@ -67,7 +76,12 @@ class Transaction:
         self._entry.mkdir(parents=True)
         self._started = self._entry.stat().st_mtime_ns
         packages = () if isinstance(self._env, Path) else tuple(listings.entries(self._env))
-        pending = Pending(started=self._started, created=self._created, packages=packages)
+        pending = Pending(
+            started=self._started,
+            created=self._created,
+            packages=packages,
+            host=socket.gethostname(),
+        )
         store(self._entry / PENDING, pending)
 
     def keep(self, paths: Collection[Path]) -> None:
@@ -221,6 +235,23 @@ def creating(prefix: Path) -> Iterator[Transaction]:
             mark_beside(prefix).write_text("+" * missing)
         with Transaction(prefix, missing)._running() as transaction:
             yield transaction
+
+
+def check_not_elsewhere(journal: Journal) -> None:
+    """On NFS, a folder's lock binds one host only. The pulse of another host's change shows."""
+    if (entry := journal.pending()) and read_pending(entry).host not in ("", socket.gethostname()):
+        log.info("Checking whether another host is still making that change.")
+        earlier = _last_beat(entry / PENDING)
+        time.sleep(2 * _PULSE_SECONDS)
+        if _last_beat(entry / PENDING) != earlier:
+            raise busy(journal.prefix)
+
+
+def _last_beat(path: Path) -> int | None:
+    # NFS asks the server for a file's times when it is opened.
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        return os.fstat(file.fileno()).st_mtime_ns
+    return None
 
 
 def recover(env: Environment | Path, undoing: Undoing) -> None:

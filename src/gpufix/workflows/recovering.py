@@ -36,6 +36,7 @@ def recovered(env: Environment | Path, user: Asked, *, dry_run: bool) -> bool:
         if not dry_run:
             journal.tidy()
         return True
+    transaction.check_not_elsewhere(journal)
     log.warning("the last change to this environment was cut short, and must be undone.")
     await_orphans(journal.prefix)  # Until then, files may come and go.
     undoing = way_back(env)
