@@ -117,9 +117,9 @@ def test_the_printed_fix_cures_a_drawn_fault(healthy, seed):
     for mishap in draw.sample(MISHAPS, draw.randint(1, 3)):
         mishap(healthy, draw)
     if findings := doctor(healthy):
-        (fix,) = {finding["fix"] for finding in findings}
-        assert fix.startswith("gpufix apply --repair"), findings
-        follow(healthy, fix)
+        for finding in findings:
+            assert finding["fix"].startswith("gpufix apply --repair"), json.dumps(findings)
+        follow(healthy, findings[0]["fix"])
     assert doctor(healthy) == []
 
 

@@ -56,12 +56,17 @@ class Faults:
         installed = list(filter(None, copies))
         folders = dict.fromkeys(path.parent for path in installed)
         evidence = [*absence(absent), *(f"installed in {folder}" for folder in folders)]
-        repairable = False
+        wanted = {one.name.lower() for one in absent}
+        holder = next(
+            (p for p in self._holdings.present if any(f.name.lower() in wanted for f in p.files)),
+            None,
+        )
+        repairable = bool(holder and holder.name in packages())
         if any(one.damage for one in absent):
-            says, fix = f"cannot load {names}: a file is damaged", self._reinstall(outcome)
+            says, fix = f"cannot load {names}: a file is damaged", self._reinstall(holder)
         elif len(installed) < len(absent):
-            says, fix = f"needs {names}, which the loader cannot find", self._reinstall(outcome)
-            repairable = self.note_absent(outcome)
+            says, fix = f"needs {names}, which the loader cannot find", self._reinstall(holder)
+            repairable = self.note_absent(outcome) or repairable
         else:
             says = f"cannot find {names}, installed where it does not look"
             says += f", unless {cure.name} is imported first" if cure else ""
@@ -166,11 +171,9 @@ class Faults:
             return f'Run `set "PATH={";".join(folders)};%PATH%"`.'
         return _setting("LD_LIBRARY_PATH", [*folders, *library_path(self._environ)])
 
-    def _reinstall(self, outcome: Outcome) -> str:
-        names = {one.name.lower() for one in outcome.absent}
-        for package in self._holdings.present:
-            if any(file.name.lower() in names for file in package.files):
-                return f"Reinstall {package.name} {package.version}."
+    def _reinstall(self, holder: Present | None) -> str:
+        if holder:
+            return f"Reinstall {holder.name} {holder.version}."
         return f"Install what supplies it, or add its folder to {self._variable}."
 
 
