@@ -47,6 +47,8 @@ class Answer(Struct, frozen=True, kw_only=True):
     """For a fleet that no one stack serves, the groups that each have one."""
     pyproject: tuple[str, ...] = ()
     """Lines with which the project's own tool (uv, Poetry) installs the stack."""
+    not_checked: tuple[str, ...] = ()
+    """The project's packages that gpufix has no data on, and so did not check against the GPU."""
     removed: tuple[Removed, ...] = ()
     """The packages that the file held before, and that this answer lacks."""
     keep_command: str = ""
@@ -94,6 +96,7 @@ def resolve(
     With no specs, files or recipe, it repeats the inputs that the lock records.
     Pins that cannot work are no exception: the status is then "impossible", with a proposal.
     """
+    from gpufix.diagnosis.coverage import unchecked_entries
     from gpufix.environments.locating import find_environment
     from gpufix.locks.formats.pyproject_lines import lines_for_manager
     from gpufix.locks.inputs import options_in, target_words_in
@@ -101,6 +104,7 @@ def resolve(
     from gpufix.machine.values import parse_day
     from gpufix.projects.naming import named_project
     from gpufix.redaction import without_credentials
+    from gpufix.resolver.request import applicable
     from gpufix.workflows.resolve import job as workflow
     from gpufix.workflows.resolve.repeat import repeat_of, target_for, with_options
 
@@ -148,11 +152,13 @@ def resolve(
 
         shared = {"python": named.python, "platform": named.platform, "glibc": named.glibc}
         shares = shares_of(project, fleet, named, options, [*as_flags(shared, *shared), *flags])
+    entries = applicable(project.entries, outcome.resolution.target)
     return Answer(
         resolution=outcome.resolution,
         written=outcome.written,
         unchanged=outcome.unchanged,
         stack_only=inputs.stack_only,
+        not_checked=unchecked_entries(entries, judged=bool(outcome.resolution.stack)),
         removed=outcome.removed,
         keep_command=outcome.keep_command,
         split=tuple(shares),

@@ -115,3 +115,11 @@ def test_the_fix_for_a_file_of_gpufix_writes_it_again(clinic, tmp_path, monkeypa
     capsys.readouterr()
     assert clinic.examine("--for", "pins.txt", *older)["status"] == "healthy"
     assert "tqdm" in (tmp_path / "pins.txt").read_text()
+
+
+def test_resolve_names_what_it_did_not_check(capsys):
+    words = ["resolve", "torch", "numpy", "llm-server", "--offline", "--dry-run", *CUDA_12]
+    assert main(words) == 0
+    assert "against the GPU: gpufix has no data on llm-server." in capsys.readouterr().out
+    assert main([*words, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["not_checked"] == ["llm-server"]

@@ -111,7 +111,7 @@ MISHAPS = (
 )
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", sorted({*range(SEEDS), 25, 34}))
 def test_the_printed_fix_cures_a_drawn_fault(healthy, seed):
     draw = random.Random(seed)
     for mishap in draw.sample(MISHAPS, draw.randint(1, 3)):

@@ -7,14 +7,8 @@ holds none, and in a lock or an environment all that it requires is in view.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpufix.binaries.native import Unreadable, opened
-from gpufix.diagnosis.inventory.model import Copy, Inventory
-from gpufix.diagnosis.inventory.records import native_files, text_of
-from gpufix.knowledge.libraries import parse_library
-from gpufix.knowledge.loading import is_drivers
 from gpufix.knowledge.ordinary import has_data, names_cuda
 from gpufix.knowledge.packages import name_for_conda
 from gpufix.projects.bystanders import bystander_named
@@ -24,8 +18,6 @@ if TYPE_CHECKING:
     from gpufix.projects.model import Entry
 
 _SHOWN = 6
-_KERNEL_FILES = (".cu,", ".cubin,", ".ptx,", ".fatbin,")
-"""As they end the first column of a RECORD."""
 
 
 def describe_unchecked(names: Sequence[str]) -> tuple[str, ...]:
@@ -42,26 +34,19 @@ def name_briefly(names: Sequence[str]) -> str:
 def unchecked_entries(entries: Iterable[Entry], *, judged: bool) -> tuple[str, ...]:
     """Of a dependency file, which does not show what its packages bring."""
     named = ((e.name or f"the package at {e.origin}", e.installer) for e in entries)
-    return _listed(named, judged)
+    return list_unchecked(named, judged)
 
 
 def unchecked_in_lock(lock: Lock, *, judged: bool) -> tuple[str, ...]:
-    named = [(name_for_conda(p.name), "conda") for p in lock.conda if not judged or _uses_cuda(p)]
+    named = [(name_for_conda(p.name), "conda") for p in lock.conda if not judged or uses_cuda(p)]
     for package in lock.pip:
         pure = package.wheels and all("-none-any." in file.filename for file in package.wheels)
         if not (judged and pure) or names_cuda(package.name):
             named.append((package.name, "pip"))
-    return _listed(named, judged)
+    return list_unchecked(named, judged)
 
 
-def unchecked_installed(found: Inventory, *, judged: bool) -> tuple[str, ...]:
-    others = found.versions.keys() - found.linked.keys() - {p.name for p in found.unreadable}
-    copies = (copy for copy in found.copies if copy.name in others and not has_data(copy.name))
-    suspects = (copy for copy in copies if not judged or _shows_cuda(copy, found.env.prefix))
-    return _listed(((c.name, "conda" if c.conda else "pip") for c in suspects), judged)
-
-
-def _listed(named: Iterable[tuple[str, str]], judged: bool) -> tuple[str, ...]:
+def list_unchecked(named: Iterable[tuple[str, str]], judged: bool) -> tuple[str, ...]:
     """Less the system's packages, and the small parts of a CUDA that was judged."""
     passed = ("system", "part") if judged else ("system",)
     names = {
@@ -73,22 +58,5 @@ def _listed(named: Iterable[tuple[str, str]], judged: bool) -> tuple[str, ...]:
     return tuple(sorted(names))
 
 
-def _uses_cuda(package: CondaPackage) -> bool:
+def uses_cuda(package: CondaPackage) -> bool:
     return any(map(names_cuda, (package.name, package.build, *package.depends)))
-
-
-def _shows_cuda(copy: Copy, prefix: Path) -> bool:
-    if copy.conda:
-        return _uses_cuda(copy.conda)
-    record = text_of(copy.distribution.path / "RECORD") if copy.distribution else ""
-    kernels = any(ending in record for ending in _KERNEL_FILES)
-    return kernels or names_cuda(copy.name) or any(map(_is_cuda_file, native_files(copy, prefix)))
-
-
-def _is_cuda_file(file: Path) -> bool:
-    try:
-        with opened(file) as image:
-            linked = any(parse_library(n) or is_drivers(n) for n in image.describe().needed)
-            return linked or bool(image.gpu_sections())
-    except Unreadable:
-        return False

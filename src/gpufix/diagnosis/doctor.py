@@ -11,6 +11,7 @@ from gpufix.diagnosis.causes import root_causes
 from gpufix.diagnosis.checks.bitcode import LIBDEVICE_RULE, bitcode_findings
 from gpufix.diagnosis.checks.companions import companion_findings, hostless_extensions
 from gpufix.diagnosis.checks.cpu_builds import cpu_stand_ins, weighed
+from gpufix.diagnosis.checks.cuda_signs import unchecked_installed
 from gpufix.diagnosis.checks.damage import altered_libraries, damage_findings, emptied_stand_ins
 from gpufix.diagnosis.checks.duplicates import duplicate_findings
 from gpufix.diagnosis.checks.features import felt
@@ -22,7 +23,7 @@ from gpufix.diagnosis.checks.idle_libraries import (
 from gpufix.diagnosis.checks.near_misses import with_near_misses
 from gpufix.diagnosis.checks.shadowing import with_shadows
 from gpufix.diagnosis.checks.toolchain import toolchain_findings
-from gpufix.diagnosis.coverage import describe_unchecked, unchecked_installed
+from gpufix.diagnosis.coverage import describe_unchecked
 from gpufix.diagnosis.fixes import for_repair, with_fix
 from gpufix.diagnosis.inventory.model import Inventory
 from gpufix.diagnosis.inventory.taking import inventory, platform_of

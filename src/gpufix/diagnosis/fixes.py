@@ -13,7 +13,7 @@ from gpufix.findings import Finding
 from gpufix.knowledge.catalog import Catalog
 from gpufix.knowledge.jetson import is_jetson
 from gpufix.knowledge.judgement import judge_build
-from gpufix.knowledge.packages import packages
+from gpufix.knowledge.packages import is_library, packages
 from gpufix.target import Target
 
 
@@ -43,7 +43,9 @@ def with_fix(
     if about and about.name not in packages():
         fix = _reinstall(about, env) if damaged else _rebuild(about, env, target)
         return replace(finding, confidence="likely", remedy="command", fix=fix)
-    if about and finding.cause == "driver-too-old" and not _has_fitting_build(about.name, target):
+    # A library follows its framework, which may have builds for an older CUDA.
+    too_new = about and finding.cause == "driver-too-old" and not is_library(about.name)
+    if about and too_new and not _has_fitting_build(about.name, target):
         fix = "Install a newer driver: no build runs on this one."
         jetson = any(map(is_jetson, target.gpus))
         return replace(finding, remedy="advice", fix=finding.fix if jetson else fix)

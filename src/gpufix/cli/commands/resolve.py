@@ -78,6 +78,7 @@ def run(args: argparse.Namespace) -> int:
         output.show_json(resolution_view.as_json(answer))
     else:
         resolution_view.show(answer.resolution)
+        resolution_view.show_unchecked(answer)
         resolution_view.show_removed(answer)
         resolution_view.show_advice(answer.split, answer.pyproject)
         if not impossible:

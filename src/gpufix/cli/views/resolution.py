@@ -6,16 +6,12 @@ from collections.abc import Mapping, Sequence
 from gpufix.api import Answer
 from gpufix.cli.terminal import output
 from gpufix.cli.terminal.text import describe_target, finding_lines, paragraph, table
+from gpufix.diagnosis.coverage import describe_unchecked
 from gpufix.findings import Change
 from gpufix.knowledge.judgement import family
 from gpufix.knowledge.sources import channel_of
 from gpufix.locks.formats.header import header_for
 from gpufix.resolver.model import Choice, Resolution, Share
-
-_NO_STACK = (
-    "The project names no GPU package that gpufix knows, so its packages were not checked against "
-    "the GPU or the driver."
-)
 
 
 def as_json(outcome: Answer) -> dict[str, object]:
@@ -30,6 +26,7 @@ def as_json(outcome: Answer) -> dict[str, object]:
         "holds": resolution.holds,
         "notes": resolution.notes,
         "unknown": resolution.unknown,
+        "not_checked": outcome.not_checked,
         "unchanged": outcome.unchanged,
         "removed": outcome.removed,
         "keep_command": outcome.keep_command,
@@ -54,6 +51,12 @@ def show_removed(answer: Answer) -> None:
     if answer.keep_command:
         lines += ["To keep them, name the earlier inputs too:", f"  {answer.keep_command}"]
     output.show("\n".join([*lines, ""]))
+
+
+def show_unchecked(outcome: Answer) -> None:
+    if outcome.resolution.status != "impossible":
+        for sentence in describe_unchecked(outcome.not_checked):
+            output.show("\n".join([*paragraph(f"not checked against the GPU: {sentence}"), ""]))
 
 
 def show_advice(shares: Sequence[Share], lines: Sequence[str]) -> None:
@@ -86,7 +89,7 @@ def _fits(resolution: Resolution) -> list[list[str]]:
     ]
     return [
         _paragraphs(resolution.notes),
-        stack or paragraph(_NO_STACK),
+        stack or paragraph("The project names no GPU package that gpufix knows."),
         _paragraphs([*reasons, *holds]),
         _changes("Changed from what you wrote:", resolution.changes),
         *map(finding_lines, resolution.findings),
