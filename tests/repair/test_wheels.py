@@ -10,9 +10,11 @@ import pytest
 from msgspec import toml
 
 from gpufix.cli.main import main
+from gpufix.environments.layout import environment_at
 from gpufix.indexes.uv import uv_program
 from gpufix.knowledge.builds import Code
 from gpufix.machine.host import running_python
+from gpufix.transactions.leftovers import read_locked
 from support.applying import teach
 from support.cli import gpufix
 from support.compilers import c_library
@@ -69,6 +71,16 @@ def test_the_nearest_release_replaces_torch_and_undo_brings_it_back(shop, old_to
     assert shop.apply(*REPAIR).json["status"] == "unchanged"
     assert main(["undo", "--yes"]) == 0
     assert fingerprint(".venv") == before
+
+
+def test_a_repair_names_and_saves_a_patch_of_what_it_replaces(shop, old_torch):
+    patched = Path(SITE, "torch/__init__.py")
+    patched.unlink()
+    patched.write_text("patched = True")
+    assert str(patched) in shop.run(*REPAIR, "--dry-run").out
+    (edit,) = shop.apply(*REPAIR, "--no-undo").json["edits"]
+    assert Path(edit["saved_as"]).read_text() == "patched = True" != patched.read_text()
+    assert read_locked(environment_at(Path(".venv"))).pip == {}  # torch is still the user's own.
 
 
 def test_the_plan_names_a_source_that_would_keep_the_version(shop, old_torch):

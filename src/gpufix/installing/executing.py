@@ -15,11 +15,13 @@ from gpufix.environments.model import Environment
 from gpufix.environments.preloading import hook_changes
 from gpufix.errors import OutsideError
 from gpufix.installing.build_tools import check_build_tools, waits_for_conda
+from gpufix.installing.edit_copies import save_edits
 from gpufix.installing.footprint import Footprint, footprint
 from gpufix.installing.staging import stage
 from gpufix.installing.venvs import create_venv, seeding
 from gpufix.installing.wheels import check_removable, make_way, move_in, take_out
 from gpufix.locks.identifying import Identified
+from gpufix.plans.edits import Edit
 from gpufix.plans.installation import Installation
 from gpufix.plans.model import Plan
 from gpufix.plans.preflight import (
@@ -31,6 +33,7 @@ from gpufix.plans.preflight import (
 from gpufix.system.hardlinks import unshare
 from gpufix.system.trees import bytecode_of, is_bytecode, remove, replace_file
 from gpufix.transactions.applied_target import record_target
+from gpufix.transactions.leftovers import Locked, read_locked, record_locked
 from gpufix.transactions.reversal import check_rights
 from gpufix.transactions.transaction import Transaction, changing, creating
 
@@ -52,8 +55,8 @@ def check(work: Installation) -> None:
         conda.changes(destination.prefix, plan.conda_in, remove=plan.conda_out)
 
 
-def execute(work: Installation, *, afterwards: Check | None, keep_undo: bool) -> None:
-    """For an installation that has passed `check`."""
+def execute(work: Installation, *, afterwards: Check | None, keep_undo: bool) -> tuple[Edit, ...]:
+    """For an installation that has passed `check`. Returns the edited files that it has saved."""
     plan, prefix, env = work.plan, work.destination.prefix, work.destination.env
     old = old_libraries(plan, env) if env else []
     check_not_in_use(old, prefix)
@@ -62,12 +65,15 @@ def execute(work: Installation, *, afterwards: Check | None, keep_undo: bool) ->
     touched = _touched_by(conda, plan, prefix, env) if conda else None
     if touched:
         check_rights({path.parent for path in touched.paths if not is_bytecode(str(path))})
+    locked, edits = read_locked(env) if env else Locked(), tuple[Edit, ...]()
     with changing(env) if env else creating(prefix) as transaction:
         env, staged = env or _start(work, transaction), False
         if env:
             with _seeded(env, work, transaction) if work.destination.is_new_venv else nullcontext():
                 staged = can_stage(plan, env) and _stage(work, env, transaction)
             check_not_in_use(old, prefix)  # The downloads may have taken a while.
+            if work.destination.env:
+                edits = save_edits(plan, env, touched.incoming if touched else (), transaction)
             take_out(plan.pip_out, env, transaction)
         if conda and touched:
             _run_conda(conda, work, touched, transaction)
@@ -78,10 +84,12 @@ def execute(work: Installation, *, afterwards: Check | None, keep_undo: bool) ->
         update_hook(env, plan.stack, transaction)
         record_target(env, work.target, transaction)
         transaction.settle()
+        record_locked(env, locked, plan.steps, transaction, of_lock=plan.of_lock)
         if afterwards:
             afterwards(env)
         if keep_undo:
             transaction.keep_for_undo(env, plan.steps)
+    return edits
 
 
 def can_stage(plan: Plan, env: Environment) -> bool:

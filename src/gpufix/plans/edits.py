@@ -30,7 +30,7 @@ class Edit(Struct, frozen=True):
 
 def edits_in(
     env: Environment,
-    pip: Iterable[Distribution],
+    pip: Collection[Distribution],
     conda: Collection[str],
     covered: Iterable[Path] = (),
 ) -> list[Edit]:
@@ -43,7 +43,9 @@ def edits_in(
     leaving |= {
         e for e in entries if e.endswith(".json") and Path(e).name.rsplit("-", 2)[0] in conda
     }
-    suspects = {str(path.relative_to(prefix)) for path in covered if path.is_file()}
+    # The hashes of a conda package's files are in conda-meta, and not always in its RECORD.
+    covered = [*covered, *(f for dist in pip if dist.installer == "conda" for f in dist.files())]
+    suspects = {os.path.relpath(path, prefix) for path in covered if path.is_file()}
     for entry in leaving:
         files = listings.files_of(prefix, entry, prefix)
         suspects.update(n for n in files if _differs(prefix / n, files[n], prefix / entry))

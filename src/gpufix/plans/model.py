@@ -35,6 +35,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     steps: tuple[Step, ...] = ()
     pip_in: tuple[PipPackage, ...] = ()
     pip_out: tuple[Distribution, ...] = ()
+    pip_replaced: tuple[Distribution, ...] = ()
+    """`pip_out`, and the parts of conda packages that a wheel takes the place of."""
     conda_in: tuple[CondaPackage, ...] = ()
     conda_out: tuple[str, ...] = ()
     """Removed before `conda_in` goes in: those that go for good, and those to be put in afresh."""

@@ -19,6 +19,7 @@ from gpufix.knowledge.packages import packages
 from gpufix.locks.identifying import Identified
 from gpufix.locks.model import CondaPackage, Lock, PipPackage
 from gpufix.plans.build_setting import Setting, setting_of
+from gpufix.plans.edits import edits_in
 from gpufix.plans.matching import difference
 from gpufix.plans.model import Orders, Plan
 from gpufix.plans.sizes import Sizes
@@ -52,10 +53,11 @@ def make_plan(
     if pip_in or conda_in:
         pip_in, conda_in = Sizes(indexes).fill(pip_in, conda_in)
     steps = tuple(draft.steps(pip_in, conda_in))
-    return Plan(
+    plan = Plan(
         steps=steps,
         pip_in=tuple(pip_in),
         pip_out=tuple(draft.pip_out.values()),
+        pip_replaced=tuple(draft.replaced()),
         conda_in=tuple(conda_in),
         conda_out=tuple(draft.conda_out),
         stack=found,
@@ -64,6 +66,8 @@ def make_plan(
         mends_libraries=bool(env and not steps and hook_changes(env, found)),
         of_lock=orders is None,
     )
+    edits = edits_in(env, plan.pip_replaced, plan.conda_replaced) if env else ()
+    return replace(plan, edits=tuple(edits))
 
 
 def rivals(name: str) -> set[str]:
@@ -176,6 +180,10 @@ class _Draft:
             elif name in self._conda and name not in self.conda_out:
                 self.conda_out.append(name)
                 self._reasons[f"conda {name}"] = reason
+
+    def replaced(self) -> Iterator[Distribution]:
+        yield from self.pip_out.values()
+        yield from (d for p in self.pip_in for d in self._own(p.name) if self._owners[d.path])
 
     def steps(
         self, pip_in: Collection[PipPackage], conda_in: Collection[CondaPackage]

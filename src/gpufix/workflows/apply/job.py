@@ -99,8 +99,8 @@ def apply(
             return replace(outcome, status="refused" if agreed is None else "declined")
         with user.waiting():
             afterwards = _afterwards(job, outcome) if check else None
-            executing.execute(work, afterwards=afterwards, keep_undo=keep_undo)
-    return replace(outcome, status="applied")
+            edits = executing.execute(work, afterwards=afterwards, keep_undo=keep_undo)
+    return replace(outcome, status="applied", plan=replace(outcome.plan, edits=edits))
 
 
 def _base_search(job: Applicable) -> Callable[[], Path | None]:

@@ -124,10 +124,11 @@ def repair(
             return replace(outcome, status="declined")
         check = no_new_errors(env, target, list(_foreseen(outcome))) if options.check else None
         with user.waiting():
-            executing.execute(work, afterwards=check, keep_undo=options.keep_undo)
+            edits = executing.execute(work, afterwards=check, keep_undo=options.keep_undo)
         report = diagnose(env, target)
     findings = _left(report.findings, report)
-    return replace(outcome, status="applied", findings=findings, unknown=report.unknown)
+    cure = outcome.cure and replace(outcome.cure, plan=replace(outcome.plan, edits=edits))
+    return replace(outcome, status="applied", cure=cure, findings=findings, unknown=report.unknown)
 
 
 def _planned(env: Environment, machine: Machine, options: Options, indexes: Indexes) -> Outcome:
