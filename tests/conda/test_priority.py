@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from gpufix.conda.finding import find_conda
+from gpufix.conda.prefixes import start_prefix
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
 from gpufix.locking.conda.solving import lock_conda
@@ -68,3 +70,10 @@ def test_a_real_conflict_is_not_blamed_on_the_priority(indexes):
     with pytest.raises(LockConflict, match="numpy") as caught:
         versions(indexes, ("conda-forge",), "numpy>=9")
     assert "strict" not in caught.value.message
+
+
+def test_a_repair_is_not_blocked_either(indexes, tmp_path):
+    start_prefix(prefix := tmp_path / "env")
+    conda = find_conda(indexes)
+    solved = conda.solve_within(prefix, ["viewer"], ["pytorch", "conda-forge"], TURING)
+    assert {p.name: p.version for p in solved} == {"viewer": "1.0", "libjpeg-turbo": "3.0.0"}

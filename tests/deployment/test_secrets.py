@@ -121,6 +121,16 @@ def test_a_download_serves_an_offline_apply(node, private):
     assert node.shop.installed() == {"inhouse": "1.0"} and leaks(node) == []
 
 
+def test_a_password_of_pips_settings_needs_no_escaping(node, private, monkeypatch):
+    private.server.auth = ("ann", PASSWORD)
+    index = private.server.url.replace("://", f"://ann:{PASSWORD}@")
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{index}/simple")
+    Path("own.txt").write_text("inhouse")
+    resolve(node, "own.txt", "pylock.toml")
+    node.apply()
+    assert node.shop.installed() == {"inhouse": "1.0"} and leaks(node) == []
+
+
 def test_a_login_of_a_pyproject_serves_apply(node, private):
     index = f'[[tool.uv.index]]\nname = "lab"\nurl = "http://ann:{PASSWORD}@HOST/simple"\n'
     table = '[project]\nname = "x"\nversion = "1"\ndependencies = ["inhouse"]\n'

@@ -22,7 +22,7 @@ from gpufix.indexes.addresses import without_login
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.logins import REFUSAL, Logins, holds_token
 from gpufix.knowledge.sources import is_conda, source_of_channel
-from gpufix.locks.model import CondaPackage
+from gpufix.locks.model import CondaPackage, LockConflict
 from gpufix.redaction import with_escaped_logins, without_credentials
 from gpufix.system.files import has_files_in_memory
 from gpufix.target import Target
@@ -97,7 +97,13 @@ class Conda(ABC):
             records_of(prefix, without=without, pins=fixed) as copy,
             self._forgetting(addresses.values()),
         ):
-            solved = self._solve_within(copy, located, addresses, target)
+            try:
+                solved = self._solve_within(copy, located, addresses, target)
+            except LockConflict:
+                if not self.has_strict_priority:
+                    raise
+                with self.flexible_priority():  # The order of `channels` is gpufix's own.
+                    solved = self._solve_within(copy, located, addresses, target)
         kept = {stem(package): package for package in present}
         after = (kept.get(stem(package), package) for package in solved)
         return sorted(after, key=lambda package: package.name)

@@ -14,6 +14,7 @@ from msgspec import Struct
 from gpufix.indexes.pip_settings import pip_settings
 from gpufix.indexes.uv_settings import UvSettings, uv_settings
 from gpufix.knowledge.sources import locate
+from gpufix.redaction import with_escaped_logins
 
 # These would let the machine's own packages, or another GPU index, into a lock.
 _BLANKED = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_CONSTRAINT", "UV_OVERRIDE")
@@ -62,7 +63,8 @@ def read_settings() -> Settings:
     env, pip, uv = os.environ, pip_settings(), uv_settings()
     defaults = [*(layer.default_index for layer in uv), pip.get("index-url", "")]
     extras = [url for layer in uv for url in layer.extra_indexes]
-    extras += pip.get("extra-index-url", "").split()
+    extras += with_escaped_logins(pip.get("extra-index-url", "")).split()
+    defaults, extras = (list(map(with_escaped_logins, urls)) for urls in (defaults, extras))
     proxies = {
         "http": _first([*(layer.http_proxy for layer in uv), pip.get("proxy")]),
         "https": _first([*(layer.https_proxy for layer in uv), pip.get("proxy")]),
