@@ -11,8 +11,9 @@ from packaging.requirements import InvalidRequirement
 from gpufix.diagnosis.inventory import records
 from gpufix.diagnosis.inventory.model import NATIVE, Copy
 from gpufix.diagnosis.inventory.remembering import Measurement
+from gpufix.diagnosis.inventory.unmeasured import unmeasured
 from gpufix.environments.installed import Distribution
-from gpufix.knowledge.builds import Build, Code, Conda
+from gpufix.knowledge.builds import Code, Conda
 from gpufix.knowledge.libraries import parse_library
 from gpufix.knowledge.packages import packages
 from gpufix.knowledge.sources import source_of_channel
@@ -22,7 +23,7 @@ from gpufix.learning.binary import read_binary
 from gpufix.learning.contents import with_contents
 from gpufix.learning.per_cuda import builds_per_cuda
 from gpufix.target import Platform
-from gpufix.versions import requirement, version
+from gpufix.versions import requirement
 
 
 def measure_wheel(dist: Distribution, platform: Platform) -> Measurement:
@@ -87,24 +88,6 @@ def measure_extension(copy: Copy, files: Sequence[Path], platform: Platform) -> 
         needs=tuple(name for name, parts in linked.items() if parts and parts.public),
     )
     return Measurement([build], files)
-
-
-def unmeasured(name: str, stated: str, platform: Platform, where: Path) -> Build:
-    public, _, local = stated.lower().partition("+")
-    try:
-        version(f"{public}+{local or 0}")
-    except ValueError:  # Old tools allowed any text. Its leading numbers still order it.
-        numbers = re.match(r"\d+(\.\d+)*", public)
-        public, local = numbers[0] if numbers else "0", ""
-    return Build(
-        name=name,
-        version=public,
-        local=local,
-        source="",
-        platform=platform,
-        evidence="measured",
-        cite=str(where),
-    )
 
 
 def _telling(name: str) -> re.Pattern[str]:

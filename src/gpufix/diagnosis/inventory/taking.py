@@ -14,6 +14,7 @@ from gpufix.diagnosis.inventory.recognising import for_host, recognise, with_sou
 from gpufix.diagnosis.inventory.records import native_files, recorded
 from gpufix.diagnosis.inventory.remembering import Measurement, remembered
 from gpufix.diagnosis.inventory.sites import import_sites
+from gpufix.diagnosis.inventory.unmeasured import unmeasured
 from gpufix.environments.model import Environment
 from gpufix.errors import InputError
 from gpufix.knowledge.builds import Build
@@ -137,8 +138,6 @@ class _Reader:
             self._give_up(copy, files, error)
 
     def _give_up(self, copy: Copy, files: list[Path], error: InputError) -> None:
-        from gpufix.diagnosis.inventory.measuring import unmeasured
-
         build = unmeasured(copy.name, copy.version, self._platform, copy.site.path)
         self.unreadable.append(_installed(copy, build, files))
         self.unknown.append(f"{copy} could not be measured: {error}.")

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from gpufix.diagnosis.checks.damage import damage_findings
 from gpufix.diagnosis.doctor import diagnose
-from gpufix.diagnosis.inventory.measuring import unmeasured
 from gpufix.diagnosis.inventory.taking import inventory
+from gpufix.diagnosis.inventory.unmeasured import unmeasured
 from gpufix.diagnosis.usage import in_use
 from gpufix.environments.model import Environment
 from gpufix.environments.preloading import needs_hook

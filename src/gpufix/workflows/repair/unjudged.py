@@ -66,7 +66,9 @@ def library_limits(
         # Where the library is pinned, it may be its user that has run ahead.
         if exact and is_library(fault.user) and fault.user in builds:
             moves |= _as_pinned(builds[fault.user], framework, builds, target, upward=False)
-        limits |= moves or {library.name: f">{library.version}"}
+        # A user that is being replaced may no longer need the symbols.
+        going = is_library(fault.user) and all(b.name != fault.user for b in staying)
+        limits |= moves or ({} if exact and going else {library.name: f">{library.version}"})
     return limits
 
 
