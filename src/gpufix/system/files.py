@@ -21,6 +21,18 @@ def lock(descriptor: int) -> None:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
+def sync_disk(folder: Path) -> None:
+    """On Linux, wait until what was written to the file system of `folder` is on its disk."""
+    if sys.platform == "linux":
+        import ctypes
+
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            ctypes.CDLL(None).syncfs(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def irreplaceable(files: Iterable[Path]) -> list[Path]:
     """Those that a running program keeps from being replaced, which happens only on Windows."""
     if sys.platform != "win32":

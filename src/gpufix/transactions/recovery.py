@@ -13,6 +13,7 @@ from gpufix.environments import listings
 from gpufix.environments.layout import environment_at
 from gpufix.environments.model import Environment
 from gpufix.errors import GpufixError
+from gpufix.system.files import sync_disk
 from gpufix.system.trees import are_alike, remove, walk
 from gpufix.transactions.journal import (
     FOLDER,
@@ -86,6 +87,8 @@ def go_back(journal: Journal, reversal: Reversal, created: int | None) -> None:
     try:
         remove(reversal.entry / SCRATCH)  # On a full disk, this makes the room to restore.
         reversal.run()
+        if reversal.files:
+            sync_disk(prefix)
         discard(reversal.entry)
     except OSError as error:
         again = shlex.join(["gpufix", "undo", "--env", str(prefix)])

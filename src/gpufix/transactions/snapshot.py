@@ -14,6 +14,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from gpufix.system.files import sync_disk
 from gpufix.system.hardlinks import is_editable
 from gpufix.system.trees import is_under, remove, walk
 from gpufix.transactions.journal import load, store
@@ -54,6 +55,8 @@ class Snapshot:
                 kept.append(name)
             else:
                 absent.append(name)
+        if kept:
+            sync_disk(step)  # Some are copies, and their originals are about to go.
         store(step.with_suffix(".json"), _Manifest(tuple(kept), tuple(absent), tuple(skipped)))
 
     def roots(self) -> set[str]:

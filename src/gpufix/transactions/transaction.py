@@ -15,6 +15,7 @@ from gpufix.environments import listings
 from gpufix.environments.layout import environment_at
 from gpufix.environments.model import Environment
 from gpufix.errors import OutsideError
+from gpufix.system.files import sync_disk
 from gpufix.system.trees import remove, walk
 from gpufix.transactions.exclusion import busy, folder_locked, marking_children
 from gpufix.transactions.interruption import mark_beside, under_way
@@ -211,6 +212,7 @@ class Transaction:
                 self._begin()
                 remove(mark_beside(prefix))
                 yield self
+                sync_disk(prefix)  # Or a power cut could leave empty files, and no journal.
                 end = self._commit
             finally:
                 with _on_stop_signals(signal.SIG_IGN):
