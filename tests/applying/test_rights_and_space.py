@@ -95,3 +95,18 @@ def test_undo_on_a_full_disk(shop, before, earlier):
         cp -a small/env undone"""
     assert subprocess.run(["unshare", "-m", "sh", "-c", script]).returncode == 0
     assert contents("undone") == before
+
+
+def test_a_rollback_on_a_full_disk(shop, before):
+    Path("small").mkdir()
+    if not can_run("unshare", "-m", "mount", "-t", "tmpfs", "none", "small"):
+        pytest.skip("this takes a mount namespace")
+    filling = """import os, sys
+from gpufix.cli.main import main
+from gpufix.installing import executing
+executing.update_hook = lambda *_: os.system("cat /dev/zero > small/filler")
+sys.exit(main(["apply", "--yes", "--env", "small/env"]))"""
+    script = f"""mount -t tmpfs -o size=60m none small && cp -a .venv small/env
+        {shlex.join([sys.executable, "-c", filling])}; [ $? = 3 ] && cp -a small/env after"""
+    assert subprocess.run(["unshare", "-m", "sh", "-c", script]).returncode == 0
+    assert contents("after") == before

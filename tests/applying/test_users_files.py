@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -158,3 +159,13 @@ def test_a_version_installed_after_a_kill_gives_way_whole(shop, before, killed, 
 def pip_install(shop, version):
     index = ["--index-url", f"{shop.server.url}/simple", "--disable-pip-version-check"]
     return ["install", "--no-cache-dir", "--force-reinstall", *index, f"a=={version}"]
+
+
+def test_a_journal_with_no_ledger_goes_by_the_packages_own_lists(shop):
+    shop.lock(shop.wheel("a"))
+    kill_apply()
+    shutil.rmtree(".venv/.gpufix/0001/ledger")
+    as_of_0_2 = '{"format": 1, "started": 1, "created": 1, "reversal": null}'
+    Path(".venv/.gpufix/0001/pending.json").write_text(as_of_0_2)
+    plant()
+    assert main(["undo", "--yes"]) == 0 and files() == set(PLACES)
