@@ -3,18 +3,15 @@
 One that the next lock does not name is a leftover: nobody asks for it any more.
 """
 
-import contextlib
 from collections.abc import Iterable
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
 from gpufix.environments.installed import distributions
 from gpufix.environments.model import Environment
 from gpufix.environments.provenance import origin_of
-from gpufix.system.trees import replace_file
-from gpufix.transactions.journal import Journal
+from gpufix.transactions.journal import Journal, load, store
 from gpufix.transactions.steps import Step
 from gpufix.transactions.transaction import Transaction
 
@@ -24,15 +21,14 @@ NAME = ".gpufix-locked.json"
 class Locked(Struct, frozen=True):
     """The version of each package, by its name. conda's versions include the build string."""
 
-    format: int = 1
     pip: dict[str, str] = {}
     conda: dict[str, str] = {}
 
 
 def read_locked(env: Environment) -> Locked:
     """gpufix 0.2.0 kept no such record, but it marked the wheels that it installed."""
-    with contextlib.suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(_place(env).read_bytes(), type=Locked)
+    if _place(env).is_file():
+        return load(_place(env), Locked, "Delete it, and run this again.")
     marked = (dist for dist in distributions(env) if not dist.direct_url and any(origin_of(dist)))
     return Locked(pip={dist.name: dist.version for dist in marked})
 
@@ -54,7 +50,7 @@ def record_locked(
             installed = versions.get(step.name) if step.installer == "pip" else None
             known[step.installer][step.name] = installed or step.after
     transaction.protect([_place(env)])
-    replace_file(_place(env), msgspec.json.encode(Locked(pip=known["pip"], conda=known["conda"])))
+    store(_place(env), Locked(pip=known["pip"], conda=known["conda"]))
 
 
 def _place(env: Environment) -> Path:
