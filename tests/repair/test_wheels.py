@@ -400,3 +400,14 @@ def test_bad_usage(shop, words, said):
     result = shop.run(*words)
     assert result.status == 2
     assert said in result.err
+
+
+def test_a_wheels_real_pin_outranks_the_documented_one(shop):
+    torch(shop, "99.0", "sm_70")
+    shop.uv("install", "torch")
+    known("99.1", "sm_86", evidence="documented", requires=("nvidia-nccl-cu12==99.2",))
+    shop.wheel("torch", "99.1", requires=["nvidia-nccl-cu12==99.1"])
+    library(shop, "nvidia-nccl-cu12", "99.1")
+    library(shop, "nvidia-nccl-cu12", "99.2")
+    shop.apply(*REPAIR)
+    assert shop.python("import nvidia_nccl_cu12 as nccl; print(nccl.__version__)") == "99.1"

@@ -102,7 +102,7 @@ class Workshop:
 def teach(name, version, source="pypi", **fields):
     """Add a build to the user's knowledge base."""
     known = {"source": source, "platform": "linux-64", "evidence": "measured"}
-    build = Build(name=name, version=version, **known, **fields)
+    build = Build(name=name, version=version, **known | fields)
     path = builds_file(user_knowledge(), name, "linux-64", source)
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as file:

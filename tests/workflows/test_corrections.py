@@ -154,3 +154,22 @@ def test_a_proposal_that_does_not_lock_is_not_made(site, know):
     answer, _ = resolve(site, "torch==2.3.1", "trainer", source="pypi", **BLACKWELL)
     assert (answer.status, answer.changes) == ("impossible", ())
     assert "trainer" in str(answer.findings)
+
+
+@pytest.mark.parametrize(
+    ("spec", "status"),
+    [("booster", "resolved"), ("booster==2.0", "relaxed"), ("newcomer", "impossible")],
+)
+def test_a_release_that_brings_a_library_for_another_cuda_is_passed_over(site, know, spec, status):
+    know(nccl("2.29.3"), build("nvidia-nccl-cu13", "2.32.7", "13"))
+    site.add("nvidia-nccl-cu12", "2.29.3")
+    site.add("nvidia-nccl-cu13", "2.32.7")
+    site.add("booster", "1.0", requires=["nvidia-nccl-cu12"])
+    site.add("booster", "2.0", requires=["nvidia-nccl-cu13"])
+    site.add("newcomer", "1.0", requires=["nvidia-nccl-cu13"])
+    answer, locked = resolve(site, spec, source="pypi", relax=True, **ADA)
+    assert answer.status == status
+    if locked:
+        assert locked == {"booster": "1.0", "nvidia-nccl-cu12": "2.29.3"}
+    else:
+        assert answer.findings[0].cause == "driver-too-old"

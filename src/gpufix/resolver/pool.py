@@ -1,7 +1,7 @@
 """The builds open to a search on one target, and the judgement's word on each and each pair."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
 from msgspec.structs import replace
@@ -19,6 +19,7 @@ from gpufix.knowledge.judgement import (
     label,
     runs_on_python,
 )
+from gpufix.knowledge.packages import is_library
 from gpufix.knowledge.requirements import requirement_texts, specifier_on
 from gpufix.knowledge.sources import DEFAULT_SOURCE
 from gpufix.resolver.provider import Need
@@ -90,6 +91,18 @@ class Pool:
     def fault(self, build: Build, pins: Mapping[str, str]) -> Finding | None:
         """Why `build` cannot be in any stack for the target and the project's pins."""
         return self.objection(build) or next(self.against_pins(build, pins), None)
+
+    def exclude_unfit(self, name: str, stack: Sequence[Build] = ()) -> str:
+        """A specifier against the known releases of which no build fits beside `stack`."""
+        fitting = {
+            build.version
+            for build in self.offered(name)
+            if not (self.objection(build) or any(self.clash(build, other) for other in stack))
+        }
+        unfit = sorted({build.version for build in self.known(name)} - fitting)
+        # A library's name says its CUDA, so a release that is not known would not fit either.
+        none = not fitting and is_library(name)
+        return "<0" if none else ",".join(f"!={release}" for release in unfit)
 
     def unmet(self, build: Build, need: Need, pins: Mapping[str, str]) -> Finding:
         """Why no build that fits meets `need`, which `build` has."""

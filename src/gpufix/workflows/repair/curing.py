@@ -27,6 +27,7 @@ from gpufix.resolver.model import Choice, Resolution
 from gpufix.resolver.request import Settings
 from gpufix.target import Target
 from gpufix.versions import admits
+from gpufix.workflows.corrections import correct_requirements
 from gpufix.workflows.other_sources import add_offer, excluding
 from gpufix.workflows.repair.choosing import Choosing, Chosen
 from gpufix.workflows.repair.cure import Cure
@@ -70,7 +71,7 @@ class Curing:
         self._faults = tuple(
             f for f in curable if f.severity == "error" or f.packages[0] in self._damaged
         )
-        self._shortfalls = report.shortfalls
+        self._shortfalls, self._corrected = report.shortfalls, set[Build]()
         self._elsewhere = report.reachable - {name for b in self._builds for name in b.provides}
         errors = {name for finding in report.errors for name in finding.packages}
         on_cpu = {f.packages[0] for f in report.findings if f.cause == "cpu-only-build"}
@@ -93,6 +94,8 @@ class Curing:
                 self._indexes,
             )
             try:
+                if self._correct(draft):
+                    continue
                 return self._cure(resolution, draft)
             except BuildsUnavailable as error:
                 log.info("Trying without %s: %s", ", ".join(map(label, error.builds)), error)
@@ -107,6 +110,14 @@ class Curing:
                 add_offer(error, settings, self._decide)
                 raise
             settings = narrower
+
+    def _correct(self, draft: Draft) -> bool:
+        """Take in what the new wheels really require. Did any differ from the knowledge base?"""
+        new = [] if self._indexes.offline else [choice.build for choice in draft.new]
+        found = set(correct_requirements(new, self._target, self._indexes)) - self._corrected
+        self._corrected |= found
+        self._catalog = self._catalog.including(found)
+        return bool(found)
 
     def foresee(self) -> Resolution:
         """The stack that `run` would try first. It asks no index."""

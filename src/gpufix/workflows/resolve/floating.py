@@ -67,6 +67,5 @@ def draft_lock(
 
 def _unfit_versions(pool: Pool) -> Iterator[str]:
     for name in filter(runs_on_gpu, packages()):
-        fitting = {build.version for build in pool.offered(name) if not pool.objection(build)}
-        if unfit := {build.version for build in pool.known(name)} - fitting:
-            yield name + ",".join(f"!={version}" for version in sorted(unfit))
+        if unfit := pool.exclude_unfit(name):
+            yield name + unfit

@@ -163,7 +163,7 @@ class Settling:
     def _settle(
         self, limits: Mapping[str, str], loosen: bool = True
     ) -> tuple[Resolution, Lock | None]:
-        terms = self._terms
+        terms, errors = self._terms, tuple[Finding, ...]()
         while True:
             resolution = terms.decide(limits=limits)
             if terms.add_listed(resolution):
@@ -176,7 +176,8 @@ class Settling:
                 if settled := self._attempt(resolution, limits, loosen):
                     if not (errors := self._errors_in(*settled)):
                         return settled
-                    if not terms.pin_carriers(errors, settled[1]):
+                    mended = terms.pin_carriers(errors, settled[1])
+                    if not (mended or terms.avoid_libraries(errors, resolution)):
                         return rejected(resolution, errors), None
             except BuildsUnavailable as error:
                 if not terms.exclude(error):
@@ -185,6 +186,8 @@ class Settling:
                 if not terms.leave_to_conda(conflict.name, limits):
                     return conflicting(resolution, conflict), None
             except LockConflict as conflict:
+                if terms.avoided and errors:
+                    return rejected(resolution, errors), None
                 further = None if limits else self._further(resolution, conflict)
                 return further or (conflicting(resolution, conflict), None)
             except SourceUnreachable as error:

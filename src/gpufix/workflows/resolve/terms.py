@@ -11,7 +11,7 @@ from gpufix.indexes.client import Indexes
 from gpufix.knowledge.builds import Build
 from gpufix.knowledge.catalog import Catalog
 from gpufix.knowledge.judgement import label
-from gpufix.knowledge.packages import name_for_conda, packages
+from gpufix.knowledge.packages import is_library, name_for_conda, packages
 from gpufix.knowledge.sources import DEFAULT_SOURCE, wheel_sources
 from gpufix.locking.pip.availability import wheel_pythons
 from gpufix.locking.remembering import once
@@ -46,6 +46,8 @@ class Terms:
         """The releases that had no wheel for a Python that was tried."""
         self.followers: dict[str, Change] = {}
         """Ordinary pins that would not import beside those that move."""
+        self.avoided: list[Entry] = []
+        """Limits against libraries that ordinary packages bring, and that do not fit."""
         self.notes: list[str] = []
         self.brought: dict[str, Entry] = {}
         """GPU packages that only other packages require."""
@@ -134,9 +136,23 @@ class Terms:
         )
         return bool(found)
 
+    def avoid_libraries(self, errors: Sequence[Finding], resolution: Resolution) -> bool:
+        """Have uv pass over the releases that bring an unfit library. Were there any?
+
+        The newest xgboost requires nvidia-nccl-cu13, and an older one nvidia-nccl-cu12.
+        """
+        stack = [choice.build for choice in resolution.stack]
+        blamed = {name for error in errors for name in error.packages if is_library(name)}
+        blamed -= {build.name for build in stack} | {entry.name for entry in self.avoided}
+        pool = Pool(self.catalog, resolution.target, self.settings)
+        for name in sorted(blamed):
+            self.avoided.append(_entry(name, pool.exclude_unfit(name, stack)))
+            self.notes.append(f"Releases that bring an unfit {name} are passed over.")
+        return bool(blamed)
+
     def lock(self, project: Project, resolution: Resolution) -> Lock:
         return lock_project(
-            project,
+            replace(project, constraints=(*project.constraints, *self.avoided)),
             resolution,
             self.indexes,
             conda=self.settings.conda or any(choice.build.conda for choice in resolution.stack),
