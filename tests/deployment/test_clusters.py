@@ -134,7 +134,9 @@ def test_a_downloaded_python_is_not_at_home_and_outlives_the_cache(conda_node, m
     monkeypatch.setenv("PATH", os.defpath)
     if shutil.which("python3.8"):
         pytest.skip("this machine has Python 3.8")
-    node.shop.lock(python="3.8")
+    with monkeypatch.context() as resolving:
+        resolving.setenv("GPUFIX_CACHE_DIR", str(node.cache))
+        node.shop.lock(python="3.8")
     node.apply("--cache-dir", node.cache)
     shutil.rmtree(node.cache)
     assert node.shop.python("import sys; print(sys.version[:3])") == "3.8"

@@ -13,6 +13,13 @@ def locks_folders() -> bool:
     return sys.platform != "win32"
 
 
+def find_new_owner(paths: Iterable[Path]) -> int | None:
+    """This user's id, if another user owns one of `paths`. Windows has no such ids."""
+    if sys.platform != "win32" and any(path.stat().st_uid != os.getuid() for path in paths):
+        return os.getuid()
+    return None
+
+
 def lock(descriptor: int) -> None:
     """Lock it until it is closed. Raises BlockingIOError if another process has done so."""
     if sys.platform != "win32":

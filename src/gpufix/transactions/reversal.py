@@ -13,6 +13,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from gpufix.errors import OutsideError
+from gpufix.system.files import find_new_owner
 from gpufix.system.hardlinks import copy_over
 from gpufix.system.trees import is_bytecode, is_same_file, nearest_existing, prune, saved_name
 from gpufix.transactions.journal import RECORD, UNDELETABLE
@@ -82,8 +83,8 @@ def check_rights(folders: Iterable[Path]) -> None:
     barred = {f for f in existing if f.is_dir() and not os.access(f, os.W_OK | os.X_OK)}
     if outermost := sorted(folder for folder in barred if barred.isdisjoint(folder.parents)):
         command, names = ["chmod", "-R", "u+rwX"], list(map(str, outermost))
-        if hasattr(os, "getuid") and any(f.stat().st_uid != os.getuid() for f in outermost):
-            command = ["sudo", "chown", "-R", str(os.getuid())]
+        if (user := find_new_owner(outermost)) is not None:
+            command = ["sudo", "chown", "-R", str(user)]
         raise OutsideError(
             f"cannot write in {names[0]}" + (f" and {len(names) - 1} more." if names[1:] else "."),
             remedy=f"Nothing was changed. Run `{shlex.join([*command, *names])}`, then this again.",
