@@ -28,6 +28,23 @@ def test_a_firewall_is_not_a_missing_build(node):
     assert "firewall" in said and len(said.splitlines()) < 15, said
 
 
+@pytest.mark.parametrize(("pages", "status"), [(".", 3), ("/lime/", 1)])
+def test_a_default_index_that_forbids_everything_has_failed(node, pages, status):
+    node.pypi.add("salad", "1.0", requires=["lime"])
+    Path("plain.txt").write_text("salad\n")
+    node.pypi.server.lasting = {pages: 403}
+    done = node.resolve(file="plain.txt", status=status)
+    assert ("cannot reach" in done.err) == (status == 3)
+
+
+def test_a_slow_index_is_reported_long_before_the_timeout(node, monkeypatch):
+    monkeypatch.setenv("PIP_DEFAULT_TIMEOUT", "180")
+    monkeypatch.setattr("gpufix.indexes.uv_watch.REPORT_SECONDS", 0.3)
+    Path("plain.txt").write_text("plain\n")
+    node.pypi.server.lasting = {"/plain/$": 0.005}
+    assert "Its last request went to 127.0.0.1" in node.resolve(file="plain.txt").err
+
+
 def test_a_wheel_with_no_hash_is_downloaded_once_for_resolve_and_apply(node):
     drop_hashes(node.pytorch)
     (wheel,) = (node.pytorch.root / "whl/cu118").glob("*.whl")

@@ -302,6 +302,42 @@ def test_apply_says_that_a_lock_is_out_of_date(run, old):
     assert out_of_date(run, "my lock.txt") is None
 
 
+@pytest.mark.parametrize("name", ["pylock.toml", "locked.txt"])
+def test_a_rebuilt_local_wheel_outdates_the_lock(run, name):
+    write("requirements.txt", "./w/fig-1.0-py3-none-any.whl\n")
+    Path("w").mkdir()
+    make_wheel(Path("w"), "fig", "1.0")
+    run("resolve", *T4, "-o", name)
+    assert "out of date" not in run("apply", name, "--yes").err
+    make_wheel(Path("w"), "fig", "1.0", files={"fig/__init__.py": "new = 1\n"})
+    assert "w/fig-1.0-py3-none-any.whl changed" in run("apply", name, "--yes").err
+    failure = run("apply", name, "--yes", "--env", "fresh", status=3).err
+    assert "network" not in failure and not Path("fresh").exists()
+    run(*words_of(failure.partition("To update the lock: ")[2]))
+    assert "out of date" not in run("apply", name, "--yes", "--env", "fresh").err
+    assert next(Path("fresh").rglob("fig/__init__.py")).read_text() == "new = 1\n"
+
+
+def test_a_variable_that_the_lock_does_not_meet_outdates_it(run, monkeypatch):
+    write("requirements.txt", "alpha==${V}\n")
+    monkeypatch.setenv("V", "1.0")
+    run("resolve", *T4)
+    assert out_of_date(run) is None
+    monkeypatch.setenv("V", "2.0")
+    assert "a variable in requirements.txt changed" in run("apply", "--dry-run").err
+    run(*words_of(out_of_date(run)["remedy"]))
+    assert locked() == {"alpha": "2.0"} and out_of_date(run) is None
+    monkeypatch.delenv("V")
+    assert out_of_date(run) is None
+
+
+def test_letter_case_counts_in_a_marker(run):
+    write("requirements.txt", "alpha\nbeta; os_name == 'POSIX'\n")
+    run("resolve", *T4)
+    write("requirements.txt", "alpha\nbeta; os_name == 'posix'\n")
+    assert out_of_date(run)["files"] == ["requirements.txt"]
+
+
 def test_a_moved_project_or_a_missing_file_is_no_alarm(run, monkeypatch):
     write("requirements.txt", "-r base.txt\n-f wheels\n")
     write("base.txt", "alpha\n")

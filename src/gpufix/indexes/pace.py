@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 FLOOR = 100
 """Bytes a second. A 56 kbit/s modem that 16 downloads share gives each of them four times this."""
-_REPORT_SECONDS = 5
+REPORT_SECONDS = 5
 
 
 class TooSlow(OutsideError):
@@ -66,7 +66,7 @@ class _Meter(io.RawIOBase):
         self._recent += count
         self._waited += seconds
         self._unreported += seconds
-        if self._unreported >= _REPORT_SECONDS:
+        if self._unreported >= REPORT_SECONDS:
             from rich.filesize import decimal
 
             log.info("  %s has sent %s so far", self._host, decimal(self._total))

@@ -6,6 +6,7 @@ names each address that it requests, and gpufix asks the doubtful ones itself.
 
 from __future__ import annotations
 
+import logging
 import re
 import subprocess
 from collections.abc import Iterable, Iterator
@@ -17,12 +18,14 @@ from urllib.parse import urlsplit
 
 from gpufix.errors import GpufixError, SourceUnreachable
 from gpufix.indexes.addresses import without_login
-from gpufix.indexes.pace import TooSlow
+from gpufix.indexes.pace import REPORT_SECONDS, TooSlow
 from gpufix.indexes.pages import FalseAnswer, SignInPage, is_archive
 from gpufix.knowledge.sources import DEFAULT_SOURCE, INDEX_PREFIX, in_default_layout, locate
 
 if TYPE_CHECKING:
     from gpufix.indexes.client import Indexes
+
+log = logging.getLogger(__name__)
 
 LOG_REQUESTS = {"RUST_LOG": "uv_client::cached_client=debug"}
 _LOGGED = re.compile(r"DEBUG (?:.* request for: (https?://[^\s#]+))?")
@@ -38,15 +41,17 @@ class Watch:
     def __init__(self, process: subprocess.Popen[str], indexes: Indexes) -> None:
         self._process, self._indexes = process, indexes
         self._requested: list[str] = []
-        self._last_request = monotonic()
+        self._last_request = self._last_line = monotonic()
         self._ended = Event()
         self._failure: SourceUnreachable | None = None
 
     def lines(self, output: Iterable[str]) -> Iterator[str]:
         """uv's `output` less the log. If an index only trickles: ends uv, and SourceUnreachable."""
         Thread(target=self._guard, daemon=True).start()
+        Thread(target=self._report, daemon=True).start()
         try:
             for line in output:
+                self._last_line = monotonic()
                 if not (logged := _LOGGED.match(line)):
                     yield line
                 elif logged[1]:
@@ -71,6 +76,17 @@ class Watch:
         for url in last_pages:
             if not url.startswith(self._indexes.url(DEFAULT_SOURCE)):
                 self._probe(url, SignInPage)
+
+    def _report(self) -> None:
+        """Say that uv is silent after 5, 10 and 20 s, and then every 30 s. It costs no request."""
+        since, due = self._last_line, REPORT_SECONDS
+        while not self._ended.wait(REPORT_SECONDS / 10):
+            if since != self._last_line:
+                since, due = self._last_line, REPORT_SECONDS
+            if self._requested and monotonic() - since >= due:
+                host = urlsplit(self._requested[-1]).hostname
+                log.info("  Waiting for uv (%g s). Its last request went to %s", due, host)
+                due += min(due, 30)
 
     def _guard(self) -> None:
         probed: set[str] = set()

@@ -19,6 +19,7 @@ from gpufix.errors import InputError, OutsideError
 from gpufix.indexes.uv_errors import failed_download
 from gpufix.installing.building import Builder, Extension
 from gpufix.installing.installer import Installer, reason_of, sites_in
+from gpufix.locks.local_files import LocalFileChanged, find_rebuilt
 from gpufix.plans.build_setting import RECORD_NAME, is_source
 from gpufix.plans.installation import Installation
 from gpufix.plans.model import Plan
@@ -73,6 +74,11 @@ def _install(plan: Plan, installer: Installer) -> list[Extension]:
         for extension in extensions:
             builder.build_against_host(extension)
     except ToolFailed as error:
+        if rebuilt := ", ".join(map(str, find_rebuilt(plan.pip_in))):
+            raise LocalFileChanged(
+                f"the lock is out of date: it has another hash for {rebuilt}",
+                remedy="Nothing was changed. Put the locked file back, or make the lock again.",
+            ) from error
         again = " Run it again without --offline." if installer.indexes.offline else ""
         if brief := failed_download(reason_of(error)):
             again = again or " Check the network and your credentials, or give another --mirror."

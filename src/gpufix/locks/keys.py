@@ -24,6 +24,7 @@ from gpufix.variables import VARIABLE
 _FIXED_ADDRESS = re.compile(r"://\S+(\.whl\b|@[0-9a-f]{40}\b|#sha256=)")
 _ABSOLUTE_PATH = re.compile(r"(?:file://|(?<![^\s=])(?=/|[A-Za-z]:[/\\]))[^;]*[/\\]")
 _COMMENT = re.compile(r"(?m)(?:^|\s)#(?!\s*\[).*")  # "# [linux]" is a selector of conda's.
+_WORD = re.compile(r"""(?P<marker>[a-z]+_\w+\s*[=!]=\s*\\?["'][^"']*)|[^\s"',;=<>\[\]]+""")
 _SOLVER_VARIABLES = re.compile(
     r"UV_(CONSTRAINT|OVERRIDE|EXCLUDE_NEWER|FIND_LINKS|INDEX_STRATEGY|PRERELEASE|RESOLUTION)"
 )
@@ -65,8 +66,15 @@ def project_key(project: Project) -> str:
 
 
 def text_key(path: Path) -> str:
-    """A short hash of a project's file, less its comments, spacing and credentials."""
-    words = without_credentials(_COMMENT.sub("", read_text(path))).split()
+    """A short hash of a project's file, less its comments, spacing, credentials and letter case.
+
+    Case still counts in a path, a URL, a variable and a marker: `platform_system == "Linux"`.
+    """
+
+    def fold(word: re.Match[str]) -> str:
+        return word[0] if word["marker"] or re.search(r"[/\\$]", word[0]) else word[0].lower()
+
+    words = _WORD.sub(fold, without_credentials(_COMMENT.sub("", read_text(path)))).split()
     return hashlib.sha256("".join(words).encode()).hexdigest()[:8]
 
 

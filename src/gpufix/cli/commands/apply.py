@@ -18,6 +18,7 @@ from gpufix.cli.terminal.progress import working
 from gpufix.cli.views import plan as plan_view
 from gpufix.environments.layout import environment_at
 from gpufix.errors import InputError
+from gpufix.locks.local_files import LocalFileChanged
 from gpufix.machine.host import host_platform
 from gpufix.machine.naming import as_flags
 from gpufix.paths import chosen_cache
@@ -93,15 +94,21 @@ def run(args: argparse.Namespace) -> int:
     user = _Terminal(args)
     user.tell([plan_view.environment_line(job)])
     stale = _warn_if_outdated(job, args)
-    outcome = apply(
-        job,
-        user,
-        dry_run=args.dry_run,
-        download_only=args.download_only,
-        system=args.system,
-        check=not args.no_check,
-        keep_undo=not args.no_undo,
-    )
+    try:
+        outcome = apply(
+            job,
+            user,
+            dry_run=args.dry_run,
+            download_only=args.download_only,
+            system=args.system,
+            check=not args.no_check,
+            keep_undo=not args.no_undo,
+        )
+    except LocalFileChanged as error:
+        if not stale:
+            raise
+        remedy = f"Nothing was changed. To update the lock: {stale.remedy}"
+        raise LocalFileChanged(error.message, remedy=remedy) from error
     if outcome.status == "refused" and outcome.breaks:
         kept = ("system", "no_undo", "no_verify", "no_cache", "offline", "json")
         switches = [f"--{name.replace('_', '-')}" for name in kept if getattr(args, name)]
@@ -126,7 +133,7 @@ def _warn_if_outdated(job: Applicable, args: argparse.Namespace) -> Outdated | N
     said = {"python": job.destination.env and job.target.python, "mirror": args.mirror}
     stale = outdated(job.file, job.lock, job.indexes.content, as_flags(said, *said))
     if stale:
-        changed = ", ".join(stale.files)
+        changed = "a variable in " * stale.by_variable + ", ".join(stale.files)
         output.say(f"warning: {job.file} is out of date: {changed} changed. To update it:")
         output.say(f"  {stale.remedy}")
     return stale

@@ -19,6 +19,9 @@ _BAD_BUILD = re.compile(r"build backend|Failed to parse metadata|metadata (name|
 _UNBUILT = re.compile(r"Failed to (?:download and )?build `([\w.-]+)==")
 _MALFORMED = re.compile(r"Metadata for `([\w.-]+)` \(v(\S+)\) could not be parsed")
 _REFUSED = re.compile(r"An index URL \((\S+)\)")
+# After a 403 uv adds ", but" if the index answered another request: then it only lacks a package.
+_FORBIDDEN = re.compile(r"An index \((\S+)\)\s+returned\s+a\s+403\s+Forbidden\s+error(?!,\s+but)")
+_ABSENT = re.compile(r"not\s+found\s+in\s+the\s+package\s+registry")
 _NOT_FETCHED = re.compile(r"Failed to (?:fetch|download|read `--find-links` URL):? `?(http[^\s`]+)")
 _NO_SOLUTION = re.compile(r"No solution found|conflicting URLs|wheel is compatible with")
 _BAD_INPUT = re.compile(
@@ -56,7 +59,7 @@ def explained(failure: ToolFailed, scratch: Path, indexes: Indexes) -> GpufixErr
     if _BAD_BUILD.search(said):
         remedy = "Use a release that has a wheel for this Python, or install what its build needs."
         return LockConflict(_shortened(said), remedy=remedy)
-    if address := _REFUSED.search(said) or _NOT_FETCHED.search(said):
+    if address := _REFUSED.search(said) or _FORBIDDEN.search(said) or _NOT_FETCHED.search(said):
         default = address[1].startswith(indexes.url(DEFAULT_SOURCE))
         brief = failed_download(said)
         return SourceUnreachable(
@@ -65,7 +68,11 @@ def explained(failure: ToolFailed, scratch: Path, indexes: Indexes) -> GpufixErr
             remedy="Check the network, the address and your credentials.",
         )
     if _NO_SOLUTION.search(said):
-        return LockConflict(said, remedy="Loosen or remove one of the requirements named here.")
+        remedy = "Loosen or remove one of the requirements named here."
+        if _ABSENT.search(said):
+            # A small index with no front page answers 404 just as a wrong address does.
+            remedy += " If the package should be there, check its name and the index's address."
+        return LockConflict(said, remedy=remedy)
     if _BAD_INPUT.search(said):
         return InputError(said, remedy="Correct this requirement or option.")
     return failure

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -14,19 +14,24 @@ from gpufix.knowledge.packages import packages
 from gpufix.locks.formats.header import resolve_command
 from gpufix.locks.inputs import from_lock_in, name_from, options_in
 from gpufix.locks.keys import project_key, text_key
+from gpufix.locks.local_files import find_rebuilt
 from gpufix.locks.model import Header, Inputs, Lock
 from gpufix.paths import shipped
 from gpufix.projects.model import Entry, Project
 from gpufix.projects.naming import named_project
+from gpufix.textfiles import read_text
+from gpufix.variables import VARIABLE
 
 Fetch = Callable[[str], bytes]
 
 
-class Outdated(Struct, frozen=True):
+class Outdated(Struct, frozen=True, omit_defaults=True):
     files: tuple[str, ...]
     """Those that changed."""
     remedy: str
     """The command that updates the lock."""
+    by_variable: bool = False
+    """The text of the files is the same, and a `${NAME}` in them has another value."""
 
 
 def outdated(file: Path, lock: Lock, fetch: Fetch, flags: Sequence[str] = ()) -> Outdated | None:
@@ -35,18 +40,26 @@ def outdated(file: Path, lock: Lock, fetch: Fetch, flags: Sequence[str] = ()) ->
     `flags` are the options that the command has to repeat.
     """
     header = lock.header
-    if not header or not header.inputs or not (header.inputs.files or header.read):
+    if not header or not header.inputs:
         return None
     inputs = from_lock_in(file.parent, header.inputs)
-    try:
-        if header.read is None:
+    files: list[str] = []
+    by_variable = False
+    with suppress(GpufixError, OSError):
+        if header.read is None and inputs.files:
             files = _unmet_files(_project(inputs, header, fetch), lock, header)
-        else:
+        elif header.read:
             files = _changed_files(file.parent, inputs, header, fetch)
-    except (GpufixError, OSError):
-        return None
+            if not files and any(VARIABLE.search(read_text(file.parent / n)) for n in header.read):
+                project = _project(inputs, header, fetch)
+                if project_key(project) != header.project:
+                    files = _unmet_files(project, lock, header)
+                    by_variable = bool(files)
+    if rebuilt := [name_from(Path(), p) for p in find_rebuilt(lock.pip, file.stat().st_mtime)]:
+        files, by_variable = files + rebuilt, False
     # With no inputs of its own, the command repeats the recorded ones and the recorded target.
-    return Outdated(tuple(files), resolve_command(Inputs(), file, flags)) if files else None
+    remedy = resolve_command(Inputs(), file, flags)
+    return Outdated(tuple(files), remedy, by_variable) if files else None
 
 
 def _changed_files(folder: Path, inputs: Inputs, header: Header, fetch: Fetch) -> list[str]:
@@ -64,7 +77,7 @@ def _changed_files(folder: Path, inputs: Inputs, header: Header, fetch: Fetch) -
 
 
 def _unmet_files(project: Project, lock: Lock, header: Header) -> list[str]:
-    """For a record of gpufix 0.2, which has no hashes: the files with a line that `lock` breaks."""
+    """The files with a line that `lock` breaks. It needs no hashes, which gpufix 0.2 lacks."""
     unmet = [entry for entry in project.entries if _is_unmet(entry, lock, header, needed=True)]
     unmet += [
         entry for entry in project.constraints if _is_unmet(entry, lock, header, needed=False)
