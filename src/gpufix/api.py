@@ -145,6 +145,7 @@ def resolve(
     )
     named = named_once()
     fleet, indexes = fleet_once(), chosen_indexes(mirror, offline, project.index_url)
+    indexes.logins.add(project.logins)
     outcome = workflow.resolve(project, fleet, options, indexes)
     shares: list[Share] = []
     if outcome.resolution.status == "impossible" and len(fleet.gpus) > 1:

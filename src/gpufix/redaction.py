@@ -54,6 +54,11 @@ def without_credentials(text: str) -> str:
     return _SECRET_QUERY.sub(r"\1****", text)
 
 
+def without_tokens(url: str) -> str:
+    """`url` without conda's /t/TOKEN and a query's secret, even if a variable has their value."""
+    return _SECRET_QUERY.sub(r"\1****", re.sub(_CONDA_TOKEN, r"\1", url))
+
+
 def without_secrets(text: str) -> str:
     """For what another program printed: also without settings such as `WANDB_KEY=...`."""
     return re.sub(

@@ -17,6 +17,8 @@ VARIABLE = re.compile(r"\$\{(\w+)\}", re.ASCII)
 _ADDRESS = re.compile(r"(?:(?:https?|ssh|git|s3|oci)://|(?<![^\s=@+])(?=\$\{))[^\s\"'`<>]+")
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 _TOO_LONG_FOR_CHANCE = 16
+UV_LOGIN, POETRY_LOGIN = "UV_INDEX_", "POETRY_HTTP_BASIC_"
+"""How the variables start that hold a named index's login. They are never percent-encoded."""
 
 _filled_in: dict[str, None] = {}
 """The URLs with variables that this process has expanded, as they were written."""
@@ -33,14 +35,29 @@ def expanded(text: str, *, where: str = "") -> str:
             raise InputError(f"the variable {found[0]} is not set", where=where, remedy=remedy)
         return os.environ[found[1]]
 
+    def in_login(found: re.Match[str]) -> str:
+        literal = found[1].startswith((UV_LOGIN, POETRY_LOGIN))
+        return quote(value(found), safe="") if literal else escaped(value(found))
+
     def login(found: re.Match[str]) -> str:
-        return VARIABLE.sub(lambda name: escaped(value(name)), found[0])
+        return VARIABLE.sub(in_login, found[0])
 
     filled = VARIABLE.sub(value, _LOGIN.sub(login, text))
     for address in _ADDRESS.findall(text):
         if "${" in (address := _LOGIN.sub("", address)) and not _is_concealed(address):
             _filled_in[address] = None
     return re.sub(r"\S+/\.\./\S+", _without_steps_up, filled) if "}/../" in text else filled
+
+
+def with_named_login(url: str, name: str, prefix: str) -> str:
+    """`url` with the login variables of the index `name`, if any is set. For uv's "corp" that is
+    https://${UV_INDEX_CORP_USERNAME}:${UV_INDEX_CORP_PASSWORD}@host/simple."""
+    start = prefix + re.sub(r"[^A-Za-z0-9]", "_", name).upper()
+    names = (f"{start}_USERNAME", f"{start}_PASSWORD")
+    login = [f"${{{variable}}}" if os.environ.get(variable) else "" for variable in names]
+    if not any(login):
+        return url
+    return re.sub(r"://([^/]*@)?", f"://{':'.join(login)}@", url, count=1)
 
 
 def escaped(login: str) -> str:

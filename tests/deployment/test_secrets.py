@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from gpufix.indexes.logins import Logins
 from gpufix.machine.host import running_python
 from support.applying import AMPERE, Workshop
 from support.forge import Forge
@@ -140,6 +141,43 @@ def test_a_login_of_a_pyproject_serves_apply(node, private):
     assert node.shop.installed() == {"inhouse": "1.0"} and leaks(node) == own
 
 
+UV = '[project]\nname = "x"\nversion = "1"\ndependencies = ["inhouse", "homemade"]\n'
+UV += '[[tool.uv.index]]\nname = "my-lab"\nurl = "http://HOST/simple"\n'
+POETRY = '[tool.poetry.dependencies]\ninhouse = {version = "*", source = "my.lab"}\n'
+POETRY += '[[tool.poetry.source]]\nname = "my.lab"\nurl = "http://HOST/simple"\n'
+NAMED = {
+    "uv default": UV + "default = true",
+    "uv extra": UV,
+    "uv explicit": UV + "explicit = true\n[tool.uv.sources]\n"
+    'inhouse = {index = "my-lab"}\nhomemade = {index = "my-lab"}',
+    "poetry primary": POETRY,
+    "poetry explicit": POETRY + 'priority = "explicit"',
+}
+
+
+@pytest.mark.parametrize("output", ["pylock.toml", "lock.txt"])
+@pytest.mark.parametrize("kind", NAMED)
+def test_a_named_index_takes_its_login_from_variables(node, private, monkeypatch, kind, output):
+    write("pyproject.toml", NAMED[kind], private.server)
+    private.server.auth = ("ann@lab", f"{PASSWORD}41")
+    prefix = "UV_INDEX" if kind.startswith("uv") else "POETRY_HTTP_BASIC"
+    for part, value in zip(("USERNAME", "PASSWORD"), private.server.auth, strict=True):
+        monkeypatch.setenv(f"{prefix}_MY_LAB_{part}", value)
+    resolve(node, "pyproject.toml", output)
+    shutil.rmtree(node.home / ".cache")
+    node.apply(output)
+    assert node.shop.installed()["inhouse"] == "1.0" and leaks(node) == []
+
+
+def test_a_password_of_a_mirror_needs_no_escaping(node, private):
+    private.server.auth = ("ann", PASSWORD)
+    mirror = private.server.url.replace("://", f"://ann:{PASSWORD}@")
+    Path("own.txt").write_text("inhouse")
+    resolve(node, "own.txt", "pylock.toml", "--mirror", f"pypi={mirror}/simple")
+    node.apply("--mirror", f"pypi={mirror}/simple")
+    assert node.shop.installed() == {"inhouse": "1.0"} and leaks(node) == []
+
+
 @pytest.mark.parametrize("start", ["HOST/${ANY_NAME}", "ann:${PW}@HOST"])
 def test_a_repository_behind_a_secret(node, private, start):
     with tarfile.open(private.root / "flat" / "homemade-1.0.tar.gz") as sdist:
@@ -229,6 +267,33 @@ def test_secrets_on_both_sides_of_a_conda_project(conda_node, private, channel, 
     resolve(node, "environment.yml", output)
     node.apply(output, "--env", "./env")
     assert node.shop.python("import inhouse; print(1)", "env") == "1" and leaks(node) == own
+
+
+@pytest.mark.parametrize("conda_node", ["micromamba"], indirect=True)
+@pytest.mark.parametrize("place", ["token", "login"])
+@pytest.mark.parametrize("spelt", [False, True])
+def test_source_names_a_channel_with_or_without_its_secret(conda_node, private, place, spelt):
+    node, forge = conda_node, Forge(Workshop(Path.cwd(), private.server, None))
+    forge.distribution("inhouse", "1.0")
+    text = f"channels:\n- {CHANNELS[place]}\n- conda-forge\ndependencies: [inhouse]"
+    own = write("environment.yml", text, private.server)
+    channel = CHANNELS[place] if spelt else "http://HOST/forge/"
+    channel = channel.replace("http://HOST", private.server.url)
+    channel = channel.replace("HOST", private.server.url.removeprefix("http://"))
+    source = f"pypi,conda-forge,conda:{channel}"
+    resolve(node, "environment.yml", "conda-lock.yml", "--source", source)
+    node.run("resolve", "-o", "conda-lock.yml", "--upgrade")
+    assert "inhouse-1.0" in Path("conda-lock.yml").read_text()
+    assert "left out" not in node.said and leaks(node) == own
+
+
+@pytest.mark.parametrize("token", [SECRET, "${ANY_NAME}"])
+def test_a_token_that_a_variable_also_holds_is_put_back(monkeypatch, token):
+    monkeypatch.setenv("ANY_NAME", SECRET)
+    logins = Logins(["https://lab.test/${ANY_NAME}/simple", f"https://lab.test/t/{token}/forge"])
+    full = f"https://lab.test/t/{SECRET}/forge/noarch/a.conda"
+    assert logins.with_token("https://lab.test/forge/noarch/a.conda") == full
+    assert logins.with_token(full) == full
 
 
 def test_a_channels_login_that_is_gone_is_asked_for(conda_node, private, monkeypatch):

@@ -71,7 +71,7 @@ def test_a_flag_overrides_the_variable(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(
     "mirror",
-    ["http://u:secret@a.example", "pypi=u:secret@a.example", "pypi=http://u:secret/x@a", "pypi="],
+    ["http://u:secret@a.example", "pypi=u:secret@a.example", "pypi=ftp://u:secret/x@a", "pypi="],
 )
 def test_a_bad_mirror_is_refused_without_its_password(mirror):
     with pytest.raises(InputError) as caught:

@@ -11,7 +11,7 @@ from gpufix.conda.records import ARCHIVE_URL
 from gpufix.conda.specs import spec_from, spec_name, split_spec, version_and_build
 from gpufix.knowledge.builds import Build
 from gpufix.knowledge.packages import packages
-from gpufix.knowledge.sources import channel_of, is_conda, source_of_channel
+from gpufix.knowledge.sources import channel_of, is_conda, names_channel, source_of_channel
 from gpufix.projects.model import Project
 from gpufix.redaction import without_credentials
 from gpufix.resolver.model import Resolution
@@ -63,13 +63,15 @@ def conda_request(
 
     def allowed(channel: str) -> bool:
         owner = channel.partition("/label/")[0]
-        return sources is None or any(source_of_channel(c) in sources for c in (channel, owner))
+        return sources is None or any(names_channel(sources, c) for c in (channel, owner))
 
     channels = [channel for _, spec in stack if (channel := split_spec(spec)[0])]
     channels += filter(allowed, wanted)
     if _needs_base(project, channels):
         fallback = [*(sources or ()), source_of_channel(names().base_channels[0])]
+        present = [source_of_channel(channel) for channel in channels]
         listed = [channel_of(source) for source in fallback if is_conda(source)]
+        listed = [channel for channel in listed if not names_channel(present, channel)]
         channels += list(filter(allowed, configured())) or filter(allowed, listed)
     if _needs_base(project, channels):
         # --source limits where builds come from. Python itself has to come from somewhere.

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from gpufix.errors import InputError
 from gpufix.knowledge.sources import parse_source
-from gpufix.redaction import without_credentials
+from gpufix.redaction import with_escaped_logins, without_credentials
 from gpufix.variables import expanded
 
 _REMEDY = "Write SOURCE=URL, such as pytorch=https://mirror.example/whl."
@@ -32,17 +32,17 @@ def as_url(address: str) -> str:
     if address and "://" not in address and Path(folder).is_dir():
         return Path(folder).resolve().as_uri()
     try:
-        parts = urlsplit(address)
+        parts = urlsplit(url := with_escaped_logins(address))
         remote = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
         if remote or parts.scheme == "file":
-            return address.rstrip("/")
+            return url.rstrip("/")
     except ValueError:
         pass
-    # A password with "/" in it, or a URL with no scheme, escapes the usual redaction.
+    # A URL with no scheme escapes the usual redaction.
     shown = without_credentials(address.rpartition("@")[2])
     raise InputError(
         f"not the address of an index: {shown!r}",
-        remedy="Give an http, https or file URL (percent-encode its password), or a folder.",
+        remedy="Give an http, https or file URL, or a folder.",
     )
 
 

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from gpufix.errors import InputError
 from gpufix.indexes.addresses import without_login
-from gpufix.redaction import with_escaped_logins, without_credentials
+from gpufix.redaction import with_escaped_logins, without_credentials, without_tokens
 from gpufix.variables import VARIABLE, braced, expanded
 
 _URL = re.compile(r"(?:https?://|(?<![^\s\"'=@])\$\{\w+\})[^\s\"'#]*?(?=::|[,\]]*(?:[\s\"'#]|$))")
@@ -62,7 +62,7 @@ class Logins:
         for secret in sorted(map(without_login, self.urls), key=len, reverse=True):
             # An index keeps its files beside its pages.
             secret = secret.rstrip("/").removesuffix("/simple")
-            public = expanded(without_credentials(secret))
+            public = without_tokens(secret)
             if public != secret and re.match(rf"{re.escape(public)}($|[/#])", url):
                 return url if url.startswith(secret) else secret + url.removeprefix(public)
         return url

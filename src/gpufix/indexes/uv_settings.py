@@ -7,13 +7,13 @@ an `output-file` setting. A pyproject.toml is a project's file, and is not read 
 import os
 import re
 from pathlib import Path
-from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct
 
 from gpufix.errors import InputError
 from gpufix.textfiles import read_text
+from gpufix.variables import UV_LOGIN, expanded, with_named_login
 
 
 class _Index(Struct, frozen=True):
@@ -114,9 +114,5 @@ def _is_on(variable: str) -> bool:
 
 
 def _with_login(index: _Index) -> str:
-    prefix = "UV_INDEX_" + re.sub(r"\W", "_", index.name).upper()
-    login = [os.environ.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD")]
-    if not any(login):
-        return index.url
-    userinfo = ":".join(quote(part, safe="") for part in login)
-    return re.sub(r"://([^/]*@)?", f"://{userinfo}@", index.url, count=1)
+    url = with_named_login(index.url, index.name, UV_LOGIN)
+    return url if url == index.url else expanded(url)

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from urllib.parse import unquote, urlsplit
 
 from gpufix.errors import InputError
 from gpufix.knowledge.builds import Record
 from gpufix.knowledge.files import read
+from gpufix.redaction import without_credentials, without_tokens
+from gpufix.variables import braced, expanded
 
 DEFAULT_SOURCE = "pypi"
 INDEX_PREFIX = "index:"
@@ -63,6 +66,17 @@ def channel_of(source: str) -> str:
 
 def source_of_channel(channel: str) -> str:
     return channel if channel == _CONDA_FORGE else _CONDA + channel
+
+
+def names_channel(sources: Iterable[str], channel: str) -> bool:
+    """Whether one of `sources` is `channel`. Their logins and tokens do not count."""
+    return _public(channel) in (_public(channel_of(s)) for s in sources if is_conda(s))
+
+
+def _public(channel: str) -> str:
+    with suppress(InputError):
+        channel = expanded(braced(channel))
+    return without_credentials(without_tokens(channel)).rstrip("/")
 
 
 def source_names() -> list[str]:

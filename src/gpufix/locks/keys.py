@@ -60,7 +60,7 @@ def project_key(project: Project) -> str:
         "extra_index_urls": [_portable(url, project) for url in project.extra_index_urls],
         "find_links": [_portable(url, project) for url in project.find_links],
     }
-    for field in ("folder", "files", "changes", "notes", "kept_pip", "kept_conda"):
+    for field in ("folder", "files", "logins", "changes", "notes", "kept_pip", "kept_conda"):
         said.pop(field, None)
     return hashlib.sha256(_encoded(said)).hexdigest()
 

@@ -14,13 +14,14 @@ from gpufix.redaction import without_credentials
 from gpufix.textfiles import read_text
 from gpufix.variables import VARIABLE
 
-_VARIABLE_LOGIN = re.compile(r"\w+://((?:[\w${}.%-]+:)?\$\{\w+\}:?)@")
+_VARIABLE_LOGIN = re.compile(r"\w+://((?:[\w${}.%-]*:)?\$\{\w+\}:?)@")
 
 
 def places_of(project: Project) -> list[str]:
     """Every text of `project` that may hold a URL."""
     entries = (*project.entries, *project.constraints)
     indexes = [project.index_url or "", *project.extra_index_urls, *project.find_links]
+    indexes += project.logins
     return [*indexes, *project.channels, *(text for e in entries for text in (e.text, e.index))]
 
 

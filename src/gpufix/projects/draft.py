@@ -14,6 +14,7 @@ from gpufix.projects.model import Entry, Project, Selection
 from gpufix.projects.syntax.pip_specs import modernised
 from gpufix.redaction import without_credentials
 from gpufix.textfiles import read_text
+from gpufix.variables import with_named_login
 from gpufix.versions import intersect
 
 MOST_LINES = 200_000
@@ -32,6 +33,7 @@ class Draft:
     index_url: str | None = None
     extra_index_urls: list[str] = field(default_factory=list)
     find_links: list[str] = field(default_factory=list)
+    logins: list[str] = field(default_factory=list)
     pip_options: list[str] = field(default_factory=list)
     channels: list[str] = field(default_factory=list)
     pythons: list[str] = field(default_factory=list)
@@ -77,6 +79,11 @@ class Draft:
         else:
             self.report("--index-url", earlier, url, "the last index line wins", origin)
 
+    def add_login(self, url: str, name: str, prefix: str) -> None:
+        """Note the login of the index `name`, if variables that start with `prefix` give one."""
+        if (named := with_named_login(url, name, prefix)) != url:
+            self.logins.append(named)
+
     def project(self) -> Project:
         return Project(
             entries=tuple(self.entries),
@@ -84,6 +91,7 @@ class Draft:
             index_url=self.index_url,
             extra_index_urls=tuple(dict.fromkeys(self.extra_index_urls)),
             find_links=tuple(dict.fromkeys(self.find_links)),
+            logins=tuple(dict.fromkeys(self.logins)),
             pip_options=tuple(dict.fromkeys(self.pip_options)),
             channels=tuple(dict.fromkeys(self.channels)),
             python=intersect(*self.pythons),

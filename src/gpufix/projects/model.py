@@ -80,6 +80,8 @@ class Project(Struct, frozen=True, kw_only=True):
     index_url: str | None = None
     extra_index_urls: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
+    logins: tuple[str, ...] = ()
+    """The URLs of its named indexes whose login is in variables, with those variables' names."""
     pip_options: tuple[str, ...] = ()
     """Other option lines, such as "--pre" or "--no-binary foo"."""
     channels: tuple[str, ...] = ()

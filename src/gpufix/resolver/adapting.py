@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from gpufix.findings import Change, Finding
 from gpufix.knowledge.judgement import label
 from gpufix.knowledge.packages import packages
-from gpufix.knowledge.sources import source_of_channel
+from gpufix.knowledge.sources import names_channel
 from gpufix.projects.bystanders import Bystander, bystander
 from gpufix.projects.model import Entry, Project
 from gpufix.resolver.model import Resolution, Rewrite
@@ -73,8 +73,8 @@ def _why_unlike(project: Project, resolution: Resolution, settings: Settings) ->
         return "they are for another Python"
     if resolution.status == "relaxed" or _stack_moved(resolution):
         return "they go with another stack"
-    listed = (source_of_channel(c) for c in project.channels if c != "nodefaults")
-    if settings.sources is not None and not set(listed) <= set(settings.sources):
+    listed = (c for c in project.channels if c != "nodefaults")
+    if settings.sources is not None and not all(names_channel(settings.sources, c) for c in listed):
         return "some are of channels that --source leaves out"
     return ""
 

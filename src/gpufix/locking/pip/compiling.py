@@ -102,7 +102,7 @@ class Compiler:
         # --project keeps the project's own uv settings, with their GPU indexes, out of it.
         command = ["pip", "compile", str(requirements), "-c", str(limits), "--no-header"]
         command += ["--project", str(self._scratch), "--color", "never", *self._options, *options]
-        command[3:3] = uv_inputs(self._project, self._target, self._scratch)
+        command[3:3] = uv_inputs(self._project, self._target, self._scratch, logins)
         if overrides := [entry.text for entry in own if entry.overrides]:
             _write(self._scratch / "overrides.in", overrides)
             command += ["--overrides", str(self._scratch / "overrides.in")]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from gpufix.indexes.logins import Logins
 from gpufix.locks.direct import absolute_url, is_fixed
 from gpufix.projects.model import Entry, Project
 from gpufix.resolver.overriding import with_own_index
@@ -9,14 +10,14 @@ from gpufix.target import Target
 from gpufix.variables import expanded
 
 
-def uv_inputs(project: Project, target: Target, scratch: Path) -> list[str]:
+def uv_inputs(project: Project, target: Target, scratch: Path, logins: Logins) -> list[str]:
     """Further input files for `uv pip compile`. Only a pyproject.toml can say this to uv."""
     if not (tied := with_own_index(project, target)):
         return []
     import tomli_w
 
     def address(entry: Entry) -> str:
-        index = expanded(entry.index, where=entry.origin)
+        index = logins.with_login(expanded(entry.index, where=entry.origin))
         return index if is_fixed(index) else absolute_url(index, project.folder)
 
     names = {url: f"own-{n}" for n, url in enumerate(dict.fromkeys(map(address, tied.values())))}

@@ -17,6 +17,7 @@ from gpufix.projects.syntax.markers import both
 from gpufix.projects.syntax.pip_specs import repository_url, with_subdirectory
 from gpufix.projects.syntax.poetry_specs import platform_marker, python_marker, specifiers
 from gpufix.projects.syntax.tables import Origins, Table
+from gpufix.variables import POETRY_LOGIN
 
 
 class Dependency(Table, frozen=True):
@@ -132,6 +133,8 @@ def _line(
 
 
 def _add_indexes(sources: tuple[_Source, ...], origins: Origins, draft: Draft) -> None:
+    for source in sources:
+        draft.add_login(source.url, source.name, POETRY_LOGIN)
     shared = [source for source in sources if source.url and source.priority != "explicit"]
     first = [s for s in shared if s.priority in ("primary", "default") and not s.secondary]
     keeps_pypi = any(source.name.lower() == "pypi" for source in sources)

@@ -16,6 +16,7 @@ from gpufix.projects.readers.declared import Declared, Line, entries_of
 from gpufix.projects.syntax.markers import both, group_as_extra
 from gpufix.projects.syntax.pip_specs import repository_url, with_subdirectory
 from gpufix.projects.syntax.tables import Origins, Table
+from gpufix.variables import UV_LOGIN
 
 
 class Part(Table, frozen=True):
@@ -152,6 +153,7 @@ def _add_indexes(uv: Uv, origins: Origins, draft: Draft) -> None:
     if uv.index_url:
         draft.set_index(uv.index_url, origins.of(uv.index_url))
     for index in uv.index:
+        draft.add_login(index.url, index.name, UV_LOGIN)
         if index.explicit:
             continue
         if index.format == "flat":
