@@ -108,7 +108,7 @@ def test_a_mirror_with_only_some_indexes_is_not_blocked(site):
 @pytest.mark.parametrize("where", ["/torchvision/$", r"\.whl$"])
 def test_a_trickle_is_reported_and_ended(site, monkeypatch, caplog, fault, where):
     monkeypatch.setenv("PIP_TIMEOUT", "1")
-    monkeypatch.setattr(pace, "_REPORT_SECONDS", 0.3)
+    monkeypatch.setattr(pace, "REPORT_SECONDS", 0.3)
     caplog.set_level(logging.INFO, "gpufix")
     site.add("torchvision", "1.0+cu121", "cu121")
     site.server.lasting = {where: fault}
