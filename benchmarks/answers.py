@@ -19,9 +19,9 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 from uv import find_uv_bin
 
-from gpufix.knowledge.catalog import Catalog
-from gpufix.knowledge.judgement import judge, runs_on_python
-from gpufix.knowledge.packages import packages
+from gpufix.catalog.lookup import Catalog
+from gpufix.catalog.packages import packages
+from gpufix.fit import judge, runs_on_python
 from gpufix.paths import shipped
 from gpufix.target import Gpu, Target
 

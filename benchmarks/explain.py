@@ -12,8 +12,8 @@ import re
 import sys
 from pathlib import Path
 
-from gpufix.explaining import explain
-from gpufix.knowledge.symptoms import context
+from gpufix.catalog.symptoms import context
+from gpufix.explanation import explain
 
 REPORT = """\
 GPU: GeForce RTX 2080 Ti

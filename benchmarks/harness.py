@@ -11,7 +11,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from gpufix.knowledge.cuda import driver_ceiling
+from gpufix.catalog.cuda import driver_ceiling
 
 CHECKOUT = Path(__file__).parents[1]
 sys.path.insert(0, str(CHECKOUT / "tests"))

@@ -21,18 +21,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from gpufix.catalog.packages import packages
+from gpufix.catalog.sources import DEFAULT_SOURCE, locate
 from gpufix.conda.names import names
-from gpufix.environments.interpreters import find_interpreter
+from gpufix.environment.interpreters import find_interpreter
 from gpufix.errors import GpufixError
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.uv import uv_program
-from gpufix.knowledge.packages import packages
-from gpufix.knowledge.sources import DEFAULT_SOURCE, locate
-from gpufix.locks.direct import Direct, is_local
+from gpufix.lockfiles.direct import Direct, is_local
 from gpufix.paths import path_of
-from gpufix.projects.reading import read_project
-from gpufix.projects.syntax.pip_specs import is_direct
-from gpufix.resolver.overriding import index_lines
+from gpufix.project.files import read_project
+from gpufix.project.syntax.pip_specs import is_direct
+from gpufix.stack.remainder import index_lines
 
 TARGETS = {"GTX 1080 Ti": "580", "RTX 2080 Ti": "450", "RTX 4090": "550", "RTX 5090": "580"}
 REPLACEABLE_CHANNELS = {"pytorch", "nvidia", "pyg", "xformers", "nodefaults"}

@@ -11,13 +11,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import get_args
 
+from gpufix.catalog.builds import Build
+from gpufix.catalog.lookup import Catalog
+from gpufix.catalog.packages import packages
+from gpufix.catalog.rules import rules
+from gpufix.catalog.symptoms import Case, Symptom, context, symptoms_by_title
 from gpufix.cli.examples import example_lines
 from gpufix.cli.main import whole_parser
-from gpufix.knowledge.builds import Build
-from gpufix.knowledge.catalog import Catalog
-from gpufix.knowledge.packages import packages
-from gpufix.knowledge.rules import rules
-from gpufix.knowledge.symptoms import Case, Symptom, context, symptoms_by_title
 from gpufix.paths import shipped
 from gpufix.target import Platform
 from gpufix.versions import version

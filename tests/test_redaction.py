@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from gpufix.anonymity import anonymous, masked_log
-from gpufix.redaction import with_escaped_logins, without_credentials
-from gpufix.variables import concealed, expanded
+from gpufix.system.anonymity import anonymous, masked_log
+from gpufix.system.redaction import with_escaped_logins, without_credentials
+from gpufix.system.variables import concealed, expanded
 from support.cli import gpufix
 
 PASSWORDS = ["ab/cd", "12/cd", "a@b/c", "a@b.cc/d", "a#b", "a?b=c", "a b c", "50%", "/a+b==", "a'b"]

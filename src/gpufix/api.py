@@ -15,23 +15,23 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpufix.caching import caching
+from gpufix.cache import caching
 from gpufix.errors import InputError
-from gpufix.machine.choosing import survey
-from gpufix.machine.naming import as_flags, listed, or_default, or_default_without_gpu, parse_named
+from gpufix.machine.flags import as_flags, listed, or_default, or_default_without_gpu, parse_named
+from gpufix.machine.survey import survey
 from gpufix.settings import chosen_indexes, chosen_sources
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from gpufix.diagnosis.report import Report
-    from gpufix.environments.model import Environment
-    from gpufix.explaining import Explanation
-    from gpufix.explaining.reading import Source
+    from gpufix.commands.resolve.departures import Removed
+    from gpufix.doctor.report import Report
+    from gpufix.environment.model import Environment
+    from gpufix.explanation import Explanation
+    from gpufix.explanation.passages import Source
+    from gpufix.machine.flags import TargetWords, Word, Words
     from gpufix.machine.model import Machine
-    from gpufix.machine.naming import TargetWords, Word, Words
-    from gpufix.resolver.model import Resolution, Share
-    from gpufix.workflows.resolve.departures import Removed
+    from gpufix.stack.model import Resolution, Share
 
 _MACHINE = ("gpu", "driver", "glibc", "target")
 
@@ -96,17 +96,17 @@ def resolve(
     With no specs, files or recipe, it repeats the inputs that the lock records.
     Pins that cannot work are no exception: the status is then "impossible", with a proposal.
     """
-    from gpufix.diagnosis.coverage import unchecked_entries
-    from gpufix.environments.locating import find_environment
-    from gpufix.locks.formats.pyproject_lines import lines_for_manager
-    from gpufix.locks.inputs import options_in, target_words_in
-    from gpufix.locks.model import Inputs
+    from gpufix.commands.resolve import job as workflow
+    from gpufix.commands.resolve.repeat import repeat_of, target_for, with_options
+    from gpufix.doctor.coverage import unchecked_entries
+    from gpufix.environment.discovery import find_environment
+    from gpufix.lockfiles.formats.pyproject_lines import lines_for_manager
+    from gpufix.lockfiles.inputs import options_in, target_words_in
+    from gpufix.lockfiles.model import Inputs
     from gpufix.machine.values import parse_day
-    from gpufix.projects.naming import named_project
-    from gpufix.redaction import without_credentials
-    from gpufix.resolver.request import applicable
-    from gpufix.workflows.resolve import job as workflow
-    from gpufix.workflows.resolve.repeat import repeat_of, target_for, with_options
+    from gpufix.project.arguments import named_project
+    from gpufix.stack.request import applicable
+    from gpufix.system.redaction import without_credentials
 
     given = dict(target, recipe=recipe, extra=extra, group=group, source=source)
     given |= {"specs": [*map(without_credentials, specs)], **({"relax": []} if relax else {})}
@@ -149,7 +149,7 @@ def resolve(
     outcome = workflow.resolve(project, fleet, options, indexes)
     shares: list[Share] = []
     if outcome.resolution.status == "impossible" and len(fleet.gpus) > 1:
-        from gpufix.workflows.resolve.splitting import shares_of
+        from gpufix.commands.resolve.fleet import shares_of
 
         shared = {"python": named.python, "platform": named.platform, "glibc": named.glibc}
         shares = shares_of(project, fleet, named, options, [*as_flags(shared, *shared), *flags])
@@ -191,9 +191,9 @@ def diagnose(
     given = dict(target, source=source, mirror=mirror, extra=extra, group=group)
     flags, named = as_flags(given, *_MACHINE, "source", "mirror"), parse_named(**target)
     if file is not None:
-        from gpufix.diagnosis.files import diagnose_file
-        from gpufix.projects.finding import project_file
-        from gpufix.projects.naming import selection_of
+        from gpufix.doctor.files import diagnose_file
+        from gpufix.project.arguments import selection_of
+        from gpufix.project.discovery import project_file
 
         path, machine = project_file(Path(file)), survey(or_default(named))
         flags += as_flags(given, "python", "platform", "extra", "group")
@@ -201,7 +201,8 @@ def diagnose(
         report = diagnose_file(path, machine, indexes, flags, selection_of(extra, group), sources)
         return Diagnosis(report=report, file=path)
 
-    from gpufix.diagnosis import doctor, subjects
+    from gpufix.doctor import examination as doctor
+    from gpufix.doctor import subjects
     from gpufix.transactions.applied_target import machine_for
 
     if program is not None:
@@ -215,7 +216,7 @@ def diagnose(
     report = doctor.diagnose(environment, machine.target, machine.problem, os.environ, flags=flags)
     report = replace(report, as_applied=machine.applied)
     if any(finding.remedy == "repair" for finding in report.findings):
-        from gpufix.workflows.repair.prognosis import check_fixes
+        from gpufix.repair.prognosis import check_fixes
 
         findings = check_fixes(report.findings, environment, machine, flags, sources)
         report = replace(report, findings=findings)
@@ -236,12 +237,12 @@ def explain(
 
     This machine is asked nothing, unless `env` says that the error is from here.
     """
-    from gpufix import explaining
-    from gpufix.explaining.known import known_of
+    from gpufix import explanation as explaining
+    from gpufix.explanation.known import known_of
 
     project = None
     if files or recipe:
-        from gpufix.projects.naming import named_project
+        from gpufix.project.arguments import named_project
 
         project = named_project(files, recipe, extra, group)
     known = known_of(parse_named(**target), _text(env))

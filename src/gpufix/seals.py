@@ -8,8 +8,8 @@ from pathlib import Path
 
 from gpufix.errors import InputError
 from gpufix.paths import cache_dir
-from gpufix.redaction import printable
-from gpufix.textfiles import read_text, remember, write_atomically
+from gpufix.system.redaction import printable
+from gpufix.system.textfiles import read_text, remember, write_atomically
 
 BLANK = "unsealed".ljust(64, "-")
 """Stands in the header until the text is complete."""

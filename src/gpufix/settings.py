@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from gpufix.indexes.client import Indexes
-    from gpufix.machine.choosing import Named
+    from gpufix.machine.survey import Named
     from gpufix.settings_file import SettingsFile
 
 
@@ -55,7 +55,7 @@ def files() -> list[SettingsFile]:
 
 
 def _mentions_gpufix(path: Path) -> bool:
-    from gpufix.textfiles import SIZE_LIMIT
+    from gpufix.system.textfiles import SIZE_LIMIT
 
     try:
         with path.open("rb") as file:
@@ -71,7 +71,7 @@ def cache_folder() -> Path | None:
 
 def chosen_sources(given: str | Iterable[str] | None) -> tuple[str, ...] | None:
     """The sources that builds may come from; None if nothing limits them."""
-    from gpufix.knowledge.sources import parse_sources
+    from gpufix.catalog.sources import parse_sources
 
     if given is not None:
         return parse_sources(given if isinstance(given, str) else ",".join(given))
@@ -100,7 +100,7 @@ def chosen_indexes(
 def default_target() -> tuple[Named, str] | None:
     """The default target, and the variable or file that sets it."""
     if path := os.environ.get("GPUFIX_TARGET"):
-        from gpufix.machine.choosing import Named
+        from gpufix.machine.survey import Named
 
         return Named(files=(Path(path),)), "GPUFIX_TARGET"
     return next(((named, str(file.path)) for file in files() if (named := file.named())), None)

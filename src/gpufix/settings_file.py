@@ -13,10 +13,10 @@ import tomli
 from msgspec import Struct
 
 from gpufix.errors import InputError
-from gpufix.textfiles import read_text
+from gpufix.system.textfiles import read_text
 
 if TYPE_CHECKING:
-    from gpufix.machine.choosing import Named
+    from gpufix.machine.survey import Named
 
 _EXAMPLES = {
     "sources": 'sources = ["pypi", "conda-forge"]',
@@ -52,7 +52,7 @@ class SettingsFile(Struct, frozen=True):
         return self._beside(self.values.cache_dir) if self.values.cache_dir.strip() else None
 
     def source_names(self) -> tuple[str, ...] | None:
-        from gpufix.knowledge.sources import parse_sources
+        from gpufix.catalog.sources import parse_sources
 
         if (listed := self.values.sources) is None:
             return None
@@ -60,8 +60,8 @@ class SettingsFile(Struct, frozen=True):
             return parse_sources(listed if isinstance(listed, str) else ",".join(listed))
 
     def mirror_urls(self, besides: Container[str]) -> dict[str, str]:
+        from gpufix.catalog.sources import parse_source
         from gpufix.indexes.addresses import as_url
-        from gpufix.knowledge.sources import parse_source
 
         with blaming(f"{self.path}: mirrors"):
             return {
@@ -71,7 +71,7 @@ class SettingsFile(Struct, frozen=True):
             }
 
     def named(self) -> "Named | None":
-        from gpufix.machine.naming import listed, parse_named
+        from gpufix.machine.flags import listed, parse_named
 
         if (given := self.values.target) is None:
             return None
@@ -139,7 +139,7 @@ def _check_keys(table: dict[str, Any], shape: type[Struct], path: Path, text: st
     known = [field.encode_name for field in msgspec.structs.fields(shape)]
     for key in table:
         if key not in known:
-            from gpufix.spelling import did_you_mean
+            from gpufix.system.typos import did_you_mean
 
             hint = "This file needs no [tool.gpufix] line. " if key == "tool" else ""
             remedy = f"{hint or did_you_mean(key, known)}The keys here are {', '.join(known)}."

@@ -11,7 +11,7 @@ import gpufix as package
 from gpufix.cli import main as cli
 from gpufix.cli.main import COMMANDS, main, parse
 from gpufix.cli.terminal import output
-from gpufix.cli.terminal.wrapping import wrapped
+from gpufix.cli.terminal.lines import wrapped
 from support.cli import gpufix
 
 
@@ -144,7 +144,7 @@ def test_start_up_imports_only_what_the_command_needs():
     code = (
         "import sys, gpufix; assert 'gpufix.api' not in sys.modules;"
         "from gpufix.cli.main import main; main(['detect']);"
-        "sys.exit(bool({'shtab', 'rich', 'requests', 'gpufix.resolver'} & set(sys.modules)))"
+        "sys.exit(bool({'shtab', 'rich', 'requests', 'gpufix.stack'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpufix.conda.finding import find_conda
+from gpufix.conda.tools import find_conda
 from gpufix.indexes.client import Indexes
 from support.channels import base_channel, pytorch_channel
 from support.conda import TOOLS, use_tool

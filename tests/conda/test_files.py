@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from gpufix.catalog.builds import Conda
 from gpufix.errors import InputError
-from gpufix.knowledge.builds import Conda
-from gpufix.locks.formats import conda_lock, environment_yml
-from gpufix.locks.formats.header import header_for, read_header
-from gpufix.locks.model import Download, Lock, PipPackage
+from gpufix.lockfiles.formats import conda_lock, environment_yml
+from gpufix.lockfiles.formats.header import header_for, read_header
+from gpufix.lockfiles.model import Download, Lock, PipPackage
 from support.conda import TORCH, TURING, build, package, project, resolved
 
 HOST = "https://example.org"

@@ -5,11 +5,11 @@ from datetime import datetime, timezone
 import pytest
 from msgspec.structs import replace
 
+from gpufix.catalog.builds import Conda
 from gpufix.findings import Change
-from gpufix.knowledge.builds import Conda
-from gpufix.locking.conda.solving import lock_conda
-from gpufix.locks.model import BuildsUnavailable, LockConflict
-from gpufix.resolver.model import Hold
+from gpufix.lockfiles.model import BuildsUnavailable, LockConflict
+from gpufix.solver.conda.lock import lock_conda
+from gpufix.stack.model import Hold
 from support.conda import TOOLKIT, TORCH, TURING, build, project, resolved
 
 FOUNDING = ("numpy==1.16.4", "Pillow==8.1.1", "six==1.12.0", "torch==1.1.0", "joblib==0.13.2")

@@ -4,16 +4,16 @@ import re
 
 import pytest
 
-from gpufix.conda.finding import find_conda
 from gpufix.conda.prefixes import start_prefix
+from gpufix.conda.tools import find_conda
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
-from gpufix.locking.conda.solving import lock_conda
-from gpufix.locking.whole import lock_project
-from gpufix.locks.formats import environment_yml
-from gpufix.locks.model import LockConflict
-from gpufix.projects.reading import read_project
-from gpufix.resolver.model import Resolution
+from gpufix.lockfiles.formats import environment_yml
+from gpufix.lockfiles.model import LockConflict
+from gpufix.project.files import read_project
+from gpufix.solver.conda.lock import lock_conda
+from gpufix.solver.lock import lock_project
+from gpufix.stack.model import Resolution
 from support.channels import Channel, base_channel, pytorch_channel
 from support.conda import TURING, project, resolved, use_tool
 from support.servers import serve

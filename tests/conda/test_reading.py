@@ -11,8 +11,8 @@ from gpufix.conda.prefixes import environment_prefix, installed, new_prefix
 from gpufix.conda.records import in_link_order
 from gpufix.conda.specs import admits, spec_from
 from gpufix.errors import InputError
-from gpufix.projects.reading import read_project
-from gpufix.resolver.request import applicable
+from gpufix.project.files import read_project
+from gpufix.stack.request import applicable
 from support.conda import TURING, package
 
 VERSIONS = st.lists(st.integers(0, 2), min_size=2, max_size=2).map(lambda p: f"{p[0]}.{p[1]}")

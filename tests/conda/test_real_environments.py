@@ -7,14 +7,14 @@ import subprocess
 import pytest
 from msgspec.structs import replace
 
-from gpufix.conda.finding import find_conda
+from gpufix.catalog.builds import Conda
 from gpufix.conda.prefixes import installed
+from gpufix.conda.tools import find_conda
 from gpufix.indexes.client import Indexes
-from gpufix.knowledge.builds import Conda
-from gpufix.locking.conda.solving import lock_conda
-from gpufix.locks.formats import conda_lock, environment_yml
-from gpufix.locks.formats.header import header_for
-from gpufix.locks.model import Download, Lock, PipPackage
+from gpufix.lockfiles.formats import conda_lock, environment_yml
+from gpufix.lockfiles.formats.header import header_for
+from gpufix.lockfiles.model import Download, Lock, PipPackage
+from gpufix.solver.conda.lock import lock_conda
 from gpufix.target import Gpu
 from support.channels import base_channel
 from support.conda import TURING, build, project, resolved, use_tool

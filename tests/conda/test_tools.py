@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from gpufix.conda.finding import find_conda
 from gpufix.conda.prefixes import installed
+from gpufix.conda.tools import find_conda
 from gpufix.errors import InputError, OutsideError, SourceUnreachable
 from gpufix.indexes.client import Indexes
-from gpufix.locks.model import LockConflict
+from gpufix.lockfiles.model import LockConflict
 from gpufix.target import Gpu
 from support.conda import TURING, use_tool
 from support.servers import dead_url, serve
@@ -229,7 +229,7 @@ def test_with_no_tool_the_remedy_names_them(tmp_path, monkeypatch):
     for variable in ("CONDA_EXE", "MAMBA_EXE", "GPUFIX_CONDA"):
         monkeypatch.delenv(variable, raising=False)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr("gpufix.conda.finding.find_spec", lambda name: None)
+    monkeypatch.setattr("gpufix.conda.tools.find_spec", lambda name: None)
     with pytest.raises(OutsideError) as caught:
         find_conda()
     assert "micromamba" in caught.value.remedy

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from gpufix.indexes.client import Indexes
-from gpufix.learning.wheels import open_wheel
+from gpufix.measurement.wheels import open_wheel
 from support.node import SECRET
 from support.servers import dead_url, serve
 

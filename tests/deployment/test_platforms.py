@@ -69,7 +69,7 @@ def test_calls_that_windows_lacks_stay_behind_the_seam():
     )
     top = Path(gpufix.__file__).parent
     users = {p.relative_to(top).parent for p in top.rglob("*.py") if lacking.search(p.read_text())}
-    assert users == {Path("system"), Path("verifying/probes")}  # Probes cannot import gpufix.
+    assert users == {Path("system"), Path("verification/probes")}  # Probes cannot import gpufix.
 
 
 def test_a_dll_in_use_stops_apply_and_undo_before_any_change(node, monkeypatch):

@@ -13,9 +13,9 @@ from gpufix.errors import OutsideError, SourceUnreachable
 from gpufix.indexes import kept_files, pace
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.pages import FalseAnswer, files_in_html
-from gpufix.locking.pip.side import lock_pip
-from gpufix.locking.pip.stack_files import pin_builds
-from gpufix.locks.model import LockConflict
+from gpufix.lockfiles.model import LockConflict
+from gpufix.solver.pip.lock import lock_pip
+from gpufix.solver.pip.stack_files import pin_builds
 from support.locking import choice, isolate, project, resolution, site_in, target
 from support.servers import SIGN_IN, serve
 from support.wheels import make_wheel

@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
+from gpufix.catalog.sources import channel_of, is_conda, locate, parse_sources, source_of_channel
 from gpufix.cli.options.source import add_source_options, indexes_from, sources_from
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
-from gpufix.knowledge.sources import channel_of, is_conda, locate, parse_sources, source_of_channel
 
 TORCH = "https://download.pytorch.org/whl"
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpufix.errors import InputError, OutsideError
-from gpufix.textfiles import SIZE_LIMIT, decode_text, read_text, write_atomically
+from gpufix.system.textfiles import SIZE_LIMIT, decode_text, read_text, write_atomically
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])

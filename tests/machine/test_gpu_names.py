@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpufix.catalog.cuda import capabilities
+from gpufix.catalog.gpus import candidates, find_gpu, known_gpus
 from gpufix.errors import InputError
-from gpufix.knowledge.cuda import capabilities
-from gpufix.knowledge.gpus import candidates, find_gpu, known_gpus
 
 NAMES = {
     "2.0": "GTX580; Tesla M2090; Quadro 6000",

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from gpufix.catalog.builds import Code
 from gpufix.cli.main import main
 from gpufix.conda.prefixes import installed
-from gpufix.knowledge.builds import Code
 from support.applying import teach
 from support.channels import base_channel, pytorch_channel
 from support.compilers import c_library

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from gpufix.catalog.builds import Code
 from gpufix.cli.main import main
-from gpufix.knowledge.builds import Code
 from support.applying import AMPERE, teach
 from support.forge import SITE
 

@@ -9,9 +9,9 @@ import subprocess
 import pytest
 
 from gpufix.conda.prefixes import installed
-from gpufix.environments.installed import distributions
-from gpufix.environments.interpreters import find_interpreter
-from gpufix.environments.layout import environment_at
+from gpufix.environment.installed import distributions
+from gpufix.environment.interpreters import find_interpreter
+from gpufix.environment.layout import environment_at
 from gpufix.indexes.uv import uv_program
 from support.cli import gpufix
 from support.repairing import fingerprint

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from gpufix.catalog.builds import Code
 from gpufix.cli.main import main
 from gpufix.indexes.uv import uv_program
-from gpufix.knowledge.builds import Code
 from support.applying import AMPERE, teach
 from support.compilers import c_library
 from support.forge import SITE

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 from msgspec import toml
 
+from gpufix.catalog.builds import Code
 from gpufix.cli.main import main
-from gpufix.environments.layout import environment_at
+from gpufix.environment.layout import environment_at
 from gpufix.indexes.uv import uv_program
-from gpufix.knowledge.builds import Code
 from gpufix.machine.host import running_python
 from gpufix.transactions.leftovers import read_locked
 from support.applying import teach

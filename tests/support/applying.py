@@ -10,14 +10,14 @@ from pathlib import Path
 import msgspec
 
 from gpufix import __version__
+from gpufix.catalog.builds import Build
+from gpufix.catalog.lookup import builds_file, stamp_of, user_knowledge
 from gpufix.cli.main import main
-from gpufix.environments.installed import distributions
-from gpufix.environments.locating import find_environment
+from gpufix.environment.discovery import find_environment
+from gpufix.environment.installed import distributions
 from gpufix.indexes.uv import uv_program
-from gpufix.knowledge.builds import Build
-from gpufix.knowledge.catalog import builds_file, stamp_of, user_knowledge
-from gpufix.locks.formats.files import write_lock
-from gpufix.locks.model import Download, Header, Lock, PipPackage
+from gpufix.lockfiles.files import write_lock
+from gpufix.lockfiles.model import Download, Header, Lock, PipPackage
 from gpufix.machine.host import running_python
 from gpufix.target import Gpu, Target
 from support.servers import Server, lay_out_pypi

@@ -5,11 +5,11 @@ import shutil
 import pytest
 from packaging.requirements import Requirement
 
-from gpufix.knowledge.builds import Build, Conda
-from gpufix.locks.model import CondaPackage
-from gpufix.projects.model import Entry, Project
-from gpufix.projects.syntax.conda_specs import conda_entry
-from gpufix.resolver.model import Choice, Resolution
+from gpufix.catalog.builds import Build, Conda
+from gpufix.lockfiles.model import CondaPackage
+from gpufix.project.model import Entry, Project
+from gpufix.project.syntax.conda_specs import conda_entry
+from gpufix.stack.model import Choice, Resolution
 from gpufix.target import Gpu, Target
 
 TOOLS = ("micromamba", "mamba", "conda", "rattler")

@@ -2,7 +2,7 @@
 
 from packaging.requirements import Requirement
 
-from gpufix.learning.learner import Learner
+from gpufix.measurement.learner import Learner
 
 
 def learn_spec(spec, platform, indexes, root):

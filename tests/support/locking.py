@@ -10,11 +10,11 @@ import tarfile
 from contextlib import contextmanager
 from pathlib import Path
 
+from gpufix.catalog.builds import Build
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.uv import uv_program
-from gpufix.knowledge.builds import Build
-from gpufix.projects.reading import read_project
-from gpufix.resolver.model import Choice, Resolution
+from gpufix.project.files import read_project
+from gpufix.stack.model import Choice, Resolution
 from gpufix.target import Gpu, Target
 from support.servers import lay_out_onnxruntime, lay_out_pypi, lay_out_pytorch, serve
 from support.wheels import make_wheel

@@ -8,8 +8,8 @@ import threading
 from contextlib import contextmanager
 from urllib.parse import unquote
 
-from gpufix.knowledge.packages import packages
-from gpufix.knowledge.requirements import requirement_texts
+from gpufix.catalog.packages import packages
+from gpufix.catalog.requirements import requirement_texts
 from support.servers import lay_out_onnxruntime, lay_out_pypi, lay_out_pytorch, serve
 from support.stacks import SHIPPED
 from support.wheels import make_wheel

@@ -4,13 +4,13 @@ import json
 
 import msgspec
 
-from gpufix.knowledge.builds import Build, Code
-from gpufix.knowledge.catalog import Catalog, builds_file
-from gpufix.knowledge.gpus import find_gpu
-from gpufix.knowledge.packages import packages
-from gpufix.projects.reading import read_project
-from gpufix.resolver.deciding import decide
-from gpufix.resolver.request import Settings
+from gpufix.catalog.builds import Build, Code
+from gpufix.catalog.gpus import find_gpu
+from gpufix.catalog.lookup import Catalog, builds_file
+from gpufix.catalog.packages import packages
+from gpufix.project.files import read_project
+from gpufix.stack.decision import decide
+from gpufix.stack.request import Settings
 from gpufix.target import Target
 
 SHIPPED = Catalog()

@@ -18,7 +18,7 @@ class Parser(argparse.ArgumentParser):
         raise self.misuse(message)
 
     def misuse(self, message: str, word: str = "", known: Iterable[str] = ()) -> InputError:
-        from gpufix.spelling import did_you_mean
+        from gpufix.system.typos import did_you_mean
 
         return InputError(message, remedy=f"{did_you_mean(word, known)}See `{self.prog} --help`.")
 

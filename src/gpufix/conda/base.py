@@ -11,6 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from gpufix.catalog.sources import is_conda, source_of_channel
 from gpufix.conda.history import one_revision, records_of
 from gpufix.conda.logins import settings_texts
 from gpufix.conda.prefixes import broken_pins, installed, is_prefix
@@ -21,12 +22,11 @@ from gpufix.errors import InputError, OutsideError, SourceUnreachable
 from gpufix.indexes.addresses import without_login
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.logins import REFUSAL, Logins, holds_token
-from gpufix.knowledge.sources import is_conda, source_of_channel
-from gpufix.locks.model import CondaPackage, LockConflict
-from gpufix.redaction import with_escaped_logins, without_credentials
+from gpufix.lockfiles.model import CondaPackage, LockConflict
 from gpufix.system.files import has_files_in_memory
+from gpufix.system.redaction import with_escaped_logins, without_credentials
+from gpufix.system.variables import braced, expanded, variables_set
 from gpufix.target import Target
-from gpufix.variables import braced, expanded, variables_set
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from gpufix.conda.base import solve_seconds
 from gpufix.conda.logins import netrc_for
 from gpufix.conda.programs import Program, Report, report_in, scratch
 from gpufix.errors import OutsideError
-from gpufix.locks.model import CondaPackage
+from gpufix.lockfiles.model import CondaPackage
 from gpufix.paths import cache_dir
-from gpufix.process import ToolFailed, run_tool
+from gpufix.system.tools import ToolFailed, run_tool
 from gpufix.target import Target
 
 # conda ignores --download-only for exact records and links them, so its fetcher is called instead.

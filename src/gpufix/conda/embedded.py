@@ -15,16 +15,16 @@ from rattler import exceptions
 from rattler.networking import middleware
 
 from gpufix.conda.base import Conda, solve_seconds, too_slow, unreachable
-from gpufix.conda.finding import REMEDY
 from gpufix.conda.logins import headers_for
 from gpufix.conda.prefixes import pins_of
 from gpufix.conda.records import Record, location, stem
 from gpufix.conda.specs import spec_name
+from gpufix.conda.tools import REMEDY
 from gpufix.conda.virtual import virtual_packages
 from gpufix.errors import InputError, OutsideError
-from gpufix.locks.model import CondaPackage, LockConflict
+from gpufix.lockfiles.model import CondaPackage, LockConflict
 from gpufix.paths import cache_dir
-from gpufix.redaction import without_credentials
+from gpufix.system.redaction import without_credentials
 from gpufix.target import Target
 
 # `defaults` is a name from conda's own settings. These channels hold the same packages.

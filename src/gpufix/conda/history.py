@@ -8,13 +8,13 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from gpufix.catalog.packages import name_for_conda, packages
 from gpufix.conda.prefixes import installed, pins_of
 from gpufix.conda.records import dependency_names, location, stem
 from gpufix.conda.specs import exact_spec, spec_name
-from gpufix.knowledge.packages import name_for_conda, packages
-from gpufix.locks.model import CondaPackage
-from gpufix.redaction import scrubbed
-from gpufix.textfiles import replacing
+from gpufix.lockfiles.model import CondaPackage
+from gpufix.system.redaction import scrubbed
+from gpufix.system.textfiles import replacing
 
 _REQUEST = re.compile(r"^#\s*(?:update|install|create|neutered) specs:(.*)", re.MULTILINE)
 

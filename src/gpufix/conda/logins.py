@@ -12,11 +12,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from gpufix.conda.finding import executables
+from gpufix.conda.tools import executables
 from gpufix.errors import InputError
 from gpufix.indexes.logins import Logins
 from gpufix.system.files import has_files_in_memory, in_memory
-from gpufix.textfiles import read_text
+from gpufix.system.textfiles import read_text
 
 
 def settings_texts() -> Iterator[str]:

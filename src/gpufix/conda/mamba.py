@@ -10,7 +10,7 @@ from gpufix.conda.logins import netrc_for
 from gpufix.conda.prefixes import installed, start_prefix
 from gpufix.conda.programs import Program, Report, explicit_file
 from gpufix.conda.records import stem
-from gpufix.locks.model import CondaPackage
+from gpufix.lockfiles.model import CondaPackage
 from gpufix.target import Target
 
 

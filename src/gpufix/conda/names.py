@@ -4,11 +4,11 @@ from functools import cache
 
 from packaging.utils import canonicalize_name
 
+from gpufix.catalog.builds import Record
+from gpufix.catalog.files import read
+from gpufix.catalog.packages import name_for_conda
 from gpufix.conda.records import dependency_names
-from gpufix.knowledge.builds import Record
-from gpufix.knowledge.files import read
-from gpufix.knowledge.packages import name_for_conda
-from gpufix.locks.model import CondaPackage
+from gpufix.lockfiles.model import CondaPackage
 
 
 class Names(Record, frozen=True, kw_only=True):

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import msgspec
 
-from gpufix.conda.finding import executables
 from gpufix.conda.records import Record
 from gpufix.conda.specs import admits, spec_name
+from gpufix.conda.tools import executables
 from gpufix.errors import InputError
-from gpufix.locks.model import CondaPackage
-from gpufix.textfiles import read_text
+from gpufix.lockfiles.model import CondaPackage
+from gpufix.system.textfiles import read_text
 
 _BASE = ("base", "root")
 

@@ -20,9 +20,9 @@ from gpufix.conda.records import Record
 from gpufix.conda.virtual import virtual_packages
 from gpufix.errors import OutsideError
 from gpufix.indexes.client import Indexes
-from gpufix.locks.model import CondaPackage, LockConflict
+from gpufix.lockfiles.model import CondaPackage, LockConflict
 from gpufix.paths import cache_dir
-from gpufix.process import TimedOut, ToolFailed, run_tool
+from gpufix.system.tools import TimedOut, ToolFailed, run_tool
 from gpufix.target import Target
 
 Report = dict[str, Any]

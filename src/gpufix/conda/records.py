@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from gpufix.conda.specs import spec_name
-from gpufix.locks.model import CondaPackage
-from gpufix.redaction import without_credentials
+from gpufix.lockfiles.model import CondaPackage
+from gpufix.system.redaction import without_credentials
 
 ARCHIVE_URL = re.compile(
     r"(?P<channel>\w+://\S+|\$\{\w+\}\S*)/[\w-]+/"

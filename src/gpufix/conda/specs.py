@@ -7,7 +7,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from gpufix.conda.versions import meets
-from gpufix.locks.model import CondaPackage
+from gpufix.lockfiles.model import CondaPackage
 
 _NAME = re.compile(r"[^\s=<>!~\[]*")
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpufix.conda.records import location, stem
-from gpufix.locks.model import CondaPackage
+from gpufix.lockfiles.model import CondaPackage
 from gpufix.paths import cache_dir
 from gpufix.system.trees import remove, replace_file
 

@@ -2,7 +2,7 @@
 
 from packaging.version import Version
 
-from gpufix.knowledge.cuda import driver_ceiling
+from gpufix.catalog.cuda import driver_ceiling
 from gpufix.target import Target
 
 # What stands in for a fact that the target leaves open. Whether a build fits the driver is the

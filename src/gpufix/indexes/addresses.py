@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from gpufix.catalog.sources import parse_source
 from gpufix.errors import InputError
-from gpufix.knowledge.sources import parse_source
-from gpufix.redaction import with_escaped_logins, without_credentials
-from gpufix.variables import expanded
+from gpufix.system.redaction import with_escaped_logins, without_credentials
+from gpufix.system.variables import expanded
 
 _REMEDY = "Write SOURCE=URL, such as pytorch=https://mirror.example/whl."
 

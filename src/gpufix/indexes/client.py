@@ -14,20 +14,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from gpufix.errors import GpufixError, OutsideError, SourceUnreachable
-from gpufix.indexes.addresses import as_url, without_login
-from gpufix.indexes.logins import Logins
-from gpufix.knowledge.sources import (
+from gpufix.catalog.sources import (
     DEFAULT_SOURCE,
     locate,
     mirrors_in,
     source_of_channel,
     wheel_sources,
 )
+from gpufix.errors import GpufixError, OutsideError, SourceUnreachable
+from gpufix.indexes.addresses import as_url, without_login
+from gpufix.indexes.logins import Logins
 from gpufix.paths import path_of
-from gpufix.redaction import without_credentials
-from gpufix.textfiles import SIZE_LIMIT
-from gpufix.variables import expanded
+from gpufix.system.redaction import without_credentials
+from gpufix.system.textfiles import SIZE_LIMIT
+from gpufix.system.variables import expanded
 
 if TYPE_CHECKING:
     import requests
@@ -263,7 +263,7 @@ class Indexes:
 
     def _landmarks(self, source: str) -> Iterator[str]:
         """Pages that must exist. A mirror may have only some indexes, so each of them follows."""
-        from gpufix.knowledge.catalog import Catalog
+        from gpufix.catalog.lookup import Catalog
 
         index, name = wheel_sources()[source].landmark or ("", "")
         yield self._page_url(source, index, name)

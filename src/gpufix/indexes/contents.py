@@ -16,7 +16,7 @@ from gpufix.indexes import kept_files
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.pages import IndexFile
 from gpufix.paths import cache_dir, large_scratch, path_of
-from gpufix.textfiles import remember
+from gpufix.system.textfiles import remember
 
 log = logging.getLogger(__name__)
 

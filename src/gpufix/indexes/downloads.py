@@ -12,8 +12,8 @@ from msgspec import Struct
 from gpufix.errors import OutsideError
 from gpufix.indexes.pages import FalseAnswer, is_archive
 from gpufix.paths import path_of
-from gpufix.redaction import without_credentials
-from gpufix.textfiles import replacing
+from gpufix.system.redaction import without_credentials
+from gpufix.system.textfiles import replacing
 
 _CHUNK = 2**16  # What a cut transfer has sent of its last piece is lost.
 _PIECE = 2**12

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpufix.paths import cache_dir
-from gpufix.textfiles import remember
+from gpufix.system.textfiles import remember
 
 _UNTOUCHED = 10**9
 """The modification time of each kept file. One with another time is hashed before it is used."""

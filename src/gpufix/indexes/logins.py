@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 
 from gpufix.errors import InputError
 from gpufix.indexes.addresses import without_login
-from gpufix.redaction import with_escaped_logins, without_credentials, without_tokens
-from gpufix.variables import VARIABLE, braced, expanded
+from gpufix.system.redaction import with_escaped_logins, without_credentials, without_tokens
+from gpufix.system.variables import VARIABLE, braced, expanded
 
 _URL = re.compile(r"(?:https?://|(?<![^\s\"'=@])\$\{\w+\})[^\s\"'#]*?(?=::|[,\]]*(?:[\s\"'#]|$))")
 REFUSAL = re.compile(r"(?i)(?:HTTP|status|error|code)\W{1,3}40[13]\b|Unauthorized|read Username")

@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from gpufix.catalog.sources import Source, locate
 from gpufix.indexes.pages import IndexFile
-from gpufix.knowledge.sources import Source, locate
 
 
 def through_mirror(

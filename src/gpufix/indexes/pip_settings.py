@@ -8,7 +8,7 @@ from pathlib import Path
 import platformdirs
 
 from gpufix.errors import InputError
-from gpufix.textfiles import read_text
+from gpufix.system.textfiles import read_text
 
 
 def pip_settings() -> dict[str, str]:

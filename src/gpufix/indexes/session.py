@@ -22,7 +22,7 @@ from gpufix.indexes.addresses import as_url, without_login
 from gpufix.indexes.logins import Logins, best_login
 from gpufix.indexes.pace import paced
 from gpufix.indexes.settings import Settings
-from gpufix.redaction import without_credentials
+from gpufix.system.redaction import without_credentials
 
 CONNECT_SECONDS = 5
 _RETRY = Retry(

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from gpufix.catalog.sources import locate
 from gpufix.indexes.pip_settings import pip_settings
 from gpufix.indexes.uv_settings import UvSettings, uv_settings
-from gpufix.knowledge.sources import locate
-from gpufix.redaction import with_escaped_logins
+from gpufix.system.redaction import with_escaped_logins
 
 # These would let the machine's own packages, or another GPU index, into a lock.
 _BLANKED = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_CONSTRAINT", "UV_OVERRIDE")

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from gpufix.errors import OutsideError
 from gpufix.paths import cache_dir
-from gpufix.process import ToolFailed, run_tool
-from gpufix.textfiles import read_text, remember
+from gpufix.system.textfiles import read_text, remember
+from gpufix.system.tools import ToolFailed, run_tool
 
 if TYPE_CHECKING:
     from gpufix.indexes.client import Indexes

@@ -12,8 +12,8 @@ import msgspec
 from msgspec import Struct
 
 from gpufix.errors import InputError
-from gpufix.textfiles import read_text
-from gpufix.variables import UV_LOGIN, expanded, with_named_login
+from gpufix.system.textfiles import read_text
+from gpufix.system.variables import UV_LOGIN, expanded, with_named_login
 
 
 class _Index(Struct, frozen=True):

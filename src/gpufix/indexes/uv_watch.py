@@ -16,11 +16,11 @@ from time import monotonic
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from gpufix.catalog.sources import DEFAULT_SOURCE, INDEX_PREFIX, in_default_layout, locate
 from gpufix.errors import GpufixError, SourceUnreachable
 from gpufix.indexes.addresses import without_login
 from gpufix.indexes.pace import REPORT_SECONDS, TooSlow
 from gpufix.indexes.pages import FalseAnswer, SignInPage, is_archive
-from gpufix.knowledge.sources import DEFAULT_SOURCE, INDEX_PREFIX, in_default_layout, locate
 
 if TYPE_CHECKING:
     from gpufix.indexes.client import Indexes

@@ -8,8 +8,8 @@ from pathlib import Path
 import pynvml
 from msgspec.structs import replace
 
+from gpufix.catalog.gpus import candidates, jetson_gpu
 from gpufix.findings import Finding
-from gpufix.knowledge.gpus import candidates, jetson_gpu
 from gpufix.machine import problems
 from gpufix.machine.host import Host, host_glibc, host_platform, read_host, withheld
 from gpufix.machine.libcuda import cuda_file, gpus_that_cuda_sees, load_cuda, start_error

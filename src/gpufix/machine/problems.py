@@ -6,8 +6,8 @@ it on purpose, gets a warning.
 
 import os
 
+from gpufix.catalog.jetson import RESTORE_JETPACK
 from gpufix.findings import Finding, Severity
-from gpufix.knowledge.jetson import RESTORE_JETPACK
 from gpufix.machine.host import Host, withheld
 
 # nvmlReturn_t in nvml.h.

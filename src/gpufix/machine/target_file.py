@@ -10,11 +10,11 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from gpufix.catalog.gpus import find_gpu
 from gpufix.errors import InputError
-from gpufix.knowledge.gpus import find_gpu
 from gpufix.machine.values import parse_driver, parse_glibc, parse_platform, parse_python
+from gpufix.system.textfiles import read_text, write_atomically
 from gpufix.target import Gpu, Target
-from gpufix.textfiles import read_text, write_atomically
 
 log = logging.getLogger(__name__)
 

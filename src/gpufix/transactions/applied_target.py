@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from gpufix.environments.model import Environment
-from gpufix.machine.choosing import Named, survey
+from gpufix.environment.model import Environment
+from gpufix.machine.flags import or_default_without_gpu
 from gpufix.machine.model import Machine
-from gpufix.machine.naming import or_default_without_gpu
+from gpufix.machine.survey import Named, survey
 from gpufix.machine.target_file import target_document
 from gpufix.system.trees import replace_file
 from gpufix.target import Target

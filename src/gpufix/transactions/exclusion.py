@@ -11,7 +11,7 @@ from pathlib import Path
 from gpufix.errors import OutsideError
 from gpufix.paths import cache_dir
 from gpufix.system import files, processes
-from gpufix.variables import variables_set
+from gpufix.system.variables import variables_set
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from gpufix.environments.model import Environment
+from gpufix.environment.model import Environment
 from gpufix.transactions.journal import FOLDER, Journal
 
 _BARE_VENV = {"bin", "scripts", "lib", "lib64", "include", "pyvenv.cfg", "cachedir.tag"}

@@ -17,10 +17,10 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from gpufix.environments.model import Environment
+from gpufix.environment.model import Environment
 from gpufix.errors import InputError
+from gpufix.system.textfiles import write_atomically
 from gpufix.system.trees import remove
-from gpufix.textfiles import write_atomically
 
 FORMAT_VERSION = 1
 FOLDER = ".gpufix"

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from gpufix.environments.installed import distributions
-from gpufix.environments.model import Environment
-from gpufix.environments.provenance import origin_of
+from gpufix.environment.installed import distributions
+from gpufix.environment.model import Environment
+from gpufix.environment.provenance import origin_of
 from gpufix.transactions.journal import Journal, load, store
 from gpufix.transactions.steps import Step
 from gpufix.transactions.transaction import Transaction

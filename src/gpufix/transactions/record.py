@@ -7,9 +7,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from gpufix.environments import listings
-from gpufix.environments.listings import Listed
-from gpufix.environments.model import Environment
+from gpufix.environment import listings
+from gpufix.environment.listings import Listed
+from gpufix.environment.model import Environment
 from gpufix.system.hardlinks import unshare
 from gpufix.system.trees import are_alike, sha256
 from gpufix.transactions.journal import RECORD, load

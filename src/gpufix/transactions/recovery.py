@@ -9,9 +9,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from gpufix.environments import listings
-from gpufix.environments.layout import environment_at
-from gpufix.environments.model import Environment
+from gpufix.environment import listings
+from gpufix.environment.layout import environment_at
+from gpufix.environment.model import Environment
 from gpufix.errors import GpufixError
 from gpufix.system.files import sync_disk
 from gpufix.system.trees import are_alike, remove, walk
@@ -37,7 +37,7 @@ from gpufix.transactions.ledger import (
 from gpufix.transactions.record import Altered, Record, State, read_record
 from gpufix.transactions.reversal import Reversal
 from gpufix.transactions.snapshot import Snapshot
-from gpufix.transactions.undoing import HISTORY, Undoing
+from gpufix.transactions.undo import HISTORY, Undoing
 
 # ruff: noqa: PTH118
 

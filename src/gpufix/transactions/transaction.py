@@ -11,9 +11,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from types import FrameType
 
-from gpufix.environments import listings
-from gpufix.environments.layout import environment_at
-from gpufix.environments.model import Environment
+from gpufix.environment import listings
+from gpufix.environment.layout import environment_at
+from gpufix.environment.model import Environment
 from gpufix.errors import OutsideError
 from gpufix.system.files import sync_disk
 from gpufix.system.trees import remove, walk
@@ -44,7 +44,7 @@ from gpufix.transactions.recovery import (
 from gpufix.transactions.reversal import Reversal, refusing_if_full
 from gpufix.transactions.snapshot import Snapshot
 from gpufix.transactions.steps import Step
-from gpufix.transactions.undoing import Undoing
+from gpufix.transactions.undo import Undoing
 
 # ruff: noqa: PTH118
 

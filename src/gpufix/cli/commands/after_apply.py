@@ -3,10 +3,10 @@
 import argparse
 
 from gpufix.cli.terminal import output
-from gpufix.cli.terminal.asking import Asking
 from gpufix.cli.terminal.progress import working
+from gpufix.cli.terminal.questions import Asking
 from gpufix.cli.views.plan import undo_line
-from gpufix.environments.model import Environment
+from gpufix.environment.model import Environment
 from gpufix.errors import GpufixError
 
 
@@ -15,7 +15,7 @@ def verification(env: Environment | None, args: argparse.Namespace) -> dict[str,
     if env is None or args.no_verify:
         return None
     from gpufix.cli.views import verify as verify_view
-    from gpufix.verifying.applied import verify_applied
+    from gpufix.verification.applied import verify_applied
 
     try:
         with working("Verifying"):

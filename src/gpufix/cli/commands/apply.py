@@ -13,20 +13,20 @@ from gpufix.cli.options.env import add_env_option
 from gpufix.cli.options.source import add_source_options, indexes_from, sources_from
 from gpufix.cli.options.target import add_target_options, named_in, target_from
 from gpufix.cli.terminal import output
-from gpufix.cli.terminal.asking import Asking
 from gpufix.cli.terminal.progress import working
+from gpufix.cli.terminal.questions import Asking
 from gpufix.cli.views import plan as plan_view
-from gpufix.environments.layout import environment_at
+from gpufix.commands.apply.job import Outcome, apply
+from gpufix.commands.apply.outdated import Outdated, outdated
+from gpufix.commands.apply.request import Applicable, Options, applicable
+from gpufix.environment.layout import environment_at
 from gpufix.errors import InputError
-from gpufix.locks.local_files import LocalFileChanged
+from gpufix.lockfiles.local_files import LocalFileChanged
+from gpufix.machine.flags import as_flags
 from gpufix.machine.host import host_platform
-from gpufix.machine.naming import as_flags
 from gpufix.paths import chosen_cache
-from gpufix.plans.default_lock import lock_in
+from gpufix.plan.default_lock import lock_in
 from gpufix.system.shell import command_line
-from gpufix.workflows.apply.applicable import Applicable, Options, applicable
-from gpufix.workflows.apply.job import Outcome, apply
-from gpufix.workflows.apply.outdated import Outdated, outdated
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

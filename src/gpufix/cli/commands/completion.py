@@ -5,10 +5,10 @@ from typing import get_args
 
 import shtab
 
+from gpufix.catalog.sources import source_names
 from gpufix.cli.main import whole_parser
 from gpufix.cli.terminal import output
-from gpufix.knowledge.sources import source_names
-from gpufix.projects.recipes import recipes
+from gpufix.project.recipes import recipes
 from gpufix.target import Platform
 
 _PATHS = {

@@ -10,11 +10,11 @@ from gpufix import api
 from gpufix.cli.options.env import add_env_option
 from gpufix.cli.options.target import add_target_options, target_words
 from gpufix.cli.terminal import output
+from gpufix.commands.detect import Python, find_python
 from gpufix.errors import InputError
-from gpufix.machine.choosing import NAME_A_TARGET
 from gpufix.machine.model import Machine
+from gpufix.machine.survey import NAME_A_TARGET
 from gpufix.machine.target_file import target_document, write_target
-from gpufix.workflows.detect import Python, find_python
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

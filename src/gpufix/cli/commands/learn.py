@@ -3,14 +3,14 @@
 import argparse
 from pathlib import Path
 
+from gpufix.catalog.builds import Build
+from gpufix.catalog.cuda import describe_archs
+from gpufix.catalog.lookup import user_knowledge
 from gpufix.cli.options.source import add_source_options, indexes_from, sources_from
 from gpufix.cli.terminal import output
 from gpufix.cli.terminal.progress import working
 from gpufix.errors import InputError
-from gpufix.knowledge.builds import Build
-from gpufix.knowledge.catalog import user_knowledge
-from gpufix.knowledge.cuda import describe_archs
-from gpufix.knowledge.judgement import label
+from gpufix.fit import label
 from gpufix.machine.values import parse_platform
 
 
@@ -34,8 +34,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gpufix.learning.jobs import Scope, learn_all, learn_named
-    from gpufix.learning.learner import Learner
+    from gpufix.commands.learn import Scope, learn_all, learn_named
+    from gpufix.measurement.learner import Learner
 
     if args.no_cache and not args.into:
         raise InputError("--no-cache would discard what is learned.", remedy="Add --into DIR.")

@@ -7,10 +7,10 @@ from gpufix.cli.options.source import add_source_options, indexes_from, sources_
 from gpufix.cli.terminal import output
 from gpufix.cli.terminal.progress import working
 from gpufix.cli.views import matrix as matrix_view
+from gpufix.commands.matrix import matrix
 from gpufix.machine.host import host_platform
 from gpufix.machine.values import parse_platform, parse_python
 from gpufix.target import Target
-from gpufix.workflows.matrix import matrix
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

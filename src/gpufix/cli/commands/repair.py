@@ -7,11 +7,11 @@ from gpufix.cli.commands.after_apply import verification
 from gpufix.cli.options.source import indexes_from, sources_from
 from gpufix.cli.options.target import named_in
 from gpufix.cli.terminal import output
-from gpufix.cli.terminal.asking import Asking
 from gpufix.cli.terminal.progress import working
+from gpufix.cli.terminal.questions import Asking
 from gpufix.cli.terminal.text import target_lines
 from gpufix.cli.views import repair as repair_view
-from gpufix.workflows.repair.job import (
+from gpufix.commands.repair import (
     Options,
     Outcome,
     environment_to_repair,

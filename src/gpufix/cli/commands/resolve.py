@@ -12,7 +12,7 @@ from gpufix.cli.options.target import add_target_options, target_words
 from gpufix.cli.terminal import output
 from gpufix.cli.terminal.progress import working
 from gpufix.cli.views import resolution as resolution_view
-from gpufix.projects.recipes import recipes
+from gpufix.project.recipes import recipes
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,12 +5,12 @@ from contextlib import AbstractContextManager
 
 from gpufix.cli.options.env import add_env_option
 from gpufix.cli.terminal import output
-from gpufix.cli.terminal.asking import Asking
 from gpufix.cli.terminal.progress import working
+from gpufix.cli.terminal.questions import Asking
 from gpufix.cli.views.plan import step_lines
+from gpufix.commands.recovery import listed, listed_losses
+from gpufix.commands.undo.job import Outcome, choose, drop, undo
 from gpufix.transactions.journal import Journal
-from gpufix.workflows.recovering import listed, listed_losses
-from gpufix.workflows.undo.job import Outcome, choose, drop, undo
 
 _CLOSING = {
     "undone": "Done: the environment is as it was before the last apply.",

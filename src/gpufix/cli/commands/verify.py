@@ -9,10 +9,10 @@ from gpufix.cli.options.env import add_env_option
 from gpufix.cli.terminal import output
 from gpufix.cli.terminal.progress import working
 from gpufix.cli.views import verify as verify_view
-from gpufix.diagnosis.subjects import environment_to_examine
-from gpufix.machine.choosing import Named, survey
-from gpufix.verifying.model import DEFAULT_TIME_LIMIT
-from gpufix.verifying.verify import verify
+from gpufix.doctor.subjects import environment_to_examine
+from gpufix.machine.survey import Named, survey
+from gpufix.verification.checks import verify
+from gpufix.verification.model import DEFAULT_TIME_LIMIT
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
         machine = survey(Named())
         verification = verify(env, machine, cpu=args.cpu, limit=args.timeout)
         if any(finding.remedy == "repair" for finding in verification.findings):
-            from gpufix.workflows.repair.prognosis import check_fixes
+            from gpufix.repair.prognosis import check_fixes
 
             findings = check_fixes(verification.findings, env, machine)
             verification = replace(verification, findings=findings)

@@ -1,4 +1,4 @@
-"""The --env option, which `gpufix.environments.locating` interprets."""
+"""The --env option, which `gpufix.environment.discovery` interprets."""
 
 import argparse
 

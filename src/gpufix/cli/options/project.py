@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gpufix.errors import InputError
 
 if TYPE_CHECKING:
-    from gpufix.projects.model import Project
+    from gpufix.project.model import Project
 
 _FILE_NAME = re.compile(
     r"(?!.*://)[^<>=@]*\.(txt|in|ya?ml|toml|cfg|lock)|(.*/)?setup\.py", re.IGNORECASE
@@ -57,8 +57,8 @@ def files_from(args: argparse.Namespace) -> list[Path]:
     """The files that the options name, that of each folder found."""
     if not args.files and not args.recipe:
         return []
-    from gpufix.projects.finding import project_file
-    from gpufix.projects.recipes import recipe_path
+    from gpufix.project.discovery import project_file
+    from gpufix.project.recipes import recipe_path
 
     return [*map(project_file, args.files), *([recipe_path(args.recipe)] if args.recipe else [])]
 
@@ -76,6 +76,6 @@ def project_from(
     specs: Sequence[str] = (),
 ) -> "Project":
     """With nothing named, the project in the working folder."""
-    from gpufix.projects.naming import named_project
+    from gpufix.project.arguments import named_project
 
     return named_project(args.files, args.recipe, args.extra, args.group, specs, fetch)

@@ -1,11 +1,11 @@
-"""The options that name a target, which `gpufix.machine.choosing` interprets."""
+"""The options that name a target, which `gpufix.machine.survey` interprets."""
 
 import argparse
 from pathlib import Path
 from typing import Literal, overload
 
-from gpufix.machine.choosing import Named, choose_target, require_target
-from gpufix.machine.naming import TargetWords, or_default_without_gpu, parse_named
+from gpufix.machine.flags import TargetWords, or_default_without_gpu, parse_named
+from gpufix.machine.survey import Named, choose_target, require_target
 from gpufix.target import Target
 
 

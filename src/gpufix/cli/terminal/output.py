@@ -6,7 +6,7 @@ from typing import TextIO
 
 import msgspec
 
-from gpufix.redaction import printable, scrubbed
+from gpufix.system.redaction import printable, scrubbed
 
 
 def show(text: str = "") -> None:
@@ -61,7 +61,7 @@ def _write(stream: TextIO | None, text: str) -> None:
     if stream.isatty():
         from shutil import get_terminal_size
 
-        from gpufix.cli.terminal.wrapping import wrapped
+        from gpufix.cli.terminal.lines import wrapped
 
         width = get_terminal_size().columns
         safe = "\n".join(wrapped(line, width) for line in safe.split("\n"))

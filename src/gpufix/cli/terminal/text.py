@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from gpufix.findings import Finding
-from gpufix.knowledge.judgement import gpu_label
+from gpufix.fit import gpu_label
 from gpufix.target import Target
 
 _WIDEST = 100

@@ -2,12 +2,12 @@
 
 from msgspec.structs import asdict, replace
 
+from gpufix.catalog.builds import Build
+from gpufix.catalog.packages import is_library
 from gpufix.cli.terminal.text import finding_lines, paragraph, table, target_lines
 from gpufix.cli.views import markdown
-from gpufix.diagnosis.report import Report
+from gpufix.doctor.report import Report
 from gpufix.findings import Finding
-from gpufix.knowledge.builds import Build
-from gpufix.knowledge.packages import is_library
 
 _EVIDENCE = {"error": 6, "warning": 1}
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from gpufix.catalog.symptoms import is_judged
 from gpufix.cli.terminal.text import finding_lines, paragraph
 from gpufix.cli.views import markdown
-from gpufix.explaining import Explanation, Facts
+from gpufix.explanation import Explanation, Facts
 from gpufix.findings import Finding
-from gpufix.knowledge.judgement import gpu_label
-from gpufix.knowledge.symptoms import is_judged
+from gpufix.fit import gpu_label
 
 
 def lines(explanation: Explanation) -> list[str]:

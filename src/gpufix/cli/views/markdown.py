@@ -22,7 +22,7 @@ def report(
 
 
 def _fenced(lines: Sequence[str]) -> str:
-    from gpufix.anonymity import anonymous
+    from gpufix.system.anonymity import anonymous
 
     text = "\n".join(map(anonymous, lines))
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])

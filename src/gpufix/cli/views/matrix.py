@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from gpufix.cli.terminal.text import paragraph, table
-from gpufix.knowledge.judgement import gpu_label
+from gpufix.commands.matrix import Cell, Matrix, Row
+from gpufix.fit import gpu_label
 from gpufix.target import Gpu
-from gpufix.workflows.matrix import Cell, Matrix, Row
 
 _LEGEND: dict[str, tuple[str, str]] = {
     "works": ("ok", "the GPU builds fit as installed"),

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpufix.cli.terminal.text import finding_lines, paragraph, table
-from gpufix.environments.model import Environment
-from gpufix.plans.model import Break, Plan
+from gpufix.commands.apply.job import Outcome
+from gpufix.commands.apply.request import Applicable
+from gpufix.commands.recovery import listed
+from gpufix.environment.model import Environment
+from gpufix.plan.model import Break, Plan
 from gpufix.system.shell import Command, command_line
 from gpufix.transactions.steps import Step
-from gpufix.workflows.apply.applicable import Applicable
-from gpufix.workflows.apply.job import Outcome
-from gpufix.workflows.recovering import listed
 
 _SIGNS = {"add": "+", "change": "~", "remove": "-"}
 

@@ -10,9 +10,9 @@ from gpufix.cli.views.plan import (
     summary_lines,
     undo_line,
 )
-from gpufix.environments.model import Environment
-from gpufix.workflows.repair.cure import Cure
-from gpufix.workflows.repair.job import Outcome
+from gpufix.commands.repair import Outcome
+from gpufix.environment.model import Environment
+from gpufix.repair.cure import Cure
 
 _NEXT_SYNC = {"uv": "`uv sync` or `uv run`", "poetry": "`poetry install`"}
 

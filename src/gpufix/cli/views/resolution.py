@@ -4,14 +4,14 @@ import re
 from collections.abc import Mapping, Sequence
 
 from gpufix.api import Answer
+from gpufix.catalog.sources import channel_of
 from gpufix.cli.terminal import output
 from gpufix.cli.terminal.text import describe_target, finding_lines, paragraph, table
-from gpufix.diagnosis.coverage import describe_unchecked
+from gpufix.doctor.coverage import describe_unchecked
 from gpufix.findings import Change
-from gpufix.knowledge.judgement import family
-from gpufix.knowledge.sources import channel_of
-from gpufix.locks.formats.header import header_for
-from gpufix.resolver.model import Choice, Resolution, Share
+from gpufix.fit import family
+from gpufix.lockfiles.formats.header import header_for
+from gpufix.stack.model import Choice, Resolution, Share
 
 
 def as_json(outcome: Answer) -> dict[str, object]:

@@ -5,7 +5,7 @@ from pathlib import PurePath
 from msgspec.structs import asdict
 
 from gpufix.cli.terminal.text import finding_lines, paragraph, table
-from gpufix.verifying.model import Run, Verification
+from gpufix.verification.model import Run, Verification
 
 
 def lines(verification: Verification) -> list[str]:

@@ -1,0 +1,1 @@
+"""Loads the data under `knowledge/` into typed records, and looks up builds."""

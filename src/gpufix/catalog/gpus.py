@@ -1,0 +1,239 @@
+"""Turns the name of a GPU, however it is written, into its compute capability.
+
+A name is read as a model ("2080ti", "a100") and a set of series words ("geforce", "rtx"). The
+model has to match an entry of `knowledge/gpus.toml` exactly; the words only narrow the entries.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+from msgspec import Struct
+
+from gpufix.catalog.builds import Record
+from gpufix.catalog.cuda import capabilities, generations
+from gpufix.catalog.files import read
+from gpufix.errors import InputError
+from gpufix.target import Gpu
+
+_LONGEST_NAME = 200
+_MOST_SUGGESTIONS = 6
+_CAPABILITY = r"(?:(?:sm|compute|cc|compute.capability)[ _-]*)?(\d\d?)[._]?(\d)[af]?(?:\+ptx)?"
+_CUT_OFF = ("...", "\N{HORIZONTAL ELLIPSIS}")
+# What surrounds a name in the output of nvidia-smi, lspci and cloud consoles.
+_DECORATION = r"""(?x)
+    ^gpu\ \d+: | \(uuid.* | ^.*\[ | \].* | \((?:r|tm)\)
+  | ^(?:gpu\ )?\d+\ ?[x\u00d7*] | (?<!tegra)\ [x\u00d7*]\ ?\d+$ | :\d+$  # counts: 8x A100, a100:4
+  | \bmig\b.* | \(\d+-core.*
+  | ,\ (?:\d+\ mib|\d{3}\.\d).*                          # further columns of --query-gpu
+  | (?<![a-z\d])\d{1,3}\ ?gi?b\b | (?<=[ -])\d{1,3}g\b  # memory
+  | (?<=\d\d)[ -](?:16|32|40|80)$
+  | sxm\d? | nvl\d*\b | hbm\d?e? | gddr\dx? | pci-e | max-?q | \bv2\b | \brev\.?\ \w\b
+  | (?<=\d)-pg\d+-\d+ | (?<=gb)-[hn]$                   # board numbers
+"""
+# A virtual GPU is named after its board and its share: A40-48Q, A100D-1-10CME, T4-1B4, A10G-24.
+_SHARE = r"(?:-\d)?-(?:\d{1,3}[abcq](?:4|me|gfx)?|\d\d?)$"
+# The letters that such a name adds for a variant of the board: V100DX, H100XM, RTX6000P.
+_BOARD_VARIANT = r"(?<=\d)(?:dx?|x[lms]?|[clp])$"
+
+
+class _File(Record, frozen=True, kw_only=True):
+    cite: dict[str, str]
+    arm_only: str
+    series: str
+    ignored: str
+    tolerated: dict[str, str]
+    jetson: dict[str, str]
+    models: dict[str, dict[str, str]]
+
+
+class _Name(Struct, frozen=True):
+    model: str
+    words: frozenset[str]
+
+
+def find_gpu(text: str) -> Gpu:
+    """The GPU with this name or capability. An unknown or ambiguous one raises InputError."""
+    found = candidates(text)
+    if not found:
+        raise _unknown(text)
+    if len({gpu.compute_capability for gpu in found}) > 1:
+        raise InputError(
+            f'"{text.strip()}" can mean GPUs that need different builds: {_listed(found)}.',
+            remedy="Give the full name or the compute capability, such as --gpu "
+            f"{found[0].compute_capability}. `gpufix detect` on that machine shows both.",
+        )
+    if len(found) > 1 and text.strip().endswith(_CUT_OFF):
+        return Gpu(text.strip(), found[0].compute_capability)
+    return min(found, key=lambda gpu: len(gpu.name))
+
+
+def candidates(text: str) -> list[Gpu]:
+    """Every GPU that `text` can mean, oldest first. The name may be cut off ("RTX 208...")."""
+    if len(text) > _LONGEST_NAME:
+        return []
+    text = " ".join(text.lower().split()).strip("\"' ")
+    if capability := _capability(text):
+        return [_nameless(capability)] if capability in capabilities() else []
+    if generation := [c for c in capabilities() if _generation(c).lower() == text]:
+        return [_nameless(capability) for capability in generation]
+    if text.endswith(_CUT_OFF):
+        return _completed(text.rstrip("".join(_CUT_OFF)))
+    return _named(text)
+
+
+@cache
+def known_gpus() -> tuple[Gpu, ...]:
+    return tuple(
+        Gpu(f"{series} {model.strip()}".strip(), capability)
+        for capability, lines in _file().models.items()
+        for series, models in lines.items()
+        for model in models.split(",")
+    )
+
+
+def is_arm_only(gpu: Gpu) -> bool:
+    return bool(re.search(_file().arm_only, f"{gpu.name} {gpu.compute_capability}"))
+
+
+def jetson_gpu(chip: str) -> Gpu | None:
+    """The GPU in a Jetson's chip, such as "tegra234"."""
+    name = _file().jetson.get(chip)
+    return find_gpu(name) if name else None
+
+
+@cache
+def _file() -> _File:
+    return read("gpus.toml", _File)
+
+
+def _capability(text: str) -> str | None:
+    found = re.fullmatch(_CAPABILITY, text)
+    # Three bare digits are a model: "580" is a GTX 580.
+    if not found or re.fullmatch(r"\d{3}[af]?", text):
+        return None
+    return f"{int(found[1])}.{found[2]}"
+
+
+def _generation(capability: str) -> str:
+    return capabilities()[capability].generation
+
+
+def _nameless(capability: str) -> Gpu:
+    return Gpu(f"{_generation(capability)} GPU", capability)
+
+
+def _named(text: str, *, virtual: bool = False) -> list[Gpu]:
+    name = _typed(text)
+    laptop = bool(re.search("laptop|mobile|notebook", text))
+    for model in _spellings(name.model, laptop=laptop, virtual=virtual):
+        entries = _entries(model)
+        found = (
+            [gpu for gpu, words in entries if words == name.words]
+            or [gpu for gpu, words in entries if words >= name.words]
+            or [gpu for gpu, words in entries if words | _tolerated(gpu) >= name.words]
+        )
+        if found:
+            return found
+    board = re.sub(_SHARE, "", text)
+    return _named(board, virtual=True) if board != text and not virtual else []
+
+
+def _spellings(model: str, *, laptop: bool, virtual: bool) -> Iterator[str]:
+    """The models that a typed one may stand for, the likeliest first."""
+    if laptop:
+        yield model + "m"
+    yield model
+    if virtual:
+        yield re.sub(_BOARD_VARIANT, "", model)
+    if model.endswith("s"):
+        yield model + "uper"
+    if re.fullmatch(r"[1-9]\d[5-9]0(ti)?m", model):
+        yield model[:-1]
+
+
+def _entries(model: str) -> list[tuple[Gpu, frozenset[str]]]:
+    # Reading only the names that hold the model's first digits keeps a look-up short.
+    digits = "".join(filter(str.isdigit, model))[:2]
+    near = (gpu for gpu in known_gpus() if digits in gpu.name)
+    names = ((gpu, _split(gpu.name.lower())) for gpu in near)
+    return [(gpu, name.words) for gpu, name in names if name.model == model]
+
+
+def _tolerated(gpu: Gpu) -> set[str]:
+    fitting = (words for start, words in _file().tolerated.items() if re.match(start, gpu.name))
+    return {*" ".join(fitting).split(), _generation(gpu.compute_capability).lower()}
+
+
+def _typed(text: str) -> _Name:
+    bare = re.sub(_DECORATION, " ", text.replace("_", " "))
+    ignored = set(_file().ignored.split())
+    return _split(" ".join(w for w in re.findall(r"[^\W\d]+|\d+", bare) if w not in ignored))
+
+
+def _split(text: str) -> _Name:
+    text = text.replace("nvidia", "")
+    words = _series().findall(text)
+    return _Name(_squashed(_series().sub("", text)), frozenset(words))
+
+
+@cache
+def _series() -> re.Pattern[str]:
+    words = [*_file().series.split(), *map(str.lower, generations())]
+    return re.compile("|".join(sorted(words, key=len, reverse=True)))
+
+
+def _squashed(text: str) -> str:
+    return re.sub(r"\W", "", text.lower())
+
+
+def _completed(start: str) -> list[Gpu]:
+    """The GPUs whose names go on from `start`, or else the one that it names before a suffix."""
+    prefix = _squashed(start.replace("nvidia", ""))
+    longer = [
+        gpu
+        for gpu in known_gpus()
+        if prefix and any(_squashed(tail).startswith(prefix) for tail in _tails(gpu.name))
+    ]
+    return longer or _named(start) or _named(re.sub(r"[ -][a-z]*\d*$", "", start))
+
+
+def _tails(name: str) -> list[str]:
+    """`name` from each of its words on: people leave out "GeForce" and "Tesla"."""
+    words = name.split()
+    return [" ".join(words[first:]) for first in range(len(words))]
+
+
+def _unknown(text: str) -> InputError:
+    text = text.strip()[:_LONGEST_NAME]
+    if _capability(text.lower()):
+        return InputError(
+            f"No known GPU has compute capability {text}.",
+            remedy=f"The known ones are {', '.join(capabilities())}. A GPU's name works too.",
+        )
+    similar = _similar(text.lower())
+    return InputError(
+        f'"{text}" is not an NVIDIA GPU that gpufix knows.',
+        remedy=(f"Similar names: {_listed(similar)}.\n" if similar else "")
+        + 'Name one GPU with each --gpu, in quotes as in --gpu "RTX 3090", or give its compute '
+        "capability, as in --gpu 8.6.",
+    )
+
+
+def _similar(text: str) -> list[Gpu]:
+    from difflib import SequenceMatcher
+
+    typed = _squashed(re.sub("nvidia|geforce", "", text))
+    scores = {
+        gpu: max(SequenceMatcher(None, typed, _squashed(t)).ratio() for t in _tails(gpu.name))
+        for gpu in reversed(known_gpus())
+    }
+    close = (gpu for gpu, score in scores.items() if score > 0.65)
+    return sorted(close, key=lambda gpu: -scores[gpu])[:_MOST_SUGGESTIONS]
+
+
+def _listed(gpus: Iterable[Gpu]) -> str:
+    names = [f"{gpu.name} ({gpu.compute_capability})" for gpu in gpus]
+    if len(names) > _MOST_SUGGESTIONS:
+        return f"{names[0]}, {names[-1]} and {len(names) - 2} more"
+    return ", ".join(names)

@@ -1,0 +1,153 @@
+"""How frameworks and cuDNN load their libraries, from `knowledge/loading.toml`."""
+
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Literal, TypeVar
+
+from msgspec import field
+from packaging.version import InvalidVersion
+
+from gpufix.catalog.builds import Record
+from gpufix.catalog.files import read
+from gpufix.versions import admits
+
+
+class Habit(Record, frozen=True, kw_only=True):
+    """What importing a package and using the GPU loads. The first entry that matches holds."""
+
+    names: tuple[str, ...] = ()
+    """Globs on the package's name."""
+    cite: str = ""
+    system: Literal["linux", "win"] | None = None
+    versions: str = ""
+    opens: tuple[str, ...] = ()
+    """Globs on the ends of the paths of the files that it opens, in order. The default is the
+    package's core files."""
+    imports: dict[str, str] = field(default_factory=dict)
+    """Frameworks that it imports where they are installed, each with the versions of it that do."""
+    caller: str = "*"
+    """A glob on the name of the file that opens the libraries that it needs and does not link."""
+    wheels: Literal["never", "on-failure", "after-first", "always"] = "never"
+    """When it loads the libraries of NVIDIA's wheels by path: if its first file fails to load,
+    then and also once that has loaded, or before all else."""
+    but: tuple[str, ...] = ()
+    """The stems of the libraries that it leaves out of that."""
+    folders: tuple[str, ...] = ()
+    """On Windows, what it gives to `os.add_dll_directory`; on Linux, where it looks last.
+    Each starts at site-packages, or at an environment variable such as `$CUDA_PATH`."""
+    with_path: bool = False
+    """On Windows, it opens its files in a way that searches PATH on any Python."""
+
+    def imported_by(self, version: str) -> list[str]:
+        return [name for name, versions in self.imports.items() if _within(versions, version)]
+
+
+class Parts(Record, frozen=True, kw_only=True):
+    """The files that a dispatching library opens by name, without which it does nothing."""
+
+    stem: str
+    major: str
+    opens: tuple[str, ...]
+    cite: str
+
+
+class Floor(Record, frozen=True, kw_only=True):
+    """Libraries whose version a package checks as it starts."""
+
+    names: tuple[str, ...]
+    """Globs on the package's name."""
+    versions: str
+    stems: tuple[str, ...]
+    """Only libraries whose versions keep pace with CUDA's."""
+    least: str = ""
+    """The oldest version that it accepts. The default is the CUDA that it was built with."""
+    cite: str
+
+
+class Companions(Record, frozen=True, kw_only=True):
+    """Packages that `name` works with only in the versions that its metadata gives."""
+
+    name: str
+    are: tuple[str, ...]
+    cite: str
+
+
+class Bitcode(Record, frozen=True, kw_only=True):
+    """Where a package on Linux looks for libdevice, which XLA links into the kernels it makes."""
+
+    names: tuple[str, ...]
+    versions: str
+    toolkits: tuple[str, ...]
+    """Folders with `nvvm/libdevice`. A relative one starts at site-packages."""
+    cite: str
+
+
+class _File(Record, frozen=True, kw_only=True):
+    driver: str
+    runtimes: tuple[str, ...]
+    symbols: dict[str, str]
+    habit: tuple[Habit, ...]
+    parts: tuple[Parts, ...]
+    floor: tuple[Floor, ...]
+    companions: tuple[Companions, ...]
+    bitcode: tuple[Bitcode, ...]
+
+
+_Entry = TypeVar("_Entry", Habit, Floor, Bitcode)
+
+
+@cache
+def _file() -> _File:
+    return read("loading.toml", _File)
+
+
+def habit_of(name: str, version: str, platform: str) -> Habit:
+    here = (habit for habit in _file().habit if platform.startswith(habit.system or ""))
+    return _first(here, name, version) or Habit()
+
+
+def floor_of(name: str, version: str) -> Floor | None:
+    return _first(_file().floor, name, version)
+
+
+def bitcode_of(name: str, version: str) -> Bitcode | None:
+    return _first(_file().bitcode, name, version)
+
+
+def companions_of(name: str) -> tuple[str, ...]:
+    return next((entry.are for entry in _file().companions if entry.name == name), ())
+
+
+def parts_of(stem: str, version: str) -> tuple[str, ...]:
+    key = (stem, version.partition(".")[0])
+    return next((p.opens for p in _file().parts if (p.stem, p.major) == key), ())
+
+
+def is_drivers(name: str) -> bool:
+    """Whether the library is one that the driver installs."""
+    return bool(re.fullmatch(_file().driver, name, re.IGNORECASE))
+
+
+def runtimes() -> tuple[str, ...]:
+    """The sonames of GCC's libraries."""
+    return _file().runtimes
+
+
+def symbols_of(*owners: str) -> re.Pattern[bytes] | None:
+    """Matches the start of the symbols of frameworks (by name) and libraries (by stem)."""
+    patterns = dict.fromkeys(filter(None, map(_file().symbols.get, owners)))
+    return re.compile("|".join(patterns).encode()) if patterns else None
+
+
+def _first(entries: Iterable[_Entry], name: str, version: str) -> _Entry | None:
+    named = (entry for entry in entries if any(fnmatchcase(name, glob) for glob in entry.names))
+    return next((entry for entry in named if _within(entry.versions, version)), None)
+
+
+def _within(versions: str, version: str) -> bool:
+    try:
+        return admits(versions, version)
+    except InvalidVersion:
+        return False

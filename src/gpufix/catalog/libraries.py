@@ -1,0 +1,116 @@
+"""NVIDIA's shared libraries and their file names, from `knowledge/libraries.toml`."""
+
+import re
+from functools import cache
+from typing import NamedTuple
+
+from msgspec import field
+
+from gpufix.catalog.builds import Record, Role
+from gpufix.catalog.files import read
+from gpufix.target import Platform
+
+
+class Library(Record, frozen=True, kw_only=True):
+    stem: str
+    """What its file names share: "cublas" for libcublas.so.12 and cublas64_12.dll."""
+    cite: str
+    role: Role | None = None
+    core: tuple[str, ...] = ()
+    """The stems of the files whose GPU code decides where it runs."""
+    opens: tuple[str, ...] = ()
+    """The stems of other libraries that it opens by name at run time, where they are present."""
+    from_host: bool = False
+    """An extension gets it from its host, which has loaded it by then."""
+    linux: dict[str, str] = field(default_factory=dict)
+    """The version in its soname, from each CUDA release on. Empty if it has its own versions."""
+    windows: dict[str, str] = field(default_factory=dict)
+    dll: str = "{stem}64_{version}.dll"
+    parts: dict[str, str] = field(default_factory=dict)
+    """For each major of its own, the endings of the stems that it is split into."""
+
+
+class _File(Record, frozen=True, kw_only=True):
+    stems: str
+    library: tuple[Library, ...]
+
+
+class LibraryName(NamedTuple):
+    stem: str
+    version: str
+    public: bool
+    """False for a copy that was renamed with a hash, which only its own wheel can find."""
+
+
+RUNTIME = "cudart"
+"""The stem of the library whose version is that of CUDA itself."""
+
+_HASH = r"(?P<hash>[-.][0-9a-f]{8,32})?"
+_SHAPES = (
+    re.compile(rf"lib(?P<stem>[\w-]+?){_HASH}\.so\.(?P<version>\d[\d.]*)"),
+    re.compile(rf"(?P<stem>[\w-]+?)(64)?_(?P<version>\d[\d._]*?){_HASH}\.dll", re.IGNORECASE),
+)
+
+
+@cache
+def _file() -> _File:
+    return read("libraries.toml", _File)
+
+
+@cache
+def libraries() -> dict[str, Library]:
+    return {library.stem: library for library in _file().library}
+
+
+@cache
+def parse_library(filename: str) -> LibraryName | None:
+    """The parts of a CUDA or cuDNN library's name; None for any other file."""
+    for shape in _SHAPES:
+        found = shape.fullmatch(filename)
+        if found and re.fullmatch(_file().stems, found["stem"], re.IGNORECASE):
+            return LibraryName(found["stem"], found["version"], not found["hash"])
+    return None
+
+
+def core_role(filename: str) -> Role | None:
+    """The role of the file if it is a core library of cuDNN or cuBLAS."""
+    name = parse_library(filename)
+    return next((one.role for one in libraries().values() if name and name.stem in one.core), None)
+
+
+def public_name(stem: str, platform: Platform, cuda: str, cudnn: str | None) -> str | None:
+    """The soname or DLL name that a build for this CUDA and cuDNN asks for; None if it has none."""
+    library, windows = libraries()[stem.partition("_")[0]], platform == "win-64"
+    if library.role == "cudnn":
+        version = cudnn.partition(".")[0] if cudnn else None
+    else:
+        version = _version_for(cuda, library.windows if windows else library.linux)
+    if version is None:
+        return None
+    return library.dll.format(stem=stem, version=version) if windows else f"lib{stem}.so.{version}"
+
+
+def cuda_of_runtime(version: str) -> str | None:
+    """The CUDA that a runtime's file name tells: "10.2" for 102, "12.4" for 12.4.127.
+
+    Only the major where all of its releases have that name, as every CUDA 11 has that of 11.0.
+    """
+    if not (found := re.match(r"([7-9]|\d\d)\.?(\d)?", version)):
+        return None
+    shared = (*libraries()[RUNTIME].linux.values(), *libraries()[RUNTIME].windows.values())
+    return f"{found[1]}.{found[2]}" if found[2] and version not in shared else found[1]
+
+
+def part_stems(stem: str, version: str) -> list[str]:
+    """The stems of the files that this version of a library is split into."""
+    endings = libraries()[stem].parts.get(version.partition(".")[0], "")
+    return [f"{stem}_{ending}" for ending in endings.split()]
+
+
+def _version_for(cuda: str, table: dict[str, str]) -> str | None:
+    major, _, minor = cuda.partition(".")
+    release = (int(major), int(minor or 99))
+    reached = [
+        text for since, text in table.items() if tuple(map(int, since.split("."))) <= release
+    ]
+    return reached[-1].format(cuda=cuda, major=major, minor=minor) if reached else None

@@ -1,0 +1,121 @@
+"""The package families that gpufix knows, from `knowledge/packages/*.toml`."""
+
+from functools import cache
+from typing import Literal
+
+from msgspec import field
+
+from gpufix.catalog.builds import Record, Role
+from gpufix.catalog.files import read_folder
+from gpufix.versions import admits
+
+
+class WrittenVersion(Record, frozen=True, kw_only=True):
+    """A version that is written in one of a wheel's text files."""
+
+    file: str
+    """A glob on the file's path in the wheel."""
+    pattern: str
+    """A regular expression. Its groups, joined by dots, are the version."""
+
+
+class Measuring(Record, frozen=True, kw_only=True):
+    """How `learn` reads a family's wheels. Bundled cuDNN and cuBLAS are found without it."""
+
+    core: tuple[str, ...] = ()
+    """Globs on the names of the files that hold its general kernels or link CUDA for it.
+    One with a slash is on the whole path."""
+    per_cuda: str = ""
+    """For a wheel with a core file for each CUDA: a pattern on their names, whose two groups are
+    the CUDA's major and minor. It picks among the files of one CUDA by the GPU."""
+    host_in_name: str = ""
+    """A pattern on its index and local tag. Its group is the minor release of the host that it is
+    built for, which its metadata does not say."""
+    older_core: tuple[str, ...] = ()
+    """The same for a wheel in which `core` matches nothing."""
+    loads: tuple[str, ...] = ()
+    """The stems of the libraries that it may open at run time in place of linking them."""
+    static: tuple[Role, ...] = ()
+    """What it always uses, and so has linked in if it neither needs nor bundles it."""
+    cuda: tuple[WrittenVersion, ...] = ()
+    """The first that matches wins. With none, the compiler's stamp in the GPU code tells."""
+    cudnn: tuple[WrittenVersion, ...] = ()
+    cudnn_by_release: dict[str, str] = field(default_factory=dict)
+    """For releases (a specifier) whose files do not tell their cuDNN, the documented one."""
+    cuda_in_version: int = 0
+    """How many leading parts of its own version are those of its CUDA."""
+    no_cuda: bool = False
+    """It serves any CUDA, and the libraries inside it are for its own use."""
+    abi_symbols: str = ""
+    """The prefix of the C++ symbols that show its ABI, and that of its extensions."""
+    skipped_extras: str = ""
+    """A regular expression for extras that are not recorded: those for other makers' GPUs."""
+    versions: str = ""
+    """The releases (a specifier) that `learn --all` measures."""
+    latest_patch: bool = False
+    """`learn --all` measures only the last release of each minor version."""
+
+
+class Package(Record, frozen=True, kw_only=True):
+    name: str
+    kind: Literal["framework", "extension", "library", "carrier"]
+    """A framework or extension runs on the GPU and must be a CUDA build. A library (cuDNN,
+    cudatoolkit, triton) follows whatever needs it: a pin on one only names a build. A carrier
+    (faster-whisper, jax) has no GPU code and matters for what it requires."""
+    cite: str
+    rank: int = 50
+    """Where preferences pull apart, the package with the lower rank gets its way."""
+    conda_names: tuple[str, ...] = ()
+    """Other names that conda channels give it, such as "pytorch"."""
+    replaces: tuple[str, ...] = ()
+    """Packages that write the same files and whose requirements this one meets."""
+    owns: str = ""
+    """The folder in site-packages that packages with the same value would both write."""
+    extends: str = ""
+    """The package that it is built for, and whose CUDA it must share."""
+    same_cuda_major: str | None = None
+    """The versions (a specifier) that need only their host's CUDA major, not its minor."""
+    cpu_versions: str | None = None
+    """The versions (a specifier) that have no CUDA build anywhere and need none."""
+    cudnn_floor: bool = False
+    """It refuses a cuDNN whose minor is older than the one that it was built against."""
+    preloads: bool = True
+    """It finds the library wheels by itself. If not, `apply` has to make them reachable."""
+    preloading_versions: str = ""
+    """The versions (a specifier) that find them after all."""
+    sdist: bool = False
+    """The default index has it as source only, which is compiled if no maker's wheel fits."""
+    dead_extras: dict[str, str] = field(default_factory=dict)
+    """Extras that cannot be installed, each with the versions (a specifier) where that is so."""
+    floors_by_python: tuple[str, ...] = ()
+    """Dependencies of which its wheels for older Pythons accept older releases."""
+    modules: tuple[str, ...] = ()
+    """What a program imports to use it."""
+    measuring: Measuring = Measuring()
+
+    @property
+    def runs_on_gpu(self) -> bool:
+        return self.kind in ("framework", "extension")
+
+    def finds_library_wheels(self, version: str) -> bool:
+        some = self.preloading_versions
+        return self.preloads or (bool(some) and admits(some, version))
+
+
+class _File(Record, frozen=True, kw_only=True):
+    package: tuple[Package, ...]
+
+
+@cache
+def packages() -> dict[str, Package]:
+    return {p.name: p for file in read_folder("packages", _File) for p in file.package}
+
+
+def is_library(name: str) -> bool:
+    return name in packages() and packages()[name].kind == "library"
+
+
+@cache
+def name_for_conda(conda_name: str) -> str:
+    """The name that a conda package has in the knowledge base: "pytorch" is "torch"."""
+    return next((p.name for p in packages().values() if conda_name in p.conda_names), conda_name)

@@ -1,0 +1,66 @@
+"""Cited rules, from `knowledge/rules/*.toml`: combinations that fail though the binaries fit.
+
+Every version, CUDA, capability and driver condition is a PEP 440 specifier; empty means any.
+"""
+
+from functools import cache
+
+from gpufix.catalog.builds import Record
+from gpufix.catalog.files import read_folder
+from gpufix.findings import Cause, Severity
+from gpufix.target import Platform
+
+
+class Match(Record, frozen=True, kw_only=True):
+    """Selects builds."""
+
+    packages: tuple[str, ...]
+    versions: str = ""
+    sources: tuple[str, ...] = ()
+    cuda: str = ""
+    cudnn: str = ""
+
+
+class Rule(Record, frozen=True, kw_only=True):
+    """Fires on a build that `build` selects, when all its other conditions hold."""
+
+    id: str
+    cause: Cause
+    severity: Severity = "error"
+    """A rule that breaks one feature only is a warning."""
+    summary: str
+    """Follows the build's name: "<torch 1.8.0> lost the Turing code of its cuDNN."."""
+    symptom: str
+    fix: str
+    cite: str
+
+    build: Match
+    platforms: tuple[Platform, ...] = ()
+    capability: str = ""
+    """Some GPU of the target has such a compute capability."""
+    driver: str = ""
+    """Compared with the branch of that GPU's driver: "<525"."""
+    python: str = ""
+    glibc: str = ""
+    least_gpus: int = 1
+    beside: Match | None = None
+    """The stack also has such a build."""
+    felt_with: tuple[str, ...] = ()
+    """Packages that use the feature that it breaks. With none of them, `doctor` is silent."""
+    hold: str = ""
+    """A requirement that avoids the fault, such as "numpy<2". The rule then fires only where that
+    package is outside it. A lock obeys it, and for an error adds the package to a wheel's side."""
+
+
+class _File(Record, frozen=True, kw_only=True):
+    rule: tuple[Rule, ...]
+
+
+@cache
+def rules() -> tuple[Rule, ...]:
+    return tuple(rule for file in read_folder("rules", _File) for rule in file.rule)
+
+
+@cache
+def rules_for(package: str) -> tuple[Rule, ...]:
+    return tuple(rule for rule in rules() if package in rule.build.packages)

@@ -1,0 +1,133 @@
+"""Where builds come from: the wheel sources of `knowledge/sources.toml`, and conda channels."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from urllib.parse import unquote, urlsplit
+
+from gpufix.catalog.builds import Record
+from gpufix.catalog.files import read
+from gpufix.errors import InputError
+from gpufix.system.redaction import without_credentials, without_tokens
+from gpufix.system.variables import braced, expanded
+
+DEFAULT_SOURCE = "pypi"
+INDEX_PREFIX = "index:"
+"""With a host after it, a source that stands for a project's own index lines."""
+_CONDA_FORGE = "conda-forge"
+_CONDA = "conda:"
+
+
+class Source(Record, frozen=True, kw_only=True):
+    """A publisher of wheels, with one index or several."""
+
+    name: str
+    title: str
+    cite: str
+    root: str = ""
+    """What a mirror replaces. Empty for the default index, which the user's settings name."""
+    path: str = ""
+    """From the root to one of its indexes, which "{index}" stands for. An index has a page
+    for each package (PEP 503), or, if its address ends in ".html", one page of links for all."""
+    one_page: bool = False
+    """An index is one page of links, whatever its address ends in."""
+    files: str = ""
+    """From the root to the folder of an index's wheels, if their addresses follow from it."""
+    capitals: tuple[str, ...] = ()
+    """Words of its local tags that file names have in capitals."""
+    absent: tuple[int, ...] = (404,)
+    """The HTTP statuses with which it says that it has no such package."""
+    landmark: tuple[str, str] | None = None
+    """An index and a package that it surely has. If its page is absent too, something blocks."""
+    mirror_roots: tuple[str, ...] = ()
+    """The paths under which public mirrors keep it."""
+    addresses: tuple[str, ...] = ()
+    """Patterns that match the start of its URLs, after "://". The group "index" names one."""
+
+
+class _File(Record, frozen=True, kw_only=True):
+    source: tuple[Source, ...]
+
+
+@cache
+def wheel_sources() -> dict[str, Source]:
+    return {source.name: source for source in read("sources.toml", _File).source}
+
+
+def is_conda(source: str) -> bool:
+    return source == _CONDA_FORGE or source.startswith(_CONDA)
+
+
+def channel_of(source: str) -> str:
+    """The channel of a conda source: "pytorch" for "conda:pytorch"."""
+    return source.removeprefix(_CONDA)
+
+
+def source_of_channel(channel: str) -> str:
+    return channel if channel == _CONDA_FORGE else _CONDA + channel
+
+
+def names_channel(sources: Iterable[str], channel: str) -> bool:
+    """Whether one of `sources` is `channel`. Their logins and tokens do not count."""
+    return _public(channel) in (_public(channel_of(s)) for s in sources if is_conda(s))
+
+
+def _public(channel: str) -> str:
+    with suppress(InputError):
+        channel = expanded(braced(channel))
+    return without_credentials(without_tokens(channel)).rstrip("/")
+
+
+def source_names() -> list[str]:
+    return [*wheel_sources(), _CONDA_FORGE]
+
+
+def parse_sources(text: str) -> tuple[str, ...]:
+    """The sources of a list such as "pypi,conda-forge", in order and once each."""
+    words = text.replace(",", " ").split()
+    return tuple(dict.fromkeys(map(parse_source, words or [""])))
+
+
+def parse_source(word: str) -> str:
+    name = word.strip().lower()
+    if name.startswith(_CONDA) and (channel := word.strip()[len(_CONDA) :]):
+        return source_of_channel(channel if "/" in channel else channel.lower())
+    known = source_names()
+    if name in known or (name.startswith(INDEX_PREFIX) and name != INDEX_PREFIX):
+        return name
+    from gpufix.system.typos import did_you_mean
+
+    remedy = f"{did_you_mean(name, known)}The sources are {', '.join(known)} and conda:CHANNEL."
+    raise InputError(f"unknown source {word!r}", remedy=remedy)
+
+
+def mirrors_in(urls: Iterable[str]) -> dict[str, str]:
+    """By source, the first mirror that one of `urls` is on, as in host/pytorch/whl/cu121."""
+    found: dict[str, str] = {}
+    for url in urls:
+        for source in wheel_sources().values():
+            for root in source.mirror_roots:
+                if mirror := re.match(rf"https?://[^/]+{re.escape(root)}(?=/|$)", url):
+                    found.setdefault(source.name, mirror[0])
+    return found
+
+
+def in_default_layout(url: str) -> bool:
+    """The default index and its mirrors file every wheel under packages/xx/yy/<hash>/."""
+    return urlsplit(url).path.split("/")[-5:-4] == ["packages"]
+
+
+def locate(url: str) -> tuple[str, str] | None:
+    """The source and index of an index, find-links or wheel URL; the index is "" if untold.
+
+    None for any other URL, those of the default index included.
+    """
+    found = re.match(r"(?i)https?://(?:[^/]*@)?([^?#]*)", unquote(url.strip()))
+    if not found:
+        return None
+    for source in wheel_sources().values():
+        for pattern in source.addresses:
+            if address := re.match(pattern, found[1], re.IGNORECASE):
+                return source.name, (address.groupdict().get("index") or "").lower()
+    return None

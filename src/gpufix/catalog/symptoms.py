@@ -1,0 +1,178 @@
+"""Symptoms, from `knowledge/symptoms/*.toml`: error messages and the causes behind them.
+
+A phrase is text as a program prints it; letter case and white space do not count. In it, `*`
+stands for a name or a number, `...` for a longer stretch, and `^` and `$` for the ends of a line.
+"""
+
+from functools import cache
+from typing import Literal
+
+from msgspec import field
+
+from gpufix.catalog.builds import Record
+from gpufix.catalog.files import read, read_folder
+from gpufix.catalog.packages import is_library, packages
+from gpufix.findings import Cause
+from gpufix.target import Platform
+
+Kind = Literal[
+    "decisive", "specific", "vague", "secondary", "warning", "harmless", "wording", "mention"
+]
+
+
+class Condition(Record, frozen=True, kw_only=True):
+    """Holds when all that it names is known to be so."""
+
+    phrases: tuple[str, ...] = ()
+    """The text has one of these."""
+    platform: Platform | None = None
+    capability: str = ""
+    """Some GPU's compute capability is within this specifier."""
+    driver: str = ""
+    """The driver's branch is within this specifier."""
+    cuda: str = ""
+    """The CUDA that the first framework is most likely built with is within this specifier."""
+    packages: dict[str, str] = field(default_factory=dict)
+    """Each of these is present, in a version within its specifier."""
+
+
+class Case(Condition, frozen=True, kw_only=True):
+    """Circumstances in which a message means something else."""
+
+    causes: dict[Cause, int]
+    says: str
+    step: str = ""
+
+    def __post_init__(self) -> None:
+        _check_weights(self.causes)
+
+
+class Symptom(Record, frozen=True, kw_only=True):
+    phrases: tuple[str, ...]
+    kind: Kind = "specific"
+    """`decisive` has one possible cause, and `vague` has many. `secondary` often follows another
+    error. A `warning` seldom stops the program, and a `harmless` message also appears where all
+    is well. `wording` and the weaker `mention` are the guesses of `Wordings`."""
+    causes: dict[Cause, int]
+    """Rough percentages that add up to 100, the likeliest first."""
+    says: str
+    """What it means if the first cause is right."""
+    step: str = ""
+    """The next step for the first cause, where there is a better one than the cause's own."""
+    hides: bool = False
+    """Its line is no sign of anything else, though it has the words of a real error."""
+    case: tuple[Case, ...] = ()
+    """The first that holds replaces `causes`, `says` and `step`."""
+    cite: str = ""
+    """What prints it. Only a wording has no source."""
+
+    def __post_init__(self) -> None:
+        _check_weights(self.causes)
+
+
+def _check_weights(causes: dict[Cause, int]) -> None:
+    weights = list(causes.values())
+    if sum(weights) != 100 or weights != sorted(weights, reverse=True):
+        raise ValueError("`causes` must add up to 100, with the largest first")
+
+
+class Clue(Condition, frozen=True, kw_only=True):
+    """Context that is no error, and makes some causes more or less likely."""
+
+    factors: dict[Cause, float]
+    says: str
+
+
+class Step(Condition, frozen=True, kw_only=True):
+    """Circumstances in which a cause has a more exact next step."""
+
+    step: str
+
+
+class Advice(Record, frozen=True, kw_only=True):
+    says: str
+    step: str
+    cured_by: Literal["stack", "machine", "program"]
+    """What has to change: the installed builds, something else on the machine, or the program."""
+    case: tuple[Step, ...] = ()
+    """The first that holds replaces `step`."""
+
+
+class Aside(Condition, frozen=True, kw_only=True):
+    """An error that has none of the causes, since it is not about the GPU."""
+
+    says: str
+    step: str
+
+
+class Context(Record, frozen=True, kw_only=True):
+    causes: dict[Cause, Advice]
+    aliases: dict[str, str]
+    """What reports call a package, and its name."""
+    runtimes: tuple[str, ...]
+    """The packages whose version is the environment's CUDA, the most trustworthy first."""
+    judged_libraries: tuple[str, ...]
+    """The library packages whose version can decide a cause."""
+    built_with: dict[str, str]
+    """For a package, a regular expression on lower-case text. Its group is the build's CUDA."""
+    cues: tuple[str, ...]
+    """Parts of words, in lower case, that mark lines to read in the middle of a long log."""
+    subjects: tuple[str, ...]
+    """Parts of words, in lower case, one of which a line needs to be searched for a wording."""
+    clue: tuple[Clue, ...]
+    aside: tuple[Aside, ...]
+
+
+class Wordings(Record, frozen=True, kw_only=True):
+    """How people and programs tend to word each kind of failure, for messages that no symptom has.
+
+    Their phrases are regular expressions over whole words. A line is put in lower case and split
+    at punctuation and inside camelCase; "can't", "cannot" and "unable to" become "can not", and
+    "12.1" becomes "12p1". `~` stands for a few words, `...` for many, and `<name>` for a term.
+
+    In a text that names a GPU or a GPU package, a Python exception is preceded by where it was
+    raised: `@package` for an installed package, `@script` for any other file, or `@unknown`.
+    """
+
+    terms: dict[str, str]
+    benign: tuple[str, ...]
+    """A line with one of these tells of no failure."""
+    wording: tuple[Symptom, ...]
+    """A line counts for the first that it has."""
+
+
+class _File(Record, frozen=True, kw_only=True):
+    title: str
+    symptom: tuple[Symptom, ...]
+
+
+@cache
+def symptoms_by_title() -> dict[str, tuple[Symptom, ...]]:
+    return {file.title: file.symptom for file in read_folder("symptoms", _File)}
+
+
+def symptoms() -> list[Symptom]:
+    return [symptom for group in symptoms_by_title().values() for symptom in group]
+
+
+@cache
+def context() -> Context:
+    return read("explaining.toml", Context)
+
+
+def is_judged(name: str) -> bool:
+    return name in packages() and (not is_library(name) or name in context().judged_libraries)
+
+
+@cache
+def wordings() -> Wordings:
+    return read("wordings.toml", Wordings)
+
+
+@cache
+def all_phrases() -> tuple[str, ...]:
+    cases = [case for symptom in symptoms() for case in symptom.case]
+    steps = [case for advice in context().causes.values() for case in advice.case]
+    holders: list[Symptom | Condition] = [*symptoms(), *cases, *steps]
+    holders += (*context().clue, *context().aside)
+    return tuple(dict.fromkeys(phrase for holder in holders for phrase in holder.phrases))

@@ -1,0 +1,115 @@
+"""Locks a file that is not yet a lock, for `apply`: exactly as written, with no build chosen."""
+
+import contextlib
+import logging
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+
+from gpufix.commands.apply.index_lines import named_by_index_lines
+from gpufix.conda.prefixes import installed
+from gpufix.conda.specs import pep440
+from gpufix.environment.installed import distributions
+from gpufix.environment.model import Environment
+from gpufix.indexes.client import Indexes
+from gpufix.lockfiles.direct import is_local
+from gpufix.lockfiles.keys import can_drift, local_state, lock_key
+from gpufix.lockfiles.model import Lock, LockConflict
+from gpufix.paths import cache_dir, path_of
+from gpufix.project.model import Entry, Project
+from gpufix.solver.lock import lock_project
+from gpufix.stack.model import Resolution
+from gpufix.system.textfiles import remember
+from gpufix.system.trees import sha256
+from gpufix.target import Target
+
+log = logging.getLogger(__name__)
+
+
+def lock_as_written(
+    project: Project,
+    target: Target,
+    env: Environment | None,
+    indexes: Indexes,
+    sources: Collection[str] | None,
+) -> Lock:
+    """The last answer stands while `env` still holds it, so a second run asks no index."""
+    choices = [sources, local_state(project) if can_drift(project) else None]
+    memory = _memory(lock_key(project, target, indexes, choices))
+    # Offline, a compute node takes what a login node with no GPU has downloaded for it.
+    anywhere = _memory(lock_key(project, replace(target, gpus=(), driver=None), indexes, choices))
+    for path in (memory, anywhere) if indexes.offline else (memory,):
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            lock = msgspec.json.decode(path.read_bytes(), type=Lock)
+            if (indexes.offline or (env and _holds(env, lock))) and _has_its_files(lock):
+                return lock
+    for change in project.changes:
+        log.info("%s: %s", " -> ".join(filter(None, [change.before, change.after])), change.reason)
+    stack = tuple(named_by_index_lines(project, target, indexes))
+    resolution = Resolution(status="resolved", target=target, stack=stack)
+    lock = _lock(project, resolution, env, indexes, sources)
+    # What a folder requires can change while the file that names it stays the same.
+    if not any(package.direct for package in lock.pip):
+        for path in {memory, anywhere}:
+            remember(path, msgspec.json.encode(lock).decode())
+    return lock
+
+
+def _lock(
+    project: Project,
+    resolution: Resolution,
+    env: Environment | None,
+    indexes: Indexes,
+    sources: Collection[str] | None,
+) -> Lock:
+    if env and not project.conda and (kept := tuple(_installed_versions(project, env))):
+        with contextlib.suppress(LockConflict):
+            keeping = replace(project, constraints=(*project.constraints, *kept))
+            return lock_project(keeping, resolution, indexes, conda=False, sources=sources)
+    lock = lock_project(project, resolution, indexes, conda=project.conda, sources=sources)
+    for note in lock.notes:
+        log.info("%s", note)
+    return lock
+
+
+def _installed_versions(project: Project, env: Environment) -> Iterator[Entry]:
+    """As pip does, prefer an installed version that the file allows to a newer one."""
+    limited = {
+        (entry.name, entry.requirement.specifier if not entry.requirement.url else None)
+        for entry in (*project.entries, *project.constraints)
+        if entry.requirement
+    }
+    for dist in distributions(env):
+        limits = [specifier for name, specifier in limited if name == dist.name]
+        version = pep440(dist.version)
+        if not version or version.local or dist.direct_url or not dist.name[:1].isalnum():
+            continue
+        if all(limit is not None and limit.contains(version, True) for limit in limits):
+            text = f"{dist.name}=={version}"
+            yield Entry(
+                text=text,
+                installer="pip",
+                origin=str(env.prefix),
+                name=dist.name,
+                requirement=Requirement(text),
+            )
+
+
+def _holds(env: Environment, lock: Lock) -> bool:
+    present = {(dist.name, pep440(dist.version)) for dist in distributions(env)}
+    present |= {(package.name, pep440(package.version)) for package in installed(env.prefix)}
+    locked = [(p.name, p.version) for p in lock.pip] + [(p.name, p.version) for p in lock.conda]
+    return all((name, pep440(version)) in present for name, version in locked)
+
+
+def _has_its_files(lock: Lock) -> bool:
+    """A local wheel can be built again under the same name."""
+    local = (file for package in lock.pip for file in package.files if is_local(file.url))
+    return all(sha256(str(path_of(file.url))) == file.sha256 for file in local)
+
+
+def _memory(key: str) -> Path:
+    return cache_dir() / "locks" / f"{key}.json"

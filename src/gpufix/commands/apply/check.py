@@ -1,0 +1,46 @@
+"""The check inside an `apply` or a repair: has the change itself broken something?"""
+
+import os
+from collections.abc import Callable, Collection, Mapping
+
+from gpufix.doctor.examination import diagnose
+from gpufix.environment.model import Environment
+from gpufix.errors import GpufixError
+from gpufix.findings import Finding
+from gpufix.target import Target
+
+# With these variables alone, no fault comes from the user's shell or their own site-packages.
+_NO_SHELL = {"PYTHONNOUSERSITE": "1"}
+
+
+def no_new_errors(
+    env: Environment | None, target: Target, accepted: Collection[Finding] = ()
+) -> Callable[[Environment], None]:
+    """Diagnose `env` now, and return a check that raises for errors that it does not yet have.
+
+    `env` is None if it is still to be created. The user has seen `accepted` in the plan.
+    """
+    known = {*map(_key, accepted), *(_errors(env, target, os.environ) if env else ())}
+
+    def check(changed: Environment) -> None:
+        new = {
+            key: f for key, f in _errors(changed, target, os.environ).items() if key not in known
+        }
+        own = _errors(changed, target, _NO_SHELL) if new else {}
+        if summaries := [finding.summary for key, finding in new.items() if key in own]:
+            raise GpufixError(
+                f"the change would break the environment: {' '.join(summaries)}",
+                remedy="Nothing was changed. `gpufix resolve` finds builds that go together; "
+                "--no-check installs these regardless.",
+            )
+
+    return check
+
+
+def _errors(env: Environment, target: Target, environ: Mapping[str, str]) -> dict[object, Finding]:
+    return {_key(finding): finding for finding in diagnose(env, target, environ=environ).errors}
+
+
+def _key(finding: Finding) -> object:
+    """What stays the same when a fault outlives a change of versions."""
+    return finding.cause, finding.packages[:1]

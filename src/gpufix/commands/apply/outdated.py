@@ -1,0 +1,135 @@
+"""Whether the files that a lock was resolved from have changed since."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from gpufix.catalog.packages import packages
+from gpufix.conda.specs import pep440
+from gpufix.errors import GpufixError
+from gpufix.lockfiles.formats.header import resolve_command
+from gpufix.lockfiles.inputs import from_lock_in, name_from, options_in
+from gpufix.lockfiles.keys import project_key, text_key
+from gpufix.lockfiles.local_files import find_rebuilt
+from gpufix.lockfiles.model import Header, Inputs, Lock
+from gpufix.paths import shipped
+from gpufix.project.arguments import named_project
+from gpufix.project.model import Entry, Project
+from gpufix.system.textfiles import read_text
+from gpufix.system.variables import VARIABLE
+
+Fetch = Callable[[str], bytes]
+
+
+class Outdated(Struct, frozen=True, omit_defaults=True):
+    files: tuple[str, ...]
+    """Those that changed."""
+    remedy: str
+    """The command that updates the lock."""
+    by_variable: bool = False
+    """The text of the files is the same, and a `${NAME}` in them has another value."""
+
+
+def outdated(file: Path, lock: Lock, fetch: Fetch, flags: Sequence[str] = ()) -> Outdated | None:
+    """None also where that cannot be known, as on a machine that has only the lock.
+
+    `flags` are the options that the command has to repeat.
+    """
+    header = lock.header
+    if not header or not header.inputs:
+        return None
+    inputs = from_lock_in(file.parent, header.inputs)
+    files: list[str] = []
+    by_variable = False
+    with suppress(GpufixError, OSError):
+        if header.read is None and inputs.files:
+            files = _unmet_files(_project(inputs, header, fetch), lock, header)
+        elif header.read:
+            files = _changed_files(file.parent, inputs, header, fetch)
+            if not files and any(VARIABLE.search(read_text(file.parent / n)) for n in header.read):
+                project = _project(inputs, header, fetch)
+                if project_key(project) != header.project:
+                    files = _unmet_files(project, lock, header)
+                    by_variable = bool(files)
+    if rebuilt := [name_from(Path(), p) for p in find_rebuilt(lock.pip, file.stat().st_mtime)]:
+        files, by_variable = files + rebuilt, False
+    # With no inputs of its own, the command repeats the recorded ones and the recorded target.
+    remedy = resolve_command(Inputs(), file, flags)
+    return Outdated(tuple(files), remedy, by_variable) if files else None
+
+
+def _changed_files(folder: Path, inputs: Inputs, header: Header, fetch: Fetch) -> list[str]:
+    """A file counts if its text changed, and the project now asks for something else."""
+    recorded = header.read or {}
+    present = [name for name in recorded if (folder / name).is_file()]
+    changed = [folder / name for name in present if text_key(folder / name) != recorded[name]]
+    if not changed and len(present) < len(recorded):
+        return []
+    project = _project(inputs, header, fetch)
+    own = (file for file in project.files if file.parent != shipped("recipes"))
+    changed += [file for file in own if name_from(folder, file) not in recorded]
+    same = not changed or project_key(project) == header.project
+    return [] if same else [name_from(Path(), file.resolve()) for file in changed]
+
+
+def _unmet_files(project: Project, lock: Lock, header: Header) -> list[str]:
+    """The files with a line that `lock` breaks. It needs no hashes, which gpufix 0.2 lacks."""
+    unmet = [entry for entry in project.entries if _is_unmet(entry, lock, header, needed=True)]
+    unmet += [
+        entry for entry in project.constraints if _is_unmet(entry, lock, header, needed=False)
+    ]
+    origins = (re.sub(r":\d+$", "", entry.origin) for entry in unmet)
+    return list(dict.fromkeys(origin for origin in origins if Path(origin).is_file()))
+
+
+def _is_unmet(entry: Entry, lock: Lock, header: Header, *, needed: bool) -> bool:
+    """False for a line that `resolve` may itself have changed, replaced or left out."""
+    wanted, name = entry.requirement, entry.name or ""
+    changes = header.answer.changes if header.answer else ()
+    words = {w for c in changes for w in re.findall(r"[\w.-]+", f"{c.name} {c.before}".lower())}
+    if not wanted or wanted.url or entry.overrides or name in words:
+        return False
+    if wanted.marker and not wanted.marker.evaluate(header.target.marker_environment()):
+        return False
+    if name in packages():
+        library = packages()[name].kind == "library"
+        locked = {} if library else {build.name: build.version for build in header.stack}
+        needed = False
+    elif header.inputs and header.inputs.stack_only:
+        return False
+    else:
+        locked = {p.name: p.version for p in lock.conda} | {p.name: p.version for p in lock.pip}
+        # conda has other names for some packages, and leaves out those of another platform.
+        needed = needed and not lock.conda and entry.installer == "pip"
+    if name not in locked:
+        return needed
+    found = pep440(locked[name])
+    if not found or "+" in str(wanted.specifier):  # A local tag only names a build.
+        return False
+    return not wanted.specifier.contains(found, prereleases=True)
+
+
+def _project(inputs: Inputs, header: Header, fetch: Fetch) -> Project:
+    said = options_in(inputs)
+    recipe, specs = next(iter(said.get("recipe", ())), None), said.get("specs", ())
+    extra, group = said.get("extra", ()), said.get("group", ())
+    with _quiet():
+        return named_project(
+            inputs.files, recipe, extra, group, specs, fetch, lambda: header.target
+        )
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The readers' notes, such as "Reading requirements.txt", would mislead in `apply`."""
+    logger = logging.getLogger("gpufix.project")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

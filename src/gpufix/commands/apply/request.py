@@ -1,0 +1,192 @@
+"""Settles what `apply` is to install, for which Python, and into which environment."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpufix.errors import InputError
+from gpufix.indexes.client import Indexes
+from gpufix.lockfiles.files import format_of, read_lock
+from gpufix.lockfiles.formats.header import read_header, resolve_command
+from gpufix.lockfiles.logins import places_of, texts_with_logins
+from gpufix.lockfiles.model import Header, Inputs, Lock
+from gpufix.machine.flags import as_flags
+from gpufix.machine.host import host_glibc, host_platform, running_python
+from gpufix.plan.destination import Destination, check_suits, choose_destination
+from gpufix.plan.wheel_choice import narrowed
+from gpufix.system.textfiles import read_text
+from gpufix.system.variables import expanded
+from gpufix.target import Target
+from gpufix.versions import numbers
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    env: str | None = None
+    machine: Target | None = None
+    """The GPU that is present or named; None if there is none."""
+    python: str | None = None
+    sources: tuple[str, ...] | None = None
+    indexes: Callable[[str | None], Indexes]
+    """Given a project's own default index."""
+
+
+class Applicable(Struct, frozen=True, kw_only=True):
+    file: Path
+    lock: Lock
+    destination: Destination
+    target: Target
+    """This machine with the lock's Python, and the GPUs that are present or named, if any."""
+    indexes: Indexes
+    sources: tuple[str, ...] | None
+    logins: tuple[str, ...] = ()
+    """The file's own extra indexes that hold credentials. Never show them."""
+
+
+def applicable(file: Path, options: Options) -> Applicable:
+    """Raises InputError if the file is for another platform or Python than it would go into."""
+    text, kind = read_text(file), format_of(file)
+    here = _here(options.machine)
+    conda = kind in ("conda-lock", "environment")
+    destination = None if conda else choose_destination(options.env, conda=False)
+    present = destination.env.python if destination and destination.env else None
+    lock, python = _read(file, here, options.python or present)
+    if lock is None:
+        return _from_project(file, read_header(text, str(file)), here, destination, options)
+    destination = destination or choose_destination(options.env, conda=True, conda_name=lock.name)
+    target = replace(here, python=_python_of(lock) or python)
+    _check(file, lock.header, target, destination, options, brings_python=bool(lock.conda))
+    _check_files(file, lock, target)
+    indexes = options.indexes(None)
+    indexes.logins.add(texts_with_logins(file, lock.header))
+    return Applicable(
+        file=file,
+        lock=lock,
+        destination=destination,
+        target=target,
+        indexes=indexes,
+        sources=options.sources,
+        logins=indexes.logins.indexes(),
+    )
+
+
+def _here(machine: Target | None) -> Target:
+    platform = host_platform()
+    if platform is None or (machine and machine.platform != platform):
+        raise InputError(
+            f"this machine cannot install packages for {machine.platform if machine else 'CUDA'}",
+            remedy="Run `gpufix apply` on the machine that the environment is for.",
+        )
+    gpus, driver = (machine.gpus, machine.driver) if machine else ((), None)
+    return Target(gpus=gpus, driver=driver, platform=platform, glibc=host_glibc())
+
+
+def _read(file: Path, here: Target, python: str | None) -> tuple[Lock | None, str]:
+    """The lock, read for `python`. With none given, for the first Python that it has files for."""
+    failures = []
+    for option in [python] if python else _pythons():
+        target = replace(here, python=option)
+        try:
+            lock = read_lock(file, target)
+            if lock and not python and not _python_of(lock):
+                _check_files(file, lock, target)
+            return lock, option
+        except InputError as failure:
+            failures.append(failure)
+    raise failures[0]
+
+
+def _pythons() -> Iterator[str]:
+    yield running_python()
+    from gpufix.stack.pythons import known_pythons
+
+    yield from known_pythons()
+
+
+def _python_of(lock: Lock) -> str | None:
+    of_conda = (".".join(p.version.split(".")[:2]) for p in lock.conda if p.name == "python")
+    return next(of_conda, lock.header.target.python if lock.header else None)
+
+
+def _from_project(
+    file: Path,
+    header: Header | None,
+    here: Target,
+    destination: Destination | None,
+    options: Options,
+) -> Applicable:
+    from gpufix.commands.apply.as_written import lock_as_written
+    from gpufix.project.files import read_project
+    from gpufix.stack.pythons import project_allows
+
+    project = read_project([file], fetch=options.indexes(None).content)
+    destination = destination or choose_destination(
+        options.env, conda=True, conda_name=project.name
+    )
+    env = destination.env
+    wishes = [header and header.target.python, options.python, env and env.python, *_pythons()]
+    python = next((p for p in wishes if p and project_allows(project, p)), None)
+    if python is None:
+        problem = f"it asks for Python {project.python}, which gpufix does not support"
+        raise InputError(problem, where=str(file), remedy="Ask for Python 3.6 or newer.")
+    target = replace(here, python=python)
+    _check(file, header, target, destination, options, brings_python=project.conda)
+    indexes = options.indexes(project.index_url)
+    indexes.add_project([*places_of(project), *texts_with_logins(file, header)])
+    # The pins were chosen for the recorded driver, and conda has to be told of one to take them.
+    solved_for = replace(header.target, glibc=here.glibc, python=python) if header else target
+    lock = lock_as_written(project, solved_for, env, indexes, options.sources)
+    return Applicable(
+        file=file,
+        lock=replace(lock, header=header),
+        destination=destination,
+        target=target,
+        indexes=indexes,
+        sources=options.sources,
+        logins=tuple(url for url in map(expanded, project.extra_index_urls) if "@" in url),
+    )
+
+
+def _check(
+    file: Path,
+    header: Header | None,
+    target: Target,
+    destination: Destination,
+    options: Options,
+    *,
+    brings_python: bool,
+) -> None:
+    if header and header.target.platform != target.platform:
+        problem = f"it is for {header.target.platform}, and this machine is {target.platform}"
+        raise InputError(problem, where=str(file), remedy=_again(file, header, target))
+    if options.python not in (None, target.python):
+        remedy = f"Leave out --python, or resolve with --python {options.python}."
+        problem = f"it is for Python {target.python}, not {options.python}"
+        raise InputError(problem, where=str(file), remedy=remedy)
+    if numbers(target.python or "0") < (3, 6):
+        problem = f"gpufix cannot install for Python {target.python}"
+        raise InputError(problem, where=str(file), remedy="Use Python 3.6 or newer.")
+    check_suits(destination, target, brings_python=brings_python)
+
+
+def _again(file: Path, header: Header | None, target: Target) -> str:
+    """A bare `resolve` would repeat the lock's own platform."""
+    if not (header and header.inputs):
+        return "Run `gpufix resolve` on this machine."
+    flags = as_flags({"platform": target.platform, "glibc": target.glibc}, "platform", "glibc")
+    return f"Resolve it again for this machine: {resolve_command(Inputs(), file, flags)}"
+
+
+def _check_files(file: Path, lock: Lock, target: Target) -> None:
+    lacking = [package.name for package in lock.pip if narrowed(package, target) is None]
+    subdirs = (f"/{target.platform}/", "/noarch/")
+    lacking += [p.name for p in lock.conda if not any(subdir in p.url for subdir in subdirs)]
+    if lacking:
+        glibc = f" with glibc {target.glibc}" if target.glibc else ""
+        raise InputError(
+            f"it has no file of {', '.join(lacking[:5])}{' and others' * (len(lacking) > 5)} "
+            f"for Python {target.python} on {target.platform}{glibc}",
+            where=str(file),
+            remedy=_again(file, lock.header, target),
+        )

@@ -1,0 +1,124 @@
+"""Finds the requirements, of the packages that stay, that a change would leave unmet."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from gpufix.conda.names import distribution_of
+from gpufix.conda.records import dependency_names
+from gpufix.conda.specs import admits, pep440, spec_name
+from gpufix.lockfiles.model import CondaPackage, Lock
+from gpufix.plan.model import Break
+from gpufix.repair.holdings import Holdings, is_met, with_stand_ins
+from gpufix.transactions.leftovers import read_locked
+from gpufix.transactions.steps import Installer, Step
+
+
+def breaks_of(holdings: Holdings, steps: Sequence[Step], lock: Lock) -> Iterator[Break]:
+    """The packages that `lock` names are as it wants them, so their requirements do not count."""
+    moving = {step.name for step in steps if step.installer == "pip"} | {p.name for p in lock.pip}
+    of_conda = {s.name for s in steps if s.installer == "conda"} | {p.name for p in lock.conda}
+    now, after = with_stand_ins(holdings.versions), _versions_after(holdings, steps, lock.conda)
+    linked, said = _conda_after(holdings, steps, after), set[tuple[str | None, str | None]]()
+    for name in sorted(holdings.conda.keys() - of_conda):
+        for spec in holdings.conda[name].depends:
+            old, new = holdings.conda.get(spec_name(spec)), linked.get(spec_name(spec))
+            if old and admits(spec, old) and not (new and admits(spec, new)):
+                said.add((name, distribution_of(old)))
+                yield Break(
+                    name=name,
+                    version=holdings.conda[name].version,
+                    installer="conda",
+                    requirement=spec,
+                    would_have=f"{new.version} {new.build}".strip() if new else None,
+                )
+    for name in sorted(holdings.dists.keys() - moving):
+        owner = holdings.owners[name]
+        for need in holdings.requirements(name) if owner not in of_conda else ():
+            # A folder's version shows only when it is built.
+            unknown = need.name in after and not pep440(after[need.name])
+            unmet = is_met(need, now) and not (unknown or is_met(need, after))
+            if unmet and (owner, need.name) not in said:
+                yield Break(
+                    name=owner or name,
+                    version=holdings.dists[name].version,
+                    installer="conda" if owner else "pip",
+                    requirement=f"{need.name}{need.specifier}",
+                    would_have=after.get(need.name),
+                )
+
+
+def leftovers_in(holdings: Holdings, lock: Lock) -> set[tuple[Installer, str]]:
+    """What earlier locks installed, and neither `lock` nor any of the user's own packages needs."""
+    locked = read_locked(holdings.env)
+
+    def key(name: str) -> tuple[Installer, str]:
+        owner = holdings.owners[name]
+        return ("conda", owner) if owner else ("pip", name)
+
+    needs: dict[tuple[Installer, str], set[tuple[Installer, str]]] = {
+        ("conda", name): {("conda", other) for other in dependency_names(package)}
+        for name, package in holdings.conda.items()
+    }
+    for name in holdings.dists:
+        present = (need.name for need in holdings.requirements(name) if need.name in holdings.dists)
+        needs.setdefault(key(name), set()).update(map(key, present))
+    found = {key(n) for n, dist in holdings.dists.items() if locked.pip.get(n) == dist.version}
+    for name, package in holdings.conda.items():
+        if locked.conda.get(name) == f"{package.version} {package.build}":
+            found.add(("conda", name))
+    named = {("pip", p.name) for p in lock.pip} | {("conda", p.name) for p in lock.conda}
+    found -= named
+    waiting = [package for package in needs if package not in found and package not in named]
+    while waiting:
+        needed = needs.get(waiting.pop(), set()) & found
+        found -= needed
+        waiting += needed
+    return found
+
+
+def _versions_after(
+    holdings: Holdings, steps: Sequence[Step], incoming: Collection[CondaPackage]
+) -> dict[str, str]:
+    """The version of each distribution after `steps`; not a version if it is not known yet."""
+    after, locked = dict(holdings.versions), {package.name: package for package in incoming}
+    for step in steps:
+        if step.installer == "pip":
+            after.pop(step.name, None)
+    for step in (step for step in steps if step.installer == "conda"):
+        owned = [name for name, owner in holdings.owners.items() if owner == step.name]
+        for name in owned:
+            after.pop(name, None)
+        if step.after:
+            package = locked.get(step.name) or _stand_in(step)
+            if own := distribution_of(package):
+                after.setdefault(own, package.version)
+            for name in owned:
+                in_step = holdings.versions.get(name) == holdings.conda[step.name].version
+                after.setdefault(name, package.version if in_step else "")
+    after |= {step.name: step.after for step in steps if step.installer == "pip" and step.after}
+    return with_stand_ins(after)
+
+
+def _stand_in(step: Step) -> CondaPackage:
+    """The package of a step for which there is no lock, as in an undo."""
+    version, _, build = (step.after or "").partition(" ")
+    return CondaPackage(
+        name=step.name, version=version, build=build, url="", sha256="", md5="", depends=("python",)
+    )
+
+
+def _conda_after(
+    holdings: Holdings, steps: Sequence[Step], versions: dict[str, str]
+) -> dict[str, CondaPackage]:
+    """A wheel that takes the place of a conda package counts as that, in the wheel's version."""
+    after = dict(holdings.conda)
+    for step in (step for step in steps if step.installer == "conda"):
+        after.pop(step.name, None)
+        if step.after:
+            after[step.name] = _stand_in(step)
+    wheels = {step.name for step in steps if step.installer == "pip" and step.after}
+    for name, owner in holdings.owners.items():
+        if owner and name in wheels and (version := pep440(versions[name])):
+            after[owner] = replace(holdings.conda[owner], version=version.public)
+    return after

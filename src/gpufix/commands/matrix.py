@@ -1,0 +1,178 @@
+"""The job of `matrix`: a project's verdict on every common GPU generation and driver branch."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+
+from gpufix.catalog.builds import Build, Record
+from gpufix.catalog.cuda import capabilities
+from gpufix.catalog.files import read
+from gpufix.catalog.lookup import Catalog
+from gpufix.catalog.packages import packages
+from gpufix.doctor.coverage import describe_unchecked
+from gpufix.doctor.files import decided_by_resolve, locked_in, report_on
+from gpufix.doctor.plain_install import Prediction, plain_install
+from gpufix.doctor.report import Report
+from gpufix.findings import Finding
+from gpufix.fit import family, judge_machine, label
+from gpufix.indexes.client import Indexes
+from gpufix.project.model import Entry, Project
+from gpufix.stack.pythons import pythons_for
+from gpufix.stack.request import Settings
+from gpufix.stack.targets import Stack, Stacks
+from gpufix.target import Gpu, Target
+
+Verdict = Literal["works", "resolve", "relax", "nothing", "fails", "unknown", "no-such-machine"]
+
+
+class _Axes(Record, frozen=True, kw_only=True):
+    cite: str
+    drivers: tuple[str, ...]
+    gpus: dict[str, str]
+
+
+class Cell(Struct, frozen=True, kw_only=True):
+    driver: str
+    verdict: Verdict
+    findings: tuple[Finding, ...] = ()
+    """Of the plain install."""
+    unknown: tuple[str, ...] = ()
+    rest_fits: bool = False
+    """The verdict is unknown only because of the packages that gpufix has no data on."""
+    better: tuple[str, ...] = ()
+    """The frameworks of a stack that would work."""
+
+
+class Row(Struct, frozen=True, kw_only=True):
+    generation: str
+    compute_capability: str
+    example: str
+    cells: tuple[Cell, ...]
+
+
+class Matrix(Struct, frozen=True, kw_only=True):
+    platform: str
+    python: str | None
+    installer: Literal["pip", "conda", "lock"]
+    installed: tuple[str, ...]
+    """What the installer would take, less the libraries."""
+    not_checked: tuple[str, ...]
+    """The packages that gpufix has no data on."""
+    drivers: tuple[str, ...]
+    rows: tuple[Row, ...]
+
+
+def machines() -> Iterator[tuple[Gpu, tuple[str, ...]]]:
+    """The GPU of each row, with the drivers."""
+    axes = read("matrix.toml", _Axes)
+    return ((Gpu(name, capability), axes.drivers) for capability, name in axes.gpus.items())
+
+
+def matrix(
+    project: Project, base: Target, sources: tuple[str, ...] | None, indexes: Indexes
+) -> Matrix:
+    """`base` has the platform, and may have a Python and a glibc."""
+    catalog = Catalog()
+    settings = Settings(sources=sources, conda=project.conda)
+    lock = locked_in(project.files[0], base, catalog, indexes) if len(project.files) == 1 else None
+    if lock:
+        found, plain = lock
+    else:
+        plain = replace(base, python=base.python or pythons_for(project, base, catalog, None)[0])
+        found = plain_install(project, plain, catalog)
+    judge = _Judge(
+        installed=found,
+        locked=bool(lock),
+        used=decided_by_resolve(found),
+        python=base.python,
+        ways={
+            "resolve": Stacks(project, settings, catalog),
+            "relax": Stacks(_unpinned(project), settings, catalog),
+        },
+    )
+    rows = []
+    for gpu, drivers in machines():
+        cells = judge.cells(replace(plain, gpus=(gpu,)), drivers)
+        rows.append(
+            Row(
+                generation=capabilities()[gpu.compute_capability].generation,
+                compute_capability=gpu.compute_capability,
+                example=gpu.name,
+                cells=tuple(cells)[::-1],
+            )
+        )
+    return Matrix(
+        platform=base.platform,
+        python=plain.python,
+        installer="lock" if lock else "conda" if project.conda else "pip",
+        installed=tuple(label(b) for b in found.builds if family(b).kind != "library"),
+        not_checked=found.not_checked,
+        drivers=drivers,
+        rows=tuple(rows),
+    )
+
+
+class _Judge(Struct, frozen=True, kw_only=True):
+    installed: Prediction
+    locked: bool
+    used: frozenset[str]
+    """The packages that `resolve` would decide."""
+    python: str | None
+    """The Python that gpufix's own answers must have, if the user named one."""
+    ways: dict[Verdict, Stacks]
+    """What to try where the plain install fails, the smallest change first."""
+
+    def cells(self, plain: Target, drivers: tuple[str, ...]) -> Iterator[Cell]:
+        """Newest driver first: a way that fails with one is not searched for an older one."""
+        ways = dict(self.ways)
+        for driver in reversed(drivers):
+            target = replace(plain, driver=driver)
+            if impossible := tuple(judge_machine(target)):
+                yield Cell(driver=driver, verdict="no-such-machine", findings=impossible)
+                continue
+            report = report_on(self.installed, target, locked=self.locked)
+            verdict: Verdict = "works" if report.healthy else "unknown"
+            stack = None
+            if any(found.packages[0] not in self.used for found in report.errors if found.packages):
+                verdict = "fails"
+            elif report.errors:
+                verdict, stack = _way_out(replace(target, python=self.python), ways)
+            yield _cell(driver, verdict, report, stack.builds if stack else ())
+
+
+def _way_out(target: Target, ways: dict[Verdict, Stacks]) -> tuple[Verdict, Stack | None]:
+    for verdict, stacks in list(ways.items()):
+        if stack := stacks.for_target(target):
+            return verdict, stack
+        del ways[verdict]
+    return "nothing", None
+
+
+def _cell(driver: str, verdict: Verdict, report: Report, better: tuple[Build, ...]) -> Cell:
+    return Cell(
+        driver=driver,
+        verdict=verdict,
+        findings=report.findings,
+        unknown=report.unknown,
+        rest_fits=verdict == "unknown"
+        and bool(report.stack)
+        and report.unknown == describe_unchecked(report.not_checked),
+        better=tuple(label(build) for build in better if family(build).kind == "framework"),
+    )
+
+
+def _unpinned(project: Project) -> Project:
+    """Its GPU packages in any release, which is as far as `--relax` can go."""
+    entries = (_freed(entry) for entry in project.entries if entry.name in packages())
+    return replace(project, entries=tuple(entries), constraints=(), python="")
+
+
+def _freed(entry: Entry) -> Entry:
+    if entry.requirement is None:
+        return entry
+    free = Requirement(str(entry.name))
+    free.extras, free.marker = entry.requirement.extras, entry.requirement.marker
+    return replace(entry, text=str(free), requirement=free, build="")

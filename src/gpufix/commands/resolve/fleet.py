@@ -1,0 +1,165 @@
+"""Splits a fleet that no one stack serves into the fewest groups that each have one."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import count
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpufix.catalog.gpus import candidates
+from gpufix.catalog.lookup import Catalog
+from gpufix.commands.resolve.job import Options, default_output, settings_for, with_stack_output
+from gpufix.fit import family, judge_machine, label
+from gpufix.lockfiles.files import format_of
+from gpufix.lockfiles.formats.header import resolve_words
+from gpufix.machine.fleet import join
+from gpufix.machine.survey import Named, survey
+from gpufix.project.model import Project
+from gpufix.stack.model import Share
+from gpufix.stack.targets import Stack, Stacks
+from gpufix.target import Gpu, Target
+from gpufix.versions import numbers
+
+_MOST_STEPS = 2_000
+"""Of the search for fewer groups than the first split has."""
+
+_Set = frozenset[int]
+
+
+class Member(Struct, frozen=True):
+    """A machine or a GPU: the least that can have a lock of its own."""
+
+    flags: tuple[str, ...]
+    """The option that names it."""
+    target: Target
+
+
+class Group(Struct, frozen=True):
+    members: tuple[Member, ...]
+    stack: Stack | None
+    """None for those on which the pins cannot work even alone."""
+
+
+def shares_of(
+    project: Project, target: Target, named: Named, options: Options, flags: Sequence[str]
+) -> list[Share]:
+    """How to split `target`. `flags` are the options that each command has to repeat."""
+    options = with_stack_output(options)
+    settings = settings_for(project, options)
+    groups = split(_members(target, named), Stacks(project, settings, Catalog()))
+    flags = [*flags, *(["--driver", named.driver] if named.driver else [])]
+    output = options.output or default_output(settings.conda)
+    shares = []
+    for number, group in enumerate(groups, 1):
+        words = [*resolve_words(options.inputs), *(w for m in group.members for w in m.flags)]
+        words += flags
+        if options.output or "--offline" not in flags:
+            words += ["-o", str(_numbered(output, number))]
+        builds = group.stack.builds if group.stack else ()
+        main = tuple(label(build) for build in builds if family(build).kind == "framework")
+        shares.append(Share(tuple(m.flags[1] for m in group.members), main, shlex.join(words)))
+    return shares
+
+
+def _members(target: Target, named: Named) -> list[Member]:
+    if len(named.files) > 1 and not named.gpus:
+        machines = {path: survey(replace(named, files=(path,))).target for path in named.files}
+        return [
+            Member(("--target", str(path)), replace(machine, python=target.python))
+            for path, machine in machines.items()
+        ]
+    files = [word for path in named.files for word in ("--target", str(path))]
+    return [
+        Member(("--gpu", _as_flag(gpu), *files), replace(target, gpus=(gpu,)))
+        for gpu in dict.fromkeys(target.gpus)
+    ]
+
+
+def _as_flag(gpu: Gpu) -> str:
+    meant = {other.compute_capability for other in candidates(gpu.name)}
+    return gpu.name if meant == {gpu.compute_capability} else gpu.compute_capability
+
+
+def _numbered(path: Path, number: int) -> Path:
+    """A name that picks the same format."""
+    if format_of(path) == "pylock":
+        return path.with_name(
+            "-".join([f"pylock.group{number}", *path.name.split(".")[1:-1]]) + ".toml"
+        )
+    return path.with_name(f"group{number}-{path.name}")
+
+
+def split(members: Sequence[Member], stacks: Stacks) -> list[Group]:
+    """Empty if no member has a stack, so that splitting cures nothing."""
+    kinds = sorted(dict.fromkeys(_kind(member.target) for member in members), key=_age)
+    if len(kinds) < 2:
+        return []
+    fleet = _Fleet(kinds, stacks)
+    served = [n for n in range(len(kinds)) if fleet.stack_for(frozenset({n}))]
+    parts = _fewest(served, fleet)
+
+    def group(part: _Set, stack: Stack | None) -> Group:
+        wanted = {kinds[n] for n in part}
+        return Group(tuple(m for m in members if _kind(m.target) in wanted), stack)
+
+    groups = [group(part, fleet.stack_for(part)) for part in parts]
+    rest = frozenset(range(len(kinds))) - frozenset(served)
+    return [*groups, group(rest, None)] if groups and rest else groups
+
+
+def _kind(target: Target) -> Target:
+    gpus = (replace(gpu, name=gpu.compute_capability) for gpu in target.gpus)
+    return replace(target, gpus=tuple(dict.fromkeys(gpus)))
+
+
+def _age(target: Target) -> tuple[object, ...]:
+    return min(numbers(g.compute_capability) for g in target.gpus), numbers(target.driver or "0")
+
+
+class _Fleet:
+    def __init__(self, kinds: Sequence[Target], stacks: Stacks) -> None:
+        self._kinds, self._stacks = kinds, stacks
+        self._fits = cache(lambda stack, n: stacks.found[stack].fits(kinds[n]))
+        self._hopeless = [frozenset({n}) for n, k in enumerate(kinds) if any(judge_machine(k))]
+
+    def stack_for(self, part: _Set) -> Stack | None:
+        """Searches for a few of them, adding one that the answer misses, until it fits all."""
+        if any(bad <= part for bad in self._hopeless):
+            return None
+        core, found = frozenset({max(part)}), self._stacks.found
+        while True:
+            fitting = (s for s in range(len(found)) if all(self._fits(s, n) for n in core))
+            misses = [({n for n in part if not self._fits(s, n)}, s) for s in fitting]
+            if not misses:
+                target = join({str(n): self._kinds[n] for n in core})
+                if not self._stacks.search(target):
+                    self._hopeless.append(core)
+                    return None
+                last = len(found) - 1
+                misses = [({n for n in part - core if not self._fits(last, n)}, last)]
+            missed, stack = min(misses, key=lambda miss: len(miss[0]))
+            if not missed:
+                return found[stack]
+            core |= {min(missed)}
+
+
+def _fewest(kinds: Sequence[int], fleet: _Fleet) -> list[_Set]:
+    """Each kind joins the first group that takes it; then other choices are tried for fewer."""
+    steps, best = count(), list[_Set]()
+
+    def splits(done: int, parts: list[_Set]) -> Iterator[list[_Set]]:
+        if best and (len(parts) >= len(best) or len(best) <= 2 or next(steps) > _MOST_STEPS):
+            return
+        if done == len(kinds):
+            yield parts
+            return
+        for place, part in enumerate([*parts, frozenset[int]()]):
+            if fleet.stack_for(wider := part | {kinds[done]}):
+                yield from splits(done + 1, [*parts[:place], wider, *parts[place + 1 :]])
+
+    for parts in splits(0, []):
+        best = parts
+    return best

@@ -1,0 +1,136 @@
+"""What an earlier `resolve` wrote: whether it still answers the request, and what to keep of it."""
+
+import re
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpufix.catalog.builds import Build
+from gpufix.catalog.lookup import Catalog
+from gpufix.errors import InputError
+from gpufix.lockfiles.files import header_in, read_lock
+from gpufix.lockfiles.formats.header import header_for
+from gpufix.lockfiles.inputs import for_lock_in, name_from
+from gpufix.lockfiles.keys import project_key, text_key
+from gpufix.lockfiles.logins import variable_logins
+from gpufix.lockfiles.model import Answer, Header, Inputs, Lock, StackEntry
+from gpufix.paths import shipped
+from gpufix.project.files import read_project
+from gpufix.project.model import Project
+from gpufix.seals import BLANK, is_untouched
+from gpufix.stack.model import Choice, Resolution
+from gpufix.system.redaction import scrubbed
+from gpufix.system.textfiles import read_text
+from gpufix.target import Target
+
+
+class Previous(Struct, frozen=True):
+    path: Path
+    header: Header
+    lock: Lock | None
+    """None for a file that is no lock."""
+    untouched: bool
+
+
+def previous_at(path: Path) -> Previous | None:
+    """`path` is absent, or a file that gpufix wrote."""
+    if not path.is_file():
+        return None
+    untouched = is_untouched(read_text(path))
+    try:
+        lock = read_lock(path)
+        if not (lock or untouched):
+            read_project([path])
+    except InputError:
+        if untouched:
+            raise
+        lock = Lock(header=header_in(path))  # An edit has spoilt its list of packages.
+    header = lock.header if lock else header_in(path)
+    return Previous(path, header, lock, untouched) if header else None
+
+
+def with_inputs(header: Header, project: Project, inputs: Inputs, path: Path) -> Header:
+    """`header` with the record of `inputs`, which `project` was read from, for a file at `path`."""
+    own = (file for file in project.files if file.parent != shipped("recipes"))
+    return replace(
+        header,
+        inputs=for_lock_in(path.parent, inputs),
+        project=project_key(project),
+        logins=variable_logins(project),
+        read={name_from(path.parent, file): text_key(file) for file in own},
+    )
+
+
+def header_of(resolution: Resolution, project: Project, request: Header) -> Header:
+    """`request`, which is from `with_inputs`, with the answer. It still lacks its digest."""
+    answer = Answer(
+        relaxed=resolution.status == "relaxed",
+        changes=tuple(change for change in resolution.changes if change not in project.changes),
+        holds=resolution.holds,
+        findings=resolution.findings,
+    )
+    stack = header_for(resolution).stack
+    header = replace(request, target=resolution.target, stack=stack, answer=answer)
+    return replace(msgspec.convert(scrubbed(msgspec.to_builtins(header)), Header), seal=BLANK)
+
+
+def recorded_answer(previous: Previous, project: Project, catalog: Catalog) -> Resolution | None:
+    """The answer that the file records; None if the knowledge base has lost one of its builds."""
+    header = previous.header
+    builds = [_build_of(entry, header.target, catalog) for entry in header.stack]
+    if not header.answer or not all(builds):
+        return None
+    stack = (Choice(b, e.reason) for b, e in zip(builds, header.stack, strict=True) if b)
+    return Resolution(
+        status="relaxed" if header.answer.relaxed else "resolved",
+        target=header.target,
+        stack=tuple(stack),
+        holds=header.answer.holds,
+        changes=(*header.answer.changes, *project.changes),
+        findings=header.answer.findings,
+    )
+
+
+def locked_builds(previous: Previous, target: Target, catalog: Catalog) -> list[Build]:
+    return [b for entry in previous.header.stack if (b := _build_of(entry, target, catalog))]
+
+
+def _build_of(entry: StackEntry, target: Target, catalog: Catalog) -> Build | None:
+    wanted = (entry.version, entry.local, entry.source, entry.index, entry.cuda, entry.cudnn)
+    known = catalog.builds(entry.name, target.platform)
+    same = [b for b in known if (b.version, b.local, b.source, b.index, b.cuda, b.cudnn) == wanted]
+    return next(
+        (b for b in same if not b.pythons or target.python in b.pythons), next(iter(same), None)
+    )
+
+
+def preferring(project: Project, previous: Previous, target: Target) -> Project:
+    """`project` with the ordinary packages of `previous` as preferences."""
+    if lock := previous.lock:
+        pip = {p.name: p.version for p in lock.pip if p.version and not p.direct}
+        conda = [f"{p.name}={p.version}={p.build}" for p in lock.conda]
+    else:
+        texts = [(e.installer, e.text) for e in read_project([previous.path]).entries]
+        exact = (re.fullmatch(r"([\w.-]+)==([\w.+!]+)", t) for by, t in texts if by == "pip")
+        pip = {found[1]: found[2] for found in exact if found}
+        conda = [t.rpartition("::")[2] for by, t in texts if by == "conda" and t.count("=") == 2]
+    before = previous.header.target
+    if before.platform != target.platform or target.python not in (None, before.python):
+        conda = [spec.rpartition("=")[0].replace("=", "==") for spec in conda]
+    stack = {entry.name for entry in previous.header.stack}
+    lines = tuple(f"{name}=={version}" for name, version in pip.items() if name not in stack)
+    return replace(project, kept_pip=lines, kept_conda=tuple(conda))
+
+
+def with_reasons_of(previous: Previous, resolution: Resolution) -> Resolution:
+    """For a repeat of the same request, in which a build is there for the reason that it was."""
+    reasons = {(e.name, e.version, e.local, e.source): e.reason for e in previous.header.stack}
+
+    def as_before(choice: Choice) -> Choice:
+        build = choice.build
+        key = (build.name, build.version, build.local, build.source)
+        return replace(choice, reason=reasons.get(key, choice.reason))
+
+    return replace(resolution, stack=tuple(map(as_before, resolution.stack)))

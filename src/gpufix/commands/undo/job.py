@@ -1,0 +1,129 @@
+"""The job of `undo`: back to the environment as it was before the last `apply`."""
+
+import os
+from pathlib import Path
+from typing import Literal, Protocol
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpufix.commands.recovery import Asked, recovered, warn_of_users
+from gpufix.commands.undo.dependents import stranded
+from gpufix.environment.discovery import DEFAULT_FOLDER, default_environments, find_environment
+from gpufix.environment.model import Environment
+from gpufix.errors import InputError
+from gpufix.plan.destination import BESIDE_A_VENV, Destination, check_writable
+from gpufix.plan.preflight import check_not_in_use, check_own_environment, users_of
+from gpufix.transactions import transaction
+from gpufix.transactions.exclusion import exclusive
+from gpufix.transactions.interruption import is_half_made, was_interrupted
+from gpufix.transactions.journal import Journal
+from gpufix.transactions.record import Record, read_record
+from gpufix.transactions.steps import Step
+from gpufix.transactions.undo import Loss, Undoing, check_kept_files
+
+Status = Literal["undone", "recovered", "dropped", "planned", "declined", "nothing"]
+
+_OPPOSITE: dict[str, Literal["add", "change", "remove"]] = {
+    "add": "remove",
+    "change": "change",
+    "remove": "add",
+}
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    status: Status
+    steps: tuple[Step, ...] = ()
+    removes_environment: bool = False
+    losses: tuple[Loss, ...] = ()
+    kept: tuple[str, ...] = ()
+    """The user's files in folders that the change made, which stay."""
+    breaks: tuple[str, ...] = ()
+    """Requirements of packages installed since, which would no longer be met."""
+
+
+class User(Asked, Protocol):
+    def review(self, outcome: Outcome) -> None:
+        """Show what is planned."""
+
+
+def choose(name: str | None) -> Environment | Path:
+    """The environment that --env names, or the default one. A half-made one is only a folder."""
+    folders = [DEFAULT_FOLDER, BESIDE_A_VENV] if name is None else [name]
+    prefixes = [Path(os.path.abspath(os.path.expanduser(f))) for f in folders]  # noqa: PTH100, PTH111
+    found: list[Environment | Path] = [*filter(is_half_made, prefixes)]
+    if name is not None:
+        found += filter(None, [find_environment(name)])
+    else:
+        defaults = [*default_environments()]
+        own = [env for env in defaults if not env.is_conda_base and env.kind != "system"]
+        # An active environment comes first, as it does for `apply`.
+        found = [*(env for env in own if env.prefix not in prefixes), *found, *own]
+        found += filter(None, [find_environment(str(prefixes[1]))])
+    if not found:
+        problem = (
+            f"there is no environment {name}." if name else "no environment is active or here."
+        )
+        raise InputError(problem, remedy="Name the one that `apply` changed with --env.")
+    return found[0]
+
+
+def undo(env: Environment | Path, user: User, *, dry_run: bool = False) -> Outcome:
+    journal = Journal.of(env)
+    with exclusive(journal.prefix):
+        if isinstance(env, Path) or was_interrupted(env):
+            gone = is_half_made(journal.prefix)
+            done = recovered(env, user, dry_run=dry_run)
+            status: Status = "recovered" if done else "planned" if dry_run else "declined"
+            return Outcome(status=status, removes_environment=gone)
+        if not dry_run:
+            journal.tidy()
+        if (entry := journal.undoable()) is None:
+            return Outcome(status="nothing")
+        record = read_record(entry)
+        undoing = Undoing(env, record, entry)
+        outcome = _planned(env, record, entry, undoing)
+        user.review(outcome)
+        warn_of_users(users_of(record.paths, env.prefix))
+        if dry_run:
+            return outcome
+        if not (user.gives_up("Lose that?") if outcome.losses else user.agrees("Go ahead?")):
+            return replace(outcome, status="declined")
+        check_not_in_use(record.paths, env.prefix)
+        with user.waiting():
+            transaction.undo(journal, undoing.reversal(), record.created)
+    return replace(outcome, status="undone")
+
+
+def drop(env: Environment | Path, user: Asked, *, dry_run: bool = False) -> Outcome:
+    """Delete the undo data, whatever its state."""
+    journal = Journal.of(env)
+    with exclusive(journal.prefix):
+        if was_interrupted(env):
+            problem = "the last change was cut short, and its undo data is needed to mend that."
+            raise InputError(problem, remedy="Run this without --drop.")
+        if journal.undoable() is None:
+            return Outcome(status="nothing")
+        if dry_run or not user.agrees("Delete the undo data, and keep the last change for good?"):
+            return Outcome(status="planned" if dry_run else "declined")
+        journal.drop_records()
+        journal.tidy()
+    return Outcome(status="dropped")
+
+
+def _planned(env: Environment, record: Record, entry: Path, undoing: Undoing) -> Outcome:
+    steps = tuple(
+        replace(s, action=_OPPOSITE[s.action], before=s.after, after=s.before, size=None, reason="")
+        for s in record.steps
+    )
+    check_writable(Destination.of(env), system=True)
+    check_own_environment(steps, env)
+    check_kept_files(record, entry)
+    return Outcome(
+        status="planned",
+        steps=steps,
+        removes_environment=record.created is not None,
+        losses=tuple(undoing.losses()),
+        kept=tuple(undoing.kept()),
+        breaks=() if record.created is not None else tuple(stranded(env, record, steps)),
+    )

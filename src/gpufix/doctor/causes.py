@@ -1,0 +1,131 @@
+"""Reduces findings to one for each fault, with the root cause first."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from gpufix.catalog.packages import is_library, packages
+from gpufix.findings import Cause, Finding, errors_first
+from gpufix.fit import LAST_RESORT
+
+_ORDER: tuple[Cause, ...] = (
+    "driver-broken",
+    "known-bad-build",
+    "cpu-only-build",
+    "gpu-arch-unsupported",
+    "driver-too-old",
+    "package-mismatch",
+    "library-conflict",
+    "missing-library",
+    "toolchain-mismatch",
+)
+_CONFIDENCE = ("certain", "likely", "possible")
+_SPREADING = ("cpu-only-build", "gpu-arch-unsupported", "driver-too-old")
+"""What is so of a framework is mostly so of its extensions and libraries too."""
+_LOADING = ("missing-library", "library-conflict", "package-mismatch")
+
+
+def root_causes(findings: Iterable[Finding], first: Iterable[Finding] = ()) -> tuple[Finding, ...]:
+    """A finding that follows from another becomes evidence of it. `first` keep their order."""
+    roots: dict[Finding, list[Finding]] = {finding: [] for finding in first}
+    for finding in errors_first(sorted(dict.fromkeys(findings), key=_place)):
+        root = next((root for root in roots if _explains(root, finding)), None)
+        if root:
+            roots[root].append(finding)
+        else:
+            roots[finding] = []
+    merged = (_with(root, echoes) for root, echoes in roots.items())
+    return errors_first(merged)
+
+
+def _place(finding: Finding) -> tuple[int, int, bool]:
+    cause = _ORDER.index(finding.cause) if finding.cause in _ORDER else len(_ORDER)
+    return _CONFIDENCE.index(finding.confidence), cause, _follows(finding)
+
+
+def _follows(finding: Finding) -> bool:
+    """Whether it is about a package that goes along with a framework."""
+    if not finding.packages:
+        return False
+    family = packages().get(finding.packages[0])
+    return family is None or family.kind != "framework"
+
+
+def _explains(root: Finding, other: Finding) -> bool:
+    if root.severity == "warning" and other.severity == "error":
+        return False
+    if not (root.packages and other.packages):
+        return False
+    if root.cause == other.cause == "driver-too-old" and other.severity == "error":
+        return True
+    same = other.packages[0] == root.packages[0]
+    if root.cause == other.cause and root.cause in _SPREADING:
+        return root.severity == other.severity and (same or _goes_with(other, root))
+    if root.cause == "known-bad-build":
+        return same and other.cause == "gpu-arch-unsupported" and root.severity == "error"
+    if root.cause == "cpu-only-build":
+        return root.packages[0] in other.packages and other.cause in _LOADING and not _cited(other)
+    if root.cause == "library-conflict" and root.remedy != "repair" and other.cause != root.cause:
+        return False  # Its fix is a step in the shell, which cures nothing else.
+    if root.cause in _LOADING and other.cause == "cpu-only-build":
+        return same  # What is left of a damaged package can look like a CPU build.
+    if root.cause == other.cause == "missing-library" and is_library(root.packages[0]):
+        return True  # Its users miss what a damaged library has lost.
+    if (
+        root.cause == "library-conflict"
+        and all(map(is_library, root.packages))
+        and not _cited(root)
+    ):
+        # Libraries for two CUDAs have written over each other, and so disagree with everything.
+        return other.cause in _LOADING and not set(root.packages).isdisjoint(other.packages)
+    if root.cause in _LOADING and other.cause in _LOADING and not _cited(root, other):
+        return _is_echo(root, other)
+    return False
+
+
+def _goes_with(other: Finding, root: Finding) -> bool:
+    family = packages().get(other.packages[0])
+    if family and family.extends:
+        return family.extends == root.packages[0]
+    return bool(family) and _follows(other)
+
+
+def _cited(*findings: Finding) -> bool:
+    """A rule is about a fault of its own."""
+    return any(finding.rule not in (None, LAST_RESORT) for finding in findings)
+
+
+def _is_echo(root: Finding, other: Finding) -> bool:
+    """Two builds that disagree show it again in each of their libraries and extensions."""
+    if other.packages[0] == root.packages[0]:
+        return True
+    if other.rule == LAST_RESORT and root.severity == "error":
+        return bool(set(other.packages) & set(root.packages))
+    about = {_leader(name) for name in other.packages if not is_library(name)}
+    return bool(about) and about <= set(root.packages) and _is_mismatch(root, other)
+
+
+def _is_mismatch(root: Finding, other: Finding) -> bool:
+    """An extension that does not fit its own host is a fault apart."""
+    leaders = [_leader(name) for name in other.packages]
+    return len(set(leaders)) == len(leaders) or other.packages[0] in root.packages
+
+
+def _leader(name: str) -> str:
+    return packages()[name].extends or name if name in packages() else name
+
+
+def _with(root: Finding, echoes: Sequence[Finding]) -> Finding:
+    """`root`, with what `echoes` add on its own package, and the names of the others."""
+    own = [f for f in echoes if f.packages[:1] == root.packages[:1] and f.cause != root.cause]
+    added = (line for finding in own for line in (finding.summary, *finding.evidence))
+    named = (name for f in echoes if f.rule != LAST_RESORT for name in f.packages[:1])
+    others = [name for name in dict.fromkeys(named) if name not in root.packages]
+    shown = [name for name in others if not is_library(name)]
+    shown += ["its CUDA libraries"] if len(shown) < len(others) else []
+    also = [f"this also affects {', '.join(shown)}"] if shown else []
+    return replace(
+        root,
+        evidence=tuple(dict.fromkeys((*root.evidence, *added, *also))),
+        packages=(*root.packages, *others),
+    )

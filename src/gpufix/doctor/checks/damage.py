@@ -1,0 +1,186 @@
+"""Finds GPU packages whose files are gone or were written over, and who wrote over them."""
+
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from gpufix.binaries.native import Unreadable, read_native
+from gpufix.catalog.packages import packages
+from gpufix.doctor.commands import conda_run
+from gpufix.environment.installed import Distribution
+from gpufix.environment.inventory.model import NATIVE, Copy, Installed, Inventory
+from gpufix.environment.inventory.records import conda_files, recorded
+from gpufix.findings import Finding
+from gpufix.fit import family
+
+_SHOWN = 3
+_NOT_WHOLE = "is not whole: files that were installed with it are gone or cut"
+
+
+def damage_findings(found: Inventory, used: Collection[str]) -> Iterator[Finding]:
+    """Of the packages named in `used`: damage to one that nothing loads harms nothing."""
+    examined = (*(p for p in found.packages if p.name in used), *found.unreadable)
+    findings = [f for p in examined if (f := _two_installers(p, found) or _damage(p, found))]
+    # Of two packages with the same files, the one that lost is the one to speak of.
+    told = [set(finding.packages) for finding in findings if finding.severity == "error"]
+    return (f for f in findings if f.severity == "error" or set(f.packages) not in told)
+
+
+def emptied_stand_ins(found: Inventory) -> Iterator[Finding]:
+    """CPU packages that lost their files when the GPU package that shared them was uninstalled."""
+    present = {package.name for package in (*found.packages, *found.unreadable)}
+    served = {name for p in packages().values() if p.name in present for name in p.replaces}
+    names = {name for p in packages().values() for name in p.replaces} - served - present
+    for copy in found.copies:
+        if copy.name in names and copy.distribution and copy.site.place == "environment":
+            gone = _lost_modules(copy.distribution)
+            if any(name.count("/") == 1 for name in gone):
+                yield Finding(
+                    cause="missing-library",
+                    summary=f"{copy} {_NOT_WHOLE}.",
+                    evidence=_some([f"{name} is gone" for name in gone]),
+                    fix=_reinstall(copy.conda.name, found) if copy.conda else "",
+                    packages=(copy.name,),
+                    remedy="command" if copy.conda else "repair",
+                )
+
+
+def altered_libraries(found: Inventory, used: Collection[str]) -> Iterator[str]:
+    """A sentence on each wheel with a library of another size, which no package explains.
+
+    It may have been stripped or patched. It may as well be another build, copied over it.
+    """
+    for package in found.packages:
+        if package.name in used and package.distribution and not package.conda:
+            resized = _resized(package.distribution)[1]
+            if resized and package.build.source:  # Any other was measured as it is now.
+                yield f"{min(resized)} is not the file that {package} installed."
+
+
+def _reinstall(name: str, found: Inventory) -> str:
+    return f"Install it again: {conda_run(found.env, 'install', '--force-reinstall', name)}"
+
+
+def _damage(package: Installed, found: Inventory) -> Finding | None:
+    gone, resized = _changed(package, found.env.prefix)
+    rivals = [copy for copy in found.copies if _could_overwrite(copy, package)]
+    writer = next((c for c in rivals if resized and resized.keys() & _libraries_of(c).keys()), None)
+    evidence = [f"{name} is gone" for name in gone]
+    evidence += [f"{name} has {now:,} bytes, not {was:,}" for name, (was, now) in resized.items()]
+    if writer:
+        summary = f"{writer} has written over the files of {package}."
+        return _conflict(summary, _some(evidence), package, writer)
+    # Stripping or patching a library changes its size and does no harm.
+    broken = [name for name in resized if not _is_readable(package.site.path / name)]
+    if gone or broken:
+        vital = broken or any(NATIVE.search(n) or n.count("/") == 1 for n in gone)
+        return Finding(
+            cause="missing-library",
+            severity="error" if vital else "warning",
+            summary=f"{package} {_NOT_WHOLE}.",
+            evidence=_some(evidence),
+            packages=(package.name,),
+        )
+    for rival in rivals:
+        if shared := [
+            name for name in _libraries_of(rival) if package.site.path / name in package.files
+        ]:
+            return Finding(
+                cause="library-conflict",
+                severity="warning",
+                summary=f"{package} and {rival} share files. Those of {package.name} are in place, "
+                f"but upgrading or removing {rival.name} would break it.",
+                evidence=_some([f"both list {name}" for name in shared]),
+                packages=(package.name, rival.name),
+            )
+    return None
+
+
+def _changed(package: Installed, prefix: Path) -> tuple[list[str], dict[str, tuple[int, int]]]:
+    """The files that are gone, and the libraries of another size, with that and the present one."""
+    if package.conda:  # conda rewrites the prefix inside binaries, so their sizes tell nothing.
+        lost = [file for file in package.files if not file.exists()]
+        return [file.relative_to(prefix).as_posix() for file in lost], {}
+    assert package.distribution
+    gone, resized = _resized(package.distribution)
+    return gone + _lost_modules(package.distribution), resized
+
+
+def _resized(dist: Distribution) -> tuple[list[str], dict[str, tuple[int, int]]]:
+    """As `_changed`, of a wheel's libraries alone."""
+    site, gone, resized = dist.path.parent, [], {}
+    for name, size in recorded(dist).native.items():
+        try:
+            now = (site / name).stat().st_size
+        except OSError:
+            gone.append(name)
+        else:
+            if size is not None and now != size:
+                resized[name] = (size, now)
+    return gone, resized
+
+
+def _lost_modules(dist: Distribution) -> list[str]:
+    """Edits are the user's own affair. Namespace markers and tests go without harm."""
+    site = dist.path.parent
+    return [
+        name
+        for name, size in recorded(dist).packages.items()
+        if size and "/test" not in name and not os.access(f"{site}/{name}", os.F_OK)
+    ]
+
+
+def _could_overwrite(copy: Copy, package: Installed) -> bool:
+    """Whether `copy` is another package beside it, of a name that may write the same files."""
+    if copy.site != package.site or copy.distribution in (None, package.distribution):
+        return False
+    stem = (family(package.build).owns or package.name).replace("_", "-").replace("/", "-")
+    return stem in copy.name
+
+
+def _libraries_of(copy: Copy) -> dict[str, int | None]:
+    return recorded(copy.distribution).native if copy.distribution else {}
+
+
+def _two_installers(package: Installed, found: Inventory) -> Finding | None:
+    namesakes = (package.name, *family(package.build).replaces)
+    twin = next((c for c in found.copies if c.conda and c.name in namesakes), None)
+    if package.conda or not (twin and twin.conda) or twin.site != package.site:
+        return None
+    prefix, own = found.env.prefix, set(package.files)
+    listed = [prefix / name for name in conda_files(twin, prefix) if NATIVE.search(name)]
+    left = [f for f in listed if f not in own and f.is_relative_to(twin.site.path) and f.exists()]
+    mixed = left or any(_changed(package, prefix))
+    assert package.distribution
+    return Finding(
+        cause="library-conflict",
+        severity="error" if mixed else "warning",
+        summary=f"pip and conda both own {package.name}, and "
+        + (
+            "their files are mixed." if mixed else "conda's next change to it will mix their files."
+        ),
+        evidence=(
+            f"pip: {package} in {package.distribution.path}",
+            f"conda: {twin.conda.name} {twin.version} ({twin.conda.build})",
+            *_some([f"left over from conda's: {file}" for file in left]),
+        ),
+        packages=(package.name,),
+    )
+
+
+def _conflict(summary: str, evidence: tuple[str, ...], *copies: Copy) -> Finding:
+    names = tuple(dict.fromkeys(copy.name for copy in copies))
+    return Finding(cause="library-conflict", summary=summary, evidence=evidence, packages=names)
+
+
+def _is_readable(path: Path) -> bool:
+    try:
+        read_native(path)
+    except Unreadable:
+        return False
+    return True
+
+
+def _some(lines: list[str]) -> tuple[str, ...]:
+    more = [f"and {len(lines) - _SHOWN} more"] if len(lines) > _SHOWN else []
+    return (*lines[:_SHOWN], *more)

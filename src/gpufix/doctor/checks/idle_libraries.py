@@ -1,0 +1,50 @@
+"""Judges the CUDA that is there for packages which gpufix has no data on."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+
+from msgspec.structs import replace
+
+from gpufix.catalog.builds import Build
+from gpufix.catalog.packages import is_library
+from gpufix.environment.inventory.model import Inventory
+from gpufix.environment.inventory.records import requirements
+from gpufix.findings import Finding, Severity
+from gpufix.fit import judge_build
+from gpufix.project.bystanders import bystander_named
+from gpufix.target import Target
+from gpufix.versions import normalised
+
+_FIX = "Use a release of it, or of the package that brings it, for a CUDA that fits this machine."
+
+
+def judge_alone(builds: Iterable[Build], target: Target, severity: Severity) -> list[Finding]:
+    """One finding for each cause, since the libraries of one CUDA all fail alike."""
+    by_cause: dict[str, Finding] = {}
+    for build in sorted(builds, key=lambda build: build.name):
+        for finding in judge_build(build, target).errors:
+            first = by_cause.setdefault(finding.cause, finding)
+            names = tuple(dict.fromkeys((*first.packages, build.name)))
+            by_cause[finding.cause] = replace(first, packages=names)
+    return [replace(f, severity=severity, confidence="likely", fix=_FIX) for f in by_cause.values()]
+
+
+def builds_by_name(names: Iterable[str], target: Target) -> Iterator[Build]:
+    """Of the packages whose names tell their CUDA, as "cudf-cu13" does."""
+    for name in names:
+        if (known := bystander_named(name, "", "pip")) and known[1]:
+            yield Build(
+                name=name,
+                version="",
+                source="",
+                platform=target.platform,
+                evidence="documented",
+                cuda=known[1],
+            )
+
+
+def libraries_required_by(names: Collection[str], found: Inventory) -> list[Build]:
+    dists = (copy.distribution for copy in found.copies if copy.name in names)
+    lines = (line for dist in dists if dist for line in requirements(dist))
+    wanted = {normalised(re.split(r"[^\w.-]", line)[0]) for line in lines}
+    return [build for build in found.builds if is_library(build.name) and build.name in wanted]

@@ -1,0 +1,62 @@
+"""Finds GPU packages that an import takes from outside the environment."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from gpufix.catalog.packages import is_library
+from gpufix.environment.inventory.model import Copy, Inventory
+from gpufix.environment.model import Environment
+from gpufix.findings import Finding, errors_first
+
+OUTSIDE = ("PYTHONPATH", "user site")
+
+
+def with_shadows(found: Inventory, findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    """`findings`, where what is wrong with an intruder is only evidence of its intrusion."""
+    shadows, rest = [], list(findings)
+    for shadow in _shadows(found):
+        # The intruder's own libraries come from the same place.
+        place = next(p.site.place for p in found.packages if p.name == shadow.packages[0])
+        intruders = {p.name for p in found.packages if p.site.place == place}
+        effects = [f for f in rest if shadow.severity == "error" and intruders & set(f.packages)]
+        rest = [finding for finding in rest if finding not in effects]
+        said = (finding.summary for finding in effects if finding.severity == "error")
+        shadows.append(replace(shadow, evidence=(*shadow.evidence, *said)))
+    return errors_first([*shadows, *rest])
+
+
+def _shadows(found: Inventory) -> Iterator[Finding]:
+    """One for each place whose packages hide other versions in the environment."""
+    own = {c.name: c for c in reversed(found.copies) if c.site.place == "environment"}
+    for place in OUTSIDE:
+        hiding = [
+            package
+            for package in found.packages
+            if package.site.place == place and package.name in own
+            if own[package.name].version != package.version
+        ]
+        if not hiding:
+            continue
+        # For a system Python, the user site is how a user gets a newer release.
+        meant = found.env.kind == "system" or all(is_library(p.name) for p in hiding)
+        yield Finding(
+            cause="library-conflict",
+            severity="warning" if meant else "error",
+            summary=f"{hiding[0]} from {'the ' * (place != 'PYTHONPATH')}{place} hides the "
+            f"environment's {own[hiding[0].name]}.",
+            evidence=tuple(f"{package} is imported from {package.site.path}" for package in hiding),
+            fix=step_to_hide(hiding[0], found.env),
+            packages=tuple(package.name for package in hiding),
+        )
+
+
+def step_to_hide(copy: Copy, env: Environment) -> str:
+    """What keeps the environment's Python from seeing `copy`, which lies outside it."""
+    if copy.site.place == "PYTHONPATH":
+        return f"Take {copy.site.path} out of PYTHONPATH."
+    if env.kind == "conda":
+        command = f"conda env config vars set -p {shlex.quote(str(env.prefix))} PYTHONNOUSERSITE=1"
+        return f"Run `{command}`, and activate the environment again."
+    return "Set PYTHONNOUSERSITE=1 for programs that use this environment."

@@ -1,0 +1,62 @@
+"""Lists the packages that were not checked, since gpufix has no data on them.
+
+Beside a stack that was judged, only those are listed that may hold GPU code. A pure Python wheel
+holds none, and in a lock or an environment all that it requires is in view.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from gpufix.catalog.ordinary import has_data, names_cuda
+from gpufix.catalog.packages import name_for_conda
+from gpufix.project.bystanders import bystander_named
+
+if TYPE_CHECKING:
+    from gpufix.lockfiles.model import CondaPackage, Lock
+    from gpufix.project.model import Entry
+
+_SHOWN = 6
+
+
+def describe_unchecked(names: Sequence[str]) -> tuple[str, ...]:
+    """One sentence, or none."""
+    return (f"gpufix has no data on {name_briefly(names)}.",) if names else ()
+
+
+def name_briefly(names: Sequence[str]) -> str:
+    """Such as "cudf-cu12, a, b and 9 more". Names that speak of CUDA come first."""
+    shown = sorted(names, key=lambda name: not names_cuda(name))[:_SHOWN]
+    return ", ".join(shown) + (f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else "")
+
+
+def unchecked_entries(entries: Iterable[Entry], *, judged: bool) -> tuple[str, ...]:
+    """Of a dependency file, which does not show what its packages bring."""
+    named = ((e.name or f"the package at {e.origin}", e.installer) for e in entries)
+    return list_unchecked(named, judged)
+
+
+def unchecked_in_lock(lock: Lock, *, judged: bool) -> tuple[str, ...]:
+    named = [(name_for_conda(p.name), "conda") for p in lock.conda if not judged or uses_cuda(p)]
+    for package in lock.pip:
+        pure = package.wheels and all("-none-any." in file.filename for file in package.wheels)
+        if not (judged and pure) or names_cuda(package.name):
+            named.append((package.name, "pip"))
+    return list_unchecked(named, judged)
+
+
+def list_unchecked(named: Iterable[tuple[str, str]], judged: bool) -> tuple[str, ...]:
+    """Less the system's packages, and the small parts of a CUDA that was judged."""
+    passed = ("system", "part") if judged else ("system",)
+    names = {
+        name
+        for name, installer in named
+        if not has_data(name)
+        if not ((known := bystander_named(name, "==0", installer)) and known[0].role in passed)
+    }
+    return tuple(sorted(names))
+
+
+def uses_cuda(package: CondaPackage) -> bool:
+    return any(map(names_cuda, (package.name, package.build, *package.depends)))

@@ -1,0 +1,194 @@
+"""Diagnoses an environment by reading its files."""
+
+import os
+import shlex
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpufix.catalog.builds import Build
+from gpufix.catalog.lookup import Catalog
+from gpufix.catalog.packages import packages
+from gpufix.catalog.rules import rules_for
+from gpufix.doctor.causes import root_causes
+from gpufix.doctor.checks.bitcode import LIBDEVICE_RULE, bitcode_findings
+from gpufix.doctor.checks.companions import companion_findings, hostless_extensions
+from gpufix.doctor.checks.cpu_builds import cpu_stand_ins, weighed
+from gpufix.doctor.checks.cuda_signs import unchecked_installed
+from gpufix.doctor.checks.damage import altered_libraries, damage_findings, emptied_stand_ins
+from gpufix.doctor.checks.duplicates import duplicate_findings
+from gpufix.doctor.checks.features import felt
+from gpufix.doctor.checks.idle_libraries import (
+    builds_by_name,
+    judge_alone,
+    libraries_required_by,
+)
+from gpufix.doctor.checks.near_misses import with_near_misses
+from gpufix.doctor.checks.shadows import with_shadows
+from gpufix.doctor.checks.toolchain import toolchain_findings
+from gpufix.doctor.coverage import describe_unchecked
+from gpufix.doctor.fixes import for_repair, with_fix
+from gpufix.doctor.report import Report, unchecked
+from gpufix.doctor.simulation.environment import Loading, load_environment
+from gpufix.doctor.simulation.present import Present
+from gpufix.doctor.usage import in_use
+from gpufix.environment.inventory.model import Inventory
+from gpufix.environment.inventory.scan import inventory, platform_of
+from gpufix.environment.model import Environment
+from gpufix.findings import Finding, errors_first
+from gpufix.fit import Verdict, judge
+from gpufix.target import Target
+from gpufix.transactions.interruption import was_interrupted
+from gpufix.versions import requirement_parts, version
+
+
+def diagnose(
+    env: Environment,
+    target: Target,
+    problem: Finding | None = None,
+    environ: Mapping[str, str] = os.environ,
+    *,
+    flags: Sequence[str] = (),
+    found: Inventory | None = None,
+) -> Report:
+    """What is wrong with `env` on `target`, which may lack GPUs; Python and platform are `env`'s.
+
+    `problem` is why the machine's GPU cannot be used, if it cannot. `flags` go into the commands
+    that the fixes name. `found` saves taking the inventory again.
+    """
+    target = replace(target, python=env.python, platform=platform_of(env))
+    if target.platform == "win-64":
+        target = replace(target, glibc=None)
+    if interrupted := tuple(_interrupted(env)):
+        # Whatever else a half-changed environment shows, the same one step mends it.
+        return Report(target=target, findings=(*interrupted, *_broken(problem)))
+    found = found or inventory(env, Catalog(), environ)
+    loading = load_environment(env, list(_present(found)), environ, target)
+    used = in_use(found.builds, _loaded_packages(found, loading))
+    verdict = _judged(used, found, target, loading.reachable)
+    of_packages = [
+        *weighed(verdict.findings, used, target),
+        *cpu_stand_ins(used, found.versions, target),
+        *hostless_extensions(found, target),
+        *companion_findings(found, target),
+    ]
+    # These know their remedies: a repair changes no variable and no system toolkit.
+    others = [
+        *sorted(loading.findings, key=lambda finding: finding.remedy != "repair"),
+        *toolchain_findings(found, environ),
+        *bitcode_findings(found, target, environ),
+    ]
+    broken = (*damage_findings(found, {build.name for build in used}), *emptied_stand_ins(found))
+    doubled = duplicate_findings(found, {build.name for build in used if build.name in packages()})
+    damage = tuple(map(for_repair, (*broken, *doubled)))
+    roots = with_shadows(found, root_causes([*map(for_repair, of_packages), *others], damage))
+    damaged = {finding.packages[0] for finding in damage}
+    findings = [
+        with_fix(f, found, target, flags, damaged=not damaged.isdisjoint(f.packages[:1]))
+        for f in roots
+    ]
+    strangers = unchecked_installed(found, judged=bool(used))
+    theirs = [build for build in libraries_required_by(strangers, found) if build not in used]
+    findings += judge_alone([*theirs, *builds_by_name(strangers, target)], target, "warning")
+    altered = altered_libraries(found, {build.name for build in used} - damaged)
+    unknown = [*_lost_python(env), *found.unknown, *altered, *verdict.unknown]
+    unknown += describe_unchecked(strangers)
+    return Report(
+        target=target,
+        findings=(*_broken(problem), *findings),
+        unknown=unchecked(target, problem, unknown),
+        not_checked=strangers,
+        stack=tuple(used),
+        shortfalls=loading.shortfalls,
+        damage=tuple(finding for finding in damage if finding.remedy == "repair"),
+        by_hand={finding.summary: finding.fix for finding in roots if finding.remedy == "repair"},
+        reachable=loading.reachable,
+    )
+
+
+def diagnose_program(
+    path: Path,
+    target: Target,
+    problem: Finding | None = None,
+    environ: Mapping[str, str] = os.environ,
+) -> Report:
+    """As `diagnose`, for a native program or library."""
+    from gpufix.doctor.simulation.program import examine_program
+
+    program = examine_program(path, target, environ)
+    return Report(
+        target=replace(target, python=None),
+        findings=(*_broken(problem), *errors_first(program.findings)),
+        unknown=unchecked(target, problem, program.unknown),
+        stack=program.builds,
+        libraries=program.libraries,
+    )
+
+
+def _broken(problem: Finding | None) -> list[Finding]:
+    return [problem] if problem and problem.severity == "error" else []
+
+
+def _present(found: Inventory) -> Iterator[Present]:
+    for package in found.packages:
+        yield Present(
+            name=package.name, version=package.version, build=package.build, files=package.files
+        )
+    for name, files in found.linked.items():
+        yield Present(name=name, version=found.versions[name], files=files)
+
+
+def _loaded_packages(found: Inventory, loading: Loading) -> set[str]:
+    """A file that two packages list counts for neither: one is left over from another CUDA."""
+    loaded = {library.path for libraries in loading.libraries.values() for library in libraries}
+    names = {path.name for path in loaded}
+    owners: dict[Path, list[str]] = {}
+    for package in found.packages:
+        for file in package.files:
+            if file.name in names and file.resolve() in loaded:
+                owners.setdefault(file, []).append(package.name)
+    return {listing[0] for listing in owners.values() if len(listing) == 1}
+
+
+def _judged(
+    builds: Sequence[Build], found: Inventory, target: Target, reachable: Collection[str]
+) -> Verdict:
+    # What is installed has a file for this Python, whichever files the knowledge base has seen.
+    present = [replace(build, pythons=(), requires_python="") for build in builds]
+    verdict = judge(present, target, dict(_held_versions(builds, found)), reachable=reachable)
+    real = (finding for finding in verdict.findings if not _is_foreseen(finding))
+    findings = felt(real, {copy.name for copy in found.copies})
+    return Verdict(tuple(with_near_misses(findings, found.builds, reachable)), verdict.unknown)
+
+
+def _is_foreseen(finding: Finding) -> bool:
+    """The judgement foresees shared files and an absent libdevice. Here the files tell."""
+    return finding.rule == LIBDEVICE_RULE if finding.rule else finding.cause == "library-conflict"
+
+
+def _held_versions(builds: Sequence[Build], found: Inventory) -> Iterator[tuple[str, str]]:
+    """The ordinary packages that the rules about `builds` name, with their versions."""
+    holds = {rule.hold for build in builds for rule in rules_for(build.name) if rule.hold}
+    for name in {requirement_parts(hold)[0] for hold in holds} & found.versions.keys():
+        try:
+            yield name, f"=={version(found.versions[name]).public}"
+        except ValueError:
+            continue
+
+
+def _lost_python(env: Environment) -> Iterator[str]:
+    if env.kind == "venv" and not (env.interpreter and env.interpreter.exists()):
+        yield f"The Python that {env.prefix} was made from is gone, so nothing in it can run."
+
+
+def _interrupted(env: Environment) -> Iterator[Finding]:
+    if was_interrupted(env):
+        yield Finding(
+            cause="package-mismatch",
+            summary="The last change that gpufix made here was interrupted, so the environment "
+            "may be half changed.",
+            evidence=(f"{env.prefix} holds the record of an unfinished change",),
+            fix=shlex.join(["gpufix", "undo", "--env", str(env.prefix)]),
+            remedy="command",
+        )

@@ -1,0 +1,214 @@
+"""Diagnoses a lock or dependency file for a target, without an environment."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpufix.catalog.builds import Build
+from gpufix.catalog.lookup import Catalog
+from gpufix.catalog.packages import is_library, packages
+from gpufix.conda.names import distribution_of
+from gpufix.conda.specs import pep440
+from gpufix.doctor.causes import root_causes
+from gpufix.doctor.checks.cpu_builds import cpu_stand_ins, weighed
+from gpufix.doctor.checks.features import felt
+from gpufix.doctor.checks.idle_libraries import builds_by_name, judge_alone
+from gpufix.doctor.coverage import describe_unchecked, unchecked_in_lock
+from gpufix.doctor.plain_install import Prediction, plain_install
+from gpufix.doctor.report import Report, unchecked
+from gpufix.doctor.usage import in_use
+from gpufix.errors import InputError
+from gpufix.findings import Finding, errors_first
+from gpufix.fit import holds_for, judge, label
+from gpufix.indexes.client import Indexes
+from gpufix.lockfiles.builds import identify
+from gpufix.lockfiles.files import format_of, read_lock
+from gpufix.lockfiles.formats.header import read_header
+from gpufix.lockfiles.model import Lock
+from gpufix.machine.host import running_python
+from gpufix.machine.model import Machine
+from gpufix.project.files import read_project
+from gpufix.project.model import Project, Selection
+from gpufix.project.syntax.pip_specs import named_entry
+from gpufix.stack.pythons import pythons_for
+from gpufix.stack.request import Settings
+from gpufix.system.textfiles import read_text
+from gpufix.target import Target
+from gpufix.versions import admits
+
+
+def diagnose_file(
+    path: Path,
+    machine: Machine,
+    indexes: Indexes,
+    flags: Sequence[str] = (),
+    selection: Selection | None = None,
+    sources: tuple[str, ...] | None = None,
+) -> Report:
+    """A lock's packages are judged as they are, and any other file's as they would be installed."""
+    catalog, target = Catalog(), machine.target
+    header = read_header(read_text(path), str(path))
+    target = replace(target, python=target.python or (header and header.target.python) or None)
+    if locked := locked_in(path, target, catalog, indexes):
+        found, target = locked
+    else:
+        selection = replace(selection or Selection(), target=lambda: machine.target)
+        project = read_project([path], fetch=indexes.content, selection=selection)
+        python = target.python or pythons_for(project, target, catalog, None)[0]
+        target = replace(target, python=python)
+        found = plain_install(project, target, catalog)
+    report = report_on(found, target, locked=bool(locked))
+    decided = decided_by_resolve(found)
+    faults = [finding for finding in report.errors if decided.intersection(finding.packages[:1])]
+    inputs = ["--for", str(path)]
+    if locked:
+        pins = {b.name: f"=={b.version}" for b in report.stack if not is_library(b.name)}
+        project = Project(entries=tuple(named_entry(*pin, str(path)) for pin in pins.items()))
+        if format_of(path) != "requirements":  # Another tool's lock does not name its project.
+            inputs = [name + pin for name, pin in pins.items()]
+    if header and header.inputs:
+        inputs = ["-o", str(path)]  # That repeats the inputs which it records.
+    command = _resolve_command(project, target, sources, [*inputs, *flags]) if faults else ""
+    return replace(
+        report,
+        findings=tuple(_with_fix(f, command) if f in faults else f for f in report.findings),
+        unknown=unchecked(target, machine.problem, report.unknown),
+    )
+
+
+def report_on(found: Prediction, target: Target, *, locked: bool) -> Report:
+    builds = sorted(in_use(found.builds), key=_rank)
+    verdict = judge(builds, target, found.pins, reachable=_supplied_otherwise(builds, found))
+    findings = [*weighed(felt(verdict.findings, found.pins), builds, target)]
+    findings += cpu_stand_ins(builds, dict.fromkeys(found.pins, ""), target)
+    findings += [] if locked else _open_limits(builds, found.pins, target)
+    roots, others = root_causes(findings), _of_other_packages(found, builds, target, locked=locked)
+    told = {finding.cause for finding in roots if finding.severity == "error"}
+    return Report(
+        target=target,
+        findings=errors_first((*roots, *(f for f in others if f.cause not in told))),
+        unknown=(*found.unknown.values(), *verdict.unknown, *describe_unchecked(found.not_checked)),
+        not_checked=found.not_checked,
+        stack=tuple(builds or found.builds),
+    )
+
+
+def _of_other_packages(
+    found: Prediction, used: Sequence[Build], target: Target, *, locked: bool
+) -> list[Finding]:
+    """The faults of the CUDA that no judged build uses.
+
+    A wheel is in a lock because something there needs it. A toolkit beside a stack may be idle.
+    """
+    idle = [build for build in found.builds if build not in used]
+    idle = idle if found.not_checked or not used else []
+    needed = [build for build in idle if not used or (locked and not build.conda)]
+    return [
+        *judge_alone([*needed, *builds_by_name(found.not_checked, target)], target, "error"),
+        *judge_alone([build for build in idle if build not in needed], target, "warning"),
+    ]
+
+
+def decided_by_resolve(found: Prediction) -> frozenset[str]:
+    """The packages whose faults `resolve` can cure: those of the stack, and their stand-ins."""
+    others = found.pins.keys() - {*found.not_checked, *(build.name for build in found.builds)}
+    return frozenset({build.name for build in in_use(found.builds)} | others)
+
+
+def locked_in(
+    path: Path, target: Target, catalog: Catalog, indexes: Indexes
+) -> tuple[Prediction, Target] | None:
+    """What a lock holds, and `target` with the lock's Python. None for any other file."""
+    lock = _lock(path, replace(target, python=target.python or running_python()))
+    if lock is None:
+        return None
+    target = _target_of(lock, target, path)
+    return _locked(lock, target, catalog, indexes), target
+
+
+def _lock(path: Path, target: Target) -> Lock | None:
+    try:
+        format_of(path)
+    except InputError:
+        return None  # No lock has such a name.
+    return read_lock(path, target)
+
+
+def _target_of(lock: Lock, target: Target, path: Path) -> Target:
+    made_for = lock.header.target if lock.header else target
+    if made_for.platform != target.platform:
+        problem, remedy = f"it is for {made_for.platform}", f"Add --platform {made_for.platform}."
+        raise InputError(f"{problem}, not {target.platform}", where=str(path), remedy=remedy)
+    of_conda = (".".join(p.version.split(".")[:2]) for p in lock.conda if p.name == "python")
+    return replace(
+        target, python=next(of_conda, target.python or made_for.python or running_python())
+    )
+
+
+def _locked(lock: Lock, target: Target, catalog: Catalog, indexes: Indexes) -> Prediction:
+    found = identify(lock, target, catalog, indexes)
+    unknown = {
+        name: f"{shown} is a build that gpufix does not know, so whether it fits is unknown."
+        for name, shown in found.unknown.items()
+        if packages()[name].kind != "carrier"
+    }
+    versions = {distribution_of(p) or p.name: p.version for p in lock.conda}
+    versions |= {package.name: package.version for package in lock.pip}
+    judged = {build.name for build in found.builds}
+    pins = {n: f"=={v}" for n, v in versions.items() if n not in judged and pep440(v)}
+    others = unchecked_in_lock(lock, judged=bool(in_use(found.builds)))
+    return Prediction(found.builds, unknown, pins, others)
+
+
+def _rank(build: Build) -> tuple[bool, int, str]:
+    return is_library(build.name), packages()[build.name].rank, build.name
+
+
+def _supplied_otherwise(builds: Sequence[Build], found: Prediction) -> set[str]:
+    """conda's solver sees to its own builds, and a build that is not known may hold anything."""
+    return {name for build in builds if build.conda or found.unknown for name in build.needs}
+
+
+def _open_limits(
+    builds: Sequence[Build], pins: Mapping[str, str], target: Target
+) -> Iterator[Finding]:
+    """Ordinary packages that break a build from some release on, and that nothing holds back."""
+    for build in builds:
+        for held, rule in holds_for(build, target):
+            latest = "9999"
+            unheld = admits(pins.get(held.name, ""), latest) and not admits(held.specifier, latest)
+            if unheld and rule.severity == "error" and held.name not in packages():
+                yield Finding(
+                    cause=rule.cause,
+                    severity="warning",
+                    confidence="possible",
+                    summary=f"{label(build)} {rule.summary} The file does not limit {held.name}.",
+                    evidence=(f"source: {rule.cite}",),
+                    fix=f"Add {held.name}{held.specifier} to the file.",
+                    packages=(build.name, held.name),
+                    rule=rule.id,
+                )
+
+
+def _resolve_command(
+    project: Project, target: Target, sources: tuple[str, ...] | None, words: Sequence[str]
+) -> str:
+    """With --relax if the pins cannot stay. Empty if not even that finds a stack."""
+    if target.gpus and target.driver:
+        from gpufix.stack.decision import decide
+
+        settings = Settings(sources=sources, conda=project.conda)
+        status = decide(project, target, settings, Catalog(), relax=True).status
+        if status == "impossible":
+            return ""
+        words = [*words, "--relax"] if status == "relaxed" else words
+    return shlex.join(["gpufix", "resolve", *words])
+
+
+def _with_fix(finding: Finding, command: str) -> Finding:
+    # The machine may have a CUDA toolkit, which a file does not show.
+    if finding.cause == "missing-library":
+        finding = replace(finding, confidence="likely")
+    return replace(finding, fix=command, remedy="command") if command else finding

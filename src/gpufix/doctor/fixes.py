@@ -1,0 +1,101 @@
+"""Gives each finding about an environment its one fix."""
+
+import shlex
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from gpufix.catalog.jetson import is_jetson
+from gpufix.catalog.lookup import Catalog
+from gpufix.catalog.packages import is_library, packages
+from gpufix.doctor.checks.shadows import OUTSIDE, step_to_hide
+from gpufix.doctor.commands import pip_install
+from gpufix.environment.inventory.model import Installed, Inventory
+from gpufix.environment.model import Environment
+from gpufix.findings import Finding
+from gpufix.fit import judge_build
+from gpufix.target import Target
+
+
+def for_repair(finding: Finding) -> Finding:
+    """Marks a fault of the packages. A warning that has a fix keeps it: it moves no version."""
+    optional = finding.severity == "warning" and finding.fix
+    if optional or not finding.packages or finding.remedy == "command":
+        return finding
+    return replace(finding, remedy="repair")
+
+
+def with_fix(
+    finding: Finding, found: Inventory, target: Target, flags: Sequence[str], *, damaged: bool
+) -> Finding:
+    """For a fault of the packages: the repair command, or else the step that cures it.
+
+    `damaged` means that the package has lost files, and was right before that.
+    """
+    if finding.remedy != "repair":
+        return finding
+    env, everything = found.env, (*found.packages, *found.unreadable)
+    about = next((p for p in everything if p.name == finding.packages[0]), None)
+    if about and about.site.place in OUTSIDE and env.kind != "system":
+        own = any(c.name == about.name and c.site.place == "environment" for c in found.copies)
+        then = "" if own else f" Then install {about.name} into the environment itself."
+        return replace(finding, remedy="advice", fix=step_to_hide(about, env) + then)
+    if about and about.name not in packages():
+        fix = _reinstall(about, env) if damaged else _rebuild(about, env, target)
+        return replace(finding, confidence="likely", remedy="command", fix=fix)
+    # A library follows its framework, which may have builds for an older CUDA.
+    too_new = about and finding.cause == "driver-too-old" and not is_library(about.name)
+    if about and too_new and not _has_fitting_build(about.name, target):
+        fix = "Install a newer driver: no build runs on this one."
+        jetson = any(map(is_jetson, target.gpus))
+        return replace(finding, remedy="advice", fix=finding.fix if jetson else fix)
+    return replace(finding, fix=repair_command(env, flags))
+
+
+def _has_fitting_build(name: str, target: Target) -> bool:
+    catalog = Catalog()
+    known = (
+        b for other in (name, *other_names(name)) for b in catalog.builds(other, target.platform)
+    )
+    return any(judge_build(build, target).fits for build in known)
+
+
+def other_names(name: str) -> list[str]:
+    """The same framework under the names that choose other CUDAs, such as cupy-cuda11x."""
+    own = packages()[name]
+    kin = [p for p in packages().values() if p.kind == "framework" and p.modules == own.modules]
+    alike = own in kin and len({p.owns for p in kin}) == 1  # TensorRT's are parts of a whole.
+    return [package.name for package in kin if alike and package is not own]
+
+
+def repair_command(env: Environment, flags: Sequence[str]) -> str:
+    return shlex.join(["gpufix", "apply", "--repair", "--env", env.option, *flags])
+
+
+def _reinstall(package: Installed, env: Environment) -> str:
+    origin = package.distribution.direct_url if package.distribution else None
+    if origin and not origin.url.endswith(".whl"):
+        wanted = ["--no-build-isolation", *_source(package)]
+    else:
+        wanted = [origin.url if origin else f"{package.name}=={package.version}"]
+    return f"Install it again: {pip_install(env, '--force-reinstall', '--no-deps', *wanted)}"
+
+
+def _rebuild(package: Installed, env: Environment, target: Target) -> str:
+    capabilities = ";".join(dict.fromkeys(gpu.compute_capability for gpu in target.gpus))
+    options = ("--force-reinstall", "--no-deps", "--no-cache-dir", "--no-build-isolation")
+    command = pip_install(env, *options, *_source(package))
+    archs = f"TORCH_CUDA_ARCH_LIST={shlex.quote(capabilities)} " if capabilities else ""
+    return f"Compile it again, without its old build folder: {archs}{command}"
+
+
+def _source(package: Installed) -> list[str]:
+    """What pip has to be told to build it from where it came from."""
+    origin = package.distribution.direct_url if package.distribution else None
+    if origin is None or origin.url.endswith(".whl"):
+        return ["--no-binary", package.name, f"{package.name}=={package.build.version}"]
+    url = origin.url
+    if origin.vcs_info:
+        url = f"{origin.vcs_info.vcs}+{url}@{origin.vcs_info.commit_id}"
+    url += f"#subdirectory={origin.subdirectory}" if origin.subdirectory else ""
+    return ["-e", url] if origin.dir_info and origin.dir_info.editable else [url]

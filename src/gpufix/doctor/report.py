@@ -1,0 +1,51 @@
+"""What `doctor` answers."""
+
+from collections.abc import Iterable
+
+from msgspec import field
+
+from gpufix.catalog.builds import Build
+from gpufix.doctor.simulation.loaded_files import Library
+from gpufix.doctor.simulation.shortfalls import Shortfall
+from gpufix.findings import Finding, Findings
+from gpufix.fit import ABOUT_THE_MACHINE
+from gpufix.target import Target
+
+_NO_GPU = (
+    "No GPU was found or named, so nothing was checked against a GPU or its driver.{why} "
+    "To check against one, add --gpu NAME --driver VERSION."
+)
+
+
+class Report(Findings, frozen=True, kw_only=True):
+    target: Target
+    stack: tuple[Build, ...] = ()
+    """The builds that were judged: frameworks first, libraries last."""
+    not_checked: tuple[str, ...] = ()
+    """The packages that gpufix has no data on. The last sentence of `unknown` names them."""
+    libraries: tuple[Library, ...] = ()
+    """For a program, the CUDA libraries that it loads."""
+    shortfalls: tuple[Shortfall, ...] = ()
+    """For a repair, the library packages that the findings call absent or too old."""
+    damage: tuple[Finding, ...] = ()
+    """For a repair, the packages in use that are not whole or that have two owners."""
+    by_hand: dict[str, str] = field(default_factory=dict)
+    """For the summary of each finding that is left to a repair, what a person could do."""
+    reachable: frozenset[str] = frozenset()
+    """The needed libraries that exist, though no build may provide them."""
+    as_applied: bool = False
+    """The target is not this machine, but the one that the environment was made for."""
+
+    @property
+    def healthy(self) -> bool:
+        """Whether everything was checked against a GPU, and no error found."""
+        return bool(self.target.gpus) and not self.errors and not self.unknown
+
+
+def unchecked(target: Target, problem: Finding | None, unknown: Iterable[str]) -> tuple[str, ...]:
+    """`unknown`, with one sentence in place of those that follow from having no GPU."""
+    if target.gpus:
+        return tuple(unknown)
+    why = f" {problem.summary}" if problem and problem.severity != "error" else ""
+    others = (sentence for sentence in unknown if sentence not in ABOUT_THE_MACHINE)
+    return (_NO_GPU.format(why=why), *others)

@@ -1,0 +1,182 @@
+"""Which CUDA libraries each package of an environment would load, and what goes wrong in that.
+
+It reports what only the loader's search shows. A library that no package supplies, or builds that
+disagree, are left to the judgement, which is given `Loading.reachable`.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import permutations
+from typing import cast
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpufix.catalog.libraries import parse_library
+from gpufix.catalog.packages import packages as families
+from gpufix.doctor.simulation.faults import Faults, built_for_another
+from gpufix.doctor.simulation.imports import Importer, Outcome
+from gpufix.doctor.simulation.loaded_files import Library, as_library
+from gpufix.doctor.simulation.present import Holdings, Present
+from gpufix.doctor.simulation.shortfalls import Shortfall
+from gpufix.environment.model import Environment
+from gpufix.findings import Finding, errors_first
+from gpufix.fit import judge_pair, unmet_needs
+from gpufix.machine.host import host_platform
+from gpufix.target import Platform, Target
+
+
+class Loading(Struct, frozen=True, kw_only=True):
+    libraries: dict[str, tuple[Library, ...]]
+    """For each framework and extension, the CUDA libraries that it loads when imported alone."""
+    reachable: frozenset[str]
+    """For the judgement: the needed libraries that exist, though no build may provide them."""
+    findings: tuple[Finding, ...]
+    shortfalls: tuple[Shortfall, ...]
+
+
+def load_environment(
+    env: Environment,
+    packages: Sequence[Present],
+    environ: Mapping[str, str],
+    target: Target | None = None,
+) -> Loading:
+    """Runs nothing. With a `target`, a cuDNN or cuBLAS from outside must have code for its GPUs."""
+    platform = cast(Platform, env.platform or (target.platform if target else host_platform()))
+    target = target or Target(gpus=(), driver=None, platform=platform, python=env.python)
+    return _Simulation(
+        env, packages, environ, replace(target, platform=platform or "linux-64")
+    ).run()
+
+
+class _Simulation:
+    def __init__(
+        self,
+        env: Environment,
+        packages: Sequence[Present],
+        environ: Mapping[str, str],
+        target: Target,
+    ) -> None:
+        self._packages, self._target = packages, target
+        self._holdings = Holdings(packages)
+        self._importer = Importer(env, target.platform, self._holdings, environ)
+        self._faults = Faults(env, self._holdings, target, environ)
+        self._frameworks = {
+            p.name: o for p in self._of("framework") if (o := self._importer.run(p))
+        }
+        self._extensions = {
+            package.name: outcome
+            for package in self._of("extension")
+            if (host := self._frameworks.get(families()[package.name].extends))
+            and (outcome := self._importer.run(package, host))
+        }
+        self._alone = self._frameworks | self._extensions
+        self._reachable = self._existing()
+        self._unmet = unmet_needs([p.build for p in packages if p.build], self._reachable)
+
+    def run(self) -> Loading:
+        own = {name: list(self._own_faults(one)) for name, one in self._frameworks.items()}
+        sound = [o for name, o in self._frameworks.items() if o.loads and not own[name]]
+        findings = [finding for found in own.values() for finding in found]
+        findings += (finding for host in sound for finding in self._extension_faults(host))
+        findings += self._order_faults(sound)
+        libraries = {
+            name: tuple(
+                as_library(file, outside=self._faults.is_outside(file))
+                for file in outcome.files
+                if parse_library(file.name)
+            )
+            for name, outcome in self._alone.items()
+        }
+        return Loading(
+            libraries=libraries,
+            reachable=self._reachable,
+            findings=errors_first(findings),
+            shortfalls=tuple(self._faults.shortfalls),
+        )
+
+    def _of(self, kind: str) -> list[Present]:
+        return [p for p in self._packages if _kind(p) == kind]
+
+    def _existing(self) -> frozenset[str]:
+        loaded = {file.name.lower() for one in self._alone.values() for file in one.files}
+        needs = {name for p in self._packages if p.build for name in p.build.needs}
+        held = loaded | self._holdings.copies.keys()
+        return frozenset(n for n in needs if n.lower() in held or self._importer.python.finds(n))
+
+    def _own_faults(self, outcome: Outcome) -> Iterator[Finding]:
+        package = outcome.package
+        if outcome.absent and package.build not in self._unmet:
+            others = (o for o in self._frameworks.values() if o is not outcome and o.loads)
+            cures = (o.package for o in others if (then := self._after(outcome, o)) and then.loads)
+            yield self._faults.missing(outcome, next(cures, None))
+        else:  # The judgement's finding may name only some of them.
+            self._faults.note_absent(outcome)
+        yield from _one_for_each_fix(self._faults.conflicts(outcome))
+
+    def _after(self, outcome: Outcome, first: Outcome) -> Outcome | None:
+        return self._importer.run(outcome.package, first)
+
+    def _extension_faults(self, host: Outcome) -> Iterator[Finding]:
+        for package in self._packages:
+            outcome = self._extensions.get(package.name)
+            if package.name not in families():
+                # Which of its files it opens is not known, so one that fits clears it.
+                files = list(self._importer.against_host(package.files, host))
+                if files and all(files):
+                    yield built_for_another(package, host.package, files[0])
+            elif outcome and families()[package.name].extends == host.package.name:
+                if self._judged_apart(package, host.package):
+                    continue
+                names = {file.name for file in package.files}
+                own = [file.path for file in outcome.files if file.name in names]
+                if faults := next(filter(None, self._importer.against_host(own, host)), None):
+                    yield built_for_another(package, host.package, faults)
+                else:
+                    yield from self._own_faults(outcome)
+
+    def _judged_apart(self, extension: Present, host: Present) -> bool:
+        """Whether the judgement already says why the two do not go together."""
+        if not (extension.build and host.build):
+            return False
+        found = judge_pair(extension.build, host.build, self._target)
+        cpu_host = bool(extension.build.cuda) and not host.build.cuda
+        return cpu_host or any(finding.severity == "error" for finding in found)
+
+    def _order_faults(self, sound: list[Outcome]) -> Iterator[Finding]:
+        """Frameworks that work alone, but not with the copies that another has loaded."""
+        broken = {
+            (first.package.name, second.package.name): finding
+            for first, second in permutations(sound, 2)
+            if (then := self._after(second, first))
+            and (finding := next(self._faults.conflicts(then), None))
+        }
+        for (first, second), finding in broken.items():
+            both = (second, first) in broken
+            yield replace(
+                finding,
+                cause="library-conflict",
+                severity="error" if both else "warning",
+                summary=f"If {first} is imported first, {finding.summary}",
+                fix=finding.fix if both else f"Import {second} before {first}.",
+                packages=(second, first),
+                remedy=finding.remedy if both else "advice",
+            )
+
+
+def _kind(package: Present) -> str | None:
+    """A carrier with CUDA of its own, as jaxlib was before its plugins, loads like a framework."""
+    family = families().get(package.name)
+    if family and family.kind == "carrier" and package.build and package.build.needs:
+        return "framework"
+    return family.kind if family else None
+
+
+def _one_for_each_fix(findings: Iterable[Finding]) -> Iterable[Finding]:
+    """One wrong folder usually holds several wrong files."""
+    merged: dict[object, Finding] = {}
+    for finding in findings:
+        key = finding.remedy == "repair" or finding.fix, finding.packages
+        first = merged.setdefault(key, finding)
+        evidence = tuple(dict.fromkeys((*first.evidence, *finding.evidence)))
+        merged[key] = replace(first, evidence=evidence)
+    return merged.values()

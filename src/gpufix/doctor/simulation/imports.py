@@ -1,0 +1,202 @@
+"""Simulates importing a package and using the GPU with it."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
+from itertools import chain
+from pathlib import Path
+from string import Template
+
+from msgspec import Struct
+
+from gpufix.catalog.imports import Habit, habit_of, symbols_of
+from gpufix.catalog.libraries import parse_library
+from gpufix.catalog.packages import packages
+from gpufix.doctor.simulation.links import (
+    Unresolved,
+    open_parts,
+    really_absent,
+    unresolved_in_framework,
+    unresolved_in_libraries,
+)
+from gpufix.doctor.simulation.present import Holdings, Present, opened_files
+from gpufix.environment.model import Environment
+from gpufix.environment.preload import hooked_libraries, linked_by
+from gpufix.loader.model import Absent, Loaded, Opening
+from gpufix.loader.process import Process
+from gpufix.loader.symbols import SymbolTables
+from gpufix.versions import numbers
+
+_LAST_PYTHON_WITH_PATH = (3, 7)
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    package: Present
+    imported: Process
+    """The process after the import, before any work on the GPU."""
+    files: tuple[Loaded, ...]
+    absent: tuple[Absent, ...]
+    unresolved: tuple[Unresolved, ...]
+
+    @property
+    def loads(self) -> bool:
+        return not self.absent and not self.unresolved
+
+
+class Importer:
+    def __init__(
+        self, env: Environment, platform: str, holdings: Holdings, environ: Mapping[str, str]
+    ) -> None:
+        self._env, self._platform, self._environ = env, platform, environ
+        self._holdings, self._tables = holdings, SymbolTables()
+        self._windows = platform.startswith("win")
+        self._old_python = bool(env.python and numbers(env.python) <= _LAST_PYTHON_WITH_PATH)
+        self._hooked = hooked_libraries(env)
+        self.python = Process.on(platform, environ)
+        """The interpreter, before any import."""
+        if env.interpreter:
+            self.python.start(env.interpreter)
+        if self._windows and env.kind == "conda":  # conda's Python adds these by itself.
+            self.python.folders = (str(env.prefix / "Library/bin"), str(env.prefix / "bin"))
+
+    def run(self, package: Present, after: Outcome | None = None) -> Outcome | None:
+        """Import `package` in a new interpreter, or `after` another. None if it opens nothing."""
+        return self._run(package, after.imported if after else self.python)
+
+    def _run(self, package: Present, before: Process) -> Outcome | None:
+        habit = habit_of(package.name, package.version, self._platform)
+        paths = [path for path in opened_files(package, habit) if path.exists()]
+        if not paths:
+            return None
+        process = self._with_hook(before.fork(), package)
+        for other in filter(None, map(self._holdings.named, habit.imported_by(package.version))):
+            if (first := self._run(other, process)) and first.loads:
+                process = first.imported.fork()
+        folders = self._folders(habit)
+        process.folders += folders if self._windows else ()
+        preloaded = self._preloaded(process, habit, paths, folders)
+        with_path = habit.with_path or self._old_python
+        openings = [
+            process.open(path, preloaded=libraries, with_path=with_path)
+            for path, libraries in zip(paths, preloaded, strict=True)
+        ]
+        imported = process.fork()
+        own = _files(openings)
+        openings += self._open_needs(process, package, habit, own, preloaded[-1])
+        if _uses_cudnn(package):
+            openings += open_parts(process, _files(openings))
+        files = _files(openings)
+        absent = really_absent((a for one in openings for a in one.absent), self._platform)
+        lacking = chain(
+            unresolved_in_libraries(process, files, self._tables),
+            self._unresolved_in_twins(process, package, files),
+        )
+        return Outcome(
+            package=package,
+            imported=imported,
+            files=files,
+            absent=tuple({one.name: one for one in absent}.values()),
+            unresolved=() if absent else tuple(lacking),
+        )
+
+    def against_host(self, paths: Iterable[Path], host: Outcome) -> Iterator[list[Unresolved]]:
+        """For each file that links the framework `host` and loads, the symbols that it misses."""
+        framework = host.package.name
+        names = {file.name.lower() for file in host.package.files}
+        providers = [f for f in host.files if f.name.lower() in names and not parse_library(f.name)]
+        for path in paths if symbols_of(framework) else ():
+            if names.isdisjoint(map(str.lower, linked_by(path))):
+                continue
+            process = host.imported.fork()
+            opening = process.open(path)
+            if opening.files and not really_absent(opening.absent, self._platform):
+                user, tables = opening.files[0], self._tables
+                yield list(unresolved_in_framework(process, user, framework, providers, tables))
+
+    def _unresolved_in_twins(
+        self, process: Process, package: Present, files: tuple[Loaded, ...]
+    ) -> Iterator[Unresolved]:
+        """Where the shell puts other copies of its own libraries first, such as libtorch's."""
+        names = {file.name for file in package.files}
+        twins = [
+            file
+            for file in files
+            if file.step in ("LD_LIBRARY_PATH", "LD_PRELOAD") and file.name in names
+            if not parse_library(file.name) and not self._holdings.owner(file.path)
+        ]
+        for user in files if twins and symbols_of(package.name) else ():
+            if user not in twins and (linked := [t for t in twins if t.name in user.native.needed]):
+                yield from unresolved_in_framework(
+                    process, user, package.name, linked, self._tables
+                )
+
+    def _with_hook(self, process: Process, package: Present) -> Process:
+        """gpufix's own hook passes over a library that is loaded already or does not load."""
+        for path in self._hooked.get(package.name, ()):
+            if not process.holding(path.name):
+                trial = process.fork()
+                opening = trial.open(path, step="preloading")
+                process = process if really_absent(opening.absent, self._platform) else trial
+        return process
+
+    def _preloaded(
+        self, process: Process, habit: Habit, paths: list[Path], folders: tuple[str, ...]
+    ) -> list[Mapping[str, Path]]:
+        """For each of `paths`, the libraries that the package's own code has loaded by then."""
+        if habit.wheels == "never":
+            return [{}] * len(paths)
+        wheels = {
+            name: path
+            for name, path in self._holdings.wheels.items()
+            if (parsed := parse_library(path.name)) and parsed.stem not in habit.but
+        }
+        if habit.wheels == "always":
+            toolkit = (file for folder in reversed(folders) for file in Path(folder).glob("lib*"))
+            last = {
+                f.name: f for f in toolkit if parse_library(f.name) and not process.finds(f.name)
+            }
+            return [last | wheels] * len(paths)
+        trial = process.fork()
+        first = trial.open(paths[0])
+        absent = really_absent(first.absent, self._platform)
+        if absent or any(unresolved_in_libraries(trial, first.files, self._tables)):
+            return [wheels] * len(paths)
+        return [{}, *[wheels if habit.wheels == "after-first" else {}] * (len(paths) - 1)]
+
+    def _open_needs(
+        self,
+        process: Process,
+        package: Present,
+        habit: Habit,
+        own: tuple[Loaded, ...],
+        preloaded: Mapping[str, Path],
+    ) -> Iterator[Opening]:
+        """Open the libraries that its build needs and that the files opened so far do not link."""
+        family = packages()[package.name]
+        names = {file.name for file in package.files}
+        callers = [f for f in own if f.path.name in names and fnmatchcase(f.name, habit.caller)]
+        linked = {name.lower() for file in own for name in file.native.needed}
+        bundled = {held.stem for f in own if (held := parse_library(f.name)) and f.name in names}
+        for name in package.build.needs if package.build else ():
+            parsed = parse_library(name)
+            if name.lower() in linked or (parsed and parsed.stem in bundled):
+                continue
+            caller = next((file for file in callers if process.finds(name, file)), None)
+            # If it is known to find the wheels, a file that is not simulated here knows the way.
+            somehow = caller is None and family.finds_library_wheels(package.version)
+            given = self._holdings.wheels if somehow else preloaded
+            yield process.open(name, caller or next(iter(callers), None), preloaded=given)
+
+    def _folders(self, habit: Habit) -> tuple[str, ...]:
+        folders = (Template(folder).safe_substitute(self._environ) for folder in habit.folders)
+        sites = [site for site in (self._env.site_packages, *self._env.other_sites) if site]
+        return tuple(os.fspath(site / folder) for folder in folders for site in sites)
+
+
+def _files(openings: Iterable[Opening]) -> tuple[Loaded, ...]:
+    return tuple(dict.fromkeys(file for opening in openings for file in opening.files))
+
+
+def _uses_cudnn(package: Present) -> bool:
+    """Some wheels link a dispatcher that they never call."""
+    return bool(package.build.cudnn) if package.build else packages()[package.name].preloads

@@ -1,0 +1,88 @@
+"""Tells what a loaded file is: its version, and the build that it amounts to."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpufix.binaries.fatbin import read_sized_containers
+from gpufix.binaries.image import Unreadable
+from gpufix.catalog.builds import Build, Code
+from gpufix.catalog.libraries import core_role, parse_library
+from gpufix.findings import Finding
+from gpufix.fit import judge_build, label
+from gpufix.loader.model import Loaded, Step
+from gpufix.measurement.archs import general_archs
+from gpufix.target import Target
+
+_CUDNN_VERSION = re.compile(
+    rb"#define CUDNN_MAJOR (\d+)\s+#define CUDNN_MINOR (\d+)\s+#define CUDNN_PATCHLEVEL (\d+)"
+)
+
+
+class Library(Struct, frozen=True, kw_only=True):
+    """A CUDA or cuDNN library that would be loaded."""
+
+    name: str
+    path: Path
+    version: str
+    """As exact as its file's name or cuDNN's header tells; at the least, that in its soname."""
+    found_by: Step
+    outside: bool
+    """It lies outside the environment. Always true for a native program's."""
+
+
+def as_library(file: Loaded, *, outside: bool) -> Library:
+    version = version_of(file)
+    return Library(
+        name=file.name, path=file.path, version=version, found_by=file.step, outside=outside
+    )
+
+
+def version_of(file: Loaded) -> str:
+    real = file.path.resolve()
+    name = parse_library(real.name) or parse_library(file.name)
+    if name is None:
+        return ""
+    if name.stem.startswith("cudnn") and "." not in name.version:
+        for header in ("cudnn_version.h", "cudnn.h"):
+            with suppress(OSError):
+                text = (real.parent.parent / "include" / header).read_bytes()
+                if (found := _CUDNN_VERSION.search(text)) and found[1].decode() == name.version:
+                    return b".".join(found.groups()).decode()
+    return name.version.strip(".")
+
+
+def code_of(file: Loaded) -> tuple[Code, ...]:
+    with suppress(Unreadable):
+        if containers := read_sized_containers(file.path):
+            role = core_role(file.name) or "kernels"
+            return (Code(library=file.name, role=role, archs=general_archs(containers)),)
+    return ()
+
+
+def as_build(file: Loaded, target: Target, cuda: str | None = None) -> Build:
+    role, code = core_role(file.name), code_of(file)
+    version = version_of(file) if file.native.format == "elf" or role == "cudnn" else ""
+    return Build(
+        name=file.name,
+        version=version or "0",
+        source="",
+        platform=target.platform,
+        evidence="measured",
+        cite=str(file.path),
+        cuda=cuda,
+        cudnn=version if role == "cudnn" else None,
+        code=code,
+        carries=(role,) if role else (),
+    )
+
+
+def judge_file(build: Build, target: Target) -> list[Finding]:
+    """The judgement on what `as_build` gave, with the file's path for its name."""
+    return [
+        replace(finding, summary=finding.summary.replace(label(build), build.cite))
+        for finding in judge_build(build, target).findings
+    ]

@@ -1,0 +1,176 @@
+"""Examines a native program or library: what it loads, and whether that fits the target."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpufix.binaries.image import mapped
+from gpufix.binaries.native import Unreadable, read_native
+from gpufix.catalog.builds import Build
+from gpufix.catalog.imports import is_drivers
+from gpufix.catalog.libraries import RUNTIME, core_role, cuda_of_runtime, parse_library
+from gpufix.doctor.simulation.links import (
+    absence,
+    open_parts,
+    really_absent,
+    unresolved_in_libraries,
+)
+from gpufix.doctor.simulation.loaded_files import (
+    Library,
+    as_build,
+    as_library,
+    judge_file,
+    version_of,
+)
+from gpufix.errors import InputError
+from gpufix.findings import Finding
+from gpufix.fit import judge_build, judge_machine, label
+from gpufix.loader.model import Loaded
+from gpufix.loader.process import Process
+from gpufix.loader.symbols import SymbolTables
+from gpufix.measurement.archs import majors
+from gpufix.measurement.binary import read_binary
+from gpufix.target import Platform, Target
+
+_PLATFORMS: dict[tuple[str, str], Platform] = {
+    ("elf", "x86_64"): "linux-64",
+    ("elf", "aarch64"): "linux-aarch64",
+    ("pe", "x86_64"): "win-64",
+}
+_SO = re.compile(rb"lib(?:cu|nv|nccl)\w{0,30}\.so(?:\.\d+)*(?=\0)")
+_DLL = re.compile(rb"\b(?:cu|nv)\w{1,30}\.dll(?=\0)")
+
+
+class Program(Struct, frozen=True, kw_only=True):
+    path: Path
+    cuda: str | None
+    """The CUDA runtime that it loads or has linked in."""
+    cudnn: str | None
+    libraries: tuple[Library, ...]
+    builds: tuple[Build, ...]
+    """The files that were judged. Each is named after its file, whose path is in `cite`."""
+    findings: tuple[Finding, ...]
+    unknown: tuple[str, ...]
+
+
+def examine_program(path: Path, target: Target, environ: Mapping[str, str]) -> Program:
+    """Runs nothing. Raises `InputError` if `path` is no program or library for a CUDA platform."""
+    native = read_native(path)
+    platform = _PLATFORMS.get((native.format, native.machine))
+    if platform is None:
+        raise InputError("it is for a processor that gpufix does not cover.", where=str(path))
+    target = replace(target, platform=platform)
+    process = Process.on(platform, environ)
+    started = process.start(path)
+    openings = [started, *(process.open(name) for name in native.delay_loaded)]
+    openings += open_parts(process, process.files)
+    files = process.files
+    libraries = [as_library(file, outside=True) for file in files if parse_library(file.name)]
+    cuda = _runtime(files)
+    builds = _builds(files, target, cuda)
+    absent = really_absent((one for opening in openings for one in opening.absent), platform)
+    findings = [*judge_machine(target), *_judged(builds, target)]
+    variable = "PATH" if platform == "win-64" else "LD_LIBRARY_PATH"
+    if absent:
+        names = ", ".join(dict.fromkeys(one.name for one in absent))
+        missing = Finding(
+            cause="missing-library",
+            summary=f"{path.name} needs {names}, which the loader cannot load.",
+            evidence=tuple(absence(absent)),
+            fix=f"Install what supplies it, or add its folder to {variable}.",
+        )
+        findings.insert(0, missing)
+    else:
+        findings += _missing_symbols(process, variable)
+    cudnns = [one.version for one in libraries if core_role(one.name) == "cudnn"]
+    unknown = (
+        sentence.replace(label(build), build.cite)
+        for build in builds
+        for sentence in judge_build(build, target).unknown
+    )
+    by_name = () if absent else _opened_by_name(path, files, bool(builds))
+    return Program(
+        path=path,
+        cuda=cuda or next((build.cuda for build in builds if build.cuda), None),
+        cudnn=next(iter(cudnns), None),
+        libraries=tuple(libraries),
+        builds=tuple(builds),
+        findings=tuple(findings),
+        unknown=(*dict.fromkeys(unknown), *by_name),
+    )
+
+
+def _opened_by_name(path: Path, files: Sequence[Loaded], judged: bool) -> Iterator[str]:
+    """A program that calls dlopen("libcublas.so.12") has that name among its strings.
+
+    Every CUDA runtime names the driver's library, so that tells only where nothing was judged.
+    """
+    with mapped(path) as data:
+        named = {name.decode() for name in (_DLL if data[:2] == b"MZ" else _SO).findall(data)}
+    loaded = {name.stem.lower() for file in files if (name := parse_library(file.name))}
+    others = [
+        name
+        for name in sorted(named - {path.name})
+        if (is_drivers(name) and not (judged or loaded))
+        or ((parsed := parse_library(name)) and parsed.stem.lower() not in loaded)
+    ]
+    if others:
+        yield f"{path.name} may open {', '.join(others)} as it runs."
+
+
+def _runtime(files: Sequence[Loaded]) -> str | None:
+    for file in files:
+        if (name := parse_library(file.name)) and name.stem == RUNTIME:
+            return cuda_of_runtime(version_of(file))
+    return None
+
+
+def _builds(files: Sequence[Loaded], target: Target, runtime: str | None) -> list[Build]:
+    """The program, cuDNN, cuBLAS, and the other libraries with general kernels of their own."""
+    program = files[0]
+    builds = {
+        file: as_build(file, target, runtime)
+        for file in files
+        if file is program or core_role(file.name) or not parse_library(file.name)
+    }
+    own = {file: build for file, build in builds.items() if build.code and not build.carries}
+    # Beside a file for many generations, a library for a single one holds optional kernels.
+    general = [file for file, build in own.items() if len(majors(build.code[0].archs)) > 1]
+    for file, build in own.items():
+        with suppress(Unreadable):
+            builds[file] = replace(build, cuda=read_binary(file.path).toolkit or runtime)
+    return [
+        build
+        for file, build in builds.items()
+        if build.carries
+        or (file is program and (build.cuda or build.code))
+        or file in (general or own)
+    ]
+
+
+def _judged(builds: Sequence[Build], target: Target) -> Iterator[Finding]:
+    """One finding for each cause, however many files show it."""
+    by_cause: dict[str, list[Finding]] = {}
+    for build in builds:
+        found = judge_file(build, target)
+        # No driver helps a file that cannot serve the GPU.
+        for finding in [f for f in found if f.cause == "gpu-arch-unsupported"] or found:
+            by_cause.setdefault(finding.cause, []).append(finding)
+    for first, *others in by_cause.values():
+        yield replace(first, evidence=(*first.evidence, *(other.summary for other in others)))
+
+
+def _missing_symbols(process: Process, variable: str) -> Iterator[Finding]:
+    for fault in unresolved_in_libraries(process, process.files, SymbolTables()):
+        user, provider = fault.user, fault.provider
+        yield Finding(
+            cause="library-conflict",
+            summary=f"{provider.path} lacks symbols that {user.name} needs.",
+            evidence=(f"{provider.path} is found by {provider.step}", *fault.evidence()),
+            fix=f"Put the folder of the {provider.name} that {user.name} was built with first on "
+            f"{variable}.",
+        )

@@ -1,0 +1,87 @@
+"""Settles which environment or program `doctor` is to examine."""
+
+import re
+import shlex
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from gpufix.binaries.native import Unreadable, read_native
+from gpufix.environment.discovery import find_environment
+from gpufix.environment.layout import environment_of
+from gpufix.environment.model import Environment
+from gpufix.errors import GpufixError, InputError
+from gpufix.machine.survey import Named
+
+_NAME_ONE = "Give --env an environment's folder, its conda name or its python."
+_PYTHON = re.compile(r"(python|pypy)[\d.]*[mtw]?(\.exe)?", re.IGNORECASE)
+
+
+def environment_to_examine(name: str | None, named: Named) -> tuple[Environment, str]:
+    """The environment, and words on how it was chosen if that is not plain."""
+    env, why = find_environment(name), ""
+    if env is None and name is None:
+        env, why = _of_this_folder()
+    if env is None and name is None:
+        env, why = _on_path(), ": the Python on PATH, since no environment is active"
+    if env is None:
+        problem = f"there is no environment {name}" if name else "no Python environment was found"
+        raise InputError(problem, remedy=_NAME_ONE)
+    for option, wanted, actual in (
+        ("--python", named.python, env.python),
+        ("--platform", named.platform, env.platform),
+    ):
+        if wanted and actual and wanted != actual:
+            raise InputError(f"{env} is not for {wanted}", remedy=f"Leave out {option}.")
+    return env, why
+
+
+def program_to_examine(path: Path) -> Path:
+    """`path`, or for a bare name that is not here, the command on PATH."""
+    word = shlex.quote(str(path))
+    if path.is_dir():
+        raise InputError(f"{path} is a folder", remedy=f"For an environment, give --env {word}.")
+    program = path if path.exists() else Path(shutil.which(path) or path)
+    try:
+        read_native(program)
+    except Unreadable as error:
+        other = f"dependency file, give --for {word}"
+        other = other if program.exists() else f"conda environment, give --env {word}"
+        remedy = f"Name a compiled program or library. For a {other}."
+        raise InputError(str(error), remedy=remedy) from error
+    return program
+
+
+def as_interpreter(program: Path) -> str | None:
+    """What --env takes for `program`, if that is a Python.
+
+    Python itself links no CUDA, so to examine it as a program would hide every fault.
+    """
+    return str(program) if _PYTHON.fullmatch(program.name) and environment_of(program) else None
+
+
+def _of_this_folder() -> tuple[Environment | None, str]:
+    """The conda environment that a plain `apply`, or one of environment.yml, would use here."""
+    from gpufix.plan.default_lock import lock_in
+    from gpufix.plan.destination import choose_destination
+
+    with suppress(GpufixError):
+        for file in filter(None, (lock_in(Path()), Path("environment.yml"))):
+            if file.suffix in (".yml", ".yaml") and file.is_file():
+                name = _conda_name(file)
+                if env := choose_destination(None, conda=True, conda_name=name).env:
+                    return env, f": that of {file}, since no environment is active"
+    return None, ""
+
+
+def _conda_name(file: Path) -> str:
+    from gpufix.lockfiles.files import read_lock
+    from gpufix.project.files import read_project
+
+    return (read_lock(file) or read_project([file])).name
+
+
+def _on_path() -> Environment | None:
+    """The first that is an interpreter. A version manager's shim is a script, and tells nothing."""
+    commands = filter(None, map(shutil.which, ("python", "python3")))
+    return next(filter(None, (environment_of(Path(command)) for command in commands)), None)

@@ -1,0 +1,64 @@
+"""Finds the environment that `--env` names, or the default one. It runs no interpreter."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpufix.environment.layout import environment_at, environment_of
+from gpufix.environment.model import Environment
+from gpufix.errors import InputError
+
+DEFAULT_FOLDER = Path(".venv")
+
+
+def find_environment(name: str | None) -> Environment | None:
+    """The environment in a folder, of a conda name or of an interpreter; None if none exists.
+
+    With no name: the active environment, then ./.venv.
+    """
+    if name is None:
+        return next(default_environments(), None)
+    if not name.strip():
+        raise InputError("--env is empty.", remedy="Give a folder, a conda name or an interpreter.")
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (leaves an unknown ~user alone)
+    if path.is_file():
+        return _of_interpreter(path)
+    if found := environment_at(path):
+        return found
+    return _by_name(name) if is_bare_name(name) else None
+
+
+def default_environments() -> Iterator[Environment]:
+    """The active environments, the one that PATH favours first, then ./.venv."""
+    active = [Path(p) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if (p := os.environ.get(name))]
+    for prefix in (*sorted(active, key=_place_on_path), DEFAULT_FOLDER):
+        if found := environment_at(prefix):
+            yield found
+
+
+def is_bare_name(name: str) -> bool:
+    """Whether `name` could be a conda name, and is not plainly a path."""
+    return not name.startswith((".", "~")) and not any(mark in name for mark in "/\\:")
+
+
+def _place_on_path(prefix: Path) -> int:
+    folders = [Path(folder) for folder in os.get_exec_path()]
+    places = (i for i, folder in enumerate(folders) if prefix in (folder, folder.parent))
+    return next(places, len(folders))
+
+
+def _of_interpreter(path: Path) -> Environment:
+    if found := environment_of(path):
+        return found
+    remedy = "Give --env an environment's folder, its conda name or its python."
+    raise InputError(f"{path} is not a Python interpreter that gpufix recognises.", remedy=remedy)
+
+
+def _by_name(name: str) -> Environment | None:
+    from gpufix.conda.prefixes import environment_prefix
+
+    if prefix := environment_prefix(name):
+        return environment_at(prefix)
+    command = shutil.which(name) if name.lower().startswith("python") else None
+    return _of_interpreter(Path(command)) if command else None

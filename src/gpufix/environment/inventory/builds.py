@@ -1,0 +1,126 @@
+"""Finds an installed package's build in the knowledge base, by what its files show.
+
+A version is not enough: two indexes can publish different builds under one, and so can anyone
+with a compiler.
+"""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpufix.binaries.fatbin import holds_container
+from gpufix.binaries.native import Unreadable, read_native
+from gpufix.catalog.builds import Build
+from gpufix.catalog.libraries import parse_library
+from gpufix.catalog.packages import Package, packages
+from gpufix.catalog.sources import DEFAULT_SOURCE
+from gpufix.environment.installed import Distribution
+from gpufix.environment.inventory.records import text_of
+from gpufix.versions import agree, numbers
+
+
+def recognise(dist: Distribution, files: Sequence[Path], known: Sequence[Build]) -> list[Build]:
+    """The records of the wheel that `dist` came from: one, or one for each CUDA that it serves."""
+    public, _, local = dist.version.lower().partition("+")
+    namesakes = [b for b in known if b.version == public and b.local == local and not b.conda]
+    package = packages()[dist.name]
+    if namesakes and package.kind != "library":
+        stated = _stated_cuda(package, dist.path.parent)
+        namesakes = [b for b in namesakes if not stated or agree(b.cuda or "0", stated, 2)]
+        namesakes = _that_match(namesakes, package, files) if files else namesakes
+    if len({build.key for build in namesakes}) > 1:
+        likeliest = min(namesakes, key=lambda build: _doubt(build, dist))
+        return [build for build in namesakes if build.key == likeliest.key]
+    return namesakes
+
+
+def with_source(build: Build, known: Sequence[Build]) -> Build:
+    """A measured wheel, with the source of a documented one that it agrees with."""
+    for other in known if not build.conda else ():
+        same = other.full_version == build.full_version and not other.conda
+        documented = same and other.evidence == "documented"
+        if documented and other.cuda and build.cuda and agree(other.cuda, build.cuda, 2):
+            return replace(build, source=other.source, index=other.index)
+    return build
+
+
+def for_host(builds: Sequence[Build], host: Build | None) -> Build:
+    """Of one wheel's builds for several CUDAs, the one that it would load beside `host`."""
+    if len(builds) == 1 or not (host and host.cuda):
+        return builds[-1]
+    wanted = host.cuda
+    same_major = [build for build in builds if build.cuda and agree(build.cuda, wanted, 1)]
+    older = [build for build in same_major if numbers(build.cuda or "0") <= numbers(wanted)]
+    return (older or same_major[:1] or builds)[-1]
+
+
+def core_files(package: Package, files: Sequence[Path]) -> list[Path]:
+    """The files that hold its general kernels or link CUDA for it."""
+    for globs in (package.measuring.core, package.measuring.older_core):
+        found = [
+            file
+            for file in files
+            for glob in globs
+            if fnmatchcase(file.name, glob) or ("/" in glob and file.match(glob))
+        ]
+        if found:
+            return found
+    return []
+
+
+def _that_match(namesakes: list[Build], package: Package, files: Sequence[Path]) -> list[Build]:
+    core = core_files(package, files)
+    if package.measuring.per_cuda:
+        names = (re.fullmatch(package.measuring.per_cuda, file.name) for file in core)
+        held = {f"{found[1]}.{found[2]}" for found in names if found}
+        return namesakes if held == {build.cuda for build in namesakes if build.cuda} else []
+    try:
+        linked = {name.lower() for file in core for name in read_native(file).needed}
+        return [b for b in namesakes if _links(b, linked) and (b.local or _has_code(b, core))]
+    except Unreadable:
+        return namesakes  # The damage is reported by itself.
+
+
+def _stated_cuda(package: Package, site: Path) -> str | None:
+    for probe in package.measuring.cuda:
+        if "*" not in probe.file and (
+            found := re.search(probe.pattern, text_of(site / probe.file))
+        ):
+            return ".".join(found.groups())
+    return None
+
+
+def _links(build: Build, linked: set[str]) -> bool:
+    """False if the files are linked to another release of a library than `build` needs."""
+    actual = {
+        name.stem: name.version for name in map(parse_library, linked) if name and name.public
+    }
+    needed = filter(None, map(parse_library, map(str.lower, build.needs)))
+    agreeing = all(actual.get(name.stem, name.version) == name.version for name in needed)
+    return agreeing and bool(build.cuda or not actual)
+
+
+def _has_code(build: Build, core: Sequence[Path]) -> bool:
+    for code in build.code:
+        if code.role == "kernels":
+            holders = [file for file in core if file.name == code.library] or core
+            if not any(holds_container(file, frozenset(code.archs)) for file in holders):
+                return False
+    return True
+
+
+def _doubt(build: Build, dist: Distribution) -> tuple[bool, ...]:
+    """For builds that their files do not tell apart. The likeliest has the least."""
+    return build.source != _recorded_source(dist), build.evidence != "measured"
+
+
+def _recorded_source(dist: Distribution) -> str:
+    """The source that its installer recorded, or else the default one."""
+    from gpufix.catalog.sources import locate
+    from gpufix.environment.provenance import origin_of
+
+    found = locate(origin_of(dist)[0])
+    return found[0] if found else DEFAULT_SOURCE

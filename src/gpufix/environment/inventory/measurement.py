@@ -1,0 +1,104 @@
+"""Measures an installed package that the knowledge base lacks, as `learn` measures a file."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import translate
+from pathlib import Path
+
+from msgspec.structs import asdict, replace
+from packaging.requirements import InvalidRequirement
+
+from gpufix.catalog.builds import Code, Conda
+from gpufix.catalog.libraries import parse_library
+from gpufix.catalog.packages import packages
+from gpufix.catalog.sources import source_of_channel
+from gpufix.environment.installed import Distribution
+from gpufix.environment.inventory import records
+from gpufix.environment.inventory.cache import Measurement
+from gpufix.environment.inventory.model import NATIVE, Copy
+from gpufix.environment.inventory.unmeasured import unmeasured
+from gpufix.measurement import conda_contents
+from gpufix.measurement.archs import general_archs, sorted_archs
+from gpufix.measurement.binary import read_binary
+from gpufix.measurement.contents import with_contents
+from gpufix.measurement.per_cuda import builds_per_cuda
+from gpufix.target import Platform
+from gpufix.versions import requirement
+
+
+def measure_wheel(dist: Distribution, platform: Platform) -> Measurement:
+    """One build, or one for each CUDA that the package has a library for."""
+    build = unmeasured(dist.name, dist.version, platform, dist.path)
+    requires = tuple(filter(None, map(_tidied, records.requirements(dist))))
+    root, paths = records.module_files(dist, _telling(dist.name))
+    members = {path.relative_to(root).as_posix(): path for path in paths if path.is_file()}
+    files = conda_contents.Unpacked(members, dist.path.name)
+    build = replace(build, requires=requires)
+    found = builds_per_cuda(build, files) or [with_contents(build, files)]
+    return Measurement(found, [dist.path / "METADATA", *paths])
+
+
+def measure_conda(
+    copy: Copy, others: Sequence[Copy], prefix: Path, platform: Platform
+) -> Measurement:
+    """Its files, with those of the packages that its recipe split off, such as libtorch."""
+    from gpufix.conda.records import location
+    from gpufix.measurement import conda_metadata
+    from gpufix.measurement.conda_channel import Listed
+
+    assert copy.conda
+    installed = {Listed(**asdict(other.conda)): other for other in others if other.conda}
+    own = Listed(**asdict(copy.conda))
+    parts = list(conda_metadata.parts_of(own, list(installed)))
+    names = (name for part in parts for name in records.conda_files(installed[part], prefix))
+    paths = [prefix / name for name in filter(_telling(copy.name).search, names)]
+    channel = location(copy.conda)[0].rpartition("/")[2]
+    wanted = conda_metadata.wanted_by(parts)
+    build = replace(
+        unmeasured(copy.name, copy.version, platform, prefix),
+        source=source_of_channel(channel) if channel else "",
+        conda=Conda(name=own.name, build=own.build),
+        cuda=conda_metadata.cuda_of(own),
+        cudnn=conda_metadata.cudnn_of(parts),
+        requires=tuple(name + wanted[name] for name in wanted if name in packages()),
+    )
+    found = conda_contents.measured(build, prefix, f"the files of {own.name} in {prefix}", paths)
+    if packages()[copy.name].kind == "library":
+        carries = tuple(sorted({code.role for code in found.code}))
+        found = replace(found, cudnn=build.version if "cudnn" in carries else None, carries=carries)
+    return Measurement([found], [prefix / "conda-meta", *paths])
+
+
+def measure_extension(copy: Copy, files: Sequence[Path], platform: Platform) -> Measurement:
+    """A package of no known family. It gets no build if it has no GPU code.
+
+    Which of its files are core is not known, so it counts as serving a GPU if any of them does.
+    """
+    binaries = {file: read_binary(file) for file in files}
+    holders = {file: binary for file, binary in binaries.items() if binary.containers}
+    if not holders:
+        return Measurement([], files)
+    archs = {arch for binary in holders.values() for arch in general_archs(binary.containers)}
+    largest = max(holders, key=lambda file: holders[file].gpu_bytes)
+    linked = {name: parse_library(name) for name in holders[largest].needed}
+    build = replace(
+        unmeasured(copy.name, copy.version, platform, largest),
+        cuda=holders[largest].toolkit,
+        code=(Code(library=largest.name, archs=sorted_archs(archs)),),
+        needs=tuple(name for name, parts in linked.items() if parts and parts.public),
+    )
+    return Measurement([build], files)
+
+
+def _telling(name: str) -> re.Pattern[str]:
+    """Finds the few files that measuring reads: libraries, and texts that state a CUDA or cuDNN."""
+    measuring = packages()[name].measuring
+    texts = (translate(Path(probe.file).name) for probe in (*measuring.cuda, *measuring.cudnn))
+    return re.compile("|".join([NATIVE.pattern, *texts]), NATIVE.flags)
+
+
+def _tidied(text: str) -> str:
+    try:
+        return str(requirement(text))
+    except InvalidRequirement:
+        return ""

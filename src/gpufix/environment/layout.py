@@ -1,0 +1,111 @@
+"""Recognises an environment in a folder, by its files, in the Linux and Windows layouts."""
+
+import os
+import re
+from pathlib import Path
+
+from gpufix.environment.model import Environment, Kind
+
+_INTERPRETERS = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
+_ELF_MACHINES = {62: "linux-64", 183: "linux-aarch64", 21: "linux-ppc64le", 3: "linux-32"}
+
+
+def environment_at(prefix: Path, interpreter: Path | None = None) -> Environment | None:
+    """The environment whose top folder is `prefix`, or None if that is not one."""
+    prefix = Path(os.path.abspath(prefix))  # noqa: PTH100 (keeps the links that the user named)
+    # A venv's interpreter is a link, and counts even when its target is gone.
+    candidates = (prefix / name for name in _INTERPRETERS)
+    interpreter = interpreter or next(filter(os.path.lexists, candidates), None)
+    kind = _kind(prefix)
+    python = _python(prefix, interpreter) if interpreter else None
+    if kind == "system" and not python:
+        return None
+    sites = _sites(prefix, kind, interpreter, python) if interpreter and python else []
+    return Environment(
+        prefix=prefix,
+        kind=kind,
+        interpreter=interpreter,
+        python=python,
+        site_packages=sites[0] if sites else None,
+        other_sites=tuple(site for site in sites[1:] if site.is_dir()),
+        platform=_platform(interpreter) if interpreter else None,
+        is_relocatable=venv_settings(prefix).get("relocatable", "").lower() == "true",
+    )
+
+
+def environment_of(interpreter: Path) -> Environment | None:
+    """The environment that running `interpreter` gives."""
+    interpreter = Path(os.path.abspath(interpreter))  # noqa: PTH100 (a venv's is a link)
+    if _kind(_top(interpreter)) == "system":
+        interpreter = interpreter.resolve()
+    if not interpreter.name.lower().startswith(("python", "pypy")):
+        return None
+    return environment_at(_top(interpreter), interpreter)
+
+
+def venv_settings(prefix: Path) -> dict[str, str]:
+    """The keys of pyvenv.cfg; empty if there is none."""
+    path = prefix / "pyvenv.cfg"
+    lines = path.read_text("utf-8", "replace").splitlines() if path.is_file() else []
+    pairs = (line.partition("=") for line in lines)
+    return {key.strip().lower(): value.strip() for key, _, value in pairs}
+
+
+def _top(interpreter: Path) -> Path:
+    folder = interpreter.parent
+    return folder.parent if folder.name.lower() in ("bin", "scripts") else folder
+
+
+def _kind(prefix: Path) -> Kind:
+    if (prefix / "conda-meta").is_dir():
+        return "conda"
+    return "venv" if (prefix / "pyvenv.cfg").is_file() else "system"
+
+
+def _python(prefix: Path, interpreter: Path) -> str | None:
+    settings = venv_settings(prefix)
+    signs = [
+        (r"(\d)\.(\d+)", [settings.get("version", ""), settings.get("version_info", "")]),
+        (r"python-(\d)\.(\d+)\.", _names(prefix, "conda-meta/python-[23].*.json")),
+        (r"python(\d)\.(\d+)", [interpreter.resolve().name]),
+        (r"python(\d)(\d+)t?\.dll", _names(prefix, "python3*.dll")),
+        (r"python(\d)\.(\d+)", _names(prefix, "lib/python3.*")),
+    ]
+    for pattern, texts in signs:
+        for text in texts:
+            if found := re.match(pattern, text):
+                return f"{found[1]}.{found[2]}"
+    return None
+
+
+def _names(prefix: Path, pattern: str) -> list[str]:
+    return sorted(path.name for path in prefix.glob(pattern))
+
+
+def _sites(prefix: Path, kind: Kind, interpreter: Path, python: str) -> list[Path]:
+    if interpreter.suffix.lower() == ".exe":
+        return [prefix / "Lib" / "site-packages"]
+    threaded = f"python{python}t"
+    free_threaded = (prefix / "lib" / threaded / "site-packages").is_dir()
+    name = threaded if free_threaded and kind != "system" else f"python{python}"
+    own = prefix / "lib" / name / "site-packages"
+    if kind != "system":
+        return [own]
+    if (debian := prefix / "lib/python3/dist-packages").is_dir() and not own.is_dir():
+        return [prefix / "local/lib" / name / "dist-packages", debian]
+    if (fedora := prefix / "lib64" / name / "site-packages").is_dir() and prefix == Path("/usr"):
+        local = [prefix / "local" / lib / name / "site-packages" for lib in ("lib", "lib64")]
+        return [*local, fedora, own]
+    return [own]
+
+
+def _platform(interpreter: Path) -> str | None:
+    if interpreter.suffix.lower() == ".exe":
+        return "win-64"
+    try:
+        with interpreter.open("rb") as file:
+            head = file.read(20)
+    except OSError:
+        return None
+    is_elf = head.startswith(b"\x7fELF")
+    return _ELF_MACHINES.get(int.from_bytes(head[18:20], "little")) if is_elf else None

@@ -1,0 +1,213 @@
+"""Makes CUDA and cuDNN reachable for the packages that do not look where they are installed.
+
+onnxruntime's CUDA provider has a RUNPATH of /usr/local/cuda-*/lib and no $ORIGIN, so no link
+placed beside it helps, and patching it would break its RECORD. What works is loading the
+libraries by full path first: `preload_hook` does that, from the list that this module writes.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec import Struct
+
+from gpufix.binaries.native import Unreadable, read_native
+from gpufix.catalog.libraries import libraries, parse_library
+from gpufix.catalog.packages import packages
+from gpufix.environment.installed import Distribution, distributions
+from gpufix.environment.model import Environment
+from gpufix.errors import InputError
+
+if TYPE_CHECKING:  # doctor reads the hook's list, and has to start quickly.
+    from gpufix.lockfiles.builds import Identified
+
+FORMAT_VERSION = 1
+HOOK = "_gpufix_libraries"
+
+_CONDA_FOLDERS = ("lib", "Library/bin", "bin")
+_SHARED = re.compile(r"\.(so(\.\d+)*|dll|pyd)$", re.IGNORECASE)
+
+
+class Preload(Struct, frozen=True):
+    name: str
+    """The distribution. The entry counts only while that is installed."""
+    modules: tuple[str, ...]
+    libraries: tuple[str, ...]
+    """In loading order, relative to site-packages."""
+
+
+class Listing(Struct, frozen=True):
+    """The hook's .json file, from which what an import will load can be told without running it."""
+
+    format: int
+    packages: tuple[Preload, ...] = ()
+
+
+def needs_hook(name: str, version: str | None = None) -> bool:
+    """Without `version`, whether some release of the package does."""
+    package = packages().get(name)
+    if package is None or package.preloads:
+        return False
+    return not (version and package.finds_library_wheels(version))
+
+
+def hook_changes(env: Environment, found: Identified) -> dict[Path, bytes | None]:
+    """The files to write, or with None to delete, for the hook to match what `env` holds now.
+
+    `found` is the stack of the lock. Its libraries are preferred to other copies.
+    """
+    if env.site_packages is None:
+        return {}
+    preloads = _preloads(env, env.site_packages, found)
+    modules = ", ".join(ascii(module) for preload in preloads for module in preload.modules)
+    listing = msgspec.json.encode(Listing(FORMAT_VERSION, tuple(preloads)))
+    contents = {
+        ".py": Path(__file__).with_name("preload_hook.py").read_bytes(),
+        ".json": msgspec.json.format(listing) + b"\n",
+        ".pth": f"import {HOOK}; {HOOK}.watch({modules})\n".encode(),
+    }
+    wanted = {
+        env.site_packages / f"{HOOK}{suffix}": content if preloads else None
+        for suffix, content in contents.items()
+    }
+    return {
+        path: content
+        for path, content in wanted.items()
+        if content != (path.read_bytes() if path.exists() else None)
+    }
+
+
+def supplied_by(env: Environment, leaving: Collection[str]) -> set[str]:
+    """The GPU libraries that the hook could offer, were the packages `leaving` gone."""
+    staying = [d for d in distributions(env) if d.name in packages() and d.name not in leaving]
+    return set(_available(env, staying, (), False))
+
+
+def native_files(dist: Distribution) -> list[Path]:
+    return dist.files(matching=_SHARED)
+
+
+def _preloads(env: Environment, site: Path, found: Identified) -> list[Preload]:
+    """For the packages of the lock, and those that an earlier lock had the hook serve."""
+    known, earlier = packages(), _earlier(site / f"{HOOK}.json")
+    locked = {build.name: build.needs for build in found.builds} | dict.fromkeys(found.unknown, ())
+    served = set(filter(needs_hook, (*locked, *earlier)))
+    if not served:
+        return []
+    stack = [dist for dist in distributions(env) if dist.name in known]
+    served -= {dist.name for dist in stack if not needs_hook(dist.name, dist.version)}
+    of_conda = any(build.conda for build in found.builds)
+    available = _available(env, [d for d in stack if d.name not in served], locked, of_conda)
+    preloads = []
+    for dist in (d for d in stack if d.name in served and d.installer != "conda"):
+        needs = [name for file in native_files(dist) for name in linked_by(file)]
+        needs = [*needs, *locked[dist.name]] if dist.name in locked else earlier[dist.name]
+        if order := _loading_order(needs, available):
+            paths = tuple(Path(os.path.relpath(path, site)).as_posix() for path in order)
+            preloads.append(Preload(dist.name, known[dist.name].modules, paths))
+    return preloads
+
+
+def hooked_libraries(env: Environment) -> dict[str, list[Path]]:
+    """The files that the hook loads before each package, in order."""
+    site = env.site_packages
+    if site is None or not all((site / f"{HOOK}{end}").is_file() for end in (".py", ".pth")):
+        return {}
+    listed = _listed(site / f"{HOOK}.json")
+    return {p.name: [site / library for library in p.libraries] for p in listed}
+
+
+def _earlier(path: Path) -> dict[str, list[str]]:
+    """The names of the libraries that the hook loads now, by package."""
+    return {p.name: [Path(library).name for library in p.libraries] for p in _listed(path)}
+
+
+def _listed(path: Path) -> tuple[Preload, ...]:
+    try:
+        listing = msgspec.json.decode(path.read_bytes(), type=Listing)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return ()
+    if listing.format > FORMAT_VERSION:
+        raise InputError("a newer gpufix wrote this.", where=str(path), remedy="Upgrade gpufix.")
+    return listing.packages
+
+
+def _available(
+    env: Environment, suppliers: Iterable[Distribution], locked: Collection[str], conda_locked: bool
+) -> dict[str, Path]:
+    """The best copy of each GPU library, by its name in lower case.
+
+    Locked packages come first. Then a framework's own copy beats a library package's, since the
+    framework would otherwise be handed a version that it was not built with.
+    """
+    ranked: list[tuple[tuple[bool, int], Path]] = []
+    for dist in suppliers:
+        rank = (dist.name not in locked, 2 if packages()[dist.name].kind == "library" else 0)
+        ranked += [(rank, file) for file in native_files(dist)]
+    if env.kind == "conda":
+        rank = (not conda_locked, 1)
+        folders = (env.prefix / folder for folder in _CONDA_FOLDERS)
+        ranked += [(rank, file) for folder in folders for file in folder.glob("*")]
+    return {
+        file.name.lower(): file
+        for _, file in sorted(ranked, reverse=True)
+        if (name := parse_library(file.name)) and name.public and file.is_file()
+    }
+
+
+def _loading_order(needs: Iterable[str], available: Mapping[str, Path]) -> list[Path]:
+    """Every library that `needs` lead to, each after those that it is linked with.
+
+    In any other order the loader would search for a dependency, and could take a system copy.
+    """
+    order: list[Path] = []
+    seen: set[str] = set()
+
+    def visit(name: str) -> None:
+        if (name := name.lower()) in available and name not in seen:
+            seen.add(name)
+            for linked in linked_by(available[name]):
+                visit(linked)
+            order.append(available[name])
+
+    for name in needs:
+        visit(name)
+    for path in order:  # The list grows as it is walked.
+        for name in _opened_by(path, available):
+            visit(name)
+    return order
+
+
+def _opened_by(library: Path, available: Mapping[str, Path]) -> list[str]:
+    """What a library opens by name at run time: its own parts beside it, as libcudnn.so.9 opens
+    libcudnn_ops.so.9, and the other libraries that the knowledge base lists for it."""
+    stems = {path: name.stem for path in available.values() if (name := parse_library(path.name))}
+    own = stems[library]
+    others = libraries()[own].opens if own in libraries() else ()
+    opened = [
+        path
+        for path, stem in stems.items()
+        if stem in others
+        or (path.parent == library.parent and stem.startswith((f"{own}_", f"{own}-")))
+    ]
+    return sorted({_soname(path) for path in opened})
+
+
+def linked_by(path: Path) -> tuple[str, ...]:
+    try:
+        native = read_native(path)
+    except Unreadable:
+        return ()
+    return native.needed + native.delay_loaded
+
+
+def _soname(path: Path) -> str:
+    try:
+        return read_native(path).soname or path.name
+    except Unreadable:
+        return path.name

@@ -1,0 +1,112 @@
+"""The builds that a package in a report can be, and how likely each is."""
+
+from collections.abc import Sequence
+
+from gpufix.catalog.builds import Build
+from gpufix.catalog.lookup import Catalog
+from gpufix.catalog.packages import packages
+from gpufix.catalog.symptoms import context, is_judged
+from gpufix.explanation.facts import Facts, Mention
+from gpufix.fit import family
+from gpufix.versions import agree
+
+Choice = list[tuple[Build, float]]
+"""Builds with their chances, the likeliest first."""
+
+_DEFAULT_SOURCE = 0.7
+"""The chance that a version without a local tag is PyPI's build, or that of a conda selector."""
+_AS_STATED, _DESPITE_STATED = 0.55, 0.35
+"""The same for a build of the CUDA that the text states, and for PyPI's if it has another."""
+_LOOSE_CUDA = 0.5
+"""The chance that a CUDA version which the text ties to nothing is that of the failing code."""
+
+
+def choices_for(facts: Facts, installed: Sequence[Build]) -> list[Choice]:
+    """Frameworks first. A package of which no build is known is left out."""
+    catalog, exact = Catalog(), {build.name: build for build in installed}
+    choices: list[Choice] = [[(build, 1)] for build in exact.values()]
+    for name, mention in facts.packages.items():
+        if is_judged(name) and name not in exact:
+            builds = _matching(catalog.builds(name, facts.platform or "linux-64"), mention)
+            choices.append(_weighed(builds, facts) if builds else _as_told(name, mention, facts))
+    choices = sorted(filter(None, choices), key=lambda choice: _order(choice[0][0]))
+    # Only a native program is sure to use the system's toolkit.
+    runtime = _conda_cuda(facts) or facts.stated_cuda or (None if facts.python else facts.toolkit)
+    if runtime and not any(map(is_framework, choices)):
+        choices.append([(_told_build("the program", Mention("", runtime), facts), _LOOSE_CUDA)])
+    return choices
+
+
+def is_framework(choice: Choice) -> bool:
+    """A carrier counts where it holds CUDA itself, as an old jaxlib does."""
+    build = choice[0][0]
+    kind = family(build).kind
+    return kind == "framework" or (kind == "carrier" and bool(build.cuda))
+
+
+def _order(build: Build) -> tuple[int, int]:
+    package = family(build)
+    return ("framework", "extension", "carrier", "library").index(package.kind), package.rank
+
+
+def _matching(builds: Sequence[Build], mention: Mention) -> list[Build]:
+    public, _, local = mention.version.partition("+")
+    same = [b for b in builds if b.version == public]
+    if not same and public.count(".") == 1:
+        same = [b for b in builds if b.version.startswith(f"{public}.")]
+    if mention.cuda == "cpu":
+        return [b for b in same if not b.cuda]
+    if mention.cuda:
+        same = [b for b in same if b.cuda and agree(b.cuda, mention.cuda, 2)]
+    if local:
+        # torch reports a tag that its wheel on PyPI does not have in its name.
+        return [b for b in same if b.local == local] or (same if mention.cuda else [])
+    return [b for b in same if b.conda] or same if mention.conda else same
+
+
+def _weighed(builds: Sequence[Build], facts: Facts) -> Choice:
+    archs, runtime = set(facts.torch_archs), _conda_cuda(facts)
+    builds = [b for b in builds if b.code and set(b.code[0].archs) == archs] or builds
+    of_conda = [b for b in builds if b.conda and b.cuda and runtime and agree(b.cuda, runtime, 2)]
+    of_pypi = [b for b in builds if b.source == "pypi"]
+    if facts.platform == "win-64" and any(b.cuda for b in builds):
+        of_pypi = [b for b in of_pypi if b.cuda]  # Who reports a CUDA error has a CUDA build.
+    stated = facts.stated_cuda or ""
+    as_stated = [b for b in builds if b.cuda and "." in stated and agree(b.cuda, stated, 2)]
+    if as_stated and not of_conda and not set(as_stated) & set(of_pypi):
+        return _shared_out(builds, (as_stated, _AS_STATED), (of_pypi, _DESPITE_STATED))
+    return _shared_out(builds, (of_conda or of_pypi, _DEFAULT_SOURCE))
+
+
+def _shared_out(builds: Sequence[Build], *favoured: tuple[list[Build], float]) -> Choice:
+    """Each favoured group has its chance, and the other builds have what is left."""
+    others = [build for build in builds if not any(build in group for group, _ in favoured)]
+    groups = [*favoured, (others, 1 - sum(chance for _, chance in favoured))]
+    total = sum(chance for group, chance in groups if group)
+    return [(build, chance / total / len(group)) for group, chance in groups for build in group]
+
+
+def _conda_cuda(facts: Facts) -> str:
+    selector = next((facts.packages[n] for n in context().runtimes if n in facts.packages), None)
+    return ".".join(selector.version.split(".")[:2]) if selector else ""
+
+
+def _as_told(name: str, mention: Mention, facts: Facts) -> Choice:
+    return [(_told_build(name, mention, facts), 1)] if mention.cuda else []
+
+
+def _told_build(name: str, mention: Mention, facts: Facts) -> Build:
+    """A build of which only the text tells."""
+    public, _, local = mention.version.partition("+")
+    runtime = None if mention.cuda == "cpu" else mention.cuda
+    extension = name in packages() and packages()[name].kind != "framework"
+    return Build(
+        name=name,
+        version=public or "0",
+        local=local,
+        source="",
+        platform=facts.platform or "linux-64",
+        evidence="documented",
+        cuda=runtime,
+        carries=("cudnn", "cublas") if runtime and not extension else (),
+    )

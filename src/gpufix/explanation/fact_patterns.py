@@ -1,0 +1,174 @@
+"""Picks the facts about the machine out of a report. Every repetition in a pattern is bounded."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from gpufix.catalog.gpus import candidates
+from gpufix.explanation.facts import Facts
+from gpufix.explanation.mentions import Mentions, dotted
+from gpufix.target import Gpu, Platform
+
+_MOST_NAMES = 24
+_IS = r"[ *`:=|'\"(]{0,40}(?:is |v)?"
+_CUDA = r"(\d\d?\.\d)(?!\d)"
+_CEILING = rf"cuda (?:umd )?version{_IS}{_CUDA}"
+_DRIVER = r"([3-9]\d\d(?:\.\d{1,3}){0,2})(?![\dx])"
+# For each fact, the most trustworthy first: a word that has to occur, and the pattern.
+_PATTERNS = {
+    "driver": (
+        ("version", rf"(?:driver|kmd)[ _]version{_IS}{_DRIVER}"),
+        ("kernel", rf"kernel (?:module(?: for \w{{1,8}})?|reported version is:) {{1,3}}{_DRIVER}"),
+        ("driver", rf"drivers?[ -]?{_IS}r?{_DRIVER}"),
+        ("driver", r"\b([3-9]\d\d\.\d{1,3}(?:\.\d\d)?) drivers?\b"),
+        ("nvidia-smi", rf"nvidia-smi {_DRIVER}"),
+    ),
+    "ceiling": (
+        ("version", rf"(?:driver|kmd) version{_IS}[\d.]{{3,12}}\s{{1,40}}{_CEILING}"),
+        ("found version", r"too old\s\(found\sversion\s(\d{4,5})\)"),
+        # As Paddle, NCCL and the toolkit's deviceQuery print it.
+        ("driver", r"(?:driver api|cuda ?driver) ?version[ :=]{1,12}(\d{4,5}|\d\d?\.\d)\b"),
+    ),
+    "toolkit": (
+        ("cuda", rf"(?:tools, release|cuda runtime version:|system(?:'s)? cuda) {_CUDA}"),
+        ("cuda", rf"(?:/usr/local/cuda-|toolkit\\cuda\\v){_CUDA}"),
+    ),
+    "stated": (
+        ("runtime api", rf"runtime api version: {_CUDA}"),
+        (
+            "cuda",
+            rf"(?<![\w-])cuda(?: toolkit|(?:/cudnn)? version)?{_IS}{_CUDA}(?!_|\.?\*| or | and ab)",
+        ),
+        ("cuda", r"(?<![\w-])cuda(?:==| version: )([7-9]|1\d)(?![\w.])"),
+        ("-cu", r"[a-z]-cu(?:da)?([89]\d|1\d\d)\b"),
+    ),
+    "python": (
+        ("python", rf"\bpython(?: version)?{_IS}([23]\.\d\d?)(?!\d)(?![.\d]{{0,4}} \(you have)"),
+        ("python", r"[\\/]python(3\d\d?)[\\/]"),
+        ("cp", r"(?:\.cpython-|[.-]cp)(3\d\d?)-"),
+    ),
+    "system": (
+        (
+            "",
+            r"\b(?:os|platform|system)\b[^\n:]{0,60}:.{0,40}?(wsl|\bwin(?=dows|\d| )|linux)",
+        ),
+        ("", r"(wsl|/site-packages/|/dist-packages/|\.so\b|\\site-packages\\|\.dll\b|winerror)"),
+        ("", r"\b(ubuntu|linux|windows|win1[01])\b"),
+    ),
+    "arm": (("", r"(aarch64|jetson|tegra\b)"),),
+    "jetson": (("", r"(jetson|jetpack|tegra\b|\bl4t\b)"),),
+    "glibc": (("libc", r"(?:libc version: glibc-|with-glibc)(2\.\d\d)\b"),),
+    # XLA prints this after cuDNN fails to start.
+    "free": (("bytes free", r"memory usage: (\d{1,15}) bytes free"),),
+    "archs": (("capabilities", r"supports\scuda\scapabilities((?:\s\w{2,7}_\d{2,3}a?){1,24})"),),
+}
+_WINDOWS = ("win", "\\", ".dll")
+_SUFFIX = r"(?:[ ]?(?:ti|super|ada)\b){0,2}"
+_MODEL = rf"""\b(?x:
+    (?:rtx|gtx|gt|geforce|quadro|tesla)[ -]?(?:pro\ )?[a-z]{{0,2}}\d{{1,4}}[a-z]?{_SUFFIX}
+  | titan[ -]?(?:rtx|xp?|v|black) | (?:jetson\ )(?:agx\ )?(?:orin|xavier|nano|tx2|thor)
+  | (?:[1-5]0[5-9]0|16[56]0)\ ?(?:ti|super)(?:\ super)?
+  | (?<![/_.-])(?:[ahvpb][1-8]00|g[hb]200|gb10|a[2-6]000|a10g|l40s|k80)
+  | (?:(?<=\ba\ )|(?<=\ban\ )|(?<=\bmy\ )|(?<=\bon\ )|(?<=nvidia\ )|(?<=\dx\ ))
+    (?:[1-5]0[5-9]0{_SUFFIX}|16[56]0{_SUFFIX}|[tl]4|[alp]40|a[13]0)
+)\b(?!\ (?:steps|iter|epoch|samples|images|x\b))"""
+_NOT_A_DEMAND = r"(?<!minimum )(?<!least )(?<!requires )(?<!needs )(?<!required )"
+# From the most trustworthy. Only the first kind that finds a GPU counts.
+_GPU_PATTERNS = (
+    ("|", r"\| {1,4}\d{1,2} {2}(\S[^|\n]{2,40}?) {1,30}(?:on|off|wddm|tcc|mcdm) {0,3}\|"),
+    ("", r"(?:\bgpus?(?: ?\d| model| name| type|\(s\)| models? and \w{6,13})?|graphics card"
+         r"|product name|device \d|, name|device_name)[ *`]{0,30}[:=](?= ?([^\n]{2,120}))"),
+    ("capabilit", rf"{_NOT_A_DEMAND}(?:compute|cuda)[ _]?capability(?::| \(cc\))? \(?"
+                  r"(sm_\d{2,3}|\d\d?[.,] ?\d)(?!\d|\+| or| and)"),
+    ("...", r"\b((?:geforce|quadro|tesla|rtx|gtx) [a-z0-9 -]{2,20}\.\.\.)"),
+    ("", f"({_MODEL})"),
+)  # fmt: skip
+_MEMORY = r"(\d{1,6})mib / {1,6}(\d{3,6})mib"
+
+
+class Picker:
+    def __init__(self) -> None:
+        self._values: dict[str, tuple[int, str]] = {}
+        self._names: list[dict[str, None]] = [{} for _ in _GPU_PATTERNS]
+        self._memory: list[tuple[int, int]] = []
+        self._mentions = Mentions()
+
+    def read(self, lines: Sequence[str]) -> None:
+        text = "\n".join(lines).replace("\N{HORIZONTAL ELLIPSIS}", "...")
+        text = text.encode("ascii", "replace").decode().lower()
+        self._mentions.read(text)
+        for fact, patterns in _PATTERNS.items():
+            better = patterns[: self._values[fact][0]] if fact in self._values else patterns
+            for rank, (word, pattern) in enumerate(better):
+                if word in text and (found := re.search(pattern, text)):
+                    self._values[fact] = rank, found[1]
+                    break
+        self._read_gpus(text)
+        if "mib /" in text:
+            self._memory += ((int(a), int(b)) for a, b in re.findall(_MEMORY, text) if int(b))
+            self._memory = sorted(self._memory, key=lambda pair: pair[0] / pair[1])[-1:]
+
+    def _read_gpus(self, text: str) -> None:
+        for names, (word, pattern) in zip(self._names, _GPU_PATTERNS, strict=True):
+            if word in text and len(names) < _MOST_NAMES:
+                for found in islice(re.finditer(pattern, text), 200):
+                    if len(names) < _MOST_NAMES and found[1] not in names and _gpus_in(found[1]):
+                        names[found[1]] = None
+            if names:
+                return
+
+    def facts(self) -> Facts:
+        value = {fact: text for fact, (_, text) in self._values.items()}.get
+        names = next(filter(None, self._names), {})
+        python, ceiling, free = value("python"), value("ceiling"), value("free")
+        stated = dotted(value("stated") or "") or None
+        if ceiling and ceiling.isdigit():
+            ceiling = f"{int(ceiling) // 1000}.{int(ceiling) % 1000 // 10}"
+        return Facts(
+            gpus=tuple(dict.fromkeys(gpu for name in names for gpu in _gpus_in(name))),
+            driver=value("driver"),
+            driver_ceiling=ceiling,
+            toolkit=value("toolkit"),
+            stated_cuda=None if stated in (ceiling, value("toolkit")) else stated,
+            platform=_platform(value("system"), bool(value("arm"))),
+            python=f"{python[0]}.{python[1:].lstrip('.')}" if python else None,
+            glibc=value("glibc"),
+            jetson=bool(value("jetson")),
+            packages=self._mentions.packages(),
+            torch_archs=tuple(re.findall(r"(?:sm|compute)_\w+", value("archs") or "")),
+            memory=self._memory[0] if self._memory else None,
+            free_memory=int(free) // 2**20 if free else None,
+        )
+
+
+def _platform(system: str | None, arm: bool) -> Platform | None:
+    if system and system.startswith(_WINDOWS):
+        return "win-64"
+    if arm:
+        return "linux-aarch64"
+    return "linux-64" if system else None
+
+
+def _gpus_in(text: str) -> list[tuple[Gpu, ...]]:
+    """The GPUs that the value of a field names, each as its candidates."""
+    name = re.sub(r"^(\d\d?), ?(\d)$", r"\1.\2", text.strip(" *`|'\""))
+    # "GPU: 5" is an index, and "GPU: 86" a load.
+    whole = [] if name.isdigit() and len(name) < 3 else candidates(name)
+    return [_by_capability(found) for found in ([whole] if whole else _parts(name)) if found]
+
+
+def _parts(text: str) -> Iterator[list[Gpu]]:
+    for name in re.findall(_MODEL, f"a {text}"):
+        yield candidates(name) or candidates(re.sub(r"^[a-z]{2,7}[ -]?", "", name))
+
+
+def _by_capability(gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
+    """One of each capability. Where several models share it, none of their names is claimed."""
+    kinds: dict[str, list[str]] = {}
+    for gpu in gpus:
+        kinds.setdefault(gpu.compute_capability, []).append(gpu.name)
+    return tuple(Gpu(_common_name(names), capability) for capability, names in kinds.items())
+
+
+def _common_name(names: Sequence[str]) -> str:
+    return names[0] if len(names) == 1 else f"{min(names, key=len)} or similar"

@@ -1,0 +1,89 @@
+"""Guesses from its words what a message means that no symptom has."""
+
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+from gpufix.catalog.packages import packages
+from gpufix.catalog.symptoms import Symptom, context, symptoms, wordings
+from gpufix.explanation.facts import Facts
+from gpufix.explanation.passages import with_cues
+from gpufix.explanation.patterns import Vocabulary
+from gpufix.explanation.phrases import Sighting, Sightings, quoted
+
+_KEPT = 200
+_SPELLINGS = (
+    (r"(?<=[a-z])(?=[A-Z][a-z])|(?<=[A-Z]{2})(?=Error)", " "),
+    (r"(?i)(?:can'?t|cannot|unable to|not able to)\b", "can not"),
+    (r"(?i)n't\b", " not"),
+    (r"(?<=\d)\.(?=\d)", "p"),
+    (r"[\W_]+", " "),
+)
+# As Python prints a frame, and as IPython does.
+_FRAME = r"""File "?([^"]{1,300}\.pyx?)[":]|(\S{1,300}\.pyx?) in """
+_INSTALLED = r"-packages[\\/]{1,2}(\w+)"
+_EXCEPTION = r"[\w.]{1,80}(?:Error|Exception): "
+
+
+class Remarks:
+    """The first and the last lines of a text that may speak of a failure."""
+
+    def __init__(self) -> None:
+        self._first: list[str] = []
+        self._last: deque[str] = deque(maxlen=_KEPT)
+
+    def read(self, lines: Sequence[str]) -> None:
+        remarks = with_cues(lines, context().subjects, neighbours=0)
+        room = _KEPT - len(self._first)
+        self._first += remarks[:room]
+        self._last += remarks[room:]
+
+    def guesses(self, facts: Facts) -> Iterator[tuple[Sighting, Symptom]]:
+        """For each wording, the first line that has it and none of those before it."""
+        remarks = [*self._first, *self._last]
+        origins = _origins(remarks, facts)
+        words = {line: _words(line) for line in _without_noise(list(dict.fromkeys(remarks)))}
+        vocabulary = Vocabulary(wordings().terms, [*words.values(), *origins.values()])
+        benign = vocabulary.compiled(wordings().benign)
+        left = {
+            line: origins.get(line, "") + text
+            for line, text in words.items()
+            if not benign.search(text)
+        }
+        for wording in wordings().wording if left else ():
+            pattern = vocabulary.compiled(wording.phrases)
+            if found := [line for line, text in left.items() if pattern.search(text)]:
+                yield Sighting(0, quoted(found[0], 0)), wording
+                left = {line: text for line, text in left.items() if line not in found}
+
+
+def _origins(lines: Sequence[str], facts: Facts) -> dict[str, str]:
+    """Where each exception was raised, if the text has to do with a GPU package at all."""
+    modules = {module for package in packages().values() for module in package.modules}
+    concerns_gpu = bool(facts.gpus or facts.packages.keys() & packages().keys())
+    origins, origin = {}, " @unknown"
+    for line in lines:
+        if frame := re.match(_FRAME, line):
+            path = frame[1] or frame[2]
+            installed = re.search(_INSTALLED, path)
+            # A frame of Cython's has a path that starts at the package.
+            module = installed[1] if installed else path.partition("/")[0]
+            ours = module in modules or module in context().aliases
+            concerns_gpu |= ours
+            origin = " @package" if installed or ours else " @script"
+        elif re.match(_EXCEPTION, line):
+            origins[line], origin = origin, " @unknown"
+    return origins if concerns_gpu else {}
+
+
+def _without_noise(lines: Sequence[str]) -> list[str]:
+    harmless = (symptom for symptom in symptoms() if symptom.kind == "harmless")
+    noise = [phrase for symptom in harmless for phrase in symptom.phrases]
+    noise += (phrase for aside in context().aside for phrase in aside.phrases)
+    return Sightings(noise).lines_without(lines)
+
+
+def _words(line: str) -> str:
+    for pattern, replacement in _SPELLINGS:
+        line = re.sub(pattern, replacement, line)
+    return f" {line.lower().strip()} "

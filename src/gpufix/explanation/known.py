@@ -1,0 +1,37 @@
+"""Gathers what the user adds to a report. This machine is asked only about a named environment."""
+
+import os
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpufix.catalog.builds import Build
+from gpufix.catalog.lookup import Catalog
+from gpufix.machine.survey import Named, survey
+from gpufix.target import Target
+
+
+class Known(Struct, frozen=True, kw_only=True):
+    target: Target | Named
+    builds: tuple[Build, ...] = ()
+    env: str = ""
+
+
+def known_of(named: Named, env: str | None) -> Known:
+    known = _of_environment(env, named) if env is not None else Known(target=named)
+    if named.files and env is None:
+        known = Known(target=replace(survey(named).target, glibc=named.glibc))
+    return known
+
+
+def _of_environment(name: str, named: Named) -> Known:
+    from gpufix.doctor.subjects import environment_to_examine
+    from gpufix.doctor.usage import in_use
+    from gpufix.environment.inventory.scan import inventory, platform_of
+
+    env, _ = environment_to_examine(name, named)
+    return Known(
+        target=replace(survey(named).target, python=env.python, platform=platform_of(env)),
+        builds=tuple(in_use(inventory(env, Catalog(), os.environ).builds)),
+        env=env.option,
+    )

@@ -1,0 +1,140 @@
+"""Finds phrases in a log, through wrapped lines, in time linear in its length.
+
+White space is taken out of both, and a phrase is found part by part with plain string searches:
+nothing is compiled, and nothing backtracks.
+"""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate
+
+from msgspec import Struct
+
+from gpufix.explanation.sieve import Sieve
+from gpufix.system.anonymity import masked_log
+
+_GAPS = {"*": 32, "...": 300}
+_GAP = re.compile(r"(\*|\.\.\.)")
+_QUOTE = 300
+_LOWER = bytes(range(256)).lower()
+# Quotes and the frames of tables and tracebacks vary with what printed or pasted them.
+_IGNORED = b" \t\x0b\x0c'\"`|\\"
+
+
+class Sighting(Struct, frozen=True, order=True):
+    position: int
+    line: str
+
+
+class _Passage:
+    """Lines as one text without white space."""
+
+    def __init__(self, lines: Sequence[str]) -> None:
+        self._squashed = _squashed("\n".join(lines))
+        self.lines, self.text = lines, self._squashed.replace(b"\n", b"")
+
+    @cached_property
+    def starts(self) -> list[int]:
+        return [0, *accumulate(map(len, self._squashed.split(b"\n")))]
+
+    def line_at(self, offset: int) -> int:
+        return bisect_right(self.starts, offset) - 1
+
+
+class Sightings:
+    """The first sighting of each phrase in the passages that it is given."""
+
+    def __init__(self, phrases: Iterable[str], hiding: Iterable[str] = ()) -> None:
+        """Nothing else is sought in a line that has one of the `hiding` phrases."""
+        self._hiding = tuple(hiding)
+        self.found: dict[str, Sighting] = {}
+        self._sought = {phrase: _parts(phrase) for phrase in (*phrases, *self._hiding)}
+        self._passed = 0
+
+    def read(self, lines: Sequence[str]) -> None:
+        passage = _Passage(lines)
+        # For a single passage, making the sieve costs more than it saves.
+        possible = self._sieve.possible_in(passage.text) if self._passed else self._sought.keys()
+        rest = bytearray(passage.text)
+        for phrase in filter(possible.__contains__, self._hiding):
+            for start, end in _spans(phrase, self._sought[phrase], passage):
+                self._note(phrase, start, end, passage)
+                end = passage.starts[passage.line_at(end - 1) + 1]
+                rest[start:end] = bytes(end - start)
+        passage.text = bytes(rest)
+        for phrase in possible - self.found.keys():
+            if span := next(_spans(phrase, self._sought[phrase], passage), None):
+                self._note(phrase, *span, passage)
+        self._passed += len(lines)
+
+    def lines_without(self, lines: Sequence[str]) -> list[str]:
+        """Those of `lines` in which none of the phrases starts."""
+        passage = _Passage(lines)
+        spans = (span for p, parts in self._sought.items() for span in _spans(p, parts, passage))
+        taken = {passage.line_at(start) for start, _ in spans}
+        return [line for index, line in enumerate(lines) if index not in taken]
+
+    @cached_property
+    def _sieve(self) -> Sieve:
+        literals = {p: [part for _, part in parts] for p, parts in self._sought.items()}
+        return Sieve({phrase: max(parts, key=len) for phrase, parts in literals.items()})
+
+    def _note(self, phrase: str, start: int, end: int, passage: _Passage) -> None:
+        if phrase not in self.found:
+            first, last = passage.line_at(start), passage.line_at(end - 1)
+            quote = quoted(" ".join(passage.lines[first : last + 1]), start - passage.starts[first])
+            self.found[phrase] = Sighting(self._passed + first, quote)
+
+
+def occurs(phrases: Iterable[str], text: str) -> bool:
+    sightings = Sightings(phrases)
+    sightings.read(text.splitlines())
+    return bool(sightings.found)
+
+
+def _squashed(text: str) -> bytes:
+    return text.encode(errors="replace").translate(_LOWER, _IGNORED)
+
+
+def _parts(phrase: str) -> list[tuple[int, bytes]]:
+    """Its literal parts, each with the longest gap that may come before it."""
+    pieces = _GAP.split(phrase.strip("^$"))
+    gaps = [0, *(_GAPS[gap] for gap in pieces[1::2])]
+    return list(zip(gaps, map(_squashed, pieces[::2]), strict=True))
+
+
+def _spans(
+    phrase: str, parts: Sequence[tuple[int, bytes]], passage: _Passage
+) -> Iterator[tuple[int, int]]:
+    def at_edge(offset: int) -> bool:
+        return passage.starts[passage.line_at(offset)] == offset
+
+    text = passage.text
+    if len(parts) > 1 and not all(part in text for _, part in reversed(parts)):
+        return
+    start = -1
+    while (start := text.find(parts[0][1], start + 1)) >= 0:
+        end = start
+        for gap, part in parts:
+            at = text.find(part, end, end + gap + len(part))
+            if at < 0:
+                break
+            end = at + len(part)
+        else:
+            if (phrase[0] != "^" or at_edge(start)) and (phrase[-1] != "$" or at_edge(end)):
+                yield start, end
+
+
+def quoted(line: str, offset: int) -> str:
+    """`line`, or of a long one the words around the `offset`-th character that counts."""
+    words = line.split()
+    if len(line) <= _QUOTE:
+        return masked_log(" ".join(words))
+    # Whole words only: half a path or URL would escape redaction.
+    ends = list(accumulate(len(_squashed(word)) for word in words))
+    first, last = bisect_right(ends, offset - 60), bisect_right(ends, offset + _QUOTE - 100) + 1
+    wider = " ".join(words[max(first - 8, 0) : last + 8])  # What marks a secret stands beside it.
+    shown = words[first:last] if (masked := masked_log(wider)) == wider else [masked]
+    return " ".join(["..."] * (first > 0) + shown + ["..."] * (last < len(words)))

@@ -1,0 +1,198 @@
+"""Weighs the symptoms in a text together with its context and the judgement of its stack."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from math import prod
+
+from msgspec import Struct
+
+from gpufix.catalog.rules import rules
+from gpufix.catalog.symptoms import Case, Clue, Kind, Symptom, context, symptoms
+from gpufix.explanation.keywords import Remarks
+from gpufix.explanation.phrases import Sighting, occurs
+from gpufix.explanation.situation import Situation
+from gpufix.explanation.stacks import Fault, Stack
+from gpufix.findings import Cause, Finding
+
+LIKELY = 0.55
+_STRENGTH: dict[Kind, float] = {
+    "decisive": 1.3,
+    "specific": 1,
+    "vague": 0.3,
+    "warning": 0.15,
+    "wording": 0.12,
+    "secondary": 0.05,
+    "mention": 0.01,
+    "harmless": 0.005,
+}
+_LATER = 0.75
+"""What an error keeps of its weight for each one as strong that comes before it."""
+_REPEATED = 0.25
+"""What further signs of a cause add to its strongest."""
+_PLAIN = 80
+"""From this weight on, a message names its cause, even on a stack that seems to fit."""
+_MOST_SWAY = 3
+"""The largest factor by which the stack and the clues raise a cause of such a message."""
+_ERROR, _WARNING, _CITED = 25, 1.5, 60
+"""What a sure fault of the stack adds to its cause's factor: by its severity, or as the rule
+that cites this very message."""
+_CLEARED = 0.1
+"""The factor of a cause that the stack rules out."""
+_BESIDES = 0.15
+"""The score of a fault that no message points to, as a share of the best."""
+_FOR_WANT_OF_BETTER = 1.3
+"""The same where no message tells more than that something failed."""
+_FULL = 0.9
+_SPARE_MIB = 2048
+"""More than cuDNN or cuBLAS needs to start."""
+_RAISED = r"[a-z](?:Error|Exception): "
+
+
+class Sign(Struct, frozen=True):
+    """A symptom that the text has, and what it means in the text's circumstances."""
+
+    symptom: Symptom
+    meaning: Symptom | Case
+    line: str
+    strength: float
+
+    @property
+    def first_cause(self) -> Cause:
+        return next(iter(self.meaning.causes))
+
+    @property
+    def is_plain(self) -> bool:
+        return self.meaning.causes[self.first_cause] >= _PLAIN
+
+    @property
+    def is_fatal(self) -> bool:
+        """What is mostly a warning is fatal where it was raised as an exception."""
+        if self.symptom.kind == "warning":
+            return bool(re.search(_RAISED, self.line))
+        return self.symptom.kind != "harmless"
+
+
+class Suspect(Struct, frozen=True, kw_only=True):
+    cause: Cause
+    score: float
+    signs: tuple[Sign, ...] = ()
+    """Those that point to it, the strongest first."""
+    fault: Fault | None = None
+    clues: tuple[str, ...] = ()
+
+    @property
+    def meaning(self) -> Symptom | Case | None:
+        """That of its strongest sign, if this is the sign's first cause."""
+        return next((s.meaning for s in self.signs[:1] if s.first_cause == self.cause), None)
+
+    @property
+    def likely_fault(self) -> Finding | None:
+        """Its fault, if most builds have it, or a fair share do and the message names the cause."""
+        named = self.meaning and self.signs[0].is_plain
+        enough = LIKELY / 2 if named else LIKELY
+        return self.fault.finding if self.fault and self.fault.share > enough else None
+
+
+def errors_in(seen: Mapping[str, Sighting]) -> dict[str, str]:
+    """The phrases that tell of a failure, each with its line."""
+    errors = (symptom for symptom in symptoms() if symptom.kind != "harmless")
+    return {p: seen[p].line for error in errors for p in error.phrases if p in seen}
+
+
+def signs_in(situation: Situation, remarks: Remarks) -> list[Sign]:
+    """The strongest first."""
+    seen = situation.seen
+    present = [
+        (min(sightings), symptom)
+        for symptom in symptoms()
+        if (sightings := [seen[phrase] for phrase in symptom.phrases if phrase in seen])
+    ]
+    if all(_STRENGTH[symptom.kind] < _STRENGTH["wording"] for _, symptom in present):
+        present += remarks.guesses(situation.facts)
+    signs = []
+    for sighting, symptom in present:
+        own = _STRENGTH[symptom.kind]
+        earlier = {
+            other.position
+            for other, rival in present
+            if other.position < sighting.position and _STRENGTH[rival.kind] >= min(own, 1)
+        }
+        meaning = next(filter(situation.meets, symptom.case), None) or symptom
+        signs.append(Sign(symptom, meaning, sighting.line, own * _LATER ** min(len(earlier), 3)))
+    return sorted(signs, key=lambda sign: -sign.strength)
+
+
+def ranked(signs: Sequence[Sign], situation: Situation) -> list[Suspect]:
+    """Every cause that a sign allows, and the faults that the stack most likely has besides."""
+    clues, stack = list(_clues(situation)), situation.stack
+    causes = dict.fromkeys(cause for sign in signs for cause in sign.meaning.causes)
+    suspects = [_suspect(cause, signs, clues, stack) for cause in causes]
+    telling = any(_STRENGTH[sign.symptom.kind] >= _STRENGTH["wording"] for sign in signs)
+    failed = any(sign.is_fatal for sign in signs)
+    scale = _FOR_WANT_OF_BETTER if failed and not telling else _BESIDES
+    scale *= max((suspect.score for suspect in suspects), default=1)
+    errors = (f for f in reversed(stack.faults) if f.finding.severity == "error" and f.share > 0.5)
+    besides = {f.finding.cause: f for f in errors if f.finding.cause not in causes}
+    if signs:  # An error from the GPU shows that the build is not the CPU one after all.
+        besides.pop("cpu-only-build", None)
+    suspects += (Suspect(cause=c, score=scale * f.share, fault=f) for c, f in besides.items())
+    return sorted(suspects, key=lambda suspect: -suspect.score)
+
+
+def _suspect(cause: Cause, signs: Sequence[Sign], clues: Sequence[Clue], stack: Stack) -> Suspect:
+    bearing = [clue for clue in clues if cause in clue.factors]
+    of_clues = prod(clue.factors[cause] for clue in bearing)
+    weighed = []
+    for sign in signs:
+        if weight := sign.meaning.causes.get(cause):
+            of_stack, fault = _stack_factor(cause, sign, stack)
+            factor = of_stack * of_clues
+            if sign.is_plain:
+                factor = max(min(factor, _MOST_SWAY), 1 if weight >= _PLAIN else 0)
+            weighed.append((sign.strength * weight * factor, sign, fault))
+    weighed.sort(key=lambda entry: -entry[0])
+    return Suspect(
+        cause=cause,
+        score=sum(score * _REPEATED**place for place, (score, _, _) in enumerate(weighed)),
+        signs=tuple(sign for _, sign, _ in weighed),
+        fault=weighed[0][2],
+        clues=tuple(clue.says for clue in bearing if clue.factors[cause] > 1),
+    )
+
+
+def _stack_factor(cause: Cause, sign: Sign, stack: Stack) -> tuple[float, Fault | None]:
+    boosts = {fault: boost for fault in stack.faults if (boost := _boost(fault, cause, sign))}
+    if boosts:
+        # A mild fault that the stack probably has tells more than a grave one that it may have.
+        return 1 + max(boosts.values()), max(boosts, key=lambda f: (f.share > LIKELY, boosts[f]))
+    cleared = {"gpu-arch-unsupported": stack.serves_gpus, "driver-too-old": stack.runs_on_driver}
+    return _CLEARED if cleared.get(cause) else 1, None
+
+
+def _boost(fault: Fault, cause: Cause, sign: Sign) -> float:
+    """A cited rule counts most where this is its symptom, and otherwise little or not at all."""
+    finding = fault.finding
+    rule = next((r for r in rules() if r.id == finding.rule), None) if finding.rule else None
+    if rule and occurs(sign.symptom.phrases, rule.symptom):
+        # The rule explains the message even if the symptom's weights lack the rule's cause.
+        credited = finding.cause if finding.cause in sign.meaning.causes else sign.first_cause
+        return _CITED * fault.share if credited == cause else 0
+    if finding.cause != cause or (rule and (finding.severity != "error" or rule.hold)):
+        return 0
+    # A fault that few of the possible builds have says little.
+    return (_ERROR if finding.severity == "error" else _WARNING) * fault.share**2
+
+
+def _clues(situation: Situation) -> Iterator[Clue]:
+    yield from filter(situation.meets, context().clue)
+    facts = situation.facts
+    if facts.free_memory is not None:
+        factor = 0.1 if facts.free_memory > _SPARE_MIB else 3
+        says = f"only {facts.free_memory} MiB were free when it failed"
+        yield Clue(factors={"out-of-memory": factor}, says=says)
+    elif facts.memory:
+        used, total = facts.memory
+        # A table that shows an idle GPU was mostly made after the program ended.
+        if used >= _FULL * total:
+            says = f"nvidia-smi shows {used} of {total} MiB in use"
+            yield Clue(factors={"out-of-memory": 5}, says=says)

@@ -1,0 +1,169 @@
+"""Applies the one judgement to every stack that a report can be about."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain, combinations, product
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpufix.catalog import cuda
+from gpufix.catalog.builds import Build
+from gpufix.catalog.gpus import candidates
+from gpufix.catalog.rules import rules
+from gpufix.explanation.candidates import Choice, choices_for, is_framework
+from gpufix.explanation.facts import Facts
+from gpufix.explanation.phrases import occurs
+from gpufix.findings import Finding
+from gpufix.fit import family, judge_build, judge_machine, judge_pair, judge_pins
+from gpufix.target import Target
+from gpufix.versions import admits, numbers
+
+_MOST_READINGS = 6
+_MOST_PAIRED = 8
+_UNNAMED_GPU = 0.25
+"""The chance that a GPU which the text does not name is one that a rule is about."""
+
+
+class Fault(Struct, frozen=True):
+    finding: Finding
+    """As the likeliest stack that has it gives it."""
+    share: float
+    """How likely the stack is to have it. 1 if all that it can be have it."""
+    exact: bool
+    """The text leaves no other build or GPU than those that `finding` speaks of."""
+
+
+class Stack(Struct, frozen=True, kw_only=True):
+    faults: tuple[Fault, ...] = ()
+    """The likeliest first."""
+    frameworks: tuple[Build, ...] = ()
+    """The likeliest build of each framework that the error can come from."""
+    cuda: str = ""
+    """That of the first framework of all, which the others have to go with."""
+    serves_gpus: bool = False
+    """Every build that these can be has code for the GPUs."""
+    runs_on_driver: bool = False
+
+
+def judged(facts: Facts, installed: Sequence[Build], errors: Mapping[str, str]) -> Stack:
+    """`errors` has the phrases of the text that tell of a failure, each with its line."""
+    choices = choices_for(facts, installed)
+    suspected = _suspected(choices, " ".join(errors.values()).lower())
+    faults = _faults(choices, suspected, facts, errors)
+    frameworks = [c for c in suspected if is_framework(c)]
+    causes = {fault.finding.cause for fault in faults if fault.finding.severity == "error"}
+    measured = bool(frameworks) and all(build.code for c in frameworks for build, _ in c)
+    sound = measured and "known-bad-build" not in causes
+    return Stack(
+        faults=tuple(faults),
+        cuda=_first_cuda(choices),
+        frameworks=tuple(choice[0][0] for choice in frameworks),
+        serves_gpus=sound and bool(facts.gpus) and "gpu-arch-unsupported" not in causes,
+        runs_on_driver=measured
+        and "driver-too-old" not in causes
+        and _within_ceiling(frameworks, facts),
+    )
+
+
+def _within_ceiling(frameworks: Sequence[Choice], facts: Facts) -> bool:
+    """Above its ceiling a driver may run a build, and still refuse what is compiled at run time."""
+    ceiling = facts.driver and cuda.driver_ceiling(facts.driver, facts.platform or "linux-64")
+    likeliest = (choice[0][0].cuda or "0" for choice in frameworks)
+    return all(ceiling and numbers(each)[:2] <= numbers(ceiling) for each in likeliest)
+
+
+def _faults(
+    choices: Sequence[Choice], suspected: Sequence[Choice], facts: Facts, errors: Collection[str]
+) -> list[Fault]:
+    """One for each kind of finding, with the chances of all the stacks that have it added up."""
+    targets = list(_targets(facts))
+    pins = {name: mention.specifier for name, mention in facts.packages.items()}
+    chances: dict[tuple[object, ...], list[float]] = defaultdict(list)
+    first: dict[tuple[object, ...], Finding] = {}
+    for target in targets:
+        verdicts = _verdicts(choices, suspected, target, pins)
+        for findings, chance in chain(verdicts, _on_unnamed_gpu(suspected, target, errors)):
+            kinds = {(f.cause, f.rule, f.severity, f.packages): f for f in findings}
+            for kind, finding in kinds.items():
+                first.setdefault(kind, finding)
+                chances[kind].append(chance / len(targets))
+    faults = [
+        Fault(first[kind], share=min(round(sum(each), 3), 1), exact=each[0] == 1)
+        for kind, each in chances.items()
+    ]
+    return sorted(faults, key=lambda fault: (fault.finding.severity != "error", -fault.share))
+
+
+def _first_cuda(choices: Sequence[Choice]) -> str:
+    builds = [build for build, _ in next(filter(is_framework, choices), [])]
+    in_doubt = any(build.source == "pypi" and not build.cuda for build in builds)
+    return "" if in_doubt or not builds else builds[0].cuda or ""
+
+
+def _targets(facts: Facts) -> Iterator[Target]:
+    """One for each reading of the GPUs' names."""
+    platform, driver = facts.platform or "linux-64", facts.driver
+    if not driver and facts.driver_ceiling in cuda.toolkits():
+        driver = cuda.toolkits()[facts.driver_ceiling].on(platform).partition(".")[0]
+    for reading in range(min(max(map(len, facts.gpus), default=1), _MOST_READINGS)):
+        gpus = tuple(names[reading % len(names)] for names in facts.gpus)
+        yield Target(
+            gpus=gpus, driver=driver, platform=platform, python=facts.python, glibc=facts.glibc
+        )
+
+
+def _suspected(choices: Sequence[Choice], error: str) -> list[Choice]:
+    """Without the other frameworks, where the error names the one that raised it."""
+    frameworks = [c for c in choices if is_framework(c)]
+    named = [c for c in frameworks if any(module in error for module in family(c[0][0]).modules)]
+    return [c for c in choices if not named or c in named or c not in frameworks]
+
+
+def _verdicts(
+    choices: Sequence[Choice], suspected: Sequence[Choice], target: Target, pins: dict[str, str]
+) -> Iterator[tuple[list[Finding], float]]:
+    """The findings about each build and pair of builds, with the chance that it is the one."""
+    yield list(judge_machine(target)), 1
+    for choice in suspected:
+        for build, chance in choice:
+            yield [*_alone(build, target), *judge_pins(build, pins, target)], chance
+    users = [c for c in choices if family(c[0][0]).kind != "library" or c[0][0].carries]
+    for one, other in combinations(users[:_MOST_PAIRED], 2):
+        for (a, of_a), (b, of_b) in product(one[:_MOST_READINGS], other[:_MOST_READINGS]):
+            if a.source and b.source:
+                yield list(judge_pair(a, b, target)), of_a * of_b
+
+
+def _on_unnamed_gpu(
+    suspected: Sequence[Choice], target: Target, errors: Collection[str]
+) -> Iterator[tuple[list[Finding], float]]:
+    """What the rules that cite one of the `errors` would find, if the GPU were of their kind."""
+    for rule in rules() if suspected and not target.gpus else ():
+        if rule.capability and occurs(errors, rule.symptom):
+            capability = next(cc for cc in cuda.capabilities() if admits(rule.capability, cc))
+            supposed = replace(target, gpus=tuple(candidates(capability)))
+            for build, chance in chain.from_iterable(suspected):
+                findings = judge_build(build, supposed).findings
+                yield [f for f in findings if f.rule == rule.id], chance * _UNNAMED_GPU
+
+
+def _alone(build: Build, target: Target) -> list[Finding]:
+    # It was installed, so it has a file for this Python and glibc.
+    findings = judge_build(
+        replace(build, pythons=(), requires_python="", glibc=""), target
+    ).findings
+    if not target.gpus and target.driver:
+        # The driver is judged for each GPU, and any that the build has code for will do.
+        served = (a for code in build.code for a in code.archs if a.startswith("sm_"))
+        some = tuple(candidates(next(served, "sm_75")))
+        on_some = judge_build(build, replace(target, gpus=some)).findings
+        findings += tuple(f for f in on_some if f.cause == "driver-too-old" and not f.rule)
+    if build.cuda and build.needs and not build.carries:
+        # It loads a cuDNN and cuBLAS of its own line of CUDA, which the text may not list.
+        loaded = replace(build, cuda=cuda.line(build.cuda), cudnn=None, carries=("cudnn", "cublas"))
+        of_libraries = judge_build(replace(loaded, code=()), target).findings
+        findings += tuple(f for f in of_libraries if f.cause == "gpu-arch-unsupported")
+    if any(f.cause == "known-bad-build" and f.severity == "error" for f in findings):
+        return [f for f in findings if f.cause != "gpu-arch-unsupported"]
+    return list(findings)

@@ -1,0 +1,93 @@
+"""Judges two builds that would share an environment."""
+
+from collections.abc import Iterator
+
+from gpufix.catalog import cuda
+from gpufix.catalog.builds import Build
+from gpufix.catalog.requirements import specifier_on
+from gpufix.findings import Cause, Finding
+from gpufix.fit.rules import pair_findings
+from gpufix.fit.verdict import LAST_RESORT, family, label
+from gpufix.target import Target
+from gpufix.versions import admits, agree, numbers
+
+
+def judge_pair(a: Build, b: Build, target: Target) -> Iterator[Finding]:
+    """Lazy, cheap and common faults first: a search stops at the first that it minds."""
+    for one, other in ((a, b), (b, a)):
+        if family(one).extends == other.name:
+            yield from _extension(one, other, target)
+    yield from _files(a, b)
+    yield from _runtimes(a, b)
+    for one, other in ((a, b), (b, a)):
+        yield from _cudnn_floor(one, other)
+        yield from pair_findings(one, other, target)
+
+
+def _fault(
+    a: Build, b: Build, summary: str, fix: str, cause: Cause = "package-mismatch"
+) -> Finding:
+    return Finding(cause=cause, summary=summary, fix=fix, packages=(a.name, b.name))
+
+
+def _last_resort(a: Build, b: Build, summary: str, fix: str, cause: Cause) -> Finding:
+    return Finding(
+        cause=cause,
+        severity="warning",
+        summary=summary,
+        fix=fix,
+        packages=(a.name, b.name),
+        rule=LAST_RESORT,
+    )
+
+
+def _extension(extension: Build, host: Build, target: Target) -> Iterator[Finding]:
+    built_for = specifier_on(extension, host.name, target) or ""
+    major_only = family(extension).same_cuda_major
+    places = 1 if major_only is not None and admits(major_only, extension.version) else 2
+    if not admits(built_for, host.full_version):
+        says = f"is built for {host.name}{built_for}, not {host.full_version}"
+    elif extension.cuda and host.cuda and not agree(extension.cuda, host.cuda, places):
+        says = f"is built with CUDA {extension.cuda}, but {label(host)} with CUDA {host.cuda}"
+    elif extension.abi and host.abi and extension.abi != host.abi:
+        says = f"uses the {extension.abi} C++ ABI, but {label(host)} the {host.abi} one"
+    else:
+        return
+    fix = f"Use the {extension.name} that was built for this {host.name}."
+    yield _fault(extension, host, f"{label(extension)} {says}.", fix)
+
+
+def _files(a: Build, b: Build) -> Iterator[Finding]:
+    folder = family(a).owns
+    if folder and folder == family(b).owns and a.name != b.name:
+        summary = f"{a.name} and {b.name} both write {folder}, and the later one wins."
+        yield _fault(a, b, summary, "Keep only one of them.", "library-conflict")
+    elif bool(a.conda) != bool(b.conda) and (twice := set(a.provides) & set(b.provides)):
+        summary = f"{label(a)} and {label(b)} both bring {min(twice)}."
+        yield _last_resort(a, b, summary, "Take it from one installer.", "library-conflict")
+
+
+def _runtimes(a: Build, b: Build) -> Iterator[Finding]:
+    if a.cuda and b.cuda and not agree(cuda.line(a.cuda), cuda.line(b.cuda), 2):
+        summary = f"{label(a)} is built for CUDA {a.cuda}, but {label(b)} for CUDA {b.cuda}"
+        fix = "Use builds for one CUDA major."
+        if shared := {*a.needs, *a.provides} & {*b.needs, *b.provides}:
+            yield _fault(a, b, f"{summary}, and a process loads only one {min(shared)}.", fix)
+        else:
+            yield _last_resort(a, b, f"{summary}.", fix, "package-mismatch")
+    elif a.cudnn and b.cudnn and not agree(a.cudnn, b.cudnn, 1):
+        majors = numbers(a.cudnn)[0], numbers(b.cudnn)[0]
+        summary = f"{label(a)} uses cuDNN {majors[0]}, but {label(b)} cuDNN {majors[1]}."
+        yield _last_resort(a, b, summary, "Use builds for one cuDNN major.", "package-mismatch")
+
+
+def _cudnn_floor(user: Build, holder: Build) -> Iterator[Finding]:
+    if not (user.cudnn and holder.cudnn and family(user).cudnn_floor):
+        return
+    if "cudnn" in user.carries or "cudnn" not in holder.carries or not holder.provides:
+        return
+    built, loaded = numbers(user.cudnn)[:2], numbers(holder.cudnn)[:2]
+    if built[0] == loaded[0] and len(loaded) > 1 and loaded < built:
+        summary = f"{label(user)} is built with cuDNN {user.cudnn} and refuses the older one of "
+        fix = f"Use cuDNN {user.cudnn} or newer."
+        yield _fault(user, holder, f"{summary}{label(holder)}.", fix)

@@ -1,0 +1,101 @@
+"""Applies the cited rules of `knowledge/rules/`."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+
+from gpufix.catalog.builds import Build
+from gpufix.catalog.requirements import Required
+from gpufix.catalog.rules import Match, Rule, rules_for
+from gpufix.findings import Finding
+from gpufix.fit.verdict import label
+from gpufix.target import Target
+from gpufix.versions import admits, overlap, requirement_parts
+
+
+def rule_findings(build: Build, target: Target) -> Iterator[Finding]:
+    """Of the rules that need no other package to fire."""
+    for rule in _armed(build, target):
+        if not rule.beside and not rule.hold:
+            yield _finding(rule, build)
+
+
+def pair_findings(build: Build, other: Build, target: Target) -> Iterator[Finding]:
+    """Of the rules about `build` that `other` makes fire."""
+    for rule in _armed(build, target):
+        if rule.beside:
+            fires = _selects(rule.beside, other)
+        elif rule.hold:
+            held = _held(rule)
+            fires = held.name == other.name and not admits(held.specifier, other.version)
+        else:
+            continue
+        if fires:
+            yield _finding(rule, build, other.name, f"beside {label(other)}")
+
+
+def judge_pins(build: Build, others: Mapping[str, str], target: Target) -> Iterator[Finding]:
+    """Of the rules about `build` that ordinary packages (name to specifier) make fire."""
+    for held, rule in holds_for(build, target):
+        if not overlap(held.specifier, others.get(held.name, "")):
+            yield _finding(rule, build, held.name, f"beside {held.name}{others[held.name]}")
+
+
+def holds_for(build: Build, target: Target) -> list[tuple[Required, Rule]]:
+    """The limits on other packages that keep rules about `build` from firing."""
+    return [(_held(rule), rule) for rule in _armed(build, target) if rule.hold and not rule.beside]
+
+
+@cache
+def _armed(build: Build, target: Target) -> tuple[Rule, ...]:
+    return tuple(
+        rule
+        for rule in rules_for(build.name)
+        if _selects(rule.build, build) and applies(rule, target)
+    )
+
+
+def _selects(match: Match, build: Build) -> bool:
+    return (
+        build.name in match.packages
+        and (not match.sources or build.source in match.sources)
+        and _known_within(match.versions, build.version)
+        and _known_within(match.cuda, build.cuda)
+        and _known_within(match.cudnn, build.cudnn)
+    )
+
+
+def applies(rule: Rule, target: Target) -> bool:
+    """Whether `target` meets the rule's conditions on the machine."""
+    gpus = [(gpu.compute_capability, gpu.driver or target.driver) for gpu in target.gpus]
+    return (
+        (not rule.platforms or target.platform in rule.platforms)
+        and _known_within(rule.python, target.python)
+        and _known_within(rule.glibc, target.glibc)
+        and max(len(target.gpus), 1) >= rule.least_gpus
+        and any(
+            _known_within(rule.capability, capability)
+            and _known_within(rule.driver, driver and driver.partition(".")[0])
+            for capability, driver in gpus or [("", target.driver)]
+        )
+    )
+
+
+def _known_within(condition: str, value: str | None) -> bool:
+    return not condition or (bool(value) and admits(condition, value))
+
+
+@cache
+def _held(rule: Rule) -> Required:
+    return Required(*requirement_parts(rule.hold))
+
+
+def _finding(rule: Rule, build: Build, other: str = "", beside: str = "") -> Finding:
+    return Finding(
+        cause=rule.cause,
+        severity=rule.severity,
+        summary=f"{label(build)} {rule.summary}",
+        evidence=tuple(filter(None, [beside, f"symptom: {rule.symptom}", f"source: {rule.cite}"])),
+        fix=rule.fix,
+        packages=tuple(filter(None, [build.name, other])),
+        rule=rule.id,
+    )

@@ -1,0 +1,82 @@
+"""Judges a whole stack."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import combinations
+
+from msgspec.structs import replace
+from packaging.specifiers import SpecifierSet
+
+from gpufix.catalog.builds import Build
+from gpufix.findings import Finding, errors_first
+from gpufix.fit.build import judge_build, judge_machine
+from gpufix.fit.pair import judge_pair
+from gpufix.fit.rules import judge_pins
+from gpufix.fit.verdict import LAST_RESORT, Verdict, family, label
+from gpufix.target import Target
+
+
+def judge(
+    builds: Sequence[Build],
+    target: Target,
+    others: Mapping[str, SpecifierSet] | Mapping[str, str] | None = None,
+    *,
+    reachable: Collection[str] = (),
+) -> Verdict:
+    """Whether `builds` fit `target` and each other. Pure: it reads only shipped knowledge.
+
+    `others` gives the versions, as specifiers, of ordinary packages such as numpy. `reachable`
+    names the libraries that the loader finds outside the stack, such as a system CUDA's.
+    """
+    pins = {name: str(versions) for name, versions in (others or {}).items()}
+    alone = [judge_build(build, target) for build in builds]
+    findings = [*judge_machine(target), *(f for verdict in alone for f in verdict.findings)]
+    paired = [
+        finding
+        for a, b in combinations(builds, 2)
+        for finding in judge_pair(a, b, target)
+        if not _echoes(finding, a, b)
+    ]
+    findings += _with_missing_libraries(paired, unmet_needs(builds, reachable))
+    findings += (finding for build in builds for finding in judge_pins(build, pins, target))
+    unknown = (sentence for verdict in alone for sentence in verdict.unknown)
+    return Verdict(errors_first(dict.fromkeys(findings)), tuple(dict.fromkeys(unknown)))
+
+
+def unmet_needs(builds: Sequence[Build], reachable: Collection[str] = ()) -> dict[Build, list[str]]:
+    """The libraries that each build needs and nothing supplies."""
+    supplied = {name.lower() for build in builds for name in build.provides}
+    supplied |= {name.lower() for name in reachable}
+    unmet = {build: [n for n in build.needs if n.lower() not in supplied] for build in builds}
+    return {build: names for build, names in unmet.items() if names}
+
+
+def missing_library(build: Build, names: Sequence[str]) -> Finding:
+    return Finding(
+        cause="missing-library",
+        summary=f"{label(build)} needs {', '.join(names)}, which no package supplies.",
+        fix=f"Install the CUDA {build.cuda} libraries that it needs.",
+        packages=(build.name,),
+    )
+
+
+def _echoes(finding: Finding, a: Build, b: Build) -> bool:
+    """Two CUDA majors are worth one warning about their users, not one for each library."""
+    libraries = "library" in (family(a).kind, family(b).kind)
+    return libraries and finding.rule == LAST_RESORT and finding.cause == "package-mismatch"
+
+
+def _with_missing_libraries(
+    paired: list[Finding], unmet: Mapping[Build, Sequence[str]]
+) -> Iterator[Finding]:
+    """A library that is missing because its user expects another major is that mismatch."""
+    for build, names in unmet.items():
+        missing = missing_library(build, names)
+        mismatch = next(
+            (f for f in paired if f.cause == "package-mismatch" and build.name in f.packages), None
+        )
+        if mismatch:
+            paired.remove(mismatch)
+            evidence = (*mismatch.evidence, missing.summary)
+            missing = replace(mismatch, severity="error", evidence=evidence)
+        yield missing
+    yield from paired

@@ -1,0 +1,34 @@
+"""What the judgement answers, and how it names things."""
+
+from gpufix.catalog.builds import Build
+from gpufix.catalog.packages import Package, packages
+from gpufix.findings import Findings
+from gpufix.target import Gpu
+
+LAST_RESORT = "side-by-side"
+"""The `rule` of warnings about two CUDAs or cuDNNs that can share a process, but had better not."""
+GPU_UNKNOWN, DRIVER_UNKNOWN = ABOUT_THE_MACHINE = ("The GPU is unknown.", "The driver is unknown.")
+"""The sentences of `unknown` that say nothing of a build."""
+
+
+class Verdict(Findings, frozen=True):
+    @property
+    def fits(self) -> bool:
+        return not self.errors and not self.unknown
+
+
+def family(build: Build) -> Package:
+    """The package of `build`. One that gpufix has no data on is judged by its binaries alone."""
+    return packages().get(build.name) or Package(name=build.name, kind="library", cite="")
+
+
+def label(build: Build) -> str:
+    """Such as "torch 2.2.2 from pypi"."""
+    where = f"{build.source} ({build.index})" if build.index and not build.local else build.source
+    return f"{build} from {where}" if where else str(build)
+
+
+def gpu_label(gpu: Gpu) -> str:
+    if gpu.compute_capability in gpu.name:
+        return gpu.name
+    return f"{gpu.name} ({gpu.compute_capability})"

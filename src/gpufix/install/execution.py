@@ -1,0 +1,172 @@
+"""Carries out a plan: first all that can fail without a trace, then the change itself."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from gpufix.conda.base import Conda
+from gpufix.conda.prefixes import installed, start_prefix
+from gpufix.conda.records import stem
+from gpufix.conda.tools import find_conda
+from gpufix.environment import listings
+from gpufix.environment.layout import environment_at
+from gpufix.environment.model import Environment
+from gpufix.environment.preload import hook_changes
+from gpufix.errors import OutsideError
+from gpufix.install.build_tools import check_build_tools, waits_for_conda
+from gpufix.install.edit_copies import save_edits
+from gpufix.install.footprint import Footprint, footprint
+from gpufix.install.stage import stage
+from gpufix.install.venvs import create_venv, seeding
+from gpufix.install.wheels import check_removable, make_way, move_in, take_out
+from gpufix.lockfiles.builds import Identified
+from gpufix.plan.edits import Edit
+from gpufix.plan.installation import Installation
+from gpufix.plan.model import Plan
+from gpufix.plan.preflight import (
+    check_not_in_use,
+    check_own_environment,
+    check_room_for_wheels,
+    old_libraries,
+)
+from gpufix.system.hardlinks import unshare
+from gpufix.system.trees import bytecode_of, is_bytecode, remove, replace_file
+from gpufix.transactions.applied_target import record_target
+from gpufix.transactions.leftovers import Locked, read_locked, record_locked
+from gpufix.transactions.reversal import check_rights
+from gpufix.transactions.transaction import Transaction, changing, creating
+
+log = logging.getLogger(__name__)
+
+Check = Callable[[Environment], None]
+"""Given the changed environment, inside the transaction. It raises to roll the change back."""
+
+
+def check(work: Installation) -> None:
+    """Raise whatever would stop the installation and can be known now."""
+    plan, destination, env = work.plan, work.destination, work.destination.env
+    check_removable(plan.pip_out)
+    check_room_for_wheels(plan, (env and env.site_packages) or destination.prefix, work.indexes)
+    if env:
+        check_own_environment(plan.steps, env)
+    check_build_tools(plan, destination)
+    if (conda := _conda_for(work)) and env:
+        conda.changes(destination.prefix, plan.conda_in, remove=plan.conda_out)
+
+
+def execute(work: Installation, *, afterwards: Check | None, keep_undo: bool) -> tuple[Edit, ...]:
+    """For an installation that has passed `check`. Returns the edited files that it has saved."""
+    plan, prefix, env = work.plan, work.destination.prefix, work.destination.env
+    old = old_libraries(plan, env) if env else []
+    check_not_in_use(old, prefix)
+    if conda := _conda_for(work):
+        conda.fetch(plan.conda_in)
+    touched = _touched_by(conda, plan, prefix, env) if conda else None
+    if touched:
+        check_rights({path.parent for path in touched.paths if not is_bytecode(str(path))})
+    locked, edits = read_locked(env) if env else Locked(), tuple[Edit, ...]()
+    with changing(env) if env else creating(prefix) as transaction:
+        env, staged = env or _start(work, transaction), False
+        if env:
+            with _seeded(env, work, transaction) if work.destination.is_new_venv else nullcontext():
+                staged = can_stage(plan, env) and _stage(work, env, transaction)
+            check_not_in_use(old, prefix)  # The downloads may have taken a while.
+            if work.destination.env:
+                edits = save_edits(plan, env, touched.incoming if touched else (), transaction)
+            take_out(plan.pip_out, env, transaction)
+        if conda and touched:
+            _run_conda(conda, work, touched, transaction)
+        env = made_at(prefix) if conda or env is None else env
+        # They waited for the Python, or what their builds need, that conda has now brought.
+        if staged or _stage(work, env, transaction):
+            move_in(transaction.scratch, env, transaction)
+        update_hook(env, plan.stack, transaction)
+        record_target(env, work.target, transaction)
+        transaction.settle()
+        record_locked(env, locked, plan.steps, transaction, of_lock=plan.of_lock)
+        if afterwards:
+            afterwards(env)
+        if keep_undo:
+            transaction.keep_for_undo(env, plan.steps)
+    return edits
+
+
+def can_stage(plan: Plan, env: Environment) -> bool:
+    """Whether the pip packages can be fetched and built before conda has done its part."""
+    return env.interpreter is not None and not waits_for_conda(plan)
+
+
+def made_at(prefix: Path) -> Environment:
+    if env := environment_at(prefix):
+        return env
+    raise OutsideError(f"the installer left no environment at {prefix}.")
+
+
+def _conda_for(work: Installation) -> Conda | None:
+    return find_conda(work.indexes) if work.plan.conda_in or work.plan.conda_out else None
+
+
+def _start(work: Installation, transaction: Transaction) -> Environment | None:
+    """Make the new venv, or the empty prefix that conda will fill."""
+    prefix = work.destination.prefix
+    if work.destination.kind == "conda":
+        transaction.protect([prefix / "conda-meta" / "history"])
+        start_prefix(prefix)
+        return None
+    create_venv(prefix, work)
+    transaction.settle_new_venv()
+    return made_at(prefix)
+
+
+@contextmanager
+def _seeded(env: Environment, work: Installation, transaction: Transaction) -> Iterator[None]:
+    seeds = transaction.scratch.with_name("seeds")
+    with seeding(env, work, seeds, lambda: move_in(seeds, env, transaction)):
+        yield
+
+
+def _touched_by(conda: Conda, plan: Plan, prefix: Path, env: Environment | None) -> Footprint:
+    if env is None:
+        return footprint(conda, prefix, None, plan.conda_in, [])
+    incoming, outgoing = conda.changes(prefix, plan.conda_in, remove=plan.conda_out)
+    afresh = [package for package in plan.conda_in if package.name in plan.conda_out]
+    present = [package for package in installed(prefix) if package.name in plan.conda_out]
+    return footprint(conda, prefix, env, list({*incoming, *afresh}), [*outgoing, *present])
+
+
+def _run_conda(
+    conda: Conda, work: Installation, touched: Footprint, transaction: Transaction
+) -> None:
+    plan, prefix = work.plan, work.destination.prefix
+    if not touched.is_complete:
+        transaction.protect_everything()
+    make_way(touched.incoming, prefix, work.destination.env, transaction)
+    transaction.protect(touched.paths)
+    with nullcontext() if touched.is_complete else transaction.adopting():
+        if afresh := {package.name for package in plan.conda_in} & set(plan.conda_out):
+            conda.install(prefix, [], remove=afresh)
+        conda.install(prefix, plan.conda_in, remove=plan.conda_out)
+        records = (f"conda-meta/{stem(package)}.json" for package in plan.conda_in)
+        linked = [name for record in records for name in listings.files_of(prefix, record, prefix)]
+        unshare(f"{prefix}/{name}" for name in linked)
+    transaction.settle(linked)
+
+
+def _stage(work: Installation, env: Environment, transaction: Transaction) -> bool:
+    """Whether there was anything to stage."""
+    if count := len(work.plan.pip_in):
+        log.info("Getting %d pip package%s with uv", count, "s" * (count > 1))
+        stage(work, env, transaction.scratch)
+    return bool(count)
+
+
+def update_hook(env: Environment, found: Identified, transaction: Transaction) -> None:
+    changes = hook_changes(env, found)
+    stale = bytecode_of(changes)
+    transaction.protect([*changes, *stale])
+    for path in (*stale, *reversed(changes)):
+        remove(path)
+    for path, content in changes.items():
+        if content is not None:
+            replace_file(path, content)

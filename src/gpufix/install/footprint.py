@@ -1,0 +1,131 @@
+"""The paths that a conda change will write or delete, so that only those need be kept."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Struct
+
+from gpufix.conda.base import Conda
+from gpufix.conda.records import location, stem
+from gpufix.environment.listings import CondaPaths, files_of
+from gpufix.environment.model import Environment
+from gpufix.lockfiles.model import CondaPackage
+from gpufix.plan.preflight import check_room
+from gpufix.system.trees import bytecode_of, nearest_existing
+
+# What the tools write for themselves.
+_BOOKKEEPING = (
+    "conda-meta",
+    "conda-meta/history",
+    ".messages.txt",
+    ".condatmp",
+    "__clobbers__",
+    "CACHEDIR.TAG",
+)
+_PATHS = "info/paths.json"
+_SCRIPT = re.compile(r"\..+-(pre|post)-(un)?link\.(sh|bat)")
+# The scripts of NVIDIA's packages only show a licence.
+_HARMLESS = re.compile(
+    r"""\s*(#.*|echo "[^"`$]*"\s*>>\s*"?\$\{?PREFIX\}?"?/\.messages\.txt"?)?\s*"""
+)
+
+
+class _Noarch(Struct, frozen=True):
+    type: str = ""
+    entry_points: tuple[str, ...] | None = None
+
+
+class _Link(Struct, frozen=True):
+    noarch: _Noarch = _Noarch()
+
+
+class Footprint(Struct, frozen=True):
+    paths: set[Path]
+    incoming: set[Path]
+    """Of those, the new packages' files that are not the old ones' too."""
+    is_complete: bool
+    """False if conda may write elsewhere too, as when a package has a link script."""
+
+
+def footprint(
+    conda: Conda,
+    prefix: Path,
+    env: Environment | None,
+    incoming: Sequence[CondaPackage],
+    outgoing: Sequence[CondaPackage],
+) -> Footprint:
+    """`incoming` have been fetched. Raises OutsideError if they cannot fit on the disk."""
+    site, complete = env.site_packages if env else None, True
+    for python in (package for package in incoming if package.name == "python"):
+        if not (site and env and python.version.startswith(f"{env.python}.")):
+            site, complete = _site_of(python, prefix), env is None
+    records = [f"conda-meta/{stem(package)}.json" for package in (*outgoing, *incoming)]
+    leaving = {prefix / n for r in records[: len(outgoing)] for n in files_of(prefix, r, prefix)}
+    paths, size = set(leaving), 0
+    caches, disk = (
+        conda.package_caches() if incoming else [],
+        nearest_existing(prefix).stat().st_dev,
+    )
+    for package in incoming:
+        folders, sizes = list(_unpacked(package, caches)), []
+        complete &= bool(folders)
+        for folder in folders:  # Should the caches disagree, the tool may take any of them.
+            listed = msgspec.json.decode((folder / _PATHS).read_bytes(), type=CondaPaths)
+            placed = dict(_placed(folder, listed, prefix, site or prefix / "site-packages"))
+            complete &= not any(map(_is_script, placed.values()))
+            paths.update(placed)
+            sizes = [each.size_in_bytes or 0 for each in listed.paths]
+        if all(folder.stat().st_dev != disk for folder in folders):
+            size += sum(sizes)
+    complete &= not any(_is_script(path) for path in leaving if "unlink" in path.name)
+    check_room(prefix, size)
+    # conda sets a file aside under this name while it works.
+    aside = [Path(f"{path}.c~") for path in leaving] if conda.name == "conda" else []
+    own = (prefix / name for name in (*_BOOKKEEPING, *records))
+    return Footprint({*paths, *bytecode_of(paths), *aside, *own}, paths - leaving, complete)
+
+
+def _site_of(python: CondaPackage, prefix: Path) -> Path:
+    if location(python)[1].startswith("win"):
+        return prefix / "Lib/site-packages"
+    series = ".".join(python.version.split(".")[:2]) + "t" * bool(
+        re.search(r"cp\d+t", python.build)
+    )
+    return prefix / f"lib/python{series}/site-packages"
+
+
+def _unpacked(package: CondaPackage, caches: Sequence[Path]) -> Iterator[Path]:
+    url = urlsplit(package.url)
+    below = Path(url.path.lstrip("/")).parent
+    for cache in caches:
+        # Recent releases of mamba file a package under its scheme, host, channel and subdir.
+        places = [cache, *(host / below for host in (cache / url.scheme).glob("*"))]
+        yield from (p / stem(package) for p in places if (p / stem(package) / _PATHS).is_file())
+
+
+def _placed(
+    folder: Path, listed: CondaPaths, prefix: Path, site: Path
+) -> Iterator[tuple[Path, Path]]:
+    """Each file's place in the prefix, and in the unpacked package `folder`."""
+    link = folder / "info/link.json"
+    noarch = (
+        msgspec.json.decode(link.read_bytes(), type=_Link) if link.exists() else _Link()
+    ).noarch
+    scripts = prefix / ("Scripts" if site.parent.name == "Lib" else "bin")
+    moved = {"site-packages": site, "python-scripts": scripts}
+    for each in listed.paths:
+        first, _, rest = each.path.partition("/")
+        yield moved[first] / rest if first in moved else prefix / each.path, folder / each.path
+    for entry_point in noarch.entry_points or ():
+        for suffix in ("", ".exe", "-script.py"):
+            yield scripts / f"{entry_point.partition('=')[0].strip()}{suffix}", link
+
+
+def _is_script(path: Path) -> bool:
+    """Whether `path` is a link script that might write anywhere."""
+    if not (_SCRIPT.fullmatch(path.name) and path.is_file()):
+        return False
+    return not all(map(_HARMLESS.fullmatch, path.read_text(errors="replace").splitlines()))

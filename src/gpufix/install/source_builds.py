@@ -1,0 +1,235 @@
+"""Builds a plan's source packages: in isolation, or against the framework that the lock has."""
+
+import logging
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from packaging.utils import canonicalize_name
+
+import gpufix
+from gpufix.catalog.source_packages import build_need, host, known_sdist
+from gpufix.catalog.sources import DEFAULT_SOURCE
+from gpufix.errors import OutsideError
+from gpufix.install.build_output import gist_of_build
+from gpufix.install.build_tools import (
+    Lack,
+    Toolkit,
+    cannot_compile,
+    check_host,
+    compiler_lacks,
+    conda_compilers,
+    header_lacks,
+    toolkit_for,
+)
+from gpufix.install.installer import Installer, reason_of, sites_in
+from gpufix.lockfiles.direct import Direct, is_local
+from gpufix.lockfiles.model import PipPackage
+from gpufix.paths import large_scratch, path_of
+from gpufix.plan.build_settings import Setting, sdist_note
+from gpufix.plan.wheel_choice import chosen_file
+from gpufix.solver.pip.sdists import build_requirements_in, texts_in
+from gpufix.system.textfiles import remember
+from gpufix.system.tools import ToolFailed
+from gpufix.versions import admits
+
+log = logging.getLogger(__name__)
+
+_BACKEND_FAILED = re.compile(r"build backend returned an error|Call to `[\w.:]+` failed")
+_UNRESOLVED = "Failed to resolve requirements from"
+# Many scripts catch the ImportError and leave out their kernels. None can catch this.
+_ALARM = """import os
+os.write(2, ("No module named %r" % __name__).encode())
+os._exit(1)
+"""
+
+
+class BuildFailed(OutsideError):
+    """A package's own build script failed."""
+
+
+class Script(Struct, frozen=True):
+    """What a package's build files show."""
+
+    requires: tuple[str, ...] = ()
+    kernels: bool = False
+
+
+class Extension(Struct, frozen=True):
+    package: PipPackage
+    requires: tuple[str, ...]
+    toolkit: Toolkit | Lack | None
+    """None if it has no kernels. A Lack if it may have some, which this machine cannot compile."""
+
+
+class Builder:
+    def __init__(self, setting: Setting, installer: Installer) -> None:
+        self._setting, self._installer, self._env = setting, installer, installer.env
+
+    def build_alone(self, package: PipPackage) -> Extension | None:
+        """Build `package`, or return it if it has to wait for the host."""
+        if (file := chosen_file(package)) and not sdist_note(file.sha256).exists():
+            remember(sdist_note(file.sha256), "")
+        known = known_sdist(package.name, package.version)
+        if known and known.hosted:
+            return self._extension(package, kernels=True)
+        with large_scratch() as folder:
+            (folder / f"{host().name}.py").write_text(_ALARM)
+            alarm = {"PYTHONPATH": str(folder)} if self._setting.host and not known else {}
+            built = self._build_isolated(package, alarm)
+        return None if built else self._extension(package, kernels=False)
+
+    def _build_isolated(self, package: PipPackage, alarm: dict[str, str]) -> bool:
+        """False if its build wants the host. With `alarm`, any attempt to import that counts."""
+        name, pins, needs = host().name, self._setting.pins, list[str]()
+        # Folders and repositories stay in uv's own cache, where locking has fetched them.
+        own = chosen_file(package) and (pins or self._setting.host)
+        cache = {"UV_CACHE_DIR": str(self._setting.cache(*alarm))} if own else {}
+        while True:
+            settings = {
+                # Isolated, it would download the newest host and be built for that.
+                "build-constraint-dependencies": [f"{name}<0", *pins],
+                "extra-build-dependencies": needs and {package.name: needs},
+            }
+            try:
+                self._installer.build(package, self._variables() | cache | alarm, settings)
+            except ToolFailed as failure:
+                said = " ".join(failure.stderr.split())
+                if f"{name}<0" in said or f"No module named '{name}'" in said:
+                    return False
+                if pins and _UNRESOLVED in said:
+                    pins = []  # Its own build requirements know better.
+                else:
+                    needs.append(self._need(package, failure, needs))
+            else:
+                return True
+
+    def build_against_host(self, extension: Extension) -> None:
+        package, toolkit = extension.package, extension.toolkit
+        archs = f" for {', '.join(toolkit.archs)}" if isinstance(toolkit, Toolkit) else ""
+        log.info("Building %s against %s%s", package.name, self._setting.host, archs)
+        if not isinstance(toolkit, Lack):
+            self._build_with(extension, _switches(package, toolkit) if toolkit else {})
+            return
+        # Some scripts compile kernels only on request, as basicsr's does. Given a toolkit that is
+        # not there, the others fail, where with no CUDA_HOME they would quietly leave theirs out.
+        absent = Toolkit(self._setting.cache() / "no-toolkit", "", self._setting.capabilities)
+        try:
+            self._build_with(extension, _switches(package, absent))
+        except BuildFailed as failure:
+            if not self._build_isolated(package, {}):
+                raise cannot_compile(package.name, [*self._lacks(), toolkit]) from failure
+        log.warning("%s is built without any optional kernels: %s.", package.name, toolkit.what)
+
+    def _build_with(self, extension: Extension, switches: dict[str, str]) -> None:
+        package, needs = extension.package, list[str]()
+        cache = self._setting.cache(self._setting.stamp, extension.toolkit, switches)
+        while True:
+            with large_scratch() as folder:
+                settings = {
+                    "exclude-dependencies": [host().name],
+                    "constraint-dependencies": self._setting.pins,
+                }
+                self._installer.install_tools([*extension.requires, *needs], folder, settings)
+                variables = self._variables(folder, self._installer.into) | switches
+                variables |= {"UV_CACHE_DIR": str(cache), "UV_NO_BUILD_ISOLATION": "1"}
+                try:
+                    return self._installer.build(package, variables, {})
+                except ToolFailed as failure:
+                    needs.append(self._need(package, failure, needs))
+
+    def _extension(self, package: PipPackage, *, kernels: bool) -> Extension:
+        check_host(package.name, self._setting)
+        script, known = self._script(package), known_sdist(package.name, package.version)
+        wanted = kernels or script.kernels
+        toolkit = toolkit_for(self._setting, self._env.prefix) if wanted else None
+        if kernels and isinstance(toolkit, Lack):
+            raise cannot_compile(package.name, [*self._lacks(), toolkit])
+        version = self._setting.versions[host().name]
+        older = [tool for when, tool in host().tools_by_release.items() if admits(when, version)]
+        requires = (*script.requires, *host().tools, *older, *(known.tools if known else ()))
+        return Extension(package, requires, toolkit)
+
+    def _script(self, package: PipPackage) -> Script:
+        """A repository's files are not at hand, so it may have kernels."""
+        if not (file := chosen_file(package)):
+            url = Direct.parse(package.direct).url
+            return _script_in(path_of(url)) if is_local(url) else Script(kernels=True)
+        with suppress(OSError, msgspec.DecodeError):
+            note = sdist_note(file.sha256).read_bytes()
+            reader, script = msgspec.json.decode(note, type=tuple[str, Script])
+            if reader == gpufix.__version__:
+                return script
+        indexes = self._installer.indexes
+        listed = () if file.url else indexes.files(DEFAULT_SOURCE, "", package.name)
+        url = next((other.url for other in listed if other.sha256 == file.sha256), file.url)
+        with large_scratch() as folder:
+            indexes.download(url, folder / "sdist", file.sha256)
+            script = _script_in(folder / "sdist")
+        remember(
+            sdist_note(file.sha256), msgspec.json.encode((gpufix.__version__, script)).decode()
+        )
+        return script
+
+    def _need(self, package: PipPackage, failure: ToolFailed, tried: list[str]) -> str:
+        """One more build requirement to try. Raises if there is none."""
+        if not _BACKEND_FAILED.search(failure.stderr):
+            raise failure
+        if need := build_need(failure.stderr, tried):
+            log.info("  Building %s again, with %s", package.name, need)
+            return need
+        lacks = self._lacks()
+        remedy = " ".join(f"If it compiles, {lack.what}. {lack.remedy}" for lack in lacks)
+        otherwise = "" if package.direct else "Use a release that has a wheel."
+        raise BuildFailed(
+            f"{package.name} did not build: {gist_of_build(package.name, reason_of(failure))}",
+            remedy=f"Nothing was changed. {remedy or otherwise}".strip(),
+        ) from failure
+
+    def _lacks(self) -> list[Lack]:
+        return [*compiler_lacks(self._env.prefix), *header_lacks(self._env.interpreter)]
+
+    def _variables(self, *prefixes: Path) -> dict[str, str]:
+        """Those of the active environment, with the packages in `prefixes` ahead of its own."""
+        sites = [site for prefix in prefixes for site in sites_in(prefix)]
+        everywhere = [*sites, *filter(None, [self._env.site_packages])] if sites else []
+        own = [self._env.prefix] if prefixes or self._env.kind == "conda" else []
+        paths = {
+            "PATH": [p / name for p in (*prefixes, *own) for name in ("bin", "Scripts")],
+            "PYTHONPATH": sites,
+            # The host and its CUDA libraries can lie on different sides until the move.
+            "LD_LIBRARY_PATH": [lib for s in everywhere for lib in sorted(s.glob("nvidia/*/lib"))],
+        }
+        variables = {k: v for k, v in conda_compilers(self._env.prefix).items() if not os.getenv(k)}
+        # torch's headers include cuSPARSE's and cuBLAS's, which a toolkit of nvcc alone lacks.
+        # The library wheels have them, and a compiler searches CPATH after the toolkit's -I.
+        if headers := [folder for s in everywhere for folder in sorted(s.glob("nvidia/*/include"))]:
+            own_headers = filter(None, [os.getenv("CPATH")])
+            variables["CPATH"] = os.pathsep.join([*own_headers, *map(str, headers)])
+        return variables | {
+            name: os.pathsep.join([*map(str, first), *filter(None, [os.getenv(name)])])
+            for name, first in paths.items()
+            if first
+        }
+
+
+def _script_in(source: Path) -> Script:
+    texts = texts_in(source)
+    wanted = build_requirements_in(texts)
+    requires = (str(r) for r in wanted if canonicalize_name(r.name) != host().name)
+    return Script(tuple(requires), host().kernels in texts.get("setup.py", ""))
+
+
+def _switches(package: PipPackage, toolkit: Toolkit) -> dict[str, str]:
+    """The user may set any of them but the architectures, which have to be the target's."""
+    known = known_sdist(package.name, package.version)
+    majors = sorted({f"{arch.partition('.')[0]}0" for arch in toolkit.archs}, key=int)
+    words = {"archs": ";".join(toolkit.archs), "majors": ";".join(majors)}
+    templates = host().variables | (known.variables if known else {})
+    return {"CUDA_HOME": str(toolkit.home)} | {
+        name: text.format(**words) if "{" in text else os.environ.get(name, text)
+        for name, text in templates.items()
+    }

@@ -1,0 +1,153 @@
+"""Installs pip packages into a folder beside the environment, ready to be moved in.
+
+uv downloads, checks hashes, builds sdists and links from its cache. It is given the
+environment's own interpreter, so scripts already name the right Python, and what is left to do
+afterwards is renames alone: nothing that needs the network or can fail to build.
+"""
+
+import contextlib
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpufix.environment.installed import Distribution, distributions_in
+from gpufix.environment.listings import files_of
+from gpufix.environment.model import Environment
+from gpufix.environment.provenance import record_provenance, write_recorded
+from gpufix.errors import InputError, OutsideError
+from gpufix.indexes.uv_errors import failed_download
+from gpufix.install.installer import Installer, reason_of, sites_in
+from gpufix.install.source_builds import Builder, Extension
+from gpufix.lockfiles.local_files import LocalFileChanged, find_rebuilt
+from gpufix.plan.build_settings import RECORD_NAME, is_source
+from gpufix.plan.installation import Installation
+from gpufix.plan.model import Plan
+from gpufix.plan.wheel_choice import chosen_file
+from gpufix.system.hardlinks import unshare
+from gpufix.system.tools import ToolFailed
+from gpufix.system.trees import moves, remove, sha256, walk
+from gpufix.system.variables import variables_set
+
+log = logging.getLogger(__name__)
+
+Renames = list[tuple[Path, Path]]
+
+
+def stage(work: Installation, env: Environment, into: Path) -> None:
+    if env.interpreter is None:
+        problem = "the lock has pip packages, and no Python to install them for."
+        raise InputError(problem, remedy="Add python to its conda packages.")
+    plan = work.plan
+    into.mkdir(parents=True, exist_ok=True)
+    extensions = _install(plan, Installer(env, into, work.indexes, work.logins))
+    staged = {dist.name: dist for dist in staged_distributions(into)}
+    if absent := [package.name for package in plan.pip_in if package.name not in staged]:
+        raise OutsideError(
+            f"uv did not put {', '.join(absent)} where gpufix asked.",
+            remedy="Take `target` or an exclusion out of your uv settings, or set UV_NO_CONFIG=1.",
+        )
+    for package in plan.pip_in:
+        if file := chosen_file(package):
+            record_provenance(staged[package.name], file)
+    for dist in (staged[extension.package.name] for extension in extensions):
+        write_recorded(dist, dist.path / RECORD_NAME, plan.setting.stamp)
+    finish_staged(into, env)
+
+
+def finish_staged(into: Path, env: Environment) -> None:
+    """uv links each file to its cache, which an edit in `env` must not reach."""
+    unshare(f"{into}/{name}" for name in list(walk(into)))
+    if env.is_relocatable and env.interpreter:
+        for dist in staged_distributions(into):
+            _aim_scripts(dist, into / "bin", env.interpreter)
+
+
+def _install(plan: Plan, installer: Installer) -> list[Extension]:
+    """What builds by itself comes first, so that it fails before the large downloads."""
+    builder = Builder(plan.setting, installer)
+    sources = [package for package in plan.pip_in if is_source(package)]
+    try:
+        extensions = [found for package in sources if (found := builder.build_alone(package))]
+        installer.install_wheels([package for package in plan.pip_in if package not in sources])
+        _replace_edited(plan, installer)
+        for extension in extensions:
+            builder.build_against_host(extension)
+    except ToolFailed as error:
+        if rebuilt := ", ".join(map(str, find_rebuilt(plan.pip_in))):
+            raise LocalFileChanged(
+                f"the lock is out of date: it has another hash for {rebuilt}",
+                remedy="Nothing was changed. Put the locked file back, or make the lock again.",
+            ) from error
+        again = " Run it again without --offline." if installer.indexes.offline else ""
+        if brief := failed_download(reason_of(error)):
+            again = again or " Check the network and your credentials, or give another --mirror."
+        problem = f"uv could not get the packages: {brief or reason_of(error)[-4000:]}"
+        raise OutsideError(problem, remedy=f"Nothing was changed.{again}") from error
+    return extensions
+
+
+def _replace_edited(plan: Plan, installer: Installer) -> None:
+    """uv alone links a venv's files to its cache, so an edit there may be in what it staged."""
+    for dist in staged_distributions(installer.into):
+        if not (edited := _edited_file(dist, installer.into)):
+            continue
+        package = next((each for each in plan.pip_in if each.name == dist.name), None)
+        if package is None or is_source(package) or installer.indexes.offline:
+            raise OutsideError(
+                f"{edited} has been edited in uv's cache, through another environment.",
+                remedy="Nothing was changed. Run this with --no-cache and a network.",
+            )
+        log.warning("%s has been edited in uv's cache. Getting %s afresh.", edited, dist.name)
+        with variables_set({"UV_NO_CACHE": "1"}):
+            remove(dist.path)  # Or uv would take it for installed.
+            installer.install_wheels([package])
+
+
+def _edited_file(dist: Distribution, into: Path) -> str | None:
+    """An edit makes its file the newest. Only that is hashed, as some RECORDs have wrong hashes."""
+    with contextlib.suppress(OSError, ValueError):
+        listed = files_of(into, str(dist.path.relative_to(into)), into)
+        found = {name: os.lstat(f"{into}/{name}") for name in listed}
+        newest, name = max((s.st_mtime_ns, name) for name, s in found.items() if s.st_nlink > 1)
+        known, unpacked = listed[name], (dist.path / "WHEEL").stat().st_mtime_ns
+        if known and newest > unpacked and sha256(into / name) != known.sha256:
+            return os.path.relpath(into / name, dist.path.parent)
+    return None
+
+
+def _aim_scripts(dist: Distribution, folder: Path, interpreter: Path) -> None:
+    """In a relocatable venv, uv has a script find Python from its own folder, which will change."""
+    from_here = os.fsencode(f"/'{os.path.relpath(interpreter, folder)}' ")
+    from_there = os.fsencode(f"/'{interpreter.name}' ")
+    for script in (file for file in dist.files() if file.parent == folder):
+        if from_here in (text := script.read_bytes()):
+            write_recorded(dist, script, text.replace(from_here, from_there, 1))
+
+
+def staged_distributions(into: Path) -> list[Distribution]:
+    return [dist for site in sites_in(into) for dist in distributions_in(site)]
+
+
+def staged_moves(into: Path, site_packages: Path) -> Iterator[Renames]:
+    """The renames that put what `stage` made into the environment. Make each batch before the next.
+
+    On Fedora and RHEL, compiled packages are staged under lib64 and pure ones under lib, and both
+    may have a part of one folder, such as `google` or `nvidia`. Scripts and data keep their place
+    relative to site-packages, so every RECORD stays true.
+    """
+    sites = sites_in(into)
+    for site in sites:
+        yield list(moves(site, site_packages))
+    for site in sites[:1]:
+        root = site_packages.parents[len(site.relative_to(into).parts) - 1]
+        yield _moves_around(into, root, {*sites, into / ".lock"})
+
+
+def _moves_around(source: Path, target: Path, left: set[Path]) -> Renames:
+    if source in left:
+        return []
+    if not any(source in path.parents for path in left):
+        return list(moves(source, target))
+    children = sorted(source.iterdir())
+    return [pair for child in children for pair in _moves_around(child, target / child.name, left)]

@@ -1,0 +1,81 @@
+"""Runs uv to make a venv or install packages, with its progress shown as it comes."""
+
+import logging
+import os
+import re
+import subprocess
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from gpufix.indexes.client import Indexes
+from gpufix.indexes.uv import uv_program
+from gpufix.indexes.uv_watch import LOG_REQUESTS, Watch
+from gpufix.system.tools import ToolFailed
+
+log = logging.getLogger(__name__)
+
+_PROGRESS = re.compile(r"(Downloading|Downloaded|Building|Built) \S")
+# The lock decides these. uv takes each for a flag, and refuses to run if its opposite is given
+# too. https://docs.astral.sh/uv/reference/environment/
+_OVERRULED = (
+    "UV_COMPILE_BYTECODE",
+    "UV_NO_EDITABLE",
+    "UV_NO_INSTALLER_METADATA",
+    "UV_NO_VERIFY_HASHES",
+    "UV_TORCH_BACKEND",
+    "UV_VENV_SEED",
+)
+
+Words = Sequence[str | Path]
+Variables = Mapping[str, str | None]
+"""Added to gpufix's own. None takes one out."""
+
+
+def run_to_end(args: Words, variables: Variables) -> None:
+    with started(args, variables) as finish:
+        finish()
+
+
+@contextmanager
+def started(
+    args: Words, variables: Variables, indexes: Indexes | None = None
+) -> Iterator[Callable[[], None]]:
+    """Start `uv ARGS`, and give a function that waits for it and may raise ToolFailed.
+
+    uv never outlives the block, so it cannot write into what a rollback has restored. With
+    `indexes`, it is ended if a server only trickles, and the function raises SourceUnreachable.
+    """
+    merged = {
+        **os.environ,
+        **variables,
+        **(LOG_REQUESTS if indexes else {}),
+        **dict.fromkeys(_OVERRULED),
+    }
+    with subprocess.Popen(
+        [uv_program(), *args],
+        env={name: value for name, value in merged.items() if value is not None},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+    ) as process:
+        try:
+            yield partial(_finish, process, Watch(process, indexes) if indexes else None)
+        finally:
+            process.kill()
+            process.wait()
+
+
+def _finish(process: "subprocess.Popen[str]", watch: Watch | None) -> None:
+    said, output = [], process.stdout or ()
+    for line in watch.lines(output) if watch else output:
+        said.append(line)
+        if _PROGRESS.match(line.strip()):
+            log.info("  %s", line.strip())
+    if status := process.wait():
+        if watch:
+            watch.check_answers("".join(said))
+        raise ToolFailed("uv", status, "", "".join(said))

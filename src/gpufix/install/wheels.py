@@ -1,0 +1,88 @@
+"""Takes pip packages out of an environment and moves staged ones in, inside a transaction."""
+
+import logging
+import os
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from gpufix.environment import listings
+from gpufix.environment.installed import Distribution, distributions
+from gpufix.environment.model import Environment
+from gpufix.errors import InputError
+from gpufix.install.stage import staged_distributions, staged_moves
+from gpufix.system.trees import (
+    bytecode_of,
+    move,
+    remove_and_prune,
+    saved_name,
+)
+from gpufix.transactions.ledger import is_litter, is_of_bare_venv
+from gpufix.transactions.reversal import check_rights
+from gpufix.transactions.transaction import Transaction
+
+log = logging.getLogger(__name__)
+
+# With these, a package that lists no files is what an interrupted install left.
+_MENDABLE = ("pip", "uv", "conda", "")
+
+
+def check_removable(dists: Collection[Distribution]) -> None:
+    """A package manager leaves out RECORD to say that a package is not for others to remove.
+
+    https://packaging.python.org/en/latest/specifications/recording-installed-packages/
+    """
+    for dist in dists:
+        foreign = dist.path.suffix == ".egg-info" or dist.installer not in _MENDABLE
+        if foreign and not dist.files():
+            raise InputError(
+                f"{dist.name} {dist.version} has to go, but {dist.path} does not list its files.",
+                remedy="Remove it in the way that it was installed, or give --env a new folder.",
+            )
+
+
+def take_out(dists: Collection[Distribution], env: Environment, transaction: Transaction) -> None:
+    """Remove `dists`, except for files that a package which stays has on record too."""
+    if not dists or env.site_packages is None:
+        return
+    leaving = {dist.path for dist in dists}
+    files = {file for dist in dists for file in dist.files()}
+    for other in distributions(env):
+        if other.path not in leaving:
+            files.difference_update(other.files())
+    inside = f"{env.prefix}{os.sep}"
+    # A RECORD is only a text file: it does not get to name a folder, or a file elsewhere.
+    files = {f for f in files if str(f).startswith(inside) and (f.is_symlink() or f.is_file())}
+    paths = {*files, *bytecode_of(files), *leaving}
+    check_rights({path.parent for path in paths})
+    transaction.keep(paths)
+    keep = {env.site_packages, *env.site_packages.parents}
+    remove_and_prune(paths, keep, transaction.undeletable)
+
+
+def make_way(
+    places: Iterable[Path], prefix: Path, env: Environment | None, transaction: Transaction
+) -> None:
+    """Rename the files at `places`, which are about to be written, if no package lists them."""
+    taken = (str(path.relative_to(prefix)) for path in places if path.is_file())
+    names = {n for n in taken if not (is_litter(n) or is_of_bare_venv(n) or transaction.wrote(n))}
+    for entry in listings.entries(env) if env and names else ():
+        names.difference_update(listings.files_of(prefix, entry, prefix))
+    for path in (prefix / name for name in sorted(names)):
+        transaction.save_as(path, saved := saved_name(path))
+        log.warning("no package owns %s, which is in the way. It is now %s.", path, saved.name)
+
+
+def move_in(staged: Path, env: Environment, transaction: Transaction) -> None:
+    """Move what was staged into `env`, in place of any copies that conda has just put there."""
+    if env.site_packages is None:
+        return
+    names = {dist.name for dist in staged_distributions(staged)}
+    present = [dist for dist in distributions(env) if dist.path.parent == env.site_packages]
+    take_out([dist for dist in present if dist.name in names], env, transaction)
+    for renames in staged_moves(staged, env.site_packages):
+        check_rights({target.parent for _, target in renames})
+        if transaction.creates:  # The folder may have files from before.
+            make_way((target for _, target in renames), env.prefix, None, transaction)
+        transaction.protect_moves(renames)
+        for source, target in renames:
+            move(source, target)

@@ -1,1 +1,0 @@
-"""The data under `knowledge/`, and the one judgement of whether builds fit."""

@@ -1,0 +1,71 @@
+"""Where glibc looks for a library: `man 8 ld.so`, and `_dl_map_object` in elf/dl-load.c."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from gpufix.loader.cache import read_cache
+from gpufix.loader.model import Loaded, Request, Step
+
+_TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)\b|\{(ORIGIN|LIB|PLATFORM)\})")
+
+
+def library_path(environ: Mapping[str, str]) -> list[str]:
+    """The entries of LD_LIBRARY_PATH. An empty one is the working folder."""
+    value = environ.get("LD_LIBRARY_PATH")
+    return re.split("[:;]", value) if value else []
+
+
+class LinuxSearch:
+    def __init__(self, machine: str, environ: Mapping[str, str], etc: Path = Path("/etc")) -> None:
+        self.machine = machine
+        self._environ, self._etc = environ, etc
+        multiarch = f"lib/{machine}-linux-gnu"
+        # These are fixed when glibc is built. Debian's family differs from the others.
+        debian = Path("/", multiarch, "libc.so.6").exists()
+        self._lib = multiarch if debian else "lib64"
+        self._defaults = [f"/{self._lib}", f"/usr/{self._lib}", *(["/lib", "/usr/lib"] * debian)]
+
+    def key(self, name: str) -> str:
+        return name
+
+    def preloads(self) -> list[str]:
+        listed = self._environ.get("LD_PRELOAD", "")
+        with suppress(OSError):
+            listed += " " + (self._etc / "ld.so.preload").read_text(errors="replace")
+        return re.findall(r"[^\s:]+", listed)
+
+    def candidates(self, request: Request) -> Iterator[tuple[Step, str]]:
+        name, program = request.name, request.program
+        by = request.by or program
+
+        def within(
+            step: Step, folders: Iterable[str], origin: Loaded | None
+        ) -> Iterator[tuple[Step, str]]:
+            return ((step, f"{self._expanded(f, origin) or '.'}/{name}") for f in folders)
+
+        if "/" in name:
+            yield "its path", self._expanded(name, by)
+            return
+        if by and not by.native.runpath:
+            for file in filter(None, (*by.chain(), program)):
+                if not file.native.runpath:
+                    yield from within("RPATH", file.native.rpath, file)
+        yield from within("LD_LIBRARY_PATH", library_path(self._environ), program)
+        yield from within("RUNPATH", by.native.runpath if by else (), by)
+        yield from (("ld.so.cache", path) for path in self._cache.get(name, ()))
+        yield from within("the system's folders", self._defaults, None)
+
+    @cached_property
+    def _cache(self) -> dict[str, list[str]]:
+        return read_cache(self._etc / "ld.so.cache")
+
+    def _expanded(self, text: str, origin: Loaded | None) -> str:
+        if "$" not in text:
+            return text
+        values = {"LIB": self._lib, "PLATFORM": self.machine}
+        if origin:
+            values["ORIGIN"] = str(origin.path).rpartition("/")[0]
+        return _TOKEN.sub(lambda token: values.get(token[1] or token[2], token[0]), text)

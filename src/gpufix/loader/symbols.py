@@ -1,0 +1,69 @@
+"""Finds the symbols and symbol versions that a file needs and its process does not have."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from gpufix.binaries.elf_symbols import ElfSymbols
+from gpufix.binaries.image import Import, Unreadable, Wanted
+from gpufix.binaries.native import read_imports, symbols
+from gpufix.loader.model import Loaded
+
+
+class SymbolTables:
+    """Remembers what it has read. A table that cannot be read is taken to be in order."""
+
+    def __init__(self) -> None:
+        self._imports, self._lacking = cache(_imports), cache(_lacking)
+        self._needed_versions, self._own_versions = cache(_needed_versions), cache(_own_versions)
+
+    def imports(self, file: Loaded, wanted: Wanted) -> frozenset[Import]:
+        return self._imports(file.path, wanted)
+
+    def unresolved(self, imports: Iterable[Import], scope: Iterable[Loaded]) -> tuple[Import, ...]:
+        """Those of `imports` that `scope` lacks. Put the likeliest files first."""
+        left = frozenset(imports)
+        for other in scope:
+            if left:
+                left = self._lacking(other.path, left)
+        return tuple(sorted(left))
+
+    def absent_versions(self, file: Loaded, library: Loaded) -> list[Import]:
+        """The versions that `file` needs of `library` and that it lacks, each with no symbol.
+
+        The loader refuses these before it looks at any symbol, unless the library has no versions
+        at all (`match_symbol` in glibc's elf/dl-version.c).
+        """
+        has = self._own_versions(library.path)
+        return [
+            Import("", version, name)
+            for version, name in (self._needed_versions(file.path) if has else ())
+            if name == library.native.soname and version not in has
+        ]
+
+
+def _imports(path: Path, wanted: Wanted) -> frozenset[Import]:
+    with suppress(Unreadable):
+        return read_imports(path, wanted)
+    return frozenset()
+
+
+def _lacking(path: Path, imports: frozenset[Import]) -> frozenset[Import]:
+    with suppress(Unreadable), symbols(path) as table:
+        return table.lacking(imports)
+    return frozenset()
+
+
+def _needed_versions(path: Path) -> list[tuple[str, str]]:
+    with suppress(Unreadable), symbols(path) as table:
+        if isinstance(table, ElfSymbols):
+            return sorted(table.needed_versions().values())
+    return []
+
+
+def _own_versions(path: Path) -> frozenset[str]:
+    with suppress(Unreadable), symbols(path) as table:
+        if isinstance(table, ElfSymbols):
+            return frozenset(table.own_versions.values())
+    return frozenset()

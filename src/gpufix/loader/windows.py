@@ -1,0 +1,59 @@
+"""Where Windows looks for a DLL.
+
+https://learn.microsoft.com/windows/win32/dlls/dynamic-link-library-search-order gives two orders.
+Python 3.8 and later use the one with added folders and no PATH; older Pythons, programs and most
+native code use the one with PATH.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from gpufix.loader.model import Request, Step
+
+
+class WindowsSearch:
+    def __init__(self, machine: str, environ: Mapping[str, str]) -> None:
+        self.machine = machine
+        self._environ = {name.upper(): value for name, value in environ.items()}
+        self._listings: dict[str, dict[str, str]] = {}
+
+    def key(self, name: str) -> str:
+        return name.lower()
+
+    def preloads(self) -> list[str]:
+        return []
+
+    def candidates(self, request: Request) -> Iterator[tuple[Step, str]]:
+        if Path(request.name).is_absolute():
+            yield "its path", request.name
+            return
+        for step, folder in self._folders(request):
+            if path := self._listing(folder).get(request.name.lower()):
+                yield step, path
+
+    def _folders(self, request: Request) -> Iterator[tuple[Step, str]]:
+        if request.by:
+            *_, opened = request.by.chain()
+            if opened is not request.program:
+                yield "the module's folder", str(opened.path.parent)
+        if request.program:
+            yield "the program's folder", str(request.program.path.parent)
+        yield from (("add_dll_directory", folder) for folder in request.folders)
+        if root := self._environ.get("SYSTEMROOT"):
+            yield "the system's folders", f"{root}/System32"
+            if request.with_path:
+                yield "the system's folders", root
+        if request.with_path:
+            entries = self._environ.get("PATH", "").split(os.pathsep)
+            yield from (("PATH", entry.strip('"')) for entry in entries if entry)
+
+    def _listing(self, folder: str) -> dict[str, str]:
+        """Letter case plays no part, even where the files lie on another system's disk."""
+        if folder not in self._listings:
+            try:
+                with os.scandir(folder) as entries:
+                    self._listings[folder] = {entry.name.lower(): entry.path for entry in entries}
+            except OSError:
+                self._listings[folder] = {}
+        return self._listings[folder]

@@ -1,0 +1,147 @@
+"""Finds the knowledge base's builds for the packages of a lock, from the packages themselves."""
+
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from gpufix.catalog.builds import Build
+from gpufix.catalog.lookup import Catalog
+from gpufix.catalog.packages import name_for_conda, packages
+from gpufix.catalog.sources import (
+    DEFAULT_SOURCE,
+    channel_of,
+    in_default_layout,
+    locate,
+    wheel_sources,
+)
+from gpufix.conda.records import location
+from gpufix.fit import runs_on_python, unmet_needs
+from gpufix.indexes.client import Indexes
+from gpufix.lockfiles.model import CondaPackage, Lock, PipPackage, StackEntry
+from gpufix.system.redaction import without_credentials
+from gpufix.target import Target
+from gpufix.versions import admits
+
+
+class Identified(Struct, frozen=True, kw_only=True):
+    builds: tuple[Build, ...] = ()
+    unknown: dict[str, str] = {}
+    """The stack packages that match no known build: their names, and how to show them."""
+    sources: dict[str, str] = {}
+    """The source of each wheel of the stack whose source is known."""
+    twins: dict[str, tuple[Build, ...]] = {}
+    """For a wheel, the different builds that an installer shows with the same version."""
+
+
+def identify(lock: Lock, target: Target, catalog: Catalog, indexes: Indexes) -> Identified:
+    recorded = {entry.name: entry for entry in lock.header.stack} if lock.header else {}
+    choices: dict[str, list[Build]] = {}
+    sources: dict[str, str] = {}
+    shown, namesakes = {}, {}
+    for conda in lock.conda:
+        if (name := name_for_conda(conda.name)) in packages():
+            choices[name] = conda_builds(conda, catalog.builds(name, target.platform))
+            shown[name] = f"{conda.name} {conda.version} ({conda.build})"
+    for wheel in lock.pip:
+        if (name := wheel.name) in packages():
+            namesakes[name] = list(_namesakes(wheel, catalog.builds(name, target.platform), target))
+            origin = _origin(wheel, recorded.get(name), indexes)
+            choices[name] = _wheel_builds(wheel, namesakes[name], origin)
+            shown[name] = f"{name} {wheel.version}".strip()
+            sources |= {name: origin[0]} if origin else {}
+    everything = [build for builds in choices.values() for build in builds]
+    chosen = {
+        name: _likeliest(builds, recorded.get(name), everything)
+        for name, builds in choices.items()
+        if builds
+    }
+    return Identified(
+        builds=tuple(chosen.values()),
+        unknown={name: text for name, text in shown.items() if name not in chosen},
+        sources=sources,
+        twins={n: _twins(chosen[n], builds) for n, builds in namesakes.items() if n in chosen},
+    )
+
+
+def conda_builds(package: CondaPackage, known: Sequence[Build]) -> list[Build]:
+    """Those of `known` that stand for `package`: of its own channel, if there are any."""
+    channel = location(package)[0]
+    matching = [
+        build
+        for build in known
+        if (conda := build.conda) and conda.name == package.name
+        if fnmatchcase(package.build, conda.build or "*")
+        if build.version == package.version
+        or (conda.series and package.version.startswith(f"{build.version}."))
+    ]
+    of_channel = [b for b in matching if channel.endswith(f"/{channel_of(b.source)}")]
+    return of_channel or matching
+
+
+def _namesakes(wheel: PipPackage, known: Sequence[Build], target: Target) -> Iterator[Build]:
+    for build in known:
+        if build.conda or not wheel.version or not runs_on_python(build, target.python or ""):
+            continue
+        if bool(build.local) == ("+" in wheel.version) and admits(
+            f"=={build.full_version}", wheel.version
+        ):
+            yield build
+
+
+def _origin(
+    wheel: PipPackage, entry: StackEntry | None, indexes: Indexes
+) -> tuple[str, str] | None:
+    """The source and index of a wheel; the index is "" if untold. None for any other place."""
+    if not wheel.wheels:
+        return None
+    url = wheel.files[0].url
+    if wheel.by_name or not url:
+        return DEFAULT_SOURCE, ""
+    for source, mirror in indexes.mirrors.items():
+        root = f"{without_credentials(mirror)}/"
+        if source != DEFAULT_SOURCE and source in wheel_sources() and url.startswith(root):
+            url = f"{wheel_sources()[source].root}/{url.removeprefix(root)}"
+    said = entry and entry.source in wheel_sources() and entry.version in wheel.version
+    recorded = (entry.source, entry.index) if entry and said else None
+    if found := locate(url):
+        return recorded if recorded and not found[1] and recorded[0] == found[0] else found
+    if in_default_layout(url):
+        return DEFAULT_SOURCE, ""
+    if not recorded and urlsplit(url).netloc == urlsplit(indexes.url(DEFAULT_SOURCE)).netloc:
+        return DEFAULT_SOURCE, ""
+    return recorded
+
+
+def _wheel_builds(
+    wheel: PipPackage, namesakes: list[Build], origin: tuple[str, str] | None
+) -> list[Build]:
+    if "+" in wheel.version and wheel.wheels:
+        return namesakes  # The local tag names the build, wherever the file is kept.
+    if origin is None:
+        return []
+    builds = [b for b in namesakes if b.source == origin[0] and origin[1] in ("", b.index)]
+    return builds if len({(b.index and b.cuda) for b in builds}) == 1 else []
+
+
+def _likeliest(builds: list[Build], entry: StackEntry | None, stack: list[Build]) -> Build:
+    """Of several records of one file, such as one for each CUDA that it can use, the one in use."""
+    unmet = unmet_needs(stack)
+    return min(
+        builds,
+        key=lambda build: (
+            entry is not None and entry.cuda != build.cuda,
+            build.evidence != "measured",
+            len(unmet.get(build, ())),
+        ),
+    )
+
+
+def _twins(build: Build, namesakes: Sequence[Build]) -> tuple[Build, ...]:
+    return tuple(
+        other
+        for other in namesakes
+        if other.key != build.key and not build.local
+        if (other.cuda, other.needs) != (build.cuda, build.needs)
+    )

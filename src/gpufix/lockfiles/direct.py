@@ -1,0 +1,109 @@
+"""Packages that come from a commit, a folder or an archive, and paths inside written files.
+
+In memory a local place is an absolute `file:` URL. In a file it is relative to that file's folder.
+"""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
+
+from msgspec import Struct
+
+from gpufix.errors import InputError
+from gpufix.paths import path_of
+from gpufix.system.variables import expanded
+
+_LINE = re.compile(
+    r"(?P<editable>(?:-e|--editable)[ =]*)?"
+    r"(?:(?P<name>[\w.-]+)\s*(?:\[[^\]]*\])?\s*@\s*)?"
+    r"(?P<place>[^#]*)(?:#(?P<fragment>.*))?"
+)
+_VCS = re.compile(r"(?P<vcs>git|hg|svn|bzr)\+(?P<url>(?:\w+://[^/]*/|\$)[^@]*)(?:@(?P<commit>.+))?")
+_URL = re.compile(r"file:|[\w+]+://|(\w+\+)?\$\{")
+_PLAIN_PATH = re.compile(r"[A-Za-z0-9_./+-]+")
+
+
+class Direct(Struct, frozen=True, kw_only=True):
+    url: str
+    name: str = ""
+    vcs: str = ""
+    commit: str = ""
+    sha256: str = ""
+    """Set for an archive."""
+    subdirectory: str = ""
+    editable: bool = False
+
+    @classmethod
+    def parse(cls, line: str, folder: Path = Path()) -> "Direct":
+        """The inverse of `line`. Relative paths start from `folder`."""
+        parts = _LINE.fullmatch(" ".join(line.strip().splitlines()))
+        assert parts  # Every part is optional.
+        fragment = dict(parse_qsl(parts["fragment"] or ""))
+        repository = _VCS.fullmatch(parts["place"])
+        return cls(
+            url=repository["url"] if repository else absolute_url(parts["place"], folder),
+            name=parts["name"] or fragment.get("egg", ""),
+            vcs=repository["vcs"] if repository else "",
+            commit=(repository["commit"] or "") if repository else "",
+            sha256=fragment.get("sha256", ""),
+            subdirectory=fragment.get("subdirectory", ""),
+            editable=bool(parts["editable"]),
+        )
+
+    def line(self, folder: Path | None = None) -> str:
+        """As a requirements line: for a file in `folder`, or with None, for use anywhere."""
+        facts = {"sha256": self.sha256, "subdirectory": self.subdirectory}
+        fragment = "&".join(f"{key}={quote(value)}" for key, value in facts.items() if value)
+        place = quote(self.url, safe="%/:=&?~+!$,;'@()*[]{}")
+        if self.vcs:
+            place = f"{self.vcs}+{place}@{quote(self.commit)}"
+        elif folder is not None and is_local(self.url):
+            place = path_argument(relative_path(self.url, folder), as_url=bool(fragment))
+        place += f"#{fragment}" if fragment else ""
+        if self.editable:
+            return f"-e {place}"
+        return f"{self.name} @ {place}" if self.name and _URL.match(place) else place
+
+
+def is_local(url: str) -> bool:
+    return url.startswith("file:")
+
+
+def is_fixed(place: str) -> bool:
+    """Whether a URL or path means the same from every folder."""
+    return "://" in place or place.startswith(("$", "~"))
+
+
+def absolute_url(place: str, folder: Path) -> str:
+    """`place` is a URL, or a path that starts from `folder`."""
+    if place.startswith("${") or ("://" in place and not is_local(place)):
+        return place
+    path = path_of(place) if is_local(place) else Path(place)
+    return Path(os.path.normpath(folder.resolve() / path)).as_uri()
+
+
+def relative_path(url: str, folder: Path) -> str:
+    """How a file in `folder` names a local URL. What shares only the root with it is absolute."""
+    path, folder = path_of(url), folder.resolve()
+    if path.parts[:2] != folder.parts[:2] and folder != folder.parent:
+        return path.as_posix()
+    return Path(os.path.relpath(path, folder)).as_posix()
+
+
+def path_argument(path: str, *, as_url: bool = False) -> str:
+    """`path` as both pip and uv read it: they disagree on quotes, but not on `file:` URLs."""
+    absolute = Path(path).is_absolute()
+    if not absolute and path.split("/")[0] not in (".", ".."):
+        path = f"./{path}"
+    if _PLAIN_PATH.fullmatch(path) and not as_url:
+        return path
+    return Path(path).as_uri() if absolute else f"file:{quote(path)}"
+
+
+def filename_of(url: str) -> str:
+    if "${" in url.partition("?")[0].rpartition("/")[2]:
+        with suppress(InputError):
+            url = expanded(url)
+    return unquote(urlsplit(url).path).replace("\\", "/").rpartition("/")[2]

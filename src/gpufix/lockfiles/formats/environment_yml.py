@@ -1,0 +1,119 @@
+"""Writes environment.yml, for `conda env create` and `micromamba create -f`."""
+
+from collections.abc import Collection, Sequence
+
+from packaging.specifiers import SpecifierSet
+
+from gpufix.catalog.packages import name_for_conda
+from gpufix.catalog.sources import channel_of, locate
+from gpufix.conda.records import location
+from gpufix.conda.specs import exact_spec, spec_from, spec_name
+from gpufix.conda.virtual import virtual_packages
+from gpufix.lockfiles.formats.conda_yaml import best_file, to_yaml
+from gpufix.lockfiles.formats.header import header_comment, header_for
+from gpufix.lockfiles.model import CondaPackage, Header, Lock, PipPackage
+from gpufix.project.model import Project
+from gpufix.solver.conda.request import NO_DEFAULTS, conda_request, without_channel
+from gpufix.stack.model import Resolution
+from gpufix.system.redaction import without_credentials
+
+
+def dumps(lock: Lock, project: Project, filename: str = "environment.yml") -> str:
+    """Every package of `lock`, which has a header, pinned. `filename` is for the comments."""
+    header = lock.header
+    assert header
+    chosen = {entry.name: channel_of(entry.source) for entry in header.stack}
+    chosen |= {spec_name(entry.text): entry.channel for entry in project.entries if entry.channel}
+    conda = sorted(lock.conda, key=lambda package: package.name)
+    pip = sorted(lock.pip, key=lambda package: package.name)
+    # A bare pin would look for a package of the project's own indexes in the default one.
+    indexes = (*filter(None, [project.index_url]), *project.extra_index_urls, *project.find_links)
+    by_url = {p.name for p in pip if not all(map(locate, indexes)) or "+" in p.version}
+    by_url |= {entry.name for entry in header.stack}
+    by_url |= {entry.name for entry in project.entries if entry.name and "://" in entry.text}
+    options = [line for line in project.pip_options if line != "--require-hashes"] if pip else []
+    return _document(
+        header,
+        name=lock.name or project.name,
+        channels=_listed(lock.channels, project),
+        specs=[_conda_line(package, lock.channels, chosen) for package in conda],
+        pip_lines=[*options, *(_pip_line(p, header, p.name in by_url) for p in pip)],
+        filename=filename,
+        complete=True,
+    )
+
+
+def dumps_pins(
+    project: Project,
+    resolution: Resolution,
+    pip_lines: Sequence[str],
+    filename: str = "environment.yml",
+    sources: Collection[str] | None = None,
+    header: Header | None = None,
+) -> str:
+    """The stack pinned and the project's other conda entries as they are, with no solve.
+
+    `pip_lines` go under `pip:`. `sources` is `--source`; None sets no limit.
+    """
+    request = conda_request(project, resolution, sources)
+    holds = [spec_from(h.name, SpecifierSet(h.specifier)) for h in resolution.holds if h.conda]
+    stack = [without_channel(spec, request.channels[:1]) for _, spec in request.stack]
+    return _document(
+        header or header_for(resolution),
+        name=project.name,
+        channels=_listed(request.channels, project),
+        specs=[request.python, *stack, *holds, *request.others],
+        pip_lines=pip_lines,
+        filename=filename,
+    )
+
+
+def _listed(channels: Sequence[str], project: Project) -> list[str]:
+    """`nodefaults` stays if the project has it. It is never added: conda 26.7 takes it for the
+    name of a channel, and fails."""
+    return [*channels, NO_DEFAULTS] if NO_DEFAULTS in project.channels else list(channels)
+
+
+def _conda_line(package: CondaPackage, channels: Sequence[str], chosen: dict[str, str]) -> str:
+    """Its exact spec, with its channel if it was taken from one that an earlier one could hide."""
+    address = location(package)[0]
+    channel = next((c for c in channels if address == c or address.endswith(f"/{c}")), None)
+    asked = chosen.get(package.name) or chosen.get(name_for_conda(package.name))
+    if channel and asked and channel != channels[0] and address.endswith(asked):
+        return f"{channel}::{exact_spec(package)}"
+    return exact_spec(package)
+
+
+def _pip_line(package: PipPackage, header: Header, by_url: bool) -> str:
+    if package.direct or not by_url:
+        return package.direct or f"{package.name}=={package.version}"
+    file = best_file(package, header.target)
+    return f"{package.name} @ {file.url}" + (f"#sha256={file.sha256}" if file.sha256 else "")
+
+
+def _document(
+    header: Header,
+    *,
+    name: str,
+    channels: Sequence[str],
+    specs: Sequence[str],
+    pip_lines: Sequence[str],
+    filename: str,
+    complete: bool = False,
+) -> str:
+    dependencies: list[object] = list(map(without_credentials, specs))
+    if pip_lines:
+        dependencies.append({"pip": list(map(without_credentials, pip_lines))})
+    body: dict[str, object] = {"name": name} if name else {}
+    body |= {"channels": list(map(without_credentials, channels)), "dependencies": dependencies}
+    arguments = f"-f {filename}" if name else f"-n NAME -f {filename}"
+    ceiling = virtual_packages(header.target)["cuda"]
+    install = [
+        f"conda env create {arguments}",
+        f"or: micromamba create {arguments}",
+        f"(on a machine with no NVIDIA driver, set CONDA_OVERRIDE_CUDA={ceiling} first)",
+    ]
+    if complete and pip_lines:
+        # The file has no place for --no-deps, and pip would put onnxruntime over onnxruntime-gpu.
+        install.append("(set PIP_NO_DEPS=1 first, so that pip installs only what is listed)")
+    return header_comment(header, install) + to_yaml(body)

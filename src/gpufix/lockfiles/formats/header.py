@@ -1,0 +1,166 @@
+"""The header of a written file: prose for a person, and one line of JSON for gpufix."""
+
+import json
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from gpufix.catalog.packages import packages
+from gpufix.catalog.sources import is_conda
+from gpufix.errors import InputError
+from gpufix.lockfiles.inputs import from_lock_in
+from gpufix.lockfiles.model import FORMAT_VERSION, Header, Inputs, StackEntry
+from gpufix.machine.host import host_platform
+from gpufix.stack.model import Choice, Resolution
+from gpufix.system.redaction import printable, without_credentials
+from gpufix.system.shell import command_line
+from gpufix.target import Target
+
+RECORD_PREFIX = "# gpufix: "
+_WIDTH = 100
+_REWRITE = "Delete the file and run `gpufix resolve` again."
+
+
+def header_for(resolution: Resolution) -> Header:
+    return Header(target=resolution.target, stack=tuple(map(_entry, resolution.stack)))
+
+
+def resolve_words(inputs: Inputs, folder: Path = Path()) -> list[str]:
+    """The start of the command that resolves `inputs`, whose files are named from `folder`."""
+    inputs = inputs if folder == Path() else from_lock_in(folder, inputs)
+    files = map(_as_value, inputs.files)
+    words = ["gpufix", "resolve", *(word for file in files for word in ("--for", file))]
+    words += inputs.words
+    words += ["--exclude-newer", inputs.exclude_newer] if inputs.exclude_newer else []
+    return [*words, "--stack-only"] if inputs.stack_only else words
+
+
+def resolve_command(inputs: Inputs, output: Path, flags: Sequence[str] = ()) -> str:
+    """The whole command that resolves `inputs` into `output`."""
+    words = [*resolve_words(inputs), *(inputs.machine or ()), "-o", _as_value(str(output)), *flags]
+    return command_line(words, host_platform() or "")
+
+
+def _as_value(path: str) -> str:
+    """A name that starts with a dash would be read as an option."""
+    return f"./{path}" if path.startswith("-") else path
+
+
+def _entry(choice: Choice) -> StackEntry:
+    build = choice.build
+    return StackEntry(
+        name=build.name,
+        version=build.version,
+        source=build.source,
+        cuda=build.cuda,
+        cudnn=build.cudnn,
+        evidence=build.evidence,
+        reason=without_credentials(choice.reason),
+        local=build.local,
+        index=build.index,
+    )
+
+
+def comment(text: str, indent: str = "") -> str:
+    """`text` as comment lines. They are ASCII, so no reader sees a line break inside one."""
+    plain = printable(" ".join(text.split())).encode("ascii", "backslashreplace").decode()
+    lines = textwrap.wrap(
+        plain,
+        _WIDTH - 2,
+        initial_indent=indent,
+        subsequent_indent=indent * 2,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    # A wrapped line that began like the record would be taken for it.
+    return "".join(f"# {line}\n".replace(RECORD_PREFIX, "# gpufix : ") for line in lines) or "#\n"
+
+
+def prose(header: Header, install: Sequence[str]) -> str:
+    """The comment lines for a person. `install` has the commands that work without gpufix."""
+    # pip takes "coding: x" in the first two lines as the file's encoding, so they never vary.
+    lines = [comment("Written by gpufix. To change it, run `gpufix resolve` again."), "#\n"]
+    lines.append(comment(f"For {_describe_target(header.target)}:"))
+    lines += [comment(_describe_build(entry), "  ") for entry in header.stack]
+    lines += ["#\n", comment("Install it with `gpufix apply`, or from this folder with:")]
+    lines += [comment(command, "  ") for command in install]
+    lines.append(_library_advice(header))
+    return "".join(lines)
+
+
+def header_comment(header: Header, install: Sequence[str]) -> str:
+    """`prose`, then the record that `read_header` recovers. Ends with a line break."""
+    record = json.dumps(msgspec.to_builtins(header), separators=(",", ":"))
+    return f"{prose(header, install)}#\n{RECORD_PREFIX}{record}\n"
+
+
+def read_header(text: str, where: str) -> Header | None:
+    """The header that `header_comment` put in `text`; None if it has none."""
+    for number, line in enumerate(text.splitlines(), 1):
+        if line.startswith(RECORD_PREFIX + "{"):
+            try:
+                record = json.loads(line.removeprefix(RECORD_PREFIX))
+            except (ValueError, RecursionError) as error:
+                raise _damaged(error, f"{where}:{number}") from error
+            return header_from(record, f"{where}:{number}")
+    return None
+
+
+def header_from(record: object, where: str) -> Header:
+    """The header in a decoded JSON, TOML or YAML table."""
+    version = record.get("format") if isinstance(record, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(
+            f"a newer gpufix wrote this file (format {version}; this one reads {FORMAT_VERSION})",
+            where=where,
+            remedy="Upgrade gpufix.",
+        )
+    try:
+        return msgspec.convert(record, Header)
+    except msgspec.ValidationError as error:
+        raise _damaged(error, where) from error
+
+
+def _damaged(error: Exception, where: str) -> InputError:
+    return InputError(f"gpufix's record is damaged: {error}", where=where, remedy=_REWRITE)
+
+
+def _describe_target(target: Target) -> str:
+    parts = [f"{gpu.name} ({gpu.compute_capability})" for gpu in target.gpus]
+    facts = {"driver": target.driver, "glibc": target.glibc, "Python": target.python}
+    parts += [target.platform, *(f"{name} {value}" for name, value in facts.items() if value)]
+    return ", ".join(dict.fromkeys(parts))
+
+
+def _describe_build(entry: StackEntry) -> str:
+    version = f"{entry.version}+{entry.local}" if entry.local else entry.version
+    runtimes = {"CUDA": entry.cuda, "cuDNN": entry.cudnn}
+    facts = [entry.source, *(f"{name} {value}" for name, value in runtimes.items() if value)]
+    return f"{entry.name} {version} ({', '.join(facts)}): {entry.reason}"
+
+
+def _library_advice(header: Header) -> str:
+    """What to do for packages that do not look for CUDA where the library wheels put it."""
+    known = packages()
+    wheels = [e for e in header.stack if e.name in known and not is_conda(e.source)]
+    stranded = " and ".join(
+        e.name for e in wheels if not known[e.name].finds_library_wheels(e.version)
+    )
+    if not stranded:
+        return ""
+    if header.target.platform == "win-64":
+        variable, separator, files = "PATH", ";", "[cn][uv]*.dll"
+    else:
+        variable, separator, files = "LD_LIBRARY_PATH", ":", "lib[cn][uv]*.so*"
+    script = (
+        "import pathlib, sys; "
+        f"print(*{{f.parent for f in pathlib.Path(sys.prefix).rglob('{files}')}}, "
+        f"sep='{separator}')"
+    )
+    advice = (
+        f"{stranded} will not find the CUDA libraries of this environment unaided. `gpufix apply` "
+        f"makes them reachable. Without it, put the folders that this prints on {variable}:"
+    )
+    return f'#\n{comment(advice)}#   python -c "{script}"\n'

@@ -1,0 +1,140 @@
+"""The offline output: the stack pinned, and the rest of the project passed through unlocked."""
+
+import logging
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpufix.catalog.builds import Build
+from gpufix.catalog.sources import DEFAULT_SOURCE, locate, wheel_sources
+from gpufix.errors import OutsideError
+from gpufix.indexes.client import Indexes
+from gpufix.lockfiles.direct import absolute_url, is_fixed, path_argument, relative_path
+from gpufix.lockfiles.formats.header import comment, header_comment
+from gpufix.lockfiles.model import Header
+from gpufix.lockfiles.tags import wheel_rank
+from gpufix.project.model import Project
+from gpufix.stack.model import Choice, Resolution
+from gpufix.stack.remainder import (
+    gpu_indexes,
+    index_lines,
+    local_pin,
+    ordinary_part,
+    replaced,
+    require_pip_only,
+    wheel_choices,
+    with_own_index,
+)
+from gpufix.stack.request import applies
+from gpufix.system.redaction import without_credentials
+from gpufix.target import Target
+
+log = logging.getLogger(__name__)
+
+_RELATIVE_PATH = re.compile(
+    r"(?P<before>(?:-e|--editable)[ =]+|[\w.-]+(?:\[[^\]]*\])?\s*@\s*|)"
+    r"(?P<path>(?!/|.*://)[^\[;#]+?)(?P<after>\s*(?:[\[;#].*)?)"
+)
+_VARIABLE_LOGIN = re.compile(r"[^:]*://([\w${}.-]+:)?\$\{\w+\}@[^?:]*(:\d+[^?:]*)?")
+
+
+def dumps(
+    project: Project, resolution: Resolution, indexes: Indexes, path: Path, record: Header
+) -> str:
+    """The text of a requirements file at `path`."""
+    require_pip_only(project, resolution)
+    header = header_comment(record, [f"pip install -r {path.name}"])
+    lines, notes = pip_lines(project, resolution, indexes, path.parent)
+    return "\n".join([header + "".join(map(comment, notes)), *lines, ""])
+
+
+def pip_lines(
+    project: Project, resolution: Resolution, indexes: Indexes, folder: Path
+) -> tuple[list[str], list[str]]:
+    """The requirements lines for a file in `folder`, and a note on each line that it leaves out."""
+    rest, target = ordinary_part(project, resolution), resolution.target
+    for entry in rest.entries:
+        if gpu_indexes(project) and local_pin(entry) and applies(entry, target):
+            raise _needs_network(entry.text)
+    for entry in with_own_index(rest, target).values():
+        raise _needs_network(f"{entry.name} to its own index")
+    options = [
+        f"{option} {_moved(address, project.folder, folder)}"
+        for option, address in index_lines(project)
+        if not locate(address)
+    ]
+    listed = {entry.name for entry in rest.entries}
+    entries = [*rest.entries, *(c for c in rest.constraints if c.name in listed)]
+    lines = [
+        *options,
+        *(option for option in project.pip_options if option != "--require-hashes"),
+        *(_pin(c, target, indexes, exact=bool(options)) for c in wheel_choices(resolution)),
+        *(_moved_entry(entry.text, project.folder, folder) for entry in entries),
+    ]
+    notes = [without_credentials(note) for note in _notes(rest, resolution)]
+    for note in notes:
+        log.info("%s", note)
+    one_line_each = (_without_secrets(" ".join(line.splitlines())) for line in lines)
+    return list(dict.fromkeys(one_line_each)), notes
+
+
+def _without_secrets(line: str) -> str:
+    """A login that only names a variable is no secret, and the line needs it."""
+    return line if _VARIABLE_LOGIN.fullmatch(line) else without_credentials(line)
+
+
+def _notes(rest: Project, resolution: Resolution) -> Iterator[str]:
+    for option, address in index_lines(rest):
+        if locate(address):
+            yield f"Left out `{option} {address}`: it could supply other builds than these."
+    listed = {entry.name for entry in rest.entries}
+    if unlisted := [c.text for c in rest.constraints if c.name not in listed]:
+        yield f"Left out constraints, which only a lock can apply: {', '.join(unlisted)}."
+    if any(entry.hashes for entry in rest.entries):
+        yield "Left out the hashes: pip wants them on every line or on none."
+    if clashing := replaced(resolution):
+        yield (
+            f"If a dependency brings in {' or '.join(clashing)}, it overwrites the GPU package. "
+            "A lock, made without --offline, keeps it out."
+        )
+
+
+def _pin(choice: Choice, target: Target, indexes: Indexes, *, exact: bool) -> str:
+    build = choice.build
+    name = f"{build.name}[{','.join(choice.extras)}]" if choice.extras else build.name
+    if build.source != DEFAULT_SOURCE:
+        return f"{name} @ {wheel_url(build, target, indexes)}"
+    # `==2.2.2` also accepts, and prefers, another index's 2.2.2+cpu.
+    return f"{name}{'===' if exact else '=='}{build.full_version}"
+
+
+def wheel_url(build: Build, target: Target, indexes: Indexes) -> str:
+    names = (f"{build.name.replace('-', '_')}-{build.full_version}-{tag}.whl" for tag in build.tags)
+    ranked = [(rank, name) for name in names if (rank := wheel_rank(name, target)) is not None]
+    url = indexes.wheel_url(build.source, build.index, min(ranked)[1]) if ranked else None
+    if not url:
+        raise _needs_network(f"{build} from {wheel_sources()[build.source].title}")
+    return url
+
+
+def _needs_network(what: str) -> OutsideError:
+    return OutsideError(
+        f"pinning {what} needs the network: only its index knows the wheel's URL",
+        remedy="Run it again without --offline, or without -o to see the stack alone.",
+    )
+
+
+def _moved_entry(text: str, old: Path, new: Path) -> str:
+    found = _RELATIVE_PATH.fullmatch(text)
+    if not found or not (found["before"] or re.search(r"^\.|/|\.(whl|zip|gz)$", found["path"])):
+        return text
+    place = _moved(found["path"].strip("\"'"), old, new)
+    named = "@" in found["before"] and not place.startswith("file:")
+    return found["before"] + (f"file:{place}" if named else place) + found["after"]
+
+
+def _moved(place: str, old: Path, new: Path) -> str:
+    """How a file in the folder `new` names what the project in `old` calls `place`."""
+    if is_fixed(place):
+        return place
+    return path_argument(relative_path(absolute_url(place, old), new))

@@ -1,0 +1,228 @@
+"""pylock.toml: https://packaging.python.org/en/latest/specifications/pylock-toml/."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import tomli
+from msgspec.structs import replace
+from packaging.markers import Marker, UndefinedEnvironmentName, default_environment
+from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist_filename
+from packaging.version import Version
+
+from gpufix.errors import InputError
+from gpufix.lockfiles.direct import Direct, absolute_url, filename_of, is_local, relative_path
+from gpufix.lockfiles.formats.header import header_from, prose
+from gpufix.lockfiles.formats.pylock_tables import (
+    LOCK_VERSION,
+    File,
+    OwnFacts,
+    Package,
+    PackageTools,
+    Place,
+)
+from gpufix.lockfiles.model import Download, Header, Lock, PipPackage
+from gpufix.lockfiles.tags import wheel_rank
+from gpufix.system.redaction import without_credentials
+from gpufix.target import Target
+from gpufix.versions import overlap
+
+SIGNATURE = 'created-by = "gpufix"'
+_REMEDY = "Write it again with the tool that made it, or with `gpufix resolve`."
+
+
+def dumps(lock: Lock, path: Path) -> str:
+    """The text of `lock` for a file at `path`."""
+    import tomli_w
+
+    assert lock.header
+    target = lock.header.target
+    variables = target.marker_environment()
+    document = {
+        "lock-version": LOCK_VERSION,
+        "environments": [
+            " and ".join(f"{v} == '{variables[v]}'" for v in ("sys_platform", "platform_machine"))
+        ],
+        "requires-python": f"=={target.python}.*",
+        "created-by": "gpufix",
+        "packages": [_table(package, path.parent) for package in lock.pip],
+        "tool": {"gpufix": lock.header},
+    }
+    # Once a file has a hash, pip wants one of every commit and folder too.
+    lenient = " --no-require-hashes" if any(package.direct for package in lock.pip) else ""
+    install = [f"uv pip install -r {path.name}", f"pip install --no-deps{lenient} -r {path.name}"]
+    tables = tomli_w.dumps(_without_nulls(msgspec.to_builtins(document)))
+    return f"{prose(lock.header, install)}\n{tables}"
+
+
+def loads(text: str, path: Path, target: Target | None = None) -> Lock:
+    """What the file holds for its own target, or else for `target`, or else for this Python."""
+    try:
+        # The record comes first: in a newer format, nothing else need make sense.
+        tables = msgspec.toml.decode(text)
+        header = _header(tables.get("tool"), str(path))
+        file = msgspec.convert(tables, File)
+        if target and not header:
+            _check_fit(file, target)
+        found = tuple(_packages(file, path.parent, header.target if header else target))
+        for package in found:
+            if not _is_pinned(package):
+                raise ValueError(f"{package.name} has no file with a SHA-256 for this target")
+    except (ValueError, RecursionError) as error:
+        problem = without_credentials(f"cannot use this lock: {error}")
+        raise InputError(problem, where=str(path), remedy=_REMEDY) from error
+    return Lock(header=header, pip=found)
+
+
+def read_header(text: str, where: str) -> Header | None:
+    try:
+        return _header(tomli.loads(text).get("tool"), where)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"this is not TOML: {error}", where=where, remedy=_REMEDY) from error
+
+
+def packages_in(text: str, folder: Path, target: Target) -> list[PipPackage]:
+    """The packages in uv's answer. A file whose index gave no SHA-256 has an empty one.
+
+    `by_name` is set for all that came from an index, whichever it was.
+    """
+    file = msgspec.convert(tomli.loads(text), File)
+    indexed = {table.name for table in file.packages if table.wheels or table.sdist}
+    return [replace(p, by_name=p.name in indexed) for p in _packages(file, folder, target)]
+
+
+def _header(tool: object, where: str) -> Header | None:
+    record = tool.get("gpufix") if isinstance(tool, dict) else None
+    if isinstance(record, dict) and isinstance(record.get("target"), dict):
+        record["target"].setdefault("driver", None)  # TOML has no null.
+    return None if record is None else header_from(record, where)
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _is_pinned(package: PipPackage) -> bool:
+    files = [*package.wheels, *filter(None, [package.sdist])]
+    return bool(package.direct or (files and all(file.sha256 for file in files)))
+
+
+def _check_fit(file: File, target: Target) -> None:
+    _check_python("it", file.requires_python, target)
+    variables = target.marker_environment()
+    if file.environments and not any(_holds(marker, variables) for marker in file.environments):
+        raise ValueError(f"it is only for {' or '.join(file.environments)}")
+
+
+def _check_python(subject: str, needed: str, target: Target | None) -> None:
+    """A target names no patch release, so any that `needed` admits will do."""
+    if target and target.python and not overlap(needed, f"=={target.python}.*"):
+        raise ValueError(f"{subject} needs Python {needed}, not {target.python}")
+
+
+def _holds(marker: str, variables: dict[str, Any]) -> bool:
+    try:
+        return Marker(marker).evaluate(variables, context="lock_file")
+    except UndefinedEnvironmentName as error:
+        raise ValueError(f"a marker in a lock cannot use {error}") from None
+
+
+def _packages(file: File, folder: Path, target: Target | None) -> Iterator[PipPackage]:
+    variables: dict[str, Any] = dict(
+        target.marker_environment() if target else default_environment()
+    )
+    variables["dependency_groups"] = frozenset(file.default_groups)
+    seen = set()
+    for table in file.packages:
+        if table.marker and not _holds(table.marker, variables):
+            continue
+        _check_python(table.name, table.requires_python, target)
+        package = _package(table, folder)
+        if package.name in seen:
+            raise ValueError(f"it has {package.name} twice")
+        seen.add(package.name)
+        if target and target.python:
+            fitting = (w for w in package.wheels if wheel_rank(w.filename, target) is not None)
+            package = replace(package, wheels=tuple(fitting))
+        yield package
+
+
+def _package(table: Package, folder: Path) -> PipPackage:
+    name = canonicalize_name(table.name, validate=True)
+    version = table.version or (table.tool.gpufix.version if table.tool else "")
+    package = PipPackage(name=name, version=version and str(Version(version)))
+    archive = table.archive
+    # Of all files, only an archive with a subdirectory needs a requirements line to say so.
+    nested = archive if archive and archive.subdirectory and archive.sha256 else None
+    if place := table.vcs or table.directory or nested:
+        direct = Direct(
+            url=_url(place, folder),
+            name=name,
+            vcs=place.type,
+            commit=place.commit_id,
+            sha256=place.sha256,
+            subdirectory=place.subdirectory,
+            editable=place.editable,
+        )
+        return replace(package, direct=direct.line())
+    files = [_download(p, folder) for p in (*table.wheels, table.sdist, archive) if p]
+    wheels = tuple(file for file in files if file.filename.endswith(".whl"))
+    sdist = next((file for file in files if file not in wheels), None)
+    return replace(package, wheels=wheels, sdist=sdist)
+
+
+def _download(place: Place, folder: Path) -> Download:
+    filename = filename_of(place.name or absolute_url(place.path or place.url, folder))
+    return Download(filename, _url(place, folder), place.sha256, place.size)
+
+
+def _url(place: Place, folder: Path) -> str:
+    return without_credentials(absolute_url(place.path or place.url, folder))
+
+
+def _table(package: PipPackage, folder: Path) -> Package:
+    table = Package(name=package.name, version=package.version)
+    if package.direct:
+        return _direct_table(table, Direct.parse(package.direct, folder), folder)
+    wheels = tuple(_file(wheel, folder) for wheel in package.wheels)
+    if package.sdist and not _is_standard_sdist(package.sdist.filename, package):
+        # The specification holds `sdist` to the standard's file names; `archive` takes any.
+        archive = None if wheels else replace(_file(package.sdist, folder), name="")
+        return replace(table, wheels=wheels, archive=archive)
+    return replace(table, wheels=wheels, sdist=package.sdist and _file(package.sdist, folder))
+
+
+def _direct_table(table: Package, direct: Direct, folder: Path) -> Package:
+    if direct.vcs:
+        # Neither pip nor uv installs a repository that is given as a path.
+        place = Place(type=direct.vcs, url=direct.url, commit_id=direct.commit)
+        place = replace(place, subdirectory=direct.subdirectory)
+        tool = PackageTools(OwnFacts(table.version)) if table.version else None
+        return replace(table, version="", vcs=place, tool=tool)
+    place = replace(_place(direct.url, folder), subdirectory=direct.subdirectory)
+    if direct.sha256:
+        return replace(table, archive=replace(place, hashes={"sha256": direct.sha256}))
+    # A folder's version can change, so the specification forbids recording it.
+    return replace(table, version="", directory=replace(place, editable=direct.editable))
+
+
+def _file(file: Download, folder: Path) -> Place:
+    name = "" if file.filename == file.url.rpartition("/")[2] else file.filename
+    return replace(
+        _place(file.url, folder), name=name, size=file.size, hashes={"sha256": file.sha256}
+    )
+
+
+def _place(url: str, folder: Path) -> Place:
+    return Place(path=relative_path(url, folder)) if is_local(url) else Place(url=url)
+
+
+def _is_standard_sdist(filename: str, package: PipPackage) -> bool:
+    try:
+        name, version = parse_sdist_filename(filename)
+    except InvalidSdistFilename:
+        return False
+    return name == package.name and bool(package.version) and version == Version(package.version)

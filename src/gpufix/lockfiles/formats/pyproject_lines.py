@@ -1,0 +1,129 @@
+"""The pyproject.toml lines with which uv or Poetry installs a stack. gpufix never edits that file.
+
+https://docs.astral.sh/uv/concepts/indexes/ and https://python-poetry.org/docs/repositories/
+"""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Literal
+
+from gpufix.catalog.builds import Build
+from gpufix.catalog.requirements import required_by
+from gpufix.catalog.sources import DEFAULT_SOURCE, wheel_sources
+from gpufix.fit import family
+from gpufix.indexes.client import Indexes
+from gpufix.project.model import Project
+from gpufix.stack.model import Choice, Resolution
+from gpufix.stack.remainder import replaced, wheel_choices
+from gpufix.system.textfiles import read_text
+
+Manager = Literal["uv", "poetry"]
+_MANAGERS: tuple[Manager, ...] = ("uv", "poetry")
+
+
+def lines_for_manager(project: Project, resolution: Resolution, indexes: Indexes) -> list[str]:
+    """Empty unless uv or Poetry manages the project, and the stack is all wheels."""
+    manager = next(filter(None, map(_manager_of, project.files)), None)
+    if not manager or not resolution.stack or any(c.build.conda for c in resolution.stack):
+        return []
+    return pyproject_lines(manager, resolution, indexes)
+
+
+def _manager_of(file: Path) -> Manager | None:
+    text = read_text(file) if file.name == "pyproject.toml" else ""
+    for manager in _MANAGERS:
+        lock = file.with_name(f"{manager}.lock")
+        if file == lock or (text and (f"[tool.{manager}" in text or lock.is_file())):
+            return manager
+    return None
+
+
+def pyproject_lines(manager: Manager, resolution: Resolution, indexes: Indexes) -> list[str]:
+    """TOML to merge into the project's own, in place of what it says of these packages.
+
+    Every build is a direct dependency, since neither tool applies a source to any other.
+    """
+    choices = list(_named(resolution))
+    holds = {hold.name: hold.specifier for hold in resolution.holds if not hold.conda}
+    elsewhere = [c.build for c in choices if c.build.source != DEFAULT_SOURCE]
+    render = _for_uv if manager == "uv" else _for_poetry
+    return list(render(choices, holds, elsewhere, replaced(resolution), indexes))
+
+
+def _named(resolution: Resolution) -> Iterator[Choice]:
+    """The wheels, less the libraries that one of them pins by itself."""
+    choices = wheel_choices(resolution)
+    pinned = {
+        need.name
+        for choice in choices
+        for need in required_by(choice.build, resolution.target, frozenset(choice.extras))
+        if need.specifier.startswith("==")
+    }
+    for choice in choices:
+        build = choice.build
+        follows = family(build).kind == "library" and build.source == DEFAULT_SOURCE
+        if not (follows and build.name in pinned):
+            yield choice
+
+
+def _for_uv(
+    choices: Collection[Choice],
+    holds: Mapping[str, str],
+    elsewhere: Collection[Build],
+    left_out: Collection[str],
+    indexes: Indexes,
+) -> Iterator[str]:
+    pins = [_pin(choice) for choice in choices]
+    pins += [name + specifier for name, specifier in holds.items()]
+    yield from ("[project]", "dependencies = [", *(f"    {_toml(pin)}," for pin in pins), "]")
+    if left_out:
+        never = [f"{name}; sys_platform == 'never'" for name in left_out]
+        yield from ("", "[tool.uv]", f"override-dependencies = {_toml(never)}")
+    if elsewhere:
+        yield from ("", "[tool.uv.sources]")
+        yield from (f"{b.name} = {{ index = {_toml(_index_name(b))} }}" for b in elsewhere)
+    for name, build in {_index_name(build): build for build in elsewhere}.items():
+        url = indexes.url(build.source, build.index)
+        yield from ("", "[[tool.uv.index]]", f"name = {_toml(name)}", f"url = {_toml(url)}")
+        if url.endswith(".html") or wheel_sources()[build.source].one_page:
+            yield 'format = "flat"'
+        yield "explicit = true"
+
+
+def _for_poetry(
+    choices: Collection[Choice],
+    holds: Mapping[str, str],
+    elsewhere: Collection[Build],
+    left_out: Collection[str],
+    indexes: Indexes,
+) -> Iterator[str]:
+    yield "[tool.poetry.dependencies]"
+    for choice in choices:
+        build = choice.build
+        fields = [f"version = {_toml(build.full_version)}"]
+        fields += [f"extras = {_toml(choice.extras)}"] if choice.extras else []
+        fields += [f"source = {_toml(_index_name(build))}"] if build in elsewhere else []
+        yield f"{build.name} = {{ {', '.join(fields)} }}"
+    yield from (f"{name} = {_toml(specifier)}" for name, specifier in holds.items())
+    for name in left_out:
+        yield f"# Take out {name}. Poetry cannot keep another package from bringing it back."
+    for name, build in {_index_name(build): build for build in elsewhere}.items():
+        url = indexes.url(build.source, build.index)
+        yield from ("", "[[tool.poetry.source]]", f"name = {_toml(name)}", f"url = {_toml(url)}")
+        yield 'priority = "explicit"'
+
+
+def _pin(choice: Choice) -> str:
+    extras = f"[{','.join(choice.extras)}]" if choice.extras else ""
+    return f"{choice.build.name}{extras}=={choice.build.full_version}"
+
+
+def _index_name(build: Build) -> str:
+    words = "".join(c if c.isalnum() else " " for c in f"{build.source} {build.index}")
+    return "-".join(words.split())
+
+
+def _toml(value: object) -> str:
+    """A string or a list of strings, which JSON and TOML write alike."""
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,126 @@
+"""A lock as a requirements file: https://pip.pypa.io/en/stable/topics/secure-installs/."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+from packaging.markers import Marker
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+
+from gpufix.lockfiles.direct import Direct, filename_of, is_local
+from gpufix.lockfiles.formats.header import header_comment, read_header
+from gpufix.lockfiles.model import Download, Lock, PipPackage
+from gpufix.paths import path_of
+from gpufix.project.syntax.pip_lines import logical_lines, split_line
+from gpufix.project.syntax.pip_specs import is_direct
+from gpufix.stack.remainder import pinned_version
+from gpufix.target import Target
+
+_HASH_OPTIONS = ("--hash", "--require-hashes", "--no-require-hashes")
+_SHA256 = re.compile(r"sha256:([0-9a-fA-F]{64})")
+_MARKER = re.compile(r";(?=[^/]*['\"])")
+_LABEL = re.compile(r"# ([\w.-]+)(?:==(\S+))?\s*")
+_COMMIT = re.compile(r"[0-9a-f]{40,64}")
+
+
+def dumps(lock: Lock, path: Path) -> str:
+    """The text of `lock` for a file at `path`."""
+    assert lock.header
+    # The lock is whole, and a dependency that it leaves out (one that it replaces) must stay out.
+    install = [f"{tool} install --no-deps -r {path.name}" for tool in ("pip", "uv pip")]
+    # One --hash makes pip demand one of every line, and a commit or a folder can have none.
+    # A hash in a URL is checked with no such demand.
+    hash_options = not any(package.direct for package in lock.pip)
+    lines = [_line(package, path.parent, hash_options) for package in lock.pip]
+    return "\n".join([header_comment(lock.header, install), *lines, ""])
+
+
+def loads(text: str, path: Path, target: Target | None = None) -> Lock | None:
+    """None unless every line is pinned to its files or its commit."""
+    header = read_header(text, str(path))
+    target = header.target if header else target
+    variables = target.marker_environment() if target else None
+    found: dict[str, PipPackage] = {}
+    physical = ["", *text.split("\n")]
+    for number, line in logical_lines(text):
+        words, options = split_line(line, f"{path}:{number}")
+        hashes = [value for name, value in options if name == "--hash"]
+        others = {name: value for name, value in options if name not in _HASH_OPTIONS}
+        if list(others) == ["--editable"]:
+            words = f"-e {others.pop('--editable')}{words}"
+        if others:
+            return None
+        words, *marker = _MARKER.split(words, maxsplit=1)
+        try:
+            if not words or (marker and not Marker(marker[0]).evaluate(variables)):
+                continue
+            digests = [match[1].lower() for match in map(_SHA256.fullmatch, hashes) if match]
+            label = physical[number - 1] if header else ""
+            package = _package(words.strip(), digests, label, path.parent)
+        except ValueError:
+            return None
+        if package is None or found.setdefault(package.name, package) != package:
+            return None
+    return Lock(header=header, pip=tuple(found.values())) if found or header else None
+
+
+def _line(package: PipPackage, folder: Path, hash_options: bool) -> str:
+    files = package.wheels or tuple(filter(None, [package.sdist]))
+    pin = f"{package.name}=={package.version}" if package.version else package.name
+    if package.direct:
+        line = Direct.parse(package.direct, folder).line(folder)
+    elif hash_options and package.by_name:
+        return pin + _hash_options(files)
+    elif hash_options:
+        line = Direct(name=package.name, url=files[0].url).line(folder) + _hash_options(files[:1])
+    else:
+        line = Direct(name=package.name, url=files[0].url, sha256=files[0].sha256).line(folder)
+    return line if package.wheels else f"# {pin}\n{line}"
+
+
+def _hash_options(files: Sequence[Download]) -> str:
+    return "".join(f" \\\n    --hash=sha256:{file.sha256}" for file in files)
+
+
+def _package(words: str, hashes: Sequence[str], label: str, folder: Path) -> PipPackage | None:
+    if is_direct(words):
+        return _placed(Direct.parse(words, folder), hashes, label)
+    requirement = Requirement(words)
+    version = pinned_version(requirement)
+    if not (version and hashes):
+        return None
+    return PipPackage(
+        name=canonicalize_name(requirement.name),
+        version=str(version),
+        wheels=tuple(Download("", "", digest) for digest in hashes),
+        by_name=True,
+    )
+
+
+def _placed(direct: Direct, hashes: Sequence[str], label: str) -> PipPackage | None:
+    """A line with a URL or a path. `label`, the comment above it, names its package."""
+    filename = filename_of(direct.url)
+    file = Download(filename, direct.url, direct.sha256 or next(iter(hashes), ""))
+    if filename.endswith(".whl"):
+        name, release, _, _ = parse_wheel_filename(filename)
+        wheel = PipPackage(name=name, version=str(release), wheels=(file,))
+        return wheel if file.sha256 else None
+    if labelled := _LABEL.fullmatch(label):
+        package = PipPackage(name=canonicalize_name(labelled[1]), version=labelled[2] or "")
+    elif direct.name:
+        package = PipPackage(name=canonicalize_name(direct.name), version="")
+    else:
+        name, release = parse_sdist_filename(filename)
+        package = PipPackage(name=name, version=str(release))
+    if file.sha256 and not direct.subdirectory:
+        return replace(package, sdist=file)
+    folder = (
+        labelled and not direct.vcs and is_local(direct.url) and not path_of(direct.url).is_file()
+    )
+    if file.sha256 or folder or _COMMIT.fullmatch(direct.commit):
+        return replace(
+            package, direct=replace(direct, name=package.name, sha256=file.sha256).line()
+        )
+    return None

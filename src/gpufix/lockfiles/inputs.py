@@ -1,0 +1,88 @@
+"""The inputs that a lock records: as options again, and as seen from another folder."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpufix.lockfiles.direct import relative_path
+from gpufix.lockfiles.model import Inputs
+from gpufix.machine.flags import TargetWords
+
+MACHINE_OPTIONS = ("gpu", "driver", "python", "platform", "glibc", "target")
+PROJECT_OPTIONS = ("recipe", "extra", "group", "source")
+
+_RELATIVE_SPEC = re.compile(r"((?:-[erc]|--editable)\s+)?(\.[^\[;]*|[\w-]+/[^\[;@]*)([\[;].*)?")
+
+
+def options_in(inputs: Inputs) -> dict[str, list[str]]:
+    """Such as {"specs": ["torch"], "extra": ["train"], "gpu": ["T4"], "relax": []}."""
+    options: dict[str, list[str]] = {}
+    flags = {f"--{name}": name for name in (*PROJECT_OPTIONS, *MACHINE_OPTIONS)}
+    words = iter((*inputs.words, *(inputs.machine or ())))
+    for word in words:
+        if word == "--relax":
+            options["relax"] = []
+        elif word in flags:
+            options.setdefault(flags[word], []).append(next(words, ""))
+        else:
+            options.setdefault("specs", []).append(word)
+    return options
+
+
+def target_words_in(options: Mapping[str, Sequence[str]]) -> TargetWords:
+    """The target among the options that `options_in` gives."""
+    one = {name: values[-1] for name, values in options.items() if values}
+    return TargetWords(
+        gpu=options.get("gpu", ()),
+        driver=one.get("driver"),
+        python=one.get("python"),
+        platform=one.get("platform"),
+        glibc=one.get("glibc"),
+        target=options.get("target", ()),
+    )
+
+
+def name_from(folder: Path, path: str | Path) -> str:
+    """How a lock in `folder` names `path`."""
+    return relative_path(Path(os.path.abspath(path)).as_uri(), folder)  # noqa: PTH100 (no links)
+
+
+def for_lock_in(folder: Path, inputs: Inputs) -> Inputs:
+    """`inputs`, with the paths that start from the working folder named from `folder`."""
+    return _with_paths(inputs, lambda path: name_from(folder, path))
+
+
+def from_lock_in(folder: Path, inputs: Inputs) -> Inputs:
+    """The reverse of `for_lock_in`."""
+    return _with_paths(inputs, lambda path: os.path.normpath(_real(folder) / path))
+
+
+def _real(folder: Path) -> Path:
+    """`folder` without links, so that ".." from it means what it meant to `name_from`."""
+    real = folder.resolve()
+    return real if folder.is_absolute() else Path(name_from(Path(), real))
+
+
+def _with_paths(inputs: Inputs, move: Callable[[str], str]) -> Inputs:
+    def spec(word: str) -> str:
+        found = _RELATIVE_SPEC.fullmatch(word)
+        if not found or (path := move(found[2])) == os.path.normpath(found[2]):
+            return word
+        start = "" if path.startswith(".") or Path(path).is_absolute() else "./"
+        return f"{found[1] or ''}{start}{path}{found[3] or ''}"
+
+    def after_flags(words: tuple[str, ...]) -> Iterable[tuple[str, str]]:
+        return zip(("", *words), words, strict=False)
+
+    machine = (
+        move(w) if flag == "--target" else w for flag, w in after_flags(inputs.machine or ())
+    )
+    return replace(
+        inputs,
+        files=tuple(map(move, inputs.files)),
+        words=tuple(w if flag == "--source" else spec(w) for flag, w in after_flags(inputs.words)),
+        machine=None if inputs.machine is None else tuple(machine),
+    )

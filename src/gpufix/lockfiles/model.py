@@ -1,0 +1,143 @@
+"""A lock: every package of an environment, whichever file format holds it."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from gpufix.catalog.builds import Build, Evidence
+from gpufix.errors import GpufixError
+from gpufix.findings import Change, Finding
+from gpufix.stack.model import Hold
+from gpufix.target import Target
+
+FORMAT_VERSION = 1
+
+Format = Literal["pylock", "requirements", "conda-lock", "environment"]
+
+
+class StackEntry(Struct, frozen=True, kw_only=True):
+    """A build of the stack, as locks and `resolve --json` show it."""
+
+    name: str
+    version: str
+    source: str
+    cuda: str | None = None
+    cudnn: str | None = None
+    evidence: Evidence
+    reason: str
+    local: str = ""
+    index: str = ""
+
+
+class Inputs(Struct, frozen=True, kw_only=True):
+    """What `resolve` was given."""
+
+    files: tuple[str, ...] = ()
+    """In a header, relative to its file."""
+    words: tuple[str, ...] = ()
+    """The specs and the options, without credentials."""
+    exclude_newer: str = ""
+    stack_only: bool = False
+    machine: tuple[str, ...] | None = None
+    """The options that named the target, such as --gpu. None if the record does not say."""
+
+
+class Answer(Struct, frozen=True, kw_only=True):
+    """What `resolve` said beside the stack, so that a repeat can say it again."""
+
+    relaxed: bool = False
+    changes: tuple[Change, ...] = ()
+    holds: tuple[Hold, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+
+class Header(Struct, frozen=True, kw_only=True):
+    """What gpufix records in every file that it writes."""
+
+    format: int = FORMAT_VERSION
+    target: Target
+    stack: tuple[StackEntry, ...]
+    inputs: Inputs | None = None
+    answer: Answer | None = None
+    digest: str = ""
+    """See `gpufix.lockfiles.keys.lock_key`."""
+    project: str = ""
+    """A hash of what the inputs ask for. `apply` compares it with what they ask for now."""
+    read: dict[str, str] | None = None
+    """A hash of each file that was read, by its path from the lock."""
+    logins: dict[str, str] | None = None
+    """The logins that only name variables, such as "ann:${PW}", by their URL."""
+    seal: str = ""
+    """See `gpufix.seals`."""
+
+
+class Download(Struct, frozen=True):
+    filename: str
+    url: str
+    """Without credentials. Empty where the format keeps none: the default index has the file."""
+    sha256: str
+    size: int | None = None
+
+
+class PipPackage(Struct, frozen=True, kw_only=True):
+    name: str
+    version: str
+    """With its local tag. Empty for a source tree that states none."""
+    wheels: tuple[Download, ...] = ()
+    sdist: Download | None = None
+    direct: str = ""
+    """In place of files: the requirements line of a pinned commit or a folder ("-e ./lib")."""
+    by_name: bool = False
+    """The default index has its files, so its name, version and hashes are enough to find them."""
+
+    @property
+    def files(self) -> tuple[Download, ...]:
+        return (*self.wheels, self.sdist) if self.sdist else self.wheels
+
+
+class CondaPackage(Struct, frozen=True, kw_only=True):
+    name: str
+    version: str
+    build: str
+    url: str
+    sha256: str
+    md5: str
+    size: int | None = None
+    depends: tuple[str, ...] = ()
+
+
+class Lock(Struct, frozen=True, kw_only=True):
+    header: Header | None
+    """None for a file that gpufix did not write."""
+    pip: tuple[PipPackage, ...] = ()
+    conda: tuple[CondaPackage, ...] = ()
+    channels: tuple[str, ...] = ()
+    name: str = ""
+    """The name of the conda environment, if the project gave one."""
+    notes: tuple[str, ...] = ()
+    """What the user should be told about how it was made. No file keeps them."""
+
+
+class BuildsUnavailable(GpufixError):
+    """Their sources answered, but have no file of these builds for the target."""
+
+    def __init__(self, builds: Sequence[Build], message: str) -> None:
+        super().__init__(message)
+        self.builds = tuple(builds)
+
+
+class LockConflict(GpufixError):
+    """No set of the ordinary packages goes with the stack. The message is the solver's."""
+
+
+class CondaConflict(LockConflict):
+    """The conda packages have no solution, whatever the pip side holds."""
+
+
+class SecondCopy(LockConflict):
+    """conda would install its own build of `name`, which the stack takes as a wheel."""
+
+    def __init__(self, name: str, message: str, *, remedy: str) -> None:
+        super().__init__(message, remedy=remedy)
+        self.name = name

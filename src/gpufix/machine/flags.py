@@ -1,0 +1,100 @@
+"""Reads the words that name a target, and fills in the default target of the settings."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TypedDict
+
+from msgspec.structs import replace
+
+from gpufix.catalog.gpus import find_gpu
+from gpufix.machine.survey import Named
+from gpufix.machine.values import parse_driver, parse_glibc, parse_platform, parse_python
+from gpufix.settings import default_target
+from gpufix.system.redaction import without_credentials
+
+log = logging.getLogger(__name__)
+
+Word = str | PathLike[str]
+Words = Word | Sequence[Word]
+
+
+class TargetWords(TypedDict, total=False):
+    """The target options of the command line, as keywords."""
+
+    gpu: str | Sequence[str]
+    driver: str | None
+    python: str | None
+    platform: str | None
+    glibc: str | None
+    target: Words
+
+
+def listed(words: Words | None) -> list[Word]:
+    return [words] if isinstance(words, str | PathLike) else list(words or ())
+
+
+def as_flags(options: Mapping[str, object], *names: str) -> list[str]:
+    """Those of `names` that have a value in `options`, for a suggested command that needs them."""
+    words = []
+    for name in names:
+        given = options.get(name)
+        for value in filter(None, given if isinstance(given, list | tuple) else [given]):
+            words += [f"--{name}", without_credentials(str(value))]
+    return words
+
+
+def parse_named(
+    *,
+    gpu: str | Sequence[str] = (),
+    driver: str | None = None,
+    python: str | None = None,
+    platform: str | None = None,
+    glibc: str | None = None,
+    target: Words = (),
+) -> Named:
+    return Named(
+        gpus=tuple(find_gpu(str(name)) for name in listed(gpu)),
+        driver=None if driver is None else parse_driver(driver),
+        platform=None if platform is None else parse_platform(platform),
+        glibc=None if glibc is None else parse_glibc(glibc),
+        python=None if python is None else parse_python(python),
+        files=tuple(map(Path, listed(target))),
+    )
+
+
+def or_default(named: Named) -> Named:
+    """For work on files, which are for the target and not for this machine: it beats detection."""
+    if named.gpus or named.files or not (found := default_target()):
+        return named
+    default, origin = found
+    log.info("Using the default target of %s; --gpu or --target overrides it.", origin)
+    return replace(
+        _with_gpus_of(default, named),
+        python=named.python or default.python,
+        platform=named.platform or default.platform,
+    )
+
+
+def or_default_without_gpu(named: Named) -> Named:
+    """For work on this machine's environments: a GPU here, even a broken one, beats the default."""
+    if named.gpus or named.files or not (found := default_target()):
+        return named
+    from gpufix.machine.detection import detect
+
+    if detect().has_gpu:
+        return named
+    log.info("No GPU was found, so the default target of %s is used.", found[1])
+    return _with_gpus_of(found[0], named)
+
+
+def _with_gpus_of(default: Named, named: Named) -> Named:
+    windows = (named.platform or default.platform) == "win-64"
+    return replace(
+        named,
+        gpus=default.gpus,
+        files=default.files,
+        driver=named.driver or default.driver,
+        glibc=named.glibc or (None if windows else default.glibc),
+    )

@@ -1,0 +1,127 @@
+"""Settles the target: flags override target files, and those override detection."""
+
+import logging
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpufix.catalog.gpus import is_arm_only
+from gpufix.errors import InputError
+from gpufix.machine.fleet import join
+from gpufix.machine.host import host_glibc, host_platform
+from gpufix.machine.model import Machine
+from gpufix.target import Gpu, Platform, Target
+
+log = logging.getLogger(__name__)
+
+NAME_A_TARGET = (
+    'Or name the target: --gpu "RTX 3090" --driver 550.54.14, or --target FILE with a file from '
+    "`gpufix detect -o FILE` on the machine that has the GPU."
+)
+
+
+class Named(Struct, frozen=True, kw_only=True):
+    """What the user said of the target."""
+
+    gpus: tuple[Gpu, ...] = ()
+    driver: str | None = None
+    platform: Platform | None = None
+    glibc: str | None = None
+    python: str | None = None
+    files: tuple[Path, ...] = ()
+
+
+def choose_target(named: Named) -> Target | None:
+    """None if no GPU is found or named. The driver may be unknown."""
+    machine = survey(named)
+    if machine.problem and machine.broken:
+        log.warning("%s %s", machine.problem.summary, machine.problem.fix)
+    return machine.target if machine.target.gpus else None
+
+
+def require_target(named: Named) -> Target:
+    """A target with GPUs and a driver, or an InputError that says how to name one."""
+    machine = survey(named)
+    target, problem = machine.target, machine.problem
+    if not target.gpus:
+        raise no_gpu(machine)
+    if not target.driver:
+        names = ", ".join(dict.fromkeys(gpu.name for gpu in target.gpus if not gpu.driver))
+        why = f" {problem.summary}" if problem else ""
+        raise InputError(
+            f"The driver for {names} is not known.{why}",
+            remedy="Name it, as in --driver 550.54.14 or --driver 550. `nvidia-smi` on the "
+            "machine that has the GPU shows it.",
+        )
+    if problem:
+        log.warning("%s %s", problem.summary, problem.fix)
+    return target
+
+
+def no_gpu(machine: Machine) -> InputError:
+    summary, fix = (machine.problem.summary, machine.problem.fix) if machine.problem else ("", "")
+    return InputError(f"No GPU was found or named. {summary}", remedy=f"{fix}\n{NAME_A_TARGET}")
+
+
+def survey(named: Named) -> Machine:
+    """All that the user and this machine say. The driver is asked only for what is not named."""
+    if named.files:
+        from gpufix.machine.target_file import read_target
+
+        files = {str(path): overridden(read_target(path), named) for path in named.files}
+        machine = Machine(target=join(files))
+        if named.gpus:
+            machine = Machine(target=replace(machine.target, gpus=named.gpus))
+    else:
+        machine = _this_machine(named)
+    for note in machine.notes:
+        log.info("%s", note)
+    return replace(machine, target=replace(machine.target, glibc=_glibc(machine.target, named)))
+
+
+def _this_machine(named: Named) -> Machine:
+    arm = next(filter(is_arm_only, named.gpus), None)
+    if arm and not named.platform:
+        log.info("The %s comes only in Arm machines, so this is for linux-aarch64.", arm.name)
+        named = replace(named, platform="linux-aarch64")
+    platform = named.platform or host_platform()
+    if named.gpus and platform is None:
+        raise InputError(
+            "CUDA does not run on this machine's platform, so the target's is not known.",
+            remedy="Add --platform linux-64, linux-aarch64 or win-64.",
+        )
+    if named.gpus and named.driver and platform:
+        found = Machine(target=Target(gpus=named.gpus, driver=named.driver, platform=platform))
+    else:
+        from gpufix.machine.detection import detect
+
+        found = detect()
+        if named.gpus:
+            driver = found.target.driver
+            found = Machine(
+                target=replace(found.target, gpus=named.gpus),
+                problem=None if driver else found.problem,
+                notes=(f"Using this machine's driver, {driver}.",) if driver else (),
+            )
+    target = overridden(replace(found.target, glibc=None), named)
+    return replace(found, target=target, platform_known=platform is not None)
+
+
+def overridden(target: Target, named: Named) -> Target:
+    """`target` with the driver, platform and Python that are named."""
+    if named.driver:
+        gpus = tuple(replace(gpu, driver=None) for gpu in target.gpus)
+        target = replace(target, gpus=gpus, driver=named.driver)
+    return replace(
+        target, platform=named.platform or target.platform, python=named.python or target.python
+    )
+
+
+def _glibc(target: Target, named: Named) -> str | None:
+    if target.platform == "win-64":
+        if named.glibc:
+            raise InputError("Windows has no glibc.", remedy="Leave out --glibc.")
+        return None
+    here = host_glibc() if target.platform == host_platform() else None
+    return named.glibc or target.glibc or here

@@ -1,0 +1,188 @@
+"""Learns the CUDA builds of a conda channel.
+
+A build is the archives of one version and CUDA, one for each Python. Its requirements come from
+the channel's metadata, and its GPU code from one of the archives.
+"""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from msgspec.structs import replace
+
+from gpufix.catalog.builds import Build, Conda
+from gpufix.catalog.libraries import libraries, public_name
+from gpufix.catalog.lookup import Catalog
+from gpufix.catalog.packages import Package, packages
+from gpufix.catalog.sources import source_of_channel
+from gpufix.conda.names import names as conda_names
+from gpufix.conda.specs import pep440
+from gpufix.indexes.client import Indexes
+from gpufix.measurement import conda_metadata as metadata
+from gpufix.measurement.conda_channel import Channel, Listed
+from gpufix.measurement.conda_contents import measured, with_measurements
+from gpufix.target import Platform
+from gpufix.versions import admits, agree, numbers, requirement, version
+
+_log = logging.getLogger(__name__)
+
+Parts = tuple[Listed, ...]
+"""An archive, then those that its recipe split off from it."""
+
+
+def learn_channel(
+    channel: str,
+    names: Iterable[str],
+    platform: Platform,
+    indexes: Indexes | None = None,
+    *,
+    versions: str = "",
+    known: Iterable[Build] = (),
+    largest: int | None = None,
+) -> list[Build]:
+    """The CUDA builds on `channel` of the families `names`, less those that it cannot install.
+
+    `versions` is a specifier that limits them. An archive that a build in `known` was measured
+    from is not downloaded again. A build whose download is more than `largest` bytes is left
+    unmeasured, with the evidence "documented".
+    """
+    reader = Channel(channel, platform, indexes or Indexes())
+    source = source_of_channel(channel)
+    done = {b.cite: b for b in known if (b.source, b.platform) == (source, platform)}
+    return [
+        build
+        for name in names
+        for conda_name in _conda_names(packages()[name])
+        for build in _Learner(reader, packages()[name], conda_name, done, largest).builds(versions)
+    ]
+
+
+def _conda_names(package: Package) -> list[str]:
+    """Channels give a CUDA build the name of the CPU package that it replaces on PyPI."""
+    replaced = [name for name in package.replaces if name not in packages()]
+    skipped = metadata.recipes().skipped | conda_names().not_distributions
+    return [n for n in (package.name, *package.conda_names, *replaced) if n not in skipped]
+
+
+class _Learner:
+    def __init__(
+        self,
+        channel: Channel,
+        package: Package,
+        conda_name: str,
+        done: Mapping[str, Build],
+        largest: int | None,
+    ) -> None:
+        self._channel = channel
+        self._package = package
+        self._records = [record for record in channel.records(conda_name) if pep440(record.version)]
+        self._done = done
+        self._largest = largest
+
+    def builds(self, versions: str) -> Iterator[Build]:
+        variants: dict[tuple[str, str], list[Listed]] = {}
+        for record in self._records:
+            if admits(versions, record.version) and (cuda := metadata.cuda_of(record)):
+                variants.setdefault((record.version, cuda), []).append(record)
+        for release, cuda in sorted(variants, key=lambda key: tuple(map(version, key))):
+            records = variants[release, cuda]
+            if archives := self._installable(records):
+                builds = [self._described(parts, cuda) for parts in archives]
+                sample = self._measured(builds[0], archives)
+                yield from self._joined([with_measurements(b, sample) for b in builds], records)
+
+    def _installable(self, records: Sequence[Listed]) -> list[Parts]:
+        """For each Python, the best of `records` whose dependencies the channel has."""
+        best: dict[str, Parts] = {}
+        for record in records:
+            python = metadata.python_of(record)
+            if python not in best and (others := self._channel.installed_with(record)) is not None:
+                best[python] = tuple(metadata.parts_of(record, others))
+        return [best[python] for python in sorted(best, key=lambda python: numbers(python or "0"))]
+
+    def _described(self, parts: Parts, cuda: str) -> Build:
+        """The build of one archive, from its metadata."""
+        record, wanted = parts[0], metadata.wanted_by(parts)
+        python = metadata.python_of(record)
+        stems = metadata.recipes().holds.get(self._package.name, ())
+        held = [libraries()[stem] for stem in stems if stem in libraries()]
+        carries = tuple(library.role for library in held if library.role)
+        cudnn = record.version if "cudnn" in carries else metadata.cudnn_of(parts)
+        files = (public_name(library.stem, self._channel.platform, cuda, cudnn) for library in held)
+        return Build(
+            name=self._package.name,
+            version=record.version,
+            source=source_of_channel(self._channel.name),
+            platform=self._channel.platform,
+            evidence="documented",
+            cite=f"the channel's metadata of {record.filename}",
+            released=record.released,
+            pythons=(python,) if python else (),
+            requires_python="" if python else wanted.get("python", ""),
+            glibc=metadata.least(wanted.get("__glibc", "")),
+            conda=Conda(name=record.name, build=record.build),
+            cuda=cuda,
+            cudnn=cudnn,
+            carries=carries,
+            provides=tuple(sorted(filter(None, files))),
+            requires=self._requires(record, wanted, cuda),
+        )
+
+    def _requires(self, record: Listed, wanted: Mapping[str, str], cuda: str) -> tuple[str, ...]:
+        stack = {name: wanted[name] for name in wanted if name in packages()}
+        stack.pop(self._package.name, None)
+        for selector, toolkit in metadata.recipes().companions.items():
+            if selector in (record.name, *stack) and self._has_major(toolkit, cuda):
+                asked = f"=={cuda}.*" if selector == record.name else stack.pop(selector)
+                stack[toolkit] = ",".join(filter(None, [asked, stack.get(toolkit)]))
+        host = self._package.extends
+        if host in stack and not metadata.least(stack[host]):
+            stack[host] = self._host_series(record.version) or stack[host]
+        return tuple(name + specifier for name, specifier in sorted(stack.items()))
+
+    def _has_major(self, toolkit: str, cuda: str) -> bool:
+        versions = (record.version for record in self._channel.records(toolkit))
+        return any(agree(found, cuda, 1) for found in versions if pep440(found))
+
+    def _host_series(self, release: str) -> str:
+        """Old recipes let an extension have any torch; it loads only with that of its wheels."""
+        pins = (
+            metadata.least(str(required.specifier))
+            for build in Catalog().builds(self._package.name, self._channel.platform)
+            if build.version == release and not build.conda
+            for required in map(requirement, build.requires)
+            if required.name == self._package.extends and "==" in str(required.specifier)
+        )
+        return next(("=={}.{}.*".format(*numbers(pin)) for pin in pins), "")
+
+    def _measured(self, build: Build, archives: Sequence[Parts]) -> Build:
+        for parts in archives:
+            if parts[0].filename in self._done:
+                return self._done[parts[0].filename]
+        parts = archives[0]
+        holds = self._package.measuring.core or self._package.name in metadata.recipes().holds
+        size = sum(part.size or 0 for part in parts)
+        if not holds or (self._largest is not None and size > self._largest):
+            return build
+        _log.info("Measuring %s (%d MB)", parts[0].filename, size // 10**6)
+        with self._channel.unpacked(parts) as folder:
+            return measured(build, folder, parts[0].filename)
+
+    def _joined(self, builds: Sequence[Build], records: Sequence[Listed]) -> Sequence[Build]:
+        """One build for all Pythons, if they agree and a glob selects `records` and no others."""
+        first, mark = builds[0], metadata.cuda_mark(records[0])
+        glob = f"{'' if records[0].build.startswith(mark) else '*'}{mark}*" if mark else ""
+        siblings = (record for record in self._records if record.version == first.version)
+        selected = [record for record in siblings if fnmatchcase(record.build, glob or "*")]
+        # A channel can gain CPU builds later, so a Python package is never left without a glob.
+        if selected != list(records) or (first.pythons and not glob):
+            return builds
+        if len({(build.requires, build.glibc) for build in builds}) > 1:
+            return builds
+        joined = replace(
+            first,
+            conda=Conda(name=records[0].name, build=glob),
+            pythons=tuple(python for build in builds for python in build.pythons),
+            released=min(record.released for record in records),
+        )
+        return [joined]

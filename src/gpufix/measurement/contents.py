@@ -1,0 +1,179 @@
+"""Works out the GPU side of a build from the files in its wheel."""
+
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from posixpath import basename
+from typing import Literal
+
+from msgspec.structs import replace
+
+from gpufix.catalog.builds import Build, Code, Role
+from gpufix.catalog.libraries import core_role, libraries, parse_library, public_name
+from gpufix.catalog.packages import Package, WrittenVersion, packages
+from gpufix.errors import InputError
+from gpufix.measurement.archs import general_archs, linked_in_archs, majors
+from gpufix.measurement.binary import Binary
+from gpufix.measurement.wheels import Wheel
+from gpufix.versions import admits
+
+_NATIVE = ("*.so", "*.so.*", "*.pyd", "*.dll")
+
+
+def with_contents(build: Build, wheel: Wheel) -> Build:
+    """`build`, which has its name, platform and requirements, with all that its files tell."""
+    package = packages()[build.name]
+    if package.measuring.no_cuda:
+        return build
+    core = {basename(member): wheel.binary(member) for member in _core_members(wheel, package)}
+    code = _code(core)
+    held = [name for name in map(basename, wheel.members) if parse_library(name)]
+    if not any(c.role == "cudnn" for c in code) and not _own_code_names_cudnn(core):
+        # A dispatcher that nothing calls is left over from a build that used cuDNN.
+        core = {name: binary for name, binary in core.items() if core_role(name) != "cudnn"}
+        held = [name for name in held if core_role(name) != "cudnn"]
+    linked = {name for b in core.values() for name in b.needed if parse_library(name)}
+    cuda = (
+        _cuda(build, wheel, core, linked) if code or linked or not package.measuring.core else None
+    )
+    build = replace(build, cuda=cuda, abi=_abi(package, core.values()))
+    if cuda is None:
+        return build
+    build = replace(build, code=code, cudnn=_cudnn(build, wheel, core, held))
+    return _with_static_libraries(_with_libraries(build, held, linked), core)
+
+
+def _core_members(wheel: Wheel, package: Package) -> list[str]:
+    def matching(globs: tuple[str, ...]) -> list[str]:
+        return [
+            member
+            for member in wheel.members
+            if any(fnmatchcase(member if "/" in g else basename(member), g) for g in globs)
+        ]
+
+    if package.runs_on_gpu and not package.measuring.core and matching(_NATIVE):
+        # With nothing to read, it would pass for a CPU build.
+        remedy = "Set measuring.core for it in knowledge/packages/ (docs/knowledge.md)."
+        raise InputError(f"the core files of {package.name} are not known", remedy=remedy)
+    own = matching(package.measuring.core) or matching(package.measuring.older_core)
+    return own + [member for member in wheel.members if core_role(basename(member))]
+
+
+def _own_code_names_cudnn(core: dict[str, Binary]) -> bool:
+    return any(
+        binary.cudnn or "cudnn" in map(core_role, binary.needed)
+        for name, binary in core.items()
+        if not core_role(name)
+    )
+
+
+def _code(core: dict[str, Binary]) -> tuple[Code, ...]:
+    found = [
+        Code(library=name, role=core_role(name) or "kernels", archs=general_archs(b.containers))
+        for name, b in sorted(core.items())
+        if b.containers
+    ]
+    # Beside a file for many generations, one for a single generation holds optional kernels.
+    general = [c for c in found if c.role == "kernels" and len(majors(c.archs)) > 1]
+    return tuple(c for c in found if c.role != "kernels" or c in general or not general)
+
+
+def _cuda(build: Build, wheel: Wheel, core: dict[str, Binary], linked: set[str]) -> str | None:
+    package = packages()[build.name]
+    if parts := package.measuring.cuda_in_version:
+        return ".".join(build.version.split(".")[:parts])
+    if package.kind == "library":
+        # NVIDIA compiles its libraries with toolkits that are not released yet, so the stamp
+        # misleads. The major is in the name ("-cu12") or the folder ("nvidia/cu13/").
+        named = re.search(r"\bcu(\d\d)\b", " ".join([build.name, *wheel.members]))
+        return named[1] if named else None
+    stamps = [b.toolkit for name, b in core.items() if b.toolkit and not core_role(name)]
+    # Compression can hide the stamp, and then a name such as "-cuda13x" still gives the major.
+    in_name = re.findall(r"-cuda(\d\d)", build.name) if core else []
+    told = [_written(wheel, package.measuring.cuda), *stamps, _major(linked), *in_name]
+    return next(filter(None, told), None)
+
+
+def _major(linked: Iterable[str]) -> str | None:
+    """The CUDA major in the name of the runtime: libcudart.so.11.0, cudart64_110.dll."""
+    for name in filter(None, map(parse_library, linked)):
+        if name.stem == "cudart" and (major := re.match(r"[7-9]|\d\d", name.version)):
+            return major[0]
+    return None
+
+
+def _cudnn(build: Build, wheel: Wheel, core: dict[str, Binary], held: list[str]) -> str | None:
+    """The most exact of the versions that the wheel gives."""
+    package = packages()[build.name]
+    bundled = [n.version for n in map(parse_library, held) if n and n.stem == "cudnn"]
+    if bundled and package.kind == "library":
+        return build.version
+    if not package.measuring.core:
+        return None
+    asked = r"cudnn[\w-]*(?:(?:==|(?:<[\d.]+,)?>=)([\d.]+)|~=(\d+))"
+    required = re.findall(asked, " ".join(build.requires))
+    documented = package.measuring.cudnn_by_release
+    versions = [
+        *(cudnn for releases, cudnn in documented.items() if admits(releases, build.version)),
+        _written(wheel, package.measuring.cudnn),
+        *bundled,
+        *(binary.cudnn for binary in core.values()),
+        *(pinned or major for pinned, major in required),
+    ]
+    told = [".".join(version.split(".")[:3]) for version in versions if version]
+    return max(told, key=lambda version: min(version.count("."), 1), default=None)
+
+
+def _written(wheel: Wheel, places: tuple[WrittenVersion, ...]) -> str | None:
+    found = (re.search(place.pattern, wheel.text(place.file)) for place in places)
+    return next((".".join(match.groups()) for match in found if match), None)
+
+
+def _abi(package: Package, core: Iterable[Binary]) -> Literal["cxx11", "pre-cxx11"] | None:
+    prefix = packages().get(package.extends, package).measuring.abi_symbols
+    symbols = [name for b in core for name in b.imports if prefix and name.startswith(prefix)]
+    if any("cxx11" in name for name in symbols):
+        return "cxx11"
+    # "Ss" is the old std::string. What uses neither kind works with both.
+    return "pre-cxx11" if any(re.search(r"[EK]Ss", name) for name in symbols) else None
+
+
+def _with_libraries(build: Build, held: list[str], linked: set[str]) -> Build:
+    package = packages()[build.name]
+    carries = tuple(sorted({code.role for code in build.code} - {"kernels"}))
+    stems = set(package.measuring.loads)
+    if "cudnn" not in carries and any(core_role(name) == "cudnn" for name in held):
+        # It bundles only the dispatcher, which opens the rest of a cuDNN of its own major.
+        held = [name for name in held if core_role(name) != "cudnn"]
+        stems.add("cudnn")
+    stems -= {_stem(name) for name in held} | {_stem(name) for name in _public(linked)}
+    loaded = {public_name(stem, build.platform, build.cuda or "", build.cudnn) for stem in stems}
+    from_host = {stem for stem, library in libraries().items() if library.from_host}
+    provides = _public(held)
+    needs = [
+        name
+        for name in _public(linked | set(filter(None, loaded)))
+        if name.lower() not in map(str.lower, provides)
+        and not (package.extends and _stem(name) in from_host)
+    ]
+    return replace(build, carries=carries, provides=provides, needs=tuple(needs))
+
+
+def _with_static_libraries(build: Build, core: dict[str, Binary]) -> Build:
+    apart = {*build.carries, *map(core_role, build.needs)}
+    static: list[Role] = [r for r in packages()[build.name].measuring.static if r not in apart]
+    if not static or not build.code:
+        return build
+    largest = max(core, key=lambda name: core[name].gpu_bytes)
+    archs = linked_in_archs(core[largest].containers)
+    code = (Code(library=largest, role=static[0], archs=archs),) if archs else ()
+    return replace(build, carries=tuple(sorted([*build.carries, *static])), code=build.code + code)
+
+
+def _public(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted({n for n in names if (parsed := parse_library(n)) and parsed.public}))
+
+
+def _stem(name: str) -> str:
+    parsed = parse_library(name)
+    return parsed.stem if parsed else ""

@@ -1,0 +1,193 @@
+"""Expands the curated tables of `knowledge/documented/` into builds."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import product
+from typing import NamedTuple
+
+import msgspec
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from gpufix.catalog.builds import Build, Code
+from gpufix.catalog.files import read, read_folder
+from gpufix.catalog.libraries import libraries, part_stems, public_name
+from gpufix.errors import InputError
+from gpufix.measurement.documented_dates import add_dates
+from gpufix.measurement.documented_tables import Fact, Listing, Release, Table, Traits
+from gpufix.target import Platform
+
+_FOLDER = "documented"
+_PACKAGE = re.compile(r"[^\[<>=~!;]+")
+
+
+class _Slot(NamedTuple):
+    """A build that a listing vouches for, before any fact is applied."""
+
+    listing: Listing
+    release: Release
+    name: str
+    version: str
+    platform: Platform
+    cuda: str
+
+
+def documented_builds() -> list[Build]:
+    """Every build that the shipped tables list."""
+    tables = list(read_folder(_FOLDER, Table))
+    days = {name: days for table in tables for name, days in table.released.items()}
+    return add_dates([build for table in tables for build in expand(table)], days)
+
+
+def expand(table: Table) -> list[Build]:
+    base = read(f"{_FOLDER}/{table.base}", Table) if table.base else Table()
+    facts = base.fact + table.fact
+    if unknown := {entry.cite for entry in (*table.listing, *table.fact)} - table.cites.keys():
+        raise InputError(
+            f"No source is called {min(unknown)}.", where=_FOLDER, remedy="Add it to [cites]."
+        )
+    return [
+        _build(slot, _traits(slot, facts), table.cites[listing.cite])
+        for listing in table.listing
+        for slot in _slots(listing, base.release + table.release)
+    ]
+
+
+def _slots(listing: Listing, releases: Sequence[Release]) -> Iterator[_Slot]:
+    for release in releases:
+        if _within(_version_of(release), listing.releases):
+            variants = listing.variants.replace("{release}", _version_of(release)).split() or [""]
+            listed = [
+                (name, version)
+                for name, versions in release.of.items()
+                for version in versions.split()
+                if _among(name, listing.packages) and _within(version, listing.versions)
+            ]
+            for (name, version), platform, cuda in product(listed, listing.platforms, variants):
+                yield _Slot(listing, release, name, version, platform, cuda)
+
+
+def _selects(fact: Fact, slot: _Slot) -> bool:
+    return (
+        _among(slot.name, fact.packages)
+        and _among(slot.platform, fact.platforms)
+        and _among(slot.listing.source, fact.sources)
+        and _within(_version_of(slot.release), fact.releases)
+        and _within(slot.cuda, fact.cuda)
+        and _within(slot.version, fact.versions)
+    )
+
+
+def _traits(slot: _Slot, facts: Sequence[Fact]) -> Traits:
+    values: dict[str, object] = {"pythons": slot.release.pythons}
+    requires: dict[str, str] = {}
+    stated: list[Fact | Listing] = [fact for fact in facts if _selects(fact, slot)]
+    for fact in [*stated, slot.listing]:
+        values |= fact.set
+        requires |= {_subject(_filled(text, slot)): text for text in _checked(fact).requires}
+    text = msgspec.json.encode(values | {"requires": list(requires.values())}).decode()
+    return msgspec.json.decode(_filled(text, slot), type=Traits)
+
+
+def _subject(requirement: str) -> str:
+    """Its package, and the extras that it is for."""
+    marker = requirement.partition(";")[2]
+    return f"{_PACKAGE.findall(requirement)[0]}{marker if 'extra' in marker else ''}"
+
+
+def _checked(fact: Fact | Listing) -> Traits:
+    try:
+        return msgspec.convert(fact.set, Traits)
+    except msgspec.ValidationError as error:
+        where = f"knowledge/{_FOLDER}, the fact that sets {fact.set}"
+        raise InputError(str(error), where=where, remedy="Correct this fact.") from error
+
+
+def _filled(text: str, slot: _Slot) -> str:
+    series = _version_of(slot.release).split(".")[:2]
+    for placeholder, value in (
+        ("{series}", ".".join(series)),
+        ("{series_digits}", "".join(series)),
+        ("{version}", slot.version),
+        ("{release}", _version_of(slot.release)),
+        ("{cuda}", slot.cuda),
+        ("{digits}", slot.cuda.replace(".", "")),
+        ("{major}", _major(slot.cuda)),
+    ):
+        text = text.replace(placeholder, value)
+    return text
+
+
+def _build(slot: _Slot, traits: Traits, cite: str) -> Build:
+    archs = tuple(f"sm_{arch}" if arch[0].isdigit() else arch for arch in traits.archs.split())
+    return Build(
+        name=slot.name,
+        version=slot.version,
+        local=traits.local,
+        source=slot.listing.source,
+        index=traits.index,
+        platform=slot.platform,
+        evidence="documented",
+        cite=cite,
+        yanked=traits.yanked,
+        pythons=tuple(traits.pythons.split()),
+        requires_python=traits.requires_python,
+        glibc=traits.glibc,
+        tags=_tags(traits),
+        conda=traits.conda,
+        cuda=slot.cuda or None,
+        cudnn=traits.cudnn or None,
+        abi=traits.abi,
+        code=(Code(library="kernels", archs=archs),) if archs else (),
+        carries=traits.carries,
+        needs=_file_names(traits.needs, slot, traits),
+        provides=_file_names(traits.provides, slot, traits),
+        requires=traits.requires,
+    )
+
+
+def _tags(traits: Traits) -> tuple[str, ...]:
+    if not traits.platform_tag:
+        return ()
+    starts = [traits.python_tag] if traits.python_tag else map(_cpython, traits.pythons.split())
+    return tuple(f"{start}-{traits.platform_tag}" for start in starts)
+
+
+def _cpython(python: str) -> str:
+    """The Python and ABI tags. The ABI lost its "m" flag in 3.8 (bpo-36707)."""
+    tag = "cp" + python.replace(".", "")
+    return f"{tag}-{tag}m" if Version(python) < Version("3.8") else f"{tag}-{tag}"
+
+
+def _file_names(names: str, slot: _Slot, traits: Traits) -> tuple[str, ...]:
+    """The files that the stems `names` stand for. A library that this CUDA lacks has none."""
+    stems = []
+    for name in names.split():
+        stem = name.removesuffix("-parts")
+        if stem not in libraries():
+            remedy = "Correct the name, or add it to knowledge/libraries.toml."
+            raise InputError(f"No library is called {name}.", where=_FOLDER, remedy=remedy)
+        stems += [stem] if stem == name else part_stems(stem, traits.cudnn)
+    files = (public_name(stem, slot.platform, slot.cuda or "0", traits.cudnn) for stem in stems)
+    return tuple(sorted(filter(None, files)))
+
+
+def _version_of(release: Release) -> str:
+    return release.name or next(iter(release.of.values()))
+
+
+def _major(version: str) -> str:
+    return version.partition(".")[0]
+
+
+def _among(value: str, chosen: Sequence[str]) -> bool:
+    return not chosen or value in chosen
+
+
+@cache
+def _within(version: str, specifier: str) -> bool:
+    """Like a PEP 440 specifier, with "|" between alternatives; empty admits anything."""
+    if not specifier:
+        return True
+    return bool(version) and any(version in SpecifierSet(part) for part in specifier.split("|"))

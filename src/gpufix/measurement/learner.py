@@ -1,0 +1,151 @@
+"""Decides which releases to measure, and records each as soon as it is measured."""
+
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from gpufix.catalog.builds import Build
+from gpufix.catalog.lookup import Catalog, user_knowledge
+from gpufix.catalog.packages import Package, packages
+from gpufix.catalog.sources import DEFAULT_SOURCE, channel_of, is_conda
+from gpufix.errors import GpufixError, InputError, SourceUnreachable
+from gpufix.indexes.client import Indexes
+from gpufix.measurement.releases import Release, releases
+from gpufix.measurement.store import store
+from gpufix.measurement.wheel_builds import measure
+from gpufix.system.typos import did_you_mean
+from gpufix.target import Platform
+from gpufix.versions import admits, exact_version, numbers, version
+
+LOCAL_SOURCE = "local"
+"""The source of a wheel file of unknown origin, which must not pass for a published build."""
+
+log = logging.getLogger(__name__)
+
+
+class Learner:
+    """One run of measuring. A wheel that cannot be read is noted, and the run goes on."""
+
+    def __init__(self, indexes: Indexes, root: Path, *, again: bool = False) -> None:
+        """With `again`, it also measures the builds that `root` has."""
+        self.added: list[Build] = []
+        self.known: list[Build] = []
+        self.failures: list[GpufixError] = []
+        self._indexes, self.root, self._again = indexes, root, again
+        # The user's folder adds to what gpufix ships; any other stands alone.
+        self._catalog = Catalog() if root == user_knowledge() else Catalog([root])
+
+    def learn_listed(
+        self, wanted: Requirement, source: str, platform: Platform, index: str | None = None
+    ) -> bool:
+        """Learn what matches on `index`, or on each known index of `source`. False if none does."""
+        package = known_package(wanted.name)
+        if is_conda(source):
+            return self._learn_conda(package.name, str(wanted.specifier), source, platform)
+        names = [index] if index else _index_names(package.name, wanted.specifier, source, platform)
+        found = []
+        for name in names:
+            files = self._indexes.files(source, name, package.name)
+            listed = [r for r in releases(files, source, name, platform) if r.name == package.name]
+            found += _matching(listed, wanted.specifier) if wanted.specifier else _usual(listed)
+        self.learn(found)
+        return bool(found)
+
+    def learn(self, found: Iterable[Release]) -> None:
+        for release in sorted(found, key=lambda release: release.version, reverse=True):
+            try:
+                self._learn(release)
+            except SourceUnreachable:
+                raise
+            except GpufixError as error:
+                if str(error) not in map(str, self.failures):  # One file can serve all platforms.
+                    self.failures.append(error)
+
+    def _learn(self, release: Release) -> None:
+        key = release.unmeasured().key
+        builds = self._catalog.builds(release.name, release.platform)
+        earlier = [b for b in builds if b.key == key and b.evidence == "measured"]
+        if earlier and not self._again and release.source != LOCAL_SOURCE:
+            self.known += self._relisted(earlier, release)
+            return
+        log.info("Measuring %s for %s", release.sample.filename, release.platform)
+        measured = [_keep_date(build) for build in measure(release, self._indexes)]
+        store(measured, self.root)
+        self.added += measured
+
+    def _relisted(self, builds: list[Build], release: Release) -> list[Build]:
+        """Record a yank or new Pythons. A mirror that lacks files takes nothing away."""
+        earlier = builds[0]
+        listed = release.as_listed(earlier)
+        pythons = tuple(sorted({*earlier.pythons, *listed.pythons}, key=numbers))
+        if listed.yanked == earlier.yanked and set(pythons) == set(earlier.pythons):
+            return builds
+        tags = tuple(sorted({*earlier.tags, *listed.tags}))
+        builds = [replace(b, yanked=listed.yanked, pythons=pythons, tags=tags) for b in builds]
+        store(builds, self.root)
+        return builds
+
+    def _learn_conda(self, name: str, versions: str, source: str, platform: Platform) -> bool:
+        from gpufix.measurement.conda import learn_channel
+
+        earlier = [b for b in self._catalog.builds(name, platform) if b.source == source]
+        done = [b for b in earlier if b.evidence == "measured" and not self._again]
+        builds = learn_channel(
+            channel_of(source), [name], platform, self._indexes, versions=versions, known=done
+        )
+        changed = {build.key for build in builds if build not in earlier}
+        store([build for build in builds if build.key in changed], self.root)
+        for build in builds:
+            (self.added if build.key in changed else self.known).append(build)
+        return bool(builds)
+
+
+def _keep_date(build: Build) -> Build:
+    """Only the default index's upload times are those of the release, so a known date stays."""
+    if build.source in (DEFAULT_SOURCE, LOCAL_SOURCE):
+        return build
+    known = (b.released for b in Catalog().builds(build.name, build.platform) if b.key == build.key)
+    return replace(build, released=next(known, "") or build.released)
+
+
+def known_package(name: str) -> Package:
+    if package := packages().get(canonicalize_name(name)):
+        return package
+    guess = did_you_mean(name, packages())
+    remedy = f"{guess}To add a family, describe it in knowledge/packages/ (docs/knowledge.md)."
+    raise InputError(f"{name} is not a package family that gpufix knows", remedy=remedy)
+
+
+def _index_names(name: str, wanted: SpecifierSet, source: str, platform: Platform) -> list[str]:
+    if source == DEFAULT_SOURCE:
+        return [""]
+    builds = [build for build in Catalog().builds(name, platform) if build.source == source]
+    if local := local_tag(wanted):
+        return sorted({build.index for build in builds if build.local == local}) or [local]
+    matching = [build for build in builds if admits(str(wanted), build.full_version)]
+    return sorted({build.index for build in matching or builds})
+
+
+def local_tag(wanted: SpecifierSet) -> str | None:
+    pinned = exact_version(str(wanted))
+    return version(pinned).local if pinned and "+" in pinned else None
+
+
+def _matching(listed: list[Release], wanted: SpecifierSet) -> list[Release]:
+    admitted = set(wanted.filter(release.version for release in listed))
+    return [release for release in listed if release.version in admitted]
+
+
+def _usual(listed: list[Release]) -> list[Release]:
+    """The releases that the family's data asks to be covered."""
+    covered: dict[object, Release] = {}
+    for release in sorted(listed, key=lambda release: not release.sample.yanked):
+        measuring, number = packages()[release.name].measuring, release.version
+        if not number.is_prerelease and admits(measuring.versions, str(number)):
+            covered[number.release[:2] if measuring.latest_patch else number] = release
+    return list(covered.values())

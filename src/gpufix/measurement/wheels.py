@@ -1,0 +1,99 @@
+"""Opens a wheel where it lies. Of a remote one, only the parts that are read are fetched."""
+
+import copy
+import shutil
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from pathlib import Path
+from zipfile import BadZipFile, ZipFile
+
+from remotezip import RemoteIOError
+from urllib3.exceptions import HTTPError
+
+from gpufix.binaries.native import Unreadable
+from gpufix.errors import InputError, OutsideError
+from gpufix.indexes.archives import remote_zip
+from gpufix.indexes.client import Indexes
+from gpufix.indexes.pages import IndexFile
+from gpufix.indexes.session import failure_reason
+from gpufix.measurement.binary import Binary, read_binary
+from gpufix.paths import large_scratch, path_of
+from gpufix.system.textfiles import SIZE_LIMIT
+
+LIBRARY_LIMIT = 6 * 2**30
+_CHUNK = 2**20
+_CORRUPT = (BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, UnicodeError)
+
+
+class Wheel(ABC):
+    """The files of a build, by their paths in a wheel, wherever they lie."""
+
+    def __init__(self, filename: str, members: list[str]) -> None:
+        self.filename, self.members = filename, members
+
+    def text(self, glob: str) -> str:
+        """The text of the matching member with the shortest path; empty if there is none."""
+        member = min((m for m in self.members if fnmatchcase(m, glob)), key=len, default=None)
+        return "" if member is None else self.read(member).decode(errors="replace")
+
+    def only(self, member: str) -> "Wheel":
+        part = copy.copy(self)
+        part.members = [member]
+        return part
+
+    @abstractmethod
+    def read(self, member: str) -> bytes: ...
+
+    @abstractmethod
+    def binary(self, member: str) -> Binary: ...
+
+
+class _Zipped(Wheel):
+    def __init__(self, filename: str, archive: ZipFile, scratch: Path) -> None:
+        super().__init__(filename, [name for name in archive.namelist() if not name.endswith("/")])
+        self._archive = archive
+        self._scratch = scratch
+
+    def read(self, member: str) -> bytes:
+        self._check_size(member, SIZE_LIMIT)
+        return self._archive.read(member)
+
+    def binary(self, member: str) -> Binary:
+        self._check_size(member, LIBRARY_LIMIT)
+        library = self._scratch / "library"
+        with self._archive.open(member) as packed, library.open("wb") as unpacked:
+            shutil.copyfileobj(packed, unpacked, _CHUNK)
+        try:
+            return read_binary(library)
+        except Unreadable as error:
+            raise Unreadable(error.message, where=f"{self.filename}: {member}") from error
+
+    def _check_size(self, member: str, limit: int) -> None:
+        if self._archive.getinfo(member).file_size > limit:
+            problem = f"{member} is larger than the limit of {limit // 2**20} MiB"
+            raise InputError(problem, where=self.filename)
+
+
+@contextmanager
+def open_wheel(file: IndexFile, indexes: Indexes) -> Iterator[Wheel]:
+    """A fault while it is open becomes an `InputError` or, from the network, an `OutsideError`."""
+    try:
+        with large_scratch() as scratch, _archive(file, indexes, scratch) as archive:
+            yield _Zipped(file.filename, archive, scratch)
+    except _CORRUPT as error:
+        problem = f"not a readable wheel: {error}"
+        raise InputError(problem, where=file.filename, remedy="Download it again.") from error
+    except (OSError, HTTPError, RemoteIOError) as error:
+        raise OutsideError(f"cannot read {file.filename}: {failure_reason(error)}") from error
+
+
+def _archive(file: IndexFile, indexes: Indexes, scratch: Path) -> ZipFile:
+    if file.url.startswith("file:"):
+        return ZipFile(path_of(file.url))
+    if remote := remote_zip(file.url, indexes.session, file.size):
+        return remote
+    indexes.download(file.url, scratch / "wheel", file.sha256)
+    return ZipFile(scratch / "wheel")

@@ -1,0 +1,241 @@
+"""Compares an environment with a lock. It changes nothing."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpufix.catalog.packages import packages
+from gpufix.conda.names import distribution_of
+from gpufix.conda.prefixes import installed
+from gpufix.conda.records import same_file
+from gpufix.environment.installed import Distribution, distributions
+from gpufix.environment.model import Environment
+from gpufix.environment.ownership import Ownership
+from gpufix.environment.preload import hook_changes, needs_hook
+from gpufix.indexes.client import Indexes
+from gpufix.lockfiles.builds import Identified
+from gpufix.lockfiles.model import CondaPackage, Lock, PipPackage
+from gpufix.plan.build_settings import Setting, setting_of
+from gpufix.plan.edits import edits_in
+from gpufix.plan.identity import difference
+from gpufix.plan.model import Orders, Plan
+from gpufix.plan.sizes import Sizes
+from gpufix.plan.wheel_choice import chosen_file, conda_at_mirror, located
+from gpufix.target import Target
+from gpufix.transactions.steps import Installer, Step
+from gpufix.versions import normalised
+
+log = logging.getLogger(__name__)
+
+
+def make_plan(
+    lock: Lock,
+    found: Identified,
+    env: Environment | None,
+    target: Target,
+    indexes: Indexes,
+    orders: Orders | None = None,
+) -> Plan:
+    """The plan for `env`, or for a new environment."""
+    wheels = list(_without_replaced(lock.pip))
+    setting = setting_of(lock, found, env, target)
+    draft = _Draft(wheels, lock.conda, env, orders or Orders(), setting)
+    for conda in lock.conda:
+        draft.compare_conda(conda)
+    for package in wheels:
+        draft.compare_pip(package, found, indexes)
+    draft.remove_as_ordered()
+    pip_in = located(draft.pip_in, found.sources, target, indexes) if draft.pip_in else []
+    conda_in = [conda_at_mirror(package, indexes) for package in draft.conda_in]
+    if pip_in or conda_in:
+        pip_in, conda_in = Sizes(indexes).fill(pip_in, conda_in)
+    steps = tuple(draft.steps(pip_in, conda_in))
+    plan = Plan(
+        steps=steps,
+        pip_in=tuple(pip_in),
+        pip_out=tuple(draft.pip_out.values()),
+        pip_replaced=tuple(draft.replaced()),
+        conda_in=tuple(conda_in),
+        conda_out=tuple(draft.conda_out),
+        stack=found,
+        hooked=_hooked(wheels, found),
+        setting=setting,
+        mends_libraries=bool(env and not steps and hook_changes(env, found)),
+        of_lock=orders is None,
+    )
+    edits = edits_in(env, plan.pip_replaced, plan.conda_replaced) if env else ()
+    return replace(plan, edits=tuple(edits))
+
+
+def rivals(name: str) -> set[str]:
+    """The other packages that write the same files as `name`."""
+    own = packages().get(name)
+    same = {p.name for p in packages().values() if own and own.owns and p.owns == own.owns}
+    replacing = {p.name for p in packages().values() if name in p.replaces}
+    return {*same, *replacing, *(own.replaces if own else ())} - {name}
+
+
+def _hooked(wheels: Collection[PipPackage], found: Identified) -> tuple[str, ...]:
+    """A repair's lock lacks the builds that stay, which the hook serves too."""
+    versions = {build.name: build.version for build in found.builds if not build.conda}
+    versions |= {package.name: package.version for package in wheels}
+    return tuple(name for name, version in versions.items() if needs_hook(name, version))
+
+
+def _without_replaced(locked: Collection[PipPackage]) -> Iterator[PipPackage]:
+    known = [packages()[package.name] for package in locked if package.name in packages()]
+    replaced = {name: package.name for package in known for name in package.replaces}
+    for package in locked:
+        if by := replaced.get(package.name):
+            log.info("Leaving out %s, which would overwrite %s.", package.name, by)
+        else:
+            yield package
+
+
+class _Draft:
+    def __init__(
+        self,
+        pip: Collection[PipPackage],
+        conda: Collection[CondaPackage],
+        env: Environment | None,
+        orders: Orders,
+        setting: Setting,
+    ) -> None:
+        self._orders, self._setting = orders, setting
+        self.pip_in: list[PipPackage] = []
+        self.pip_out: dict[Path, Distribution] = {}
+        self.conda_in: list[CondaPackage] = []
+        self.conda_out: list[str] = []
+        self._reasons: dict[str, str] = {}
+        self._locked_pip = {package.name for package in pip}
+        self._locked_conda = {package.name for package in conda}
+        self._conda = {package.name: package for package in installed(env.prefix)} if env else {}
+        self._dists: dict[str, list[Distribution]] = defaultdict(list)
+        self._site = env.site_packages if env else None
+        self._owners: dict[Path, str | None] = {}
+        self._overwritten: dict[str, set[str]] = defaultdict(set)
+        self._touched_by_conda: set[str | None] = set()
+        if env:
+            self._read(env)
+
+    def _read(self, env: Environment) -> None:
+        ownership = Ownership(env.prefix)
+        for dist in distributions(env):
+            self._dists[dist.name].append(dist)
+            self._owners[dist.path] = ownership.owner(dist)
+        intact = {path.name for path, owner in self._owners.items() if owner}
+        for folder, owner in ownership.claims().items():
+            if folder not in intact:
+                self._overwritten[owner].add(normalised(Path(folder).stem.partition("-")[0]))
+
+    def compare_conda(self, package: CondaPackage) -> None:
+        present = self._conda.get(package.name)
+        lost = self._overwritten[package.name] - self._locked_pip
+        names = {*lost, *filter(None, [distribution_of(package)])} - self._locked_pip
+        others = {rival for name in names for rival in rivals(name)} - self._locked_pip
+        copies = [d for name in names | others for d in self._own(name) if not self._owners[d.path]]
+        for dist in copies:
+            self._take_out(dist, f"conda's {package.name} takes its place")
+        if present and same_file(present, package):
+            ordered = self._orders.afresh.get(("conda", package.name))
+            if not (lost or copies or ordered):
+                return
+            self._reasons[f"conda {package.name}"] = ordered or "pip has changed its files"
+            self.conda_out.append(package.name)
+        self.conda_in.append(package)
+        self._touched_by_conda |= {distribution_of(package), *self._overwritten[package.name]}
+
+    def compare_pip(self, package: PipPackage, found: Identified, indexes: Indexes) -> None:
+        copies = self._own(package.name) or self._dists[package.name][:1]
+        others = [d for name in rivals(package.name) - self._locked_pip for d in self._own(name)]
+        reason = difference(copies[0], package, found, indexes) if copies else ""
+        owners = {self._owners[dist.path] for dist in copies}
+        if owners != {None} and package.name in packages():
+            reason = reason or ("in place of conda's build" if copies else "")
+        elif others or len(copies) > 1:
+            reason = reason or "another package has written over its files"
+        elif reason is None and package.name in self._touched_by_conda:
+            reason = "conda would write over it"
+        elif reason is None:
+            reason = self._setting.why_rebuild(copies[0], package)
+        reason = self._orders.afresh.get(("pip", package.name), reason)
+        if reason is None:
+            return
+        self._reasons[f"pip {package.name}"] = reason if copies else ""
+        self.pip_in.append(package)
+        for dist in self._own(package.name):
+            self._take_out(dist, "the wheel takes its place" if self._owners[dist.path] else None)
+        for dist in others:
+            self._take_out(dist, f"it writes the same files as {package.name}")
+
+    def remove_as_ordered(self) -> None:
+        for (installer, name), reason in self._orders.gone.items():
+            if installer == "pip":
+                for dist in self._own(name):
+                    if self._owners[dist.path] is None:
+                        self._take_out(dist, reason)
+            elif name in self._conda and name not in self.conda_out:
+                self.conda_out.append(name)
+                self._reasons[f"conda {name}"] = reason
+
+    def replaced(self) -> Iterator[Distribution]:
+        yield from self.pip_out.values()
+        yield from (d for p in self.pip_in for d in self._own(p.name) if self._owners[d.path])
+
+    def steps(
+        self, pip_in: Collection[PipPackage], conda_in: Collection[CondaPackage]
+    ) -> Iterator[Step]:
+        for conda in conda_in:
+            present = self._conda.get(conda.name)
+            before = f"{present.version} {present.build}" if present else None
+            yield self._step(
+                "conda", conda.name, before, f"{conda.version} {conda.build}", conda.size
+            )
+        for name in sorted(set(self.conda_out) - self._locked_conda):
+            leaving = self._conda[name]
+            yield self._step("conda", name, f"{leaving.version} {leaving.build}", None, None)
+        for package in pip_in:
+            copies, file = self._own(package.name), chosen_file(package)
+            before = copies[0].version if copies else None
+            size = 0 if "file:" in package.direct else file.size if file else None
+            step = self._step("pip", package.name, before, package.version or package.direct, size)
+            reasons = filter(None, [step.reason, self._setting.mark(package)])
+            yield replace(step, reason="; ".join(reasons))
+        for dist in self.pip_out.values():
+            if dist.name not in self._locked_pip:
+                yield self._step("pip", dist.name, dist.version, None, None)
+
+    def _step(
+        self,
+        installer: Installer,
+        name: str,
+        before: str | None,
+        after: str | None,
+        size: int | None,
+    ) -> Step:
+        return Step(
+            action="add" if before is None else "remove" if after is None else "change",
+            name=name,
+            installer=installer,
+            before=before,
+            after=after,
+            size=size,
+            reason=self._reasons.get(f"{installer} {name}")
+            or self._orders.reasons.get((installer, name), ""),
+        )
+
+    def _own(self, name: str) -> list[Distribution]:
+        """Its copies in the folder that installers write to. A system's own are only shadowed."""
+        return [dist for dist in self._dists[name] if dist.path.parent == self._site]
+
+    def _take_out(self, dist: Distribution, reason: str | None) -> None:
+        owner = self._owners[dist.path]
+        if owner is None:
+            self.pip_out[dist.path] = dist
+        elif owner not in self._locked_conda and owner not in self.conda_out:
+            self.conda_out.append(owner)
+        if reason:
+            self._reasons[f"conda {owner}" if owner else f"pip {dist.name}"] = reason

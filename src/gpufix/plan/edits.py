@@ -1,0 +1,84 @@
+"""Finds the files that someone has changed since they were installed, which a plan would lose."""
+
+import os
+import stat
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from msgspec import Struct
+
+from gpufix.environment import listings
+from gpufix.environment.installed import Distribution
+from gpufix.environment.listings import Listed
+from gpufix.environment.model import Environment
+from gpufix.system.trees import sha256
+from gpufix.transactions.journal import Journal
+
+FOLDER = "gpufix-edits"
+LARGE = 4 << 20
+"""A larger file is hashed only if its size or its time is not what the installer left."""
+
+# An installer that records no hashes writes its list of files at about the time of the files.
+_SLACK_NANOSECONDS = 2 * 10**9
+
+
+class Edit(Struct, frozen=True):
+    package: str
+    path: str
+    saved_as: str
+
+
+def edits_in(
+    env: Environment,
+    pip: Collection[Distribution],
+    conda: Collection[str],
+    covered: Iterable[Path] = (),
+) -> list[Edit]:
+    """The edited files of the wheels `pip` and of the conda packages named `conda`.
+
+    `covered` are further files, of any package, that are about to be written over.
+    """
+    prefix, entries = env.prefix, listings.entries(env)
+    leaving = {str(dist.path.relative_to(prefix)) for dist in pip}
+    leaving |= {
+        e for e in entries if e.endswith(".json") and Path(e).name.rsplit("-", 2)[0] in conda
+    }
+    # The hashes of a conda package's files are in conda-meta, and not always in its RECORD.
+    covered = [*covered, *(f for dist in pip if dist.installer == "conda" for f in dist.files())]
+    suspects = {os.path.relpath(path, prefix) for path in covered if path.is_file()}
+    for entry in leaving:
+        files = listings.files_of(prefix, entry, prefix)
+        suspects.update(n for n in files if _differs(prefix / n, files[n], prefix / entry))
+    # Two packages can list one file, as opencv-python and opencv-python-headless do.
+    owners: dict[str, str] = {}
+    for entry in sorted(entries) if suspects else ():
+        files = listings.files_of(prefix, entry, prefix)
+        for name in suspects & files.keys():
+            if _differs(prefix / name, files[name], prefix / entry):
+                owners[name] = (listings.package_of(entry) or ("",))[0]
+            elif files[name]:
+                suspects.remove(name)
+    folder, names = _next_folder(env), sorted(suspects & owners.keys())
+    return [Edit(owners[name], str(prefix / name), str(folder / name)) for name in names]
+
+
+def _differs(path: Path, listed: Listed | None, entry: Path) -> bool:
+    try:
+        found = path.lstat()
+    except OSError:
+        return False
+    if not stat.S_ISREG(found.st_mode) or path.suffix == ".pyc":
+        return False
+    if listed is None:
+        later = found.st_mtime_ns > entry.stat().st_mtime_ns + _SLACK_NANOSECONDS
+        return later and not path.parent.name.endswith((".dist-info", ".egg-info"))
+    if LARGE < found.st_size == listed.size and found.st_mtime_ns <= listed.written:
+        return False
+    return not os.access(path, os.R_OK) or sha256(path) != listed.sha256
+
+
+def _next_folder(env: Environment) -> Path:
+    """Each change has a numbered folder, so no copy replaces an earlier one."""
+    top = Journal.of(env).folder.with_name(FOLDER)
+    last = max((int(path.name) for path in top.glob("*") if path.name.isdecimal()), default=0)
+    return top / str(last + 1)

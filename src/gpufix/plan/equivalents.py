@@ -1,0 +1,125 @@
+"""The pip and conda commands that make the package changes of a plan, for use without gpufix."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from gpufix.catalog.sources import DEFAULT_SOURCE
+from gpufix.conda.prefixes import installed
+from gpufix.conda.records import in_link_order
+from gpufix.conda.tools import executables
+from gpufix.environment.installed import distributions
+from gpufix.indexes.client import Indexes
+from gpufix.lockfiles.direct import Direct
+from gpufix.lockfiles.model import PipPackage
+from gpufix.plan.build_settings import is_extension, is_source
+from gpufix.plan.destination import Destination
+from gpufix.plan.installation import Installation
+from gpufix.plan.model import Plan
+from gpufix.plan.wheel_choice import chosen_file
+from gpufix.system.redaction import without_credentials
+from gpufix.system.shell import Command, listing, writing
+from gpufix.target import Target
+
+_AT_ONCE = 80  # Windows limits a command to 32,767 characters.
+_EXPLICIT = "gpufix-explicit.txt"
+Words = list[str]
+
+
+class _Call(NamedTuple):
+    words: Words
+    packages: Sequence[str] = ()
+
+
+def equivalent_commands(work: Installation) -> tuple[Command, ...]:
+    """In the order in which to run them, without credentials."""
+    plan, destination, target = work.plan, work.destination, work.target
+    pip = [str(_interpreter(destination, target)), "-m", "pip"]
+    calls = list(_creation(destination, target))
+    if leaving := sorted({dist.name for dist in plan.pip_out}):
+        calls += _seeding(pip, _has_pip(destination))
+        calls.append(_Call([*pip, "uninstall", "--yes"], leaving))
+    calls += _conda(plan, destination)
+    if plan.pip_in:
+        brought = any(package.name == "pip" for package in plan.conda_in)
+        had = "pip" not in leaving and (bool(leaving) or _has_pip(destination))
+        calls += _seeding(pip, brought or had)
+        calls += _installs(pip, plan.pip_in, work.indexes)
+    commands = (listing(_public(c.words), _public(c.packages), target.platform) for c in calls)
+    return (*_explicit_file(plan, target), *commands)
+
+
+def _public(words: Sequence[str]) -> Words:
+    return [without_credentials(word) for word in words]
+
+
+def _interpreter(destination: Destination, target: Target) -> Path:
+    if destination.env and destination.env.interpreter:
+        return destination.env.interpreter
+    if target.platform != "win-64":
+        return destination.prefix / "bin" / "python"
+    return destination.prefix / ("Scripts" if destination.kind == "venv" else "") / "python.exe"
+
+
+def _creation(destination: Destination, target: Target) -> Iterator[_Call]:
+    if destination.is_new_venv:
+        windows = target.platform == "win-64"
+        python = ["py", f"-{target.python}"] if windows else [f"python{target.python}"]
+        yield _Call([*python, "-m", "venv", str(destination.prefix)])
+
+
+def _has_pip(destination: Destination) -> bool:
+    if destination.env is None:
+        return destination.kind == "venv"
+    return any(dist.name == "pip" for dist in distributions(destination.env))
+
+
+def _seeding(pip: Words, present: bool) -> list[_Call]:
+    return [] if present else [_Call([*pip[:-1], "ensurepip"])]
+
+
+def _conda(plan: Plan, destination: Destination) -> Iterator[_Call]:
+    tool = next((path.stem for path in executables()), "conda")
+    options = ["--yes", "--prefix", str(destination.prefix)]
+    leaving = set(plan.conda_out)
+    if "mamba" in tool:  # It would link a new version over the old one.
+        coming = {package.name for package in plan.conda_in}
+        leaving |= coming & {package.name for package in installed(destination.prefix)}
+    if leaving:
+        yield _Call([tool, "remove", *options, "--force"], sorted(leaving))
+    if plan.conda_in:
+        verb = "install" if destination.env else "create"
+        yield _Call([tool, verb, *options, "--file", _EXPLICIT])
+        yield _Call(["rm", _EXPLICIT])
+
+
+def _explicit_file(plan: Plan, target: Target) -> Iterator[Command]:
+    """Given the URLs as arguments, mamba would solve."""
+    urls = [f"{p.url}#{p.md5 or p.sha256}".rstrip("#") for p in in_link_order(plan.conda_in)]
+    if urls:
+        yield writing(_EXPLICIT, ["@EXPLICIT", *_public(urls)], target.platform)
+
+
+def _installs(pip: Words, packages: Sequence[PipPackage], indexes: Indexes) -> Iterator[_Call]:
+    install = [*pip, "install", "--no-deps", "--force-reinstall"]
+    if any(is_source(package) or not _url_of(package) for package in packages):
+        install += ["--index-url", indexes.url(DEFAULT_SOURCE)]
+    wheels = [word for p in packages if not is_source(p) for word in _requirement(p)]
+    for start in range(0, len(wheels), _AT_ONCE):
+        yield _Call(install, wheels[start : start + _AT_ONCE])
+    for package in filter(is_source, packages):
+        hosted = ["--no-build-isolation"] if is_extension(package) else []
+        yield _Call([*install, *hosted, *_requirement(package)])
+
+
+def _url_of(package: PipPackage) -> str:
+    file = chosen_file(package)
+    return f"{file.url}#sha256={file.sha256}" if file and file.url else ""
+
+
+def _requirement(package: PipPackage) -> Words:
+    if package.direct:
+        direct = Direct.parse(package.direct)
+        return direct.line().split(" ", 1) if direct.editable else [direct.line()]
+    url = _url_of(package)
+    return [f"{package.name} @ {url}" if url else f"{package.name}=={package.version}"]

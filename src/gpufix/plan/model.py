@@ -1,0 +1,71 @@
+"""A plan: the changes that would make an environment match a lock."""
+
+from msgspec import Struct
+
+from gpufix.environment.installed import Distribution
+from gpufix.lockfiles.builds import Identified
+from gpufix.lockfiles.model import CondaPackage, PipPackage
+from gpufix.plan.build_settings import Setting
+from gpufix.plan.edits import Edit
+from gpufix.transactions.steps import Installer, Step
+
+
+class Orders(Struct, frozen=True, kw_only=True):
+    """What a repair wants beyond its lock. Keys are an installer and a name, values say why."""
+
+    afresh: dict[tuple[Installer, str], str] = {}
+    """Locked packages to install even if the environment seems to have them."""
+    gone: dict[tuple[Installer, str], str] = {}
+    reasons: dict[tuple[Installer, str], str] = {}
+    """Why a package is in the lock, for steps that have no reason of their own."""
+
+
+class Break(Struct, frozen=True, kw_only=True):
+    """`name` needs `requirement`, which is met now and would not be."""
+
+    name: str
+    version: str
+    installer: Installer
+    requirement: str
+    would_have: str | None
+    """The version afterwards; None if the package goes."""
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    steps: tuple[Step, ...] = ()
+    pip_in: tuple[PipPackage, ...] = ()
+    pip_out: tuple[Distribution, ...] = ()
+    pip_replaced: tuple[Distribution, ...] = ()
+    """`pip_out`, and the parts of conda packages that a wheel takes the place of."""
+    conda_in: tuple[CondaPackage, ...] = ()
+    conda_out: tuple[str, ...] = ()
+    """Removed before `conda_in` goes in: those that go for good, and those to be put in afresh."""
+    stack: Identified = Identified()
+    """The stack afterwards, whose libraries are to be reachable."""
+    hooked: tuple[str, ...] = ()
+    """The packages for which the import hook will load them."""
+    setting: Setting = Setting()
+    """What its source packages are built for."""
+    mends_libraries: bool = False
+    """No package changes, but the libraries are not reachable as they should be."""
+    edits: tuple[Edit, ...] = ()
+    """The files of the packages that go which have changed since they were installed."""
+    of_lock: bool = True
+    """False for a repair."""
+
+    @property
+    def conda_replaced(self) -> set[str]:
+        return {*self.conda_out, *(package.name for package in self.conda_in)}
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.steps and not self.mends_libraries
+
+    @property
+    def download_bytes(self) -> int:
+        """The known sizes, whether or not a cache has the files."""
+        return sum(step.size or 0 for step in self.steps)
+
+    @property
+    def unsized(self) -> int:
+        return sum(step.size is None and step.action != "remove" for step in self.steps)

@@ -1,0 +1,111 @@
+"""Finds the dependency file in a project's folder."""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from gpufix.errors import InputError
+from gpufix.system.textfiles import read_text
+
+log = logging.getLogger(__name__)
+
+_PYPROJECT = (
+    r"(?m)^\s*(\[ *project *\].*\n(?:(?! *\[[\[ ]*[a-z]).*\n)*?\s*dependencies\s*=\s*\[(?!\s*\])"
+    r"|\[tool\.poetry\.dependencies\]|dependencies\s*=\s*\{\s*file)"
+)
+_SETUP_PY = (  # A list in place, or by its name.
+    r"(?ms)install_requires[\"']?\s*[=:]\s*\[\s*[\"'#]"
+    r"|^(\w+) *= *\[\s*[\"'#].*install_requires\s*=\s*\1\b"
+)
+_OPTIONAL = (
+    r"(?ms)\A(?!.*^\s*dynamic\s*=[^\]]*[\"']dependencies)"
+    r".*^\s*(\[(project\.optional-dependencies|dependency-groups|tool\.uv\.workspace)\b"
+    r"|optional-dependencies)"
+)
+_CONDA = r"(?msi)\A(?=.*^dependencies *:)(?=.*^(channels *:|\s*- *(python|pip)\b))"
+_MAIN = r"(?!.*(dev|doc|test|lint|cpu|mac|osx|apple|rocm|amd(?!64)))"
+_ORDER = (
+    (r"requirements[-_.](gpu|cuda|nvidia)\.txt", ""),
+    (r"environment[-_.](gpu|cuda|nvidia)\.ya?ml", ""),
+    (r"environment\.ya?ml", ""),
+    (r"requirements[-_.]linux\.txt", ""),
+    (r"requirements\.txt", ""),
+    (r"pyproject\.toml", _PYPROJECT),
+    (r"setup\.cfg", r"(?mi)^\s*install[_-]requires"),
+    (r"pipfile", ""),
+    (r"uv\.lock|poetry\.lock|pipfile\.lock|pylock\.toml|conda-lock\.yml", ""),
+    (r"pyproject\.toml", _OPTIONAL),
+    (r"[^./][^/]*\.ya?ml", _CONDA),
+    (rf"{_MAIN}([^/]*requir[^/]*|reqs)\.(txt|in)", ""),
+    (r"setup\.py", _SETUP_PY),
+    (r"requirements/(gpu|cuda|nvidia)\.(txt|in)", ""),
+    (rf"{_MAIN}requirements/[^/]*\.(txt|in)", ""),
+)
+"""Patterns on a file's name, each with one that its text must have."""
+_UNREADABLE = (
+    (r"setup\.py", r"install_requires"),
+    (r"pyproject\.toml", r"(?m)^\s*\[project\b"),
+)
+"""With nothing better, these are read, so that their readers say what is missing."""
+SIGNED = re.compile(r"(?m)^(# gpufix: \{|created-by = \"gpufix)")
+_LARGEST = 8 * 2**20
+
+
+def project_file(path: Path) -> Path:
+    """`path`, or if it is a folder, the dependency file in it."""
+    if not path.is_dir():
+        return path
+    ranks = list(_ranks(path, _ORDER)) or list(_ranks(path, _UNREADABLE))[:1]
+    if not ranks:
+        raise InputError(
+            f"there is no dependency file in {path.absolute()}",
+            remedy="Name packages, a file with --for FILE, or a recipe with --recipe NAME.",
+        )
+    first = _plainest(ranks[0]) or ranks[0][0]
+    if not _plainest(ranks[0]) and not first.name.lower().endswith(".lock"):
+        raise InputError(
+            f"several files could be the project's: {', '.join(map(str, ranks[0]))}",
+            remedy=f"Choose one, as in: --for {first}",
+        )
+    others = dict.fromkeys(_name(f, path) for rank in ranks for f in rank if f != first)
+    passed_over = f", not {' or '.join(others)} (--for FILE chooses another)" if others else ""
+    log.info("Reading %s%s.", first, passed_over)
+    return first
+
+
+def has_project_file(folder: Path) -> bool:
+    return any(_ranks(folder, (*_ORDER, *_UNREADABLE)))
+
+
+def _plainest(files: list[Path]) -> Path | None:
+    """The one whose name all others extend, as env_macos.yml does env.yml."""
+    plain = [one for one in files if all(file.stem.startswith(one.stem) for file in files)]
+    return plain[0] if len(plain) == 1 else None
+
+
+def _name(file: Path, folder: Path) -> str:
+    return file.relative_to(folder).as_posix()
+
+
+def _ranks(folder: Path, order: Iterable[tuple[str, str]]) -> Iterator[list[Path]]:
+    try:
+        files = sorted([*folder.iterdir(), *folder.glob("requirements/*")], reverse=True)
+    except OSError as error:
+        problem = f"cannot read this folder: {error.strerror}"
+        raise InputError(problem, where=str(folder), remedy="Name the file in it.") from error
+    names = {_name(file, folder).lower(): file for file in files}
+    for pattern, content in order:
+        named = (file for name, file in names.items() if re.fullmatch(pattern, name))
+        if found := [file for file in named if _qualifies(file, content)]:
+            yield found
+
+
+def _qualifies(file: Path, content: str) -> bool:
+    if not file.is_file() or (content and file.stat().st_size > _LARGEST):
+        return False
+    try:
+        text = read_text(file)
+    except InputError:
+        return not content  # Reading it as the project says what is wrong with it.
+    return bool(text.strip() and re.search(content, text) and not SIGNED.search(text))

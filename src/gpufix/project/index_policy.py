@@ -1,0 +1,43 @@
+"""Keeps `resolve` away from the indexes of a project that `--source` does not name."""
+
+from collections.abc import Collection
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from gpufix.catalog.sources import INDEX_PREFIX, locate
+from gpufix.errors import InputError
+from gpufix.project.model import Project
+
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
+
+
+def within_sources(project: Project, sources: Collection[str] | None) -> tuple[Project, list[str]]:
+    """`project` less the extra indexes and link pages of other hosts, and a note on each host.
+
+    Its `--index-url` is its default index. The lines of gpufix's own sources stay, since they say
+    which builds are meant, and uv never sees them.
+    """
+
+    def barred_host(url: str) -> str:
+        host = urlsplit(url).hostname if url.lower().startswith(("http:", "https:")) else None
+        free = sources is None or locate(url) or host in _THIS_MACHINE
+        return host if host and not free and INDEX_PREFIX + host not in (sources or ()) else ""
+
+    for entry in project.entries:
+        if host := barred_host(entry.index):
+            raise InputError(
+                f"{entry.name} is to come from {host} only, which --source leaves out",
+                where=entry.origin,
+                remedy=f"Add {INDEX_PREFIX}{host} to --source.",
+            )
+    hosts = dict.fromkeys(map(barred_host, (*project.extra_index_urls, *project.find_links)))
+    notes = [
+        f"The index at {host} is left out. To use it, add {INDEX_PREFIX}{host} to --source."
+        for host in filter(None, hosts)
+    ]
+    return replace(
+        project,
+        extra_index_urls=tuple(url for url in project.extra_index_urls if not barred_host(url)),
+        find_links=tuple(url for url in project.find_links if not barred_host(url)),
+    ), notes

@@ -1,0 +1,112 @@
+"""Reads a Pipfile or a Pipfile.lock."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from packaging.markers import default_environment
+from packaging.utils import canonicalize_name
+
+from gpufix.catalog.sources import locate
+from gpufix.errors import InputError
+from gpufix.project.draft import Draft
+from gpufix.project.readers.declarations import Declared, Line, add_declared
+from gpufix.project.syntax.markers import both
+from gpufix.project.syntax.pip_specs import repository_url, with_subdirectory
+from gpufix.project.syntax.tables import Origins, Table, decoded
+
+_MAIN = ("packages", "default")
+_DEVELOPMENT = ("dev-packages", "develop")
+_SETTINGS = ("source", "requires", "pipenv", "scripts", "_meta")
+# Old releases of pipenv list a path or URL under seven digits of its hash.
+_NO_NAME = re.compile(r"(?=.*\d)[0-9a-f]{7}")
+_OTHER_REPOSITORIES = ("hg", "svn", "bzr")
+
+
+class _Source(Table, frozen=True):
+    url: str
+    name: str = ""
+
+
+class _Settings(Table, frozen=True):
+    source: tuple[_Source, ...] = ()
+    sources: tuple[_Source, ...] = ()
+    requires: dict[str, str] = {}  # noqa: RUF012
+    pipenv: dict[str, object] = {}  # noqa: RUF012
+
+
+class _Package(Table, frozen=True):
+    version: str = ""
+    extras: tuple[str, ...] = ()
+    markers: str = ""
+    index: str = ""
+    git: str = ""
+    ref: str = ""
+    subdirectory: str = ""
+    file: str = ""
+    path: str = ""
+    editable: bool = False
+
+
+def read(path: Path, text: str, draft: Draft) -> None:
+    tables, origins = decoded(path, text, dict[str, Any]), Origins(path, text)
+    try:
+        settings = msgspec.convert(tables.get("_meta", tables), _Settings)
+        listed = {key: table for key, table in tables.items() if key not in _SETTINGS}
+        parts = msgspec.convert(listed, dict[str, dict[str, str | dict[str, Any]]])
+        indexes = _indexes(settings, str(path), draft)
+        lines = {
+            key: [_line(name, value, indexes, origins.of(name)) for name, value in table.items()]
+            for key, table in parts.items()
+        }
+    except msgspec.ValidationError as error:
+        remedy = "Correct it; pipenv refuses it too."
+        raise InputError(f"cannot be read: {error}", where=str(path), remedy=remedy) from None
+    if not any(lines.values()):
+        raise InputError("it lists no packages", where=str(path), remedy="Add [packages].")
+    python = settings.requires.get("python_full_version") or settings.requires.get("python_version")
+    if python:
+        python = re.sub(r"^(?=\d)", "==", re.sub(r"^\d$", r"\g<0>.*", python))
+        draft.limit_python(python, str(path))
+    draft.pip_options += ["--pre"] if settings.pipenv.get("allow_prereleases") else []
+    main = [line for key in _MAIN for line in lines.pop(key, ())]
+    groups = {
+        "dev" if k in _DEVELOPMENT else canonicalize_name(k): v for k, v in lines.items() if v
+    }
+    add_declared(Declared(path, main=main, groups=groups), draft)
+
+
+def _indexes(settings: _Settings, origin: str, draft: Draft) -> dict[str, str]:
+    """Each source's address by name. The first is the default; the others serve only by name."""
+    sources = settings.source or settings.sources
+    if sources:
+        draft.set_index(sources[0].url, origin)
+    draft.extra_index_urls += [source.url for source in sources[1:] if locate(source.url)]
+    return {"": "", "pypi": ""} | {s.name: "" if s is sources[0] else s.url for s in sources}
+
+
+def _line(name: str, value: str | dict[str, Any], indexes: Mapping[str, str], origin: str) -> Line:
+    table = {"version": value} if isinstance(value, str) else value
+    package = msgspec.convert(table, _Package)
+    if package.index not in indexes and "://" not in package.index:
+        remedy = "Add it as a [[source]]."
+        raise InputError(f"unknown index {package.index!r}", where=origin, remedy=remedy)
+    version = re.sub(r"^(?=\d)", "==", package.version.strip().removeprefix("*"))
+    extras = f"[{','.join(package.extras)}]" if package.extras else ""
+    markers = (f"{key} {test}" for key, test in table.items() if key in default_environment())
+    marker, place = both(package.markers, *markers), _place(package, table)
+    editable = package.editable and bool(package.path)
+    if place and _NO_NAME.fullmatch(name):
+        return Line(place + extras, origin, marker, editable=editable)
+    index = indexes.get(package.index, package.index)
+    return Line(name + extras + version, origin, marker, index, place, editable)
+
+
+def _place(package: _Package, table: Mapping[str, object]) -> str:
+    if package.git:
+        return repository_url(package.git, package.ref, package.subdirectory)
+    if kind := next((kind for kind in _OTHER_REPOSITORIES if kind in table), None):
+        return repository_url(str(table[kind]), package.ref, package.subdirectory, kind)
+    return with_subdirectory(package.file or package.path, package.subdirectory)

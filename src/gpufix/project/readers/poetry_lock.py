@@ -1,0 +1,83 @@
+"""Reads a poetry.lock as pins."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from gpufix.errors import InputError
+from gpufix.project.draft import Draft
+from gpufix.project.readers.declarations import Declared, Line, add_declared
+from gpufix.project.syntax.pip_specs import repository_url
+from gpufix.project.syntax.poetry_specs import specifiers
+from gpufix.project.syntax.tables import Origins, Table, decoded
+
+
+class _Source(Table, frozen=True, rename=None):
+    type: str = ""
+    url: str = ""
+    resolved_reference: str = ""
+    subdirectory: str = ""
+
+
+class _Package(Table, frozen=True):
+    name: str
+    version: str
+    optional: bool = False
+    category: str = "main"
+    groups: tuple[str, ...] = ()
+    markers: str | dict[str, str] = ""
+    develop: bool = False
+    source: _Source = _Source()
+
+
+class _Metadata(Table, frozen=True):
+    python_versions: str = "*"
+
+
+class _File(Table, frozen=True):
+    package: tuple[_Package, ...]
+    extras: dict[str, list[str]] = {}  # noqa: RUF012
+    metadata: _Metadata = _Metadata()
+
+
+def read(path: Path, text: str, draft: Draft) -> None:
+    file, origins = decoded(path, text, _File), Origins(path, text)
+    unmarked = Counter(package.name for package in file.package if not package.markers)
+    if twice := [name for name, count in unmarked.items() if count > 1]:
+        problem = f"it has several versions of {twice[0]}, and does not say where each applies"
+        remedy = "Give --for the pyproject.toml, or lock again with Poetry 2."
+        raise InputError(problem, where=origins.of(twice[0]), remedy=remedy)
+    draft.limit_python(specifiers(file.metadata.python_versions, str(path))[-1], str(path))
+    declared = Declared(path, extras={canonicalize_name(name): [] for name in file.extras})
+    for package in file.package:
+        for group in package.groups or (package.category,):
+            line = _line(package, group, origins.of(package.name))
+            if group != "main":
+                declared.groups.setdefault(canonicalize_name(group), []).append(line)
+            elif line.marker or not package.optional:
+                declared.main.append(line)
+            else:
+                for extra in _extras_with(package.name, file):
+                    declared.extras[extra].append(line)
+    add_declared(declared, draft)
+
+
+def _extras_with(name: str, file: _File) -> Iterator[str]:
+    """The extras list their packages as `name` or `name (>=1)`."""
+    for extra, listed in file.extras.items():
+        if canonicalize_name(name) in (canonicalize_name(item.split(" ")[0]) for item in listed):
+            yield canonicalize_name(extra)
+
+
+def _line(package: _Package, group: str, origin: str) -> Line:
+    source, markers = package.source, package.markers
+    marker = markers if isinstance(markers, str) else markers.get(group, "")
+    if source.type in ("", "legacy"):
+        return Line(f"{package.name}=={package.version}", origin, marker, source.url)
+    place = source.url
+    if source.type == "git":
+        place = repository_url(place, source.resolved_reference, source.subdirectory)
+    editable = package.develop and source.type == "directory"
+    return Line(package.name, origin, marker, place=place, editable=editable)

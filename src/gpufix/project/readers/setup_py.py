@@ -1,0 +1,83 @@
+"""Reads the dependencies that a setup.py spells out. The script is never run."""
+
+import ast
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+from gpufix.errors import InputError
+from gpufix.project.draft import Draft
+from gpufix.project.readers.declarations import Declared, Line, add_declared
+from gpufix.project.syntax.pip_lines import logical_lines
+from gpufix.project.syntax.python_literals import Computed, Script
+from gpufix.versions import normalised
+
+_LIMIT = 2**20
+_REMEDY = "Give --for the file that lists them, or name the packages. gpufix never runs a setup.py."
+
+
+def read(path: Path, text: str, draft: Draft) -> None:
+    script = _parsed(path, text)
+    calls = script.calls_of("setup")
+    if len(calls) != 1:
+        problem = f"it has {len(calls)} calls of setup(), not one"
+        raise InputError(problem, where=str(path), remedy=_REMEDY)
+    try:
+        declared = _declared(script, script.table(calls[0]), path, draft)
+    except (Computed, RecursionError) as error:
+        where = f"{path}:{error.line}" if isinstance(error, Computed) else str(path)
+        problem = "it works out its dependencies as it runs"
+        raise InputError(problem, where=where, remedy=_REMEDY) from None
+    if not (declared.main or declared.extras):
+        raise InputError("it lists no dependencies", where=str(path), remedy=_REMEDY)
+    add_declared(declared, draft)
+
+
+def _parsed(path: Path, text: str) -> Script:
+    if len(text) > _LIMIT:
+        raise InputError("larger than the limit of 1 MiB", where=str(path), remedy=_REMEDY)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Old scripts have escapes such as "\d".
+            return Script(ast.parse(text.replace("\xa0", " ")))
+    except SyntaxError as error:
+        problem, where = f"not Python 3: {error.msg}", f"{path}:{error.lineno}"
+        raise InputError(problem, where=where, remedy=_REMEDY) from None
+    except (RecursionError, MemoryError):  # The parser's ways to say the same thing.
+        raise InputError("nested too deep", where=str(path), remedy=_REMEDY) from None
+
+
+def _declared(script: Script, given: dict[str, ast.expr], path: Path, draft: Draft) -> Declared:
+    def lines(node: ast.expr | None, marker: str = "") -> list[Line]:
+        return [
+            Line(line, f"{path}:{text.line + number - 1}", marker)
+            for text in (script.texts(node) if node else ())
+            for number, line in logical_lines(text.value)
+        ]
+
+    declared = Declared(path, main=lines(given.get("install_requires")))
+    with suppress(Computed):
+        declared.name = "".join(line.text for line in lines(given.get("name")))
+    for python in lines(given.get("python_requires")):
+        draft.limit_python(python.text, python.origin)
+    with suppress(Computed):  # pip has ignored them since 19.0, so they decide nothing.
+        for link in lines(given.get("dependency_links")):
+            draft.report("dependency_links", link.text, "", "pip ignores it too", link.origin)
+    try:
+        extras = script.table(given["extras_require"]) if "extras_require" in given else {}
+    except Computed as error:
+        reason = "it works out its extras as it runs"
+        draft.report("extras_require", "extras_require", "", reason, f"{path}:{error.line}")
+        return declared
+    for key, node in extras.items():
+        name, _, marker = key.partition(":")  # setuptools' own "extra:marker" and ":marker"
+        if not name:
+            declared.main += lines(node, marker)
+            continue
+        part = declared.extras.setdefault(normalised(name), [])
+        try:
+            part += lines(node, marker)
+        except Computed as error:
+            problem, where = f"it works out the extra {name} as it runs", f"{path}:{error.line}"
+            part.append(Line("", where, fault=InputError(problem, where=where, remedy=_REMEDY)))
+    return declared

@@ -1,0 +1,150 @@
+"""Reads a uv.lock: the project's own dependencies as pins, and all that they bring as limits."""
+
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+from msgspec.structs import replace
+
+from gpufix.errors import InputError
+from gpufix.project.draft import Draft
+from gpufix.project.readers.declarations import Declared, Line, add_declared, entries_of
+from gpufix.project.readers.lockfiles import sharing_an_index
+from gpufix.project.readers.uv_table import Part
+from gpufix.project.syntax.markers import both, given_extras, group_as_extra
+from gpufix.project.syntax.pip_specs import repository_url, with_subdirectory
+from gpufix.project.syntax.tables import Origins, Table, decoded
+
+# How uv names, in a marker, an extra or a group that is in conflict with another:
+# its kind, the length of its package's name, that name, and its own.
+_PART = re.compile(r"'(extra|group)-(\d+)-([^']*)'")
+
+
+class _Edge(Table, frozen=True):
+    name: str
+    version: str = ""
+    source: dict[str, str] | None = None
+    extra: tuple[str, ...] = ()
+    marker: str = ""
+
+
+class _Package(Table, frozen=True):
+    name: str
+    source: dict[str, str]
+    version: str = ""
+    resolution_markers: tuple[str, ...] = ()
+    dependencies: tuple[_Edge, ...] = ()
+    optional_dependencies: dict[str, list[_Edge]] = {}  # noqa: RUF012
+    dev_dependencies: dict[str, list[_Edge]] = {}  # noqa: RUF012
+
+
+class _Manifest(Table, frozen=True):
+    members: tuple[str, ...] = ()
+    overrides: tuple[_Edge, ...] = ()
+
+
+class _File(Table, frozen=True):
+    version: int
+    requires_python: str = ""
+    conflicts: tuple[tuple[Part, ...], ...] = ()
+    manifest: _Manifest = _Manifest()
+    package: tuple[_Package, ...] = ()
+
+
+def read(path: Path, text: str, draft: Draft) -> None:
+    text = _PART.sub(_plain_part, text)
+    file = decoded(path, text, _File)
+    if file.version > 1:
+        problem = f"this is version {file.version} of the format, and gpufix reads version 1"
+        raise InputError(problem, where=str(path), remedy="Give --for the pyproject.toml.")
+    graph = _Graph(file, Origins(path, text), str(path), draft)
+    draft.limit_python(file.requires_python, str(path))
+    root = graph.root
+    declared = Declared(
+        path,
+        main=[graph.line(edge) for edge in root.dependencies],
+        extras={n: list(map(graph.line, edges)) for n, edges in root.optional_dependencies.items()},
+        groups={n: list(map(graph.line, edges)) for n, edges in root.dev_dependencies.items()},
+        conflicts=[[part.name for part in parts] for parts in file.conflicts],
+    )
+    active = add_declared(declared, draft)
+    overridden = {edge.name for edge in file.manifest.overrides}
+    for line in dict.fromkeys(graph.reached(active)):
+        for entry in entries_of(line, declared, active, draft):
+            if line.place or line.index:
+                draft.entries.append(entry)
+            else:
+                draft.constraints.append(replace(entry, overrides=entry.name in overridden))
+
+
+def _plain_part(found: re.Match[str]) -> str:
+    name = found[3][int(found[2]) + 1 :]
+    return f"'{group_as_extra(name) if found[1] == 'group' else name}'"
+
+
+class _Graph:
+    def __init__(self, file: _File, origins: Origins, where: str, draft: Draft) -> None:
+        self._origins, self._where = origins, where
+        self._packages: dict[str, list[_Package]] = {}
+        for package in file.package:
+            self._packages.setdefault(package.name, []).append(package)
+        registries = (package.source.get("registry", "") for package in file.package)
+        self._default = sharing_an_index(registries, where, draft)
+        members = tuple(_Edge(name=name) for name in file.manifest.members)
+        roots = (p for p in file.package if "." in p.source.values())
+        self.root = next(roots, _Package(name="", source={}, dependencies=members))
+
+    def line(self, edge: _Edge) -> Line:
+        package = self._target(edge)
+        source, extras = package.source, f"[{','.join(edge.extra)}]" if edge.extra else ""
+        index = source.get("registry", "")
+        place = next(
+            (source[k] for k in ("url", "path", "directory", "editable", "virtual") if k in source),
+            "",
+        )
+        if "git" in source:
+            url = urlsplit(source["git"])
+            folder = parse_qs(url.query).get("subdirectory", [""])[0]
+            place = repository_url(
+                url._replace(query="", fragment="").geturl(), url.fragment, folder
+            )
+        place = with_subdirectory(place, source.get("subdirectory", ""))
+        pin = f"=={package.version}" if index else ""
+        index = "" if index == self._default else index
+        origin = self._origins.of(package.name)
+        return Line(
+            package.name + extras + pin, origin, edge.marker, index, place, "editable" in source
+        )
+
+    def reached(self, active: Collection[str]) -> Iterator[Line]:
+        """What the chosen dependencies bring."""
+        root = self.root
+        parts = root.optional_dependencies | {
+            group_as_extra(n): e for n, e in root.dev_dependencies.items()
+        }
+        waiting = [*root.dependencies, *(e for name in sorted(active) for e in parts.get(name, ()))]
+        own = len(waiting)
+        seen: dict[int, set[str]] = {}
+        for position, edge in enumerate(waiting):
+            if given_extras(edge.marker, active) is None:
+                continue
+            package = self._target(edge)
+            forked = len(self._packages[edge.name]) > 1
+            if package is not root and (position >= own or "registry" in package.source):
+                line = self.line(replace(edge, extra=()))
+                marked = forked or line.place or line.index
+                if position >= own or not marked:
+                    marker = both(line.marker, " or ".join(package.resolution_markers))
+                    yield replace(line, marker=marker if marked else "")
+            for extra in sorted({"", *edge.extra} - seen.setdefault(id(package), set())):
+                seen[id(package)].add(extra)
+                optional = package.optional_dependencies.get(extra, ())
+                waiting += optional if extra else package.dependencies
+
+    def _target(self, edge: _Edge) -> _Package:
+        for package in self._packages.get(edge.name, ()):
+            if edge.version in ("", package.version) and edge.source in (None, package.source):
+                return package
+        problem = f"it needs {edge.name}, and does not list it"
+        raise InputError(problem, where=self._where, remedy="Run `uv lock` again.")

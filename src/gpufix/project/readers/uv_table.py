@@ -1,0 +1,177 @@
+"""Reads the `[tool.uv]` table of a pyproject.toml.
+
+The format: https://docs.astral.sh/uv/concepts/projects/dependencies/
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+from packaging.utils import canonicalize_name
+
+from gpufix.errors import InputError
+from gpufix.project.draft import Draft
+from gpufix.project.model import Entry
+from gpufix.project.readers.declarations import Declared, Line, entries_of
+from gpufix.project.syntax.markers import both, group_as_extra
+from gpufix.project.syntax.pip_specs import repository_url, with_subdirectory
+from gpufix.project.syntax.tables import Origins, Table
+from gpufix.system.variables import UV_LOGIN
+
+
+class Part(Table, frozen=True):
+    extra: str = ""
+    group: str = ""
+
+    @property
+    def name(self) -> str:
+        return canonicalize_name(self.extra or self.group)
+
+
+class _Source(Part, frozen=True):
+    marker: str = ""
+    index: str = ""
+    git: str = ""
+    rev: str = ""
+    tag: str = ""
+    branch: str = ""
+    subdirectory: str = ""
+    url: str = ""
+    path: str = ""
+    editable: bool | None = None
+    workspace: bool = False
+
+
+class _Index(Table, frozen=True):
+    url: str
+    name: str = ""
+    explicit: bool = False
+    default: bool = False
+    format: str = "simple"
+
+
+class Workspace(Table, frozen=True):
+    members: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+    def folders(self, root: Path) -> Iterator[Path]:
+        def matching(globs: tuple[str, ...]) -> set[Path]:
+            inside = (glob for glob in globs if Path(glob).parts and not Path(glob).is_absolute())
+            return {folder for glob in inside for folder in root.glob(glob)}
+
+        found = sorted(matching(self.members) - matching(self.exclude))
+        return (folder for folder in found if (folder / "pyproject.toml").is_file())
+
+
+class Uv(Table, frozen=True):
+    sources: dict[str, _Source | list[_Source]] = {}  # noqa: RUF012
+    index: tuple[_Index, ...] = ()
+    index_url: str = ""
+    extra_index_url: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+    dev_dependencies: tuple[str, ...] = ()
+    default_groups: str | tuple[str, ...] = ()
+    constraint_dependencies: tuple[str, ...] = ()
+    override_dependencies: tuple[str | dict[str, object], ...] = ()
+    conflicts: tuple[tuple[Part, ...], ...] = ()
+    prerelease: str = ""
+    workspace: Workspace | None = None
+    exclude_newer: object = None
+    exclude_dependencies: object = None
+    dependency_metadata: object = None
+    resolution: object = None
+
+
+def declare(
+    uv: Uv, declared: Declared, members: dict[str, Path], origins: Origins, draft: Draft
+) -> None:
+    """`members` has the folders of the workspace's packages."""
+    for text in uv.dev_dependencies:
+        declared.groups.setdefault("dev", []).append(Line(text, origins.of(text)))
+    named = declared.groups if uv.default_groups == "all" else uv.default_groups
+    declared.default_groups = [canonicalize_name(name) for name in named]
+    declared.conflicts = [[part.name for part in parts] for parts in uv.conflicts]
+    for name, sources in uv.sources.items():
+        declared.sources[canonicalize_name(name)] = [
+            _line(source, uv, members.get(canonicalize_name(name)), origins.of(name))
+            for source in (sources if isinstance(sources, list) else [sources])
+        ]
+    _add_indexes(uv, origins, draft)
+    draft.pip_options += ["--pre"] if uv.prerelease == "allow" else []
+    for field in ("exclude_newer", "exclude_dependencies", "dependency_metadata", "resolution"):
+        if getattr(uv, field):
+            key = field.replace("_", "-")
+            draft.report(key, f"tool.uv.{key}", "", "gpufix does not follow it", origins.of(key))
+
+
+def add_limits(
+    uv: Uv, declared: Declared, active: set[str], origins: Origins, draft: Draft
+) -> None:
+    """Add its constraints and overrides. An override also displaces the project's own line."""
+    for text in uv.constraint_dependencies:
+        draft.constraints += entries_of(
+            Line(text, origins.of(text)), Declared(declared.path), active, draft
+        )
+    overrides: list[Entry] = []
+    for item in uv.override_dependencies:
+        if isinstance(item, str):
+            overrides += entries_of(Line(item, origins.of(item)), declared, active, draft)
+        else:
+            key = "override-dependencies"
+            draft.report(key, str(item), "", "gpufix follows only plain overrides", origins.of(key))
+    draft.constraints += [replace(entry, overrides=True) for entry in overrides]
+    names, listed = {entry.name for entry in overrides}, {entry.name for entry in draft.entries}
+    for entry in draft.entries:
+        instead = [o.text for o in overrides if o.name == entry.name] if entry.name in names else []
+        if entry.name and instead and entry.text not in instead:
+            draft.report(
+                entry.name, entry.text, instead[0], "the project overrides it", entry.origin
+            )
+    draft.entries = [entry for entry in draft.entries if entry.name not in names]
+    draft.entries += [entry for entry in overrides if entry.name in listed]
+
+
+def _line(source: _Source, uv: Uv, member: Path | None, origin: str) -> Line:
+    index = next((i.url for i in uv.index if source.index and i.name == source.index), "")
+    if source.index and not index:
+        remedy = "Add it as a [[tool.uv.index]]."
+        raise InputError(f"unknown index {source.index!r}", where=origin, remedy=remedy)
+    if source.workspace and member is None:
+        remedy = "Check that its folder is there, and in `members` of [tool.uv.workspace]."
+        raise InputError("the workspace has no such package", where=origin, remedy=remedy)
+    part = group_as_extra(source.name) if source.group else source.name
+    marker = both(source.marker, part and f'extra == "{part}"')
+    if source.workspace:
+        return Line("", origin, marker, place=str(member), editable=source.editable is not False)
+    revision = source.rev or source.tag or source.branch
+    repository = source.git and repository_url(source.git, revision, source.subdirectory)
+    place = repository or with_subdirectory(source.url or source.path, source.subdirectory)
+    return Line("", origin, marker, index, place, bool(source.editable))
+
+
+def _add_indexes(uv: Uv, origins: Origins, draft: Draft) -> None:
+    if uv.index_url:
+        draft.set_index(uv.index_url, origins.of(uv.index_url))
+    for index in uv.index:
+        draft.add_login(index.url, index.name, UV_LOGIN)
+        if index.explicit:
+            continue
+        if index.format == "flat":
+            draft.find_links.append(index.url)
+        elif index.default:
+            draft.set_index(index.url, origins.of(index.url))
+        else:
+            draft.extra_index_urls.append(index.url)
+    draft.extra_index_urls += uv.extra_index_url
+    draft.find_links += uv.find_links
+
+
+def rooted(uv: Uv, root: Path) -> dict[str, _Source | list[_Source]]:
+    """Its sources, with their paths starting from `root`."""
+    return {
+        name: [
+            replace(source, path=source.path and str(root / source.path))
+            for source in (sources if isinstance(sources, list) else [sources])
+        ]
+        for name, sources in uv.sources.items()
+    }

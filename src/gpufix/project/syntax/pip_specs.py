@@ -1,0 +1,154 @@
+"""Reads one requirement as pip takes it: PEP 508, a URL or a path."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+
+from gpufix.errors import InputError
+from gpufix.project.model import Entry
+from gpufix.system.redaction import without_credentials
+from gpufix.system.variables import VARIABLE, expanded
+
+_NAMED = re.compile(r"(?P<name>[A-Za-z0-9][\w.-]*(?:\s*\[[^\]]*\])?)\s*@\s*(?P<place>.+)")
+_URL = re.compile(r"(?i)[a-z][a-z0-9+.-]*://|file:|(git|hg|svn|bzr)\+")
+_PATH = re.compile(
+    r"(?i)[.~]|[a-z]:[\\/]|[\w${}.+-]*[\\/]|[\w.+!-]+\.(whl|zip|tgz|tar(\.\w+)?)(\[.*\])?\s*(;|$)"
+)
+_MARKER = re.compile(r"\s+;|;\s|;(?=[(\s]*(?:python|sys|platform|os|implementation)[_.])")
+_EGG = re.compile(r"[#&]egg=([A-Za-z0-9][\w.-]*?)(?:-\d+\.[\w.]*|==[^&]*)?(\[[^\]]*\])?(?:&|$)")
+
+
+def pip_entry(text: str, origin: str, *, start: Path, folder: Path, editable: bool) -> Entry:
+    """A relative path in `text` starts from `start`; in the entry it starts from `folder`."""
+    try:
+        if editable or is_direct(text) or VARIABLE.fullmatch(text):
+            text, requirement = _direct(text, start, folder, origin)
+        else:
+            requirement = Requirement(text)
+    except (ValueError, RecursionError) as error:
+        raise _invalid(text, error, origin) from None
+    return Entry(
+        text=f"-e {text}" if editable else text,
+        installer="pip",
+        origin=origin,
+        name=canonicalize_name(requirement.name) if requirement else None,
+        requirement=requirement,
+    )
+
+
+def named_entry(name: str, specifier: str, origin: str) -> Entry:
+    """A pip requirement that gpufix adds itself. `name` is normalised."""
+    text = name + specifier
+    return Entry(
+        text=text, installer="pip", origin=origin, name=name, requirement=Requirement(text)
+    )
+
+
+def is_direct(text: str) -> bool:
+    """Whether it says where the package is, and leaves no choice to an index."""
+    text = text.removeprefix("-e ")
+    return bool(_URL.match(text) or _NAMED.match(text) or _PATH.match(text))
+
+
+def repository_url(
+    address: str, revision: str = "", subdirectory: str = "", kind: str = "git"
+) -> str:
+    """How pip names the repository at `address`."""
+    address = re.sub(r"^([\w.-]+@[\w.-]+):", r"ssh://\1/", address.removeprefix(f"{kind}+"))
+    return with_subdirectory(f"{kind}+{address}{'@' * bool(revision)}{revision}", subdirectory)
+
+
+def with_subdirectory(place: str, subdirectory: str) -> str:
+    """How pip names a package that is not at the top of its repository or archive."""
+    return f"{place}#subdirectory={subdirectory}" if place and subdirectory else place
+
+
+def with_plain_variables(text: str, origin: str) -> str:
+    """`text` with its variables filled in, unless they are or may be part of a URL or path."""
+    if is_direct(text) or not VARIABLE.search(text):
+        return text
+    filled = expanded(text, where=origin)
+    with suppress(InvalidRequirement):
+        if not is_direct(filled):
+            Requirement(modernised(filled))
+            return filled
+    return text
+
+
+def modernised(text: str) -> str:
+    """`text` with the specifiers that only pip before 24.1 took rewritten as PEP 440."""
+    if is_direct(text):
+        return text
+    spec, semicolon, marker = text.partition(";")
+    spec = re.sub(r"(?<=\d)\*", ".*", spec)
+    spec = re.sub(r"<=\s*((?:\d+\.)*)(\d+)\.\*", lambda v: f"<{v[1]}{int(v[2]) + 1}", spec)
+    spec = re.sub(r"(~=\s*[\d.]+)\.\*", r"\1.0", spec)
+    spec = re.sub(r"((?:[<>]=?|~=)\s*[\w.]+?)(?:\.\*|\+[\w.]+)", r"\1", spec)
+    spec = re.sub(r"([<>=]\s*\d[\w.*]*)\s*(?=[<>]|!=)", r"\1,", spec)
+    return spec + semicolon + marker
+
+
+def _direct(text: str, start: Path, folder: Path, origin: str) -> tuple[str, Requirement | None]:
+    place, *marker = (part.strip() for part in _MARKER.split(text, maxsplit=1))
+    name = ""
+    if not _URL.match(place) and (named := _NAMED.match(place)):
+        name, place = named["name"], named["place"]
+    url = place
+    if not _URL.match(place) and not VARIABLE.match(place):
+        path, bracket, extras = place.partition("[")
+        path = os.path.expanduser(path)  # noqa: PTH111
+        start = _start_of(path.partition("#")[0], start)
+        absolute = Path(os.path.normpath(start.absolute() / path))
+        url = absolute.as_uri()
+        if start != folder:
+            place = f"{absolute}{bracket}{extras}"
+    suffix = "".join(f" ; {condition}" for condition in marker)
+    text = f"{name} @ {place}{suffix}" if name else place + suffix
+
+    wheel = _wheel_of(url)
+    if not name and (egg := _EGG.search(place)):
+        name = egg[1] + (egg[2] or "")
+    if not name and wheel:
+        name = wheel[0] + "".join(re.findall(r"\[[^\]]*\]$", place))
+    requirement = Requirement(f"{name or 'unnamed'} @ {url.replace(' ', '%20')}{suffix}")
+    if _URL.match(place) and not place.startswith("file:") and " " in place:
+        raise InputError("a URL has a space in it", where=origin, remedy="Write it as %20.")
+    if wheel:
+        requirement.specifier = SpecifierSet(f"=={wheel[1]}")
+    return text, requirement if name else None
+
+
+def _start_of(path: str, start: Path) -> Path:
+    """pip starts a path from the working folder. So `-e .` in requirements/dev.txt means the
+    project, which is the folder above."""
+
+    def has_package(folder: Path) -> bool:
+        places = (folder / path / name for name in ("", "setup.py", "pyproject.toml"))
+        return any(map(os.path.isfile, places))
+
+    above = start.parent if start.name.lower().startswith("req") else start
+    return above if above != start and not has_package(start) and has_package(above) else start
+
+
+def _wheel_of(url: str) -> tuple[str, str] | None:
+    filename = unquote(re.split(r"[#?\[]", url.rpartition("]:")[2])[0]).rpartition("/")[2]
+    try:
+        name, version, _, _ = parse_wheel_filename(filename)
+    except InvalidWheelFilename:
+        return None
+    return name, str(version)
+
+
+def _invalid(text: str, error: Exception, origin: str) -> InputError:
+    remedy = "Write one requirement a line, such as `torch==2.4.1`."
+    if re.match(r"[\w.-]+\s*=\s*\d", text):
+        remedy = "pip needs `==`. A single `=` is conda's spelling, for an environment.yml."
+    why = str(error).partition("\n")[0]
+    shown = without_credentials(text)[:200]
+    return InputError(f"not a requirement: {shown!r} ({why})", where=origin, remedy=remedy)

@@ -1,0 +1,45 @@
+"""Decodes a TOML or JSON project file, and finds the lines that its values are on."""
+
+import re
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from gpufix.errors import InputError
+from gpufix.system.redaction import without_credentials
+
+T = TypeVar("T")
+
+
+class Table(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
+    """Keys that it has no field for are not about dependencies."""
+
+
+def decoded(path: Path, text: str, kind: type[T]) -> T:
+    text = text.replace("\xa0", " ")
+    try:
+        if text.lstrip().startswith("{"):
+            return msgspec.json.decode(text, type=kind)
+        return msgspec.toml.decode(text, type=kind)
+    except (msgspec.DecodeError, RecursionError, ValueError) as error:
+        problem = without_credentials(str(error))[:300]
+        line = re.search(r"at line (\d+)", problem)
+        where = f"{path}:{line[1]}" if line else str(path)
+        remedy = "Correct it; the project's own tools refuse it too."
+        raise InputError(f"cannot be read: {problem}", where=where, remedy=remedy) from None
+
+
+class Origins:
+    """Parsers keep no positions, so a value is placed on the first line that spells it."""
+
+    def __init__(self, path: Path, text: str) -> None:
+        self._path = path
+        self._lines: dict[str, int] = {}
+        for number, line in enumerate(text.split("\n"), 1):
+            for words in re.findall(r"""^\s*([\w.-]+)\s*=|"([^"]*)"|'([^']*)'|#.*""", line):
+                self._lines.setdefault("".join(words), number)
+
+    def of(self, value: str) -> str:
+        line = self._lines.get(value)
+        return f"{self._path}:{line}" if line else str(self._path)

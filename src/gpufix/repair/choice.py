@@ -1,0 +1,153 @@
+"""Chooses the stack of a repair: the resolver's nearest, over the ways of asking for it."""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import product
+
+from msgspec import Struct
+from msgspec.structs import replace
+from packaging.version import Version
+
+from gpufix.catalog.builds import Build
+from gpufix.catalog.imports import companions_of
+from gpufix.catalog.lookup import Catalog
+from gpufix.catalog.packages import is_library, packages
+from gpufix.doctor.checks.companions import absent_companions
+from gpufix.doctor.fixes import other_names
+from gpufix.doctor.simulation.shortfalls import Shortfall
+from gpufix.findings import Finding
+from gpufix.fit import LAST_RESORT, family
+from gpufix.lockfiles.verdict import on_the_system
+from gpufix.repair.holdings import Holdings
+from gpufix.repair.limits import Limits, library_limits, ways_into_step
+from gpufix.stack.model import Resolution
+from gpufix.stack.repair import smallest_repair
+from gpufix.stack.request import Settings
+from gpufix.versions import admits
+
+_OF_ITS_CUDA = ("driver-too-old", "gpu-arch-unsupported", "package-mismatch", "missing-library")
+
+
+class Chosen(Struct, frozen=True):
+    resolution: Resolution
+    superseded: frozenset[str] = frozenset()
+    """The installed packages that go, since they are for another CUDA."""
+
+
+class _Way(Struct, frozen=True):
+    """Another set of packages than the installed one."""
+
+    added: dict[str, str] = {}
+    """Each with the version that it had best have."""
+    superseded: frozenset[str] = frozenset()
+    with_cuda: frozenset[str] = frozenset()
+    """Carriers to replace with their CUDA builds."""
+
+
+class Choosing(Struct, frozen=True, kw_only=True):
+    builds: Sequence[Build]
+    faults: Sequence[Finding]
+    shortfalls: Collection[Shortfall]
+    elsewhere: Collection[str]
+    """The libraries that an import finds outside the builds, as in conda's nccl."""
+    limits: Limits
+    holdings: Holdings
+    settings: Settings
+    catalog: Catalog
+
+    def nearest(self) -> Chosen:
+        """If nothing fits, the reasons are those of the packages as they are named today."""
+        found = []
+        for way in self._ways():
+            options = self._whole(way, self.limits)
+            found.append(Chosen(min(options, key=self._distance), way.superseded))
+            if not any(self._distance(found[-1].resolution)):
+                break
+        return min(found, key=lambda chosen: self._distance(chosen.resolution))
+
+    def _ways(self) -> Iterator[_Way]:
+        known = [build for build in self.builds if build.name in packages()]
+        for ways in product(*(list(self._ways_for(build)) for build in known)):
+            added = {name: text for way in ways for name, text in way.added.items()}
+            superseded = frozenset(name for way in ways for name in way.superseded)
+            yield _Way(added, superseded, frozenset(n for way in ways for n in way.with_cuda))
+
+    def _ways_for(self, build: Build) -> Iterator[_Way]:
+        errors = [fault for fault in self.faults if fault.severity == "error"]
+        causes = {fault.cause for fault in errors if build.name in fault.packages}
+        kind = family(build).kind
+        frameworks = [package for package in packages().values() if package.kind == "framework"]
+        plugins = [package.name for package in frameworks if build.name in package.modules]
+        if kind == "carrier" and plugins and "cpu-only-build" in causes:
+            ways = [_Way({name: build.version}) for name in plugins]
+            # Before its plugins, and on conda's channels, JAX has its GPU code in jaxlib.
+            parts = [b for b in self.builds if b.name in companions_of(build.name)]
+            rebuilt = [_Way(with_cuda=frozenset({part.name})) for part in parts]
+            yield from (*rebuilt, *ways) if build.conda else (*ways, *rebuilt)
+            return
+        yield _Way()
+        if kind == "framework" and not build.conda and not causes.isdisjoint(_OF_ITS_CUDA):
+            own = frozenset({build.name, *companions_of(build.name)})
+            others = [name for name in other_names(build.name) if name not in self.holdings.dists]
+            if others and not self.holdings.is_required(build.name):
+                yield from (_Way({name: build.version}, own) for name in others)
+
+    def _whole(self, way: _Way, limits: Limits) -> Iterator[Resolution]:
+        """The nearest stacks that also cure what the judgement does not see; at least one."""
+        builds = [build for build in self.builds if build.name not in way.superseded]
+        resolution, target = self._resolve(builds, way, limits), self.holdings.target
+        after = {b.name: b for b in (*builds, *(choice.build for choice in resolution.stack))}
+        stack, staying = list(after.values()), [b for b in builds if after[b.name].key == b.key]
+        mends = library_limits(self.shortfalls, staying, self.catalog, target)
+        lacking = {name: pin for name, pin in mends.items() if name not in after}
+        narrower = ways_into_step(stack, self.catalog, target) or ([mends] if mends else [])
+        joined = [tighter for more in narrower if (tighter := _both(limits, more)) != limits]
+        absent = {
+            name: wanted
+            for build, name, wanted in absent_companions(stack, target)
+            if not build.conda and name not in {*way.added, *self.holdings.dists}
+            if any(admits(wanted, b.version) for b in self.catalog.builds(name, target.platform))
+        }
+        absent |= {name: pin for name, pin in lacking.items() if name not in way.added}
+        if resolution.status == "impossible" or not (joined or absent):
+            yield resolution
+        elif joined:
+            for tighter in joined:
+                yield from self._whole(way, tighter)
+        else:
+            added = way.added | dict.fromkeys(absent, "")
+            yield from self._whole(replace(way, added=added), _both(limits, absent))
+
+    def _resolve(self, builds: Sequence[Build], way: _Way, limits: Limits) -> Resolution:
+        holdings = self.holdings
+        names = (*way.added, *(build.name for build in builds))
+        return smallest_repair(
+            builds,
+            holdings.target,
+            self.settings,
+            self.catalog,
+            limits=limits,
+            others={name: f"=={Version(text).public}" for name, text in holdings.versions.items()},
+            reachable={*self.elsewhere, *on_the_system({n for b in builds for n in b.needs})},
+            added=way.added,
+            extras={name: holdings.extras_for(name) for name in names if companions_of(name)},
+            with_cuda=way.with_cuda,
+        )
+
+    def _distance(self, resolution: Resolution) -> tuple[int, ...]:
+        if resolution.status == "impossible":
+            return (1,)
+        two_cudas = any(finding.rule == LAST_RESORT for finding in resolution.findings)
+        was = {build.name: build.version for build in self.builds if not is_library(build.name)}
+        now = (choice.build for choice in resolution.stack)
+        moved = {build.name for build in now if was.get(build.name, build.version) != build.version}
+        changed = resolution.changes if resolution.status == "relaxed" else ()
+        kept = {choice.build.name for choice in resolution.stack} & was.keys() - moved
+        return 0, two_cudas, len(moved | {change.name for change in changed} - kept)
+
+
+def _both(limits: Limits, more: Limits) -> Limits:
+    joined = dict(limits)
+    for name, specifier in more.items():
+        clauses = f"{limits.get(name, '')},{specifier}".split(",")
+        joined[name] = ",".join(dict.fromkeys(filter(None, clauses)))
+    return joined

@@ -1,0 +1,151 @@
+"""The conda packages of a repair: the new builds, and the fewest other moves that they need."""
+
+import logging
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
+
+from packaging.specifiers import SpecifierSet
+
+from gpufix.catalog.builds import Build
+from gpufix.catalog.packages import name_for_conda, packages
+from gpufix.conda.names import distribution_of, names
+from gpufix.conda.records import location
+from gpufix.conda.specs import exact_spec, pep440, spec_from
+from gpufix.conda.tools import find_conda
+from gpufix.indexes.client import Indexes
+from gpufix.lockfiles.model import CondaPackage, LockConflict
+from gpufix.project.model import Project
+from gpufix.repair.holdings import Holdings
+from gpufix.solver.conda.halving import Halving
+from gpufix.solver.conda.request import conda_request
+from gpufix.stack.model import Choice, Resolution
+from gpufix.versions import admits
+
+log = logging.getLogger(__name__)
+
+
+def replaced_packages(holdings: Holdings, builds: Collection[Build]) -> set[str]:
+    """The conda packages that are, select or belong to the builds which `builds` replace."""
+    own = {build.name for build in builds}
+    companions = {other for name in own for other in names().companions.get(name, ())}
+    return {name for name in holdings.conda if name in companions or name_for_conda(name) in own}
+
+
+def move(holdings: Holdings, name: str, specifier: str) -> str:
+    """The spec for `name` within `specifier`, or if that is "", for a newer release."""
+    if specifier or name not in holdings.conda:
+        return spec_from(name, SpecifierSet(specifier))
+    return f"{name}>{holdings.conda[name].version}"
+
+
+def conda_after(
+    holdings: Holdings,
+    new: Sequence[Choice],
+    without: Collection[str],
+    moves: Sequence[str],
+    limits: Mapping[str, str],
+    sources: Collection[str] | None,
+    indexes: Indexes,
+) -> dict[str, CondaPackage]:
+    """What conda holds once the conda builds `new` are in, the packages `without` are out and the
+    specs `moves` are met. Raises LockConflict or SourceUnreachable."""
+    if not (new or moves):
+        return {name: p for name, p in holdings.conda.items() if name not in without}
+    conda, target = find_conda(indexes), holdings.target
+    request = conda_request(
+        Project(conda=True, channels=tuple(_base_channel(holdings))),
+        Resolution(status="resolved", target=target, stack=tuple(new)),
+        sources,
+        conda.configured_channels,
+    )
+    log.info("Solving the conda packages with %s", conda.name)
+    solve = partial(
+        conda.solve_within,
+        holdings.env.prefix,
+        channels=request.channels,
+        target=target,
+        without=without,
+    )
+    specs = [*(spec for _, spec in request.stack), *moves, *_staying(holdings, without)]
+    solver = Halving(solve, specs)
+    solved, tried = solver.first(), set[str]()
+    for wishes in (_same_versions(holdings), limits):
+        while wished := [s for s in _unmet(wishes, solved, holdings) if s not in tried]:
+            tried.update(wished)
+            solved = solver.again((), wished)
+    after = {package.name: package for package in solved}
+    _refuse_losses(holdings, after.keys() | without)
+    return _less_what_pip_keeps(after, holdings, limits, {choice.build.name for choice in new})
+
+
+def _base_channel(holdings: Holdings) -> Iterator[str]:
+    """Where its Python came from: packages of two base channels do not mix well."""
+    if python := holdings.conda.get("python"):
+        channel = location(python)[0]
+        name = "defaults" if channel.endswith("/pkgs/main") else channel.rpartition("/")[2]
+        if name in names().base_channels:
+            yield name
+
+
+def _staying(holdings: Holdings, without: Collection[str]) -> Iterator[str]:
+    """Specs that keep conda from swapping the GPU builds that were judged to fit."""
+    for name, package in holdings.conda.items():
+        known = packages().get(name_for_conda(name))
+        if known and known.runs_on_gpu and name not in without:
+            yield exact_spec(package)
+
+
+def _same_versions(holdings: Holdings) -> dict[str, str]:
+    """Where conda has to own one of pip's packages, it had best be at the same version."""
+    return {
+        name: f"=={version.partition('+')[0]}"
+        for name, version in holdings.versions.items()
+        if not holdings.owners[name] and name not in packages()
+    }
+
+
+def _arriving(solved: Collection[CondaPackage], holdings: Holdings) -> dict[CondaPackage, str]:
+    """The new packages that are Python distributions, with their names."""
+    new = (package for package in solved if holdings.conda.get(package.name) != package)
+    return {package: name for package in new if (name := distribution_of(package))}
+
+
+def _breaks(package: CondaPackage, limit: str) -> bool:
+    return pep440(package.version) is not None and not admits(limit, package.version)
+
+
+def _unmet(
+    limits: Mapping[str, str], solved: Collection[CondaPackage], holdings: Holdings
+) -> list[str]:
+    return [
+        spec_from(package.name, SpecifierSet(limits[name]))
+        for package, name in _arriving(solved, holdings).items()
+        if _breaks(package, limits.get(name, ""))
+    ]
+
+
+def _refuse_losses(holdings: Holdings, accounted: Collection[str]) -> None:
+    lost = [n for n, p in holdings.conda.items() if n not in accounted and distribution_of(p)]
+    if lost:
+        raise LockConflict(f"conda would have to remove {', '.join(lost)}")
+
+
+def _less_what_pip_keeps(
+    after: dict[str, CondaPackage],
+    holdings: Holdings,
+    limits: Mapping[str, str],
+    stack: Collection[str],
+) -> dict[str, CondaPackage]:
+    """pip's copy stays where it is the user's own work, or conda has no version that will do."""
+    for package, name in _arriving(list(after.values()), holdings).items():
+        limit = limits.get(name, "")
+        if name in stack or not (name in holdings.local or _breaks(package, limit)):
+            continue
+        if name not in holdings.dists or holdings.owners[name]:
+            problem = f"conda would take {package.name} {package.version}"
+            raise LockConflict(f"{problem}, and installed packages need {name}{limit}")
+        log.info("Keeping pip's %s in place of conda's %s.", name, package.version)
+        del after[package.name]
+        if present := holdings.conda.get(package.name):
+            after[package.name] = present
+    return after

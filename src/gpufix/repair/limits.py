@@ -1,0 +1,123 @@
+"""The limits that cure what doctor sees in the files, and the judgement of builds does not."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from gpufix.catalog.builds import Build
+from gpufix.catalog.imports import companions_of
+from gpufix.catalog.lookup import Catalog
+from gpufix.catalog.packages import is_library
+from gpufix.catalog.requirements import required_by, requirement_texts, specifier_on
+from gpufix.doctor.checks.companions import asked_of, out_of_step
+from gpufix.doctor.simulation.shortfalls import Shortfall
+from gpufix.lockfiles.verdict import on_the_system
+from gpufix.target import Target
+from gpufix.versions import admits, exact_version, version
+
+Limits = Mapping[str, str]
+"""A specifier for each package."""
+
+
+def ways_into_step(stack: Sequence[Build], catalog: Catalog, target: Target) -> list[Limits]:
+    """For the first two wheels that are out of step: the one moves, or else the other."""
+    for build, companion, wanted in out_of_step(stack, target):
+        if build.conda:
+            continue
+        ways: list[Limits] = [{build.name: f"=={build.version}", companion.name: wanted}]
+        matching = [
+            version(other.version)
+            for other in catalog.builds(build.name, target.platform)
+            if (asked := asked_of(other, companion.name, target))
+            and admits(asked, companion.version)
+        ]
+        if matching:
+            span = f">={min(matching)},<={max(matching)},!={build.version}"
+            # An old jax accepts a span of releases, and its parts are safest from one of them.
+            same = f"=={companion.version}"
+            parts = {
+                other.name: same
+                for other in stack
+                if other.name in companions_of(build.name)
+                if any(admits(same, b.version) for b in catalog.builds(other.name, target.platform))
+            }
+            ways.append({**parts, build.name: span, companion.name: same})
+        return ways
+    return []
+
+
+def library_limits(
+    shortfalls: Collection[Shortfall], staying: Sequence[Build], catalog: Catalog, target: Target
+) -> Limits:
+    """The releases that their frameworks ask for, or else newer ones: libraries only gain symbols.
+
+    Some are not installed. A framework that is replaced brings its own libraries.
+    """
+    builds = {build.name: build for build in staying if not build.conda}
+    limits: dict[str, str] = {}
+    for fault in shortfalls:
+        library, framework = builds.get(fault.library), builds.get(fault.framework)
+        if framework and not (library or fault.conda):
+            limits[fault.library] = specifier_on(framework, fault.library, target) or ">=0"
+            limits |= _also_absent(framework, builds, catalog, target)
+        if not (library and framework):
+            continue
+        pin = specifier_on(framework, library.name, target) or ""
+        exact = bool(pin and exact_version(pin))
+        moves = _as_pinned(library, framework, builds, target, upward=True)
+        # Where the library is pinned, it may be its user that has run ahead.
+        if exact and is_library(fault.user) and fault.user in builds:
+            moves |= _as_pinned(builds[fault.user], framework, builds, target, upward=False)
+        # A user that is being replaced may no longer need the symbols.
+        going = is_library(fault.user) and all(b.name != fault.user for b in staying)
+        limits |= moves or ({} if exact and going else {library.name: f">{library.version}"})
+    return limits
+
+
+def _also_absent(
+    framework: Build, present: Collection[str], catalog: Catalog, target: Target
+) -> dict[str, str]:
+    """The other library wheels that it requires and lacks. Some are opened only at first use."""
+    absent = {}
+    for need in required_by(framework, target):
+        if is_library(need.name) and need.name not in present:
+            known = catalog.builds(need.name, target.platform)
+            held = {n for b in known if admits(need.specifier, b.version) for n in b.provides}
+            if held and not on_the_system(held):
+                absent[need.name] = need.specifier or ">=0"
+    return absent
+
+
+def _as_pinned(
+    first: Build, framework: Build, builds: Mapping[str, Build], target: Target, *, upward: bool
+) -> dict[str, str]:
+    """`first` as `framework` pins it, if it has strayed, and the strays that must go with it.
+
+    A library may be newer than the one that uses it, and never older.
+    """
+    moves, waiting = dict[str, str](), [first]
+    while waiting:
+        build = waiting.pop()
+        pin = specifier_on(framework, build.name, target)
+        if not pin or admits(pin, build.version) or build.name in moves:
+            continue
+        pinned = exact_version(pin)
+        if (version(pinned) > version(build.version)) != upward if pinned else not upward:
+            continue
+        moves[build.name] = pin
+        for other in builds.values():
+            user, used = (build, other) if upward else (other, build)
+            if is_library(other.name) and used.name in requirement_texts(user):
+                waiting.append(other)
+    return moves
+
+
+def conda_needs(
+    shortfalls: Collection[Shortfall], staying: Sequence[Build], target: Target
+) -> Iterator[tuple[str, str]]:
+    """The same faults among conda's packages, each with a specifier; "" for a newer release."""
+    names = {build.name for build in staying}
+    yield from (
+        (fault.conda, "") for fault in shortfalls if fault.conda and fault.framework in names
+    )
+    for build, companion, wanted in out_of_step(staying, target):
+        if build.conda and companion.conda:
+            yield companion.conda.name, wanted

@@ -1,0 +1,92 @@
+"""Finds the library packages that only the replaced builds had a use for."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from packaging.requirements import Requirement
+
+from gpufix.catalog.builds import Build
+from gpufix.catalog.packages import name_for_conda, packages
+from gpufix.conda.prefixes import pins_of
+from gpufix.conda.records import dependency_names
+from gpufix.conda.specs import spec_name
+from gpufix.lockfiles.model import CondaPackage
+from gpufix.repair.holdings import Holdings
+
+
+def pip_orphans(
+    holdings: Holdings,
+    installed: Sequence[Build],
+    stack: Sequence[Build],
+    incoming: Mapping[str, Sequence[Requirement]],
+    replaced: Collection[str],
+) -> set[str]:
+    """`incoming` has what each new wheel requires, and `replaced` names the builds that go."""
+    declared = {name: {need.name for need in needs} for name, needs in holdings.declared.items()}
+    required = {name: {need.name for need in holdings.requirements(name)} for name in declared}
+    required |= {name: set() for name in replaced}
+    required |= {name: {need.name for need in needs} for name, needs in incoming.items()}
+    return _orphans(
+        _with_suppliers(declared, installed),
+        _with_suppliers(required, _after(installed, stack, replaced)),
+        replaced,
+        kept={*incoming, *(name for name, owner in holdings.owners.items() if owner)},
+    )
+
+
+def conda_orphans(
+    holdings: Holdings,
+    installed: Sequence[Build],
+    stack: Sequence[Build],
+    after: Mapping[str, CondaPackage],
+    replaced: Collection[str],
+) -> set[str]:
+    """`after` is what conda would hold with the orphans, and `replaced` names what it gives up."""
+    before = {name: dependency_names(package) for name, package in holdings.conda.items()}
+    now = {name: dependency_names(package) for name, package in after.items()}
+    wheels = [build for build in stack if not build.conda]
+    needed = {name for build in wheels for name in build.needs}
+    needed -= {name for build in wheels for name in build.provides}
+    kept = {b.conda.name for b in (*installed, *stack) if b.conda and needed & set(b.provides)}
+    kept |= set(map(spec_name, pins_of(holdings.env.prefix)))
+    kept |= {name for name, package in after.items() if holdings.conda.get(name) != package}
+    return _orphans(before, now, replaced, kept)
+
+
+def _after(
+    installed: Sequence[Build], stack: Sequence[Build], replaced: Collection[str]
+) -> list[Build]:
+    staying = {build.name: build for build in installed if build.name not in replaced}
+    return list((staying | {build.name: build for build in stack}).values())
+
+
+def _with_suppliers(uses: dict[str, set[str]], builds: Sequence[Build]) -> dict[str, set[str]]:
+    """`uses` with the packages whose libraries a build loads and does not get by declaring."""
+    found = dict(uses)
+    for build in builds:
+        declared = uses.get(build.name, set())
+        served = {name for other in builds if other.name in declared for name in other.provides}
+        lacking = set(build.needs) - served
+        found[build.name] = declared | {b.name for b in builds if lacking & set(b.provides)}
+    return found
+
+
+def _orphans(
+    before: Mapping[str, set[str]],
+    after: Mapping[str, set[str]],
+    replaced: Collection[str],
+    kept: Collection[str],
+) -> set[str]:
+    """Each mapping gives what a package uses."""
+    candidates = _libraries_of(replaced, before) & after.keys() - set(kept)
+    return candidates - _libraries_of(after.keys() - candidates, after)
+
+
+def _libraries_of(users: Collection[str], uses: Mapping[str, set[str]]) -> set[str]:
+    found, waiting = set(), list(users)
+    while waiting:
+        for name in uses.get(waiting.pop(), ()):
+            known = packages().get(name_for_conda(name))
+            if known and known.kind == "library" and name not in found:
+                found.add(name)
+                waiting.append(name)
+    return found

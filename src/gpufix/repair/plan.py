@@ -1,0 +1,195 @@
+"""Turns the stack that the resolver chose into a plan for the environment as it is."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from gpufix.catalog.builds import Build
+from gpufix.catalog.packages import packages
+from gpufix.catalog.sources import DEFAULT_SOURCE
+from gpufix.conda.names import distribution_of
+from gpufix.conda.specs import pep440, spec_from
+from gpufix.doctor.simulation.shortfalls import Shortfall
+from gpufix.fit import family
+from gpufix.indexes.client import Indexes
+from gpufix.lockfiles.builds import Identified
+from gpufix.lockfiles.model import BuildsUnavailable, CondaPackage, Lock, PipPackage
+from gpufix.plan.comparison import make_plan, rivals
+from gpufix.plan.model import Orders, Plan
+from gpufix.repair import conda_side, pip_side
+from gpufix.repair.choice import Chosen
+from gpufix.repair.holdings import Holdings, is_met, public, with_stand_ins
+from gpufix.repair.limits import conda_needs
+from gpufix.repair.orphans import conda_orphans, pip_orphans
+from gpufix.stack.model import Choice
+from gpufix.stack.request import Settings
+from gpufix.transactions.steps import Installer
+from gpufix.versions import requirement
+
+_ORPHAN = "only the old build used it"
+_SUPERSEDED = "it is for another CUDA"
+_SHORT = "an import fails without it"
+_IN_STEP = "it goes with its companions"
+
+
+class Draft:
+    def __init__(
+        self,
+        holdings: Holdings,
+        installed: Sequence[Build],
+        chosen: Chosen,
+        damaged: Mapping[str, str],
+        shortfalls: Collection[Shortfall],
+        settings: Settings,
+        indexes: Indexes,
+    ) -> None:
+        """`damaged` names the packages to install afresh if they stay, and says why."""
+        resolution = chosen.resolution
+        self._superseded, self._shortfalls = chosen.superseded, shortfalls
+        self._holdings, self._installed, self._resolution = holdings, installed, resolution
+        self._damaged, self._settings, self._indexes = damaged, settings, indexes
+        present = {build.key for build in installed}
+        self.new = [choice for choice in resolution.stack if choice.build.key not in present]
+        self._replaced = {choice.build.name for choice in self.new} | self._superseded
+        self._staying = [build for build in installed if build.name not in self._replaced]
+        self._stack = [*(choice.build for choice in self.new), *self._staying]
+        self._orders = Orders()
+
+    def plan(self) -> Plan:
+        """Raises BuildsUnavailable, LockConflict or SourceUnreachable."""
+        holdings = self._holdings
+        new = [choice for choice in self.new if not choice.build.conda]
+        wheels = pip_side.pinned_wheels(new, holdings, self._indexes)
+        incoming = {package.name: needs for package, needs in wheels.items()}
+        orphans = pip_orphans(holdings, self._installed, self._stack, incoming, self._replaced)
+        self._orders.gone.update({("pip", name): _ORPHAN for name in sorted(orphans)})
+        self._orders.gone.update({("pip", name): _SUPERSEDED for name in sorted(self._superseded)})
+        orphans |= self._superseded
+        wheels |= pip_side.pinned_wheels(
+            list(self._wheels_afresh(orphans)), holdings, self._indexes
+        )
+        limits = self._limits(wheels, orphans)
+        conda = self._conda(limits)
+        ordinary = self._ordinary(wheels, conda, orphans, limits)
+        self._explain()
+        lock = Lock(header=None, pip=(*wheels, *ordinary), conda=tuple(conda))
+        builds = tuple(b for b in self._stack if b.name not in orphans and b.name in packages())
+        sources = {build.name: build.source for build in builds if build.source and not build.conda}
+        found = Identified(builds=builds, sources=sources)
+        return make_plan(lock, found, holdings.env, holdings.target, self._indexes, self._orders)
+
+    def _wheels_afresh(self, orphans: Collection[str]) -> Iterator[Choice]:
+        """The damaged ones, and those whose files an orphan may have written over."""
+        shared = {
+            other: f"{name} wrote in its folder" for name in orphans for other in rivals(name)
+        }
+        reasons = shared | dict(self._damaged)
+        for build in self._staying:
+            if build.name in reasons and build.name not in orphans and not build.conda:
+                source = build.source or ("" if build.local else DEFAULT_SOURCE)
+                if not self._settings.allows(source):
+                    raise BuildsUnavailable([build], f"no allowed source has {build}")
+                self._orders.afresh["pip", build.name] = reasons[build.name]
+                yield Choice(replace(build, source=source), reasons[build.name])
+
+    def _limits(
+        self, wheels: Mapping[PipPackage, list[Requirement]], orphans: Collection[str]
+    ) -> dict[str, str]:
+        """What has to hold afterwards of every package that moves."""
+        limits = self._holdings.limits({*self._replaced, *orphans})
+        more = [(need.name, public(need.specifier)) for needs in wheels.values() for need in needs]
+        more += [
+            (hold.name, hold.specifier)
+            for hold in self._resolution.holds
+            if hold.essential or hold.name not in self._holdings.versions
+        ]
+        for name, specifier in more:
+            limits[name] = ",".join(filter(None, [limits.get(name), specifier]))
+        return limits
+
+    def _moves(self) -> list[Requirement]:
+        """The ordinary packages that the resolver found no way to keep."""
+        moved = {change.name for change in self._resolution.changes}
+        holds = (hold for hold in self._resolution.holds if hold.essential and hold.name in moved)
+        return [requirement(hold.name + hold.specifier) for hold in holds]
+
+    def _conda(self, limits: Mapping[str, str]) -> list[CondaPackage]:
+        """The conda packages to link. It also orders those to go."""
+        holdings, orders = self._holdings, self._orders
+        if not holdings.conda:
+            return []
+        new = [choice for choice in self.new if choice.build.conda]
+        wheels = [build for build in self._staying if not build.conda]
+        mended = [build for build in wheels if build.name in self._damaged]
+        without = conda_side.replaced_packages(holdings, [*(c.build for c in self.new), *mended])
+        moves = [
+            spec_from(owner, SpecifierSet(limits[need.name]))
+            for need in self._moves()
+            if (owner := holdings.owners.get(need.name))
+        ]
+        for name, wanted in conda_needs(self._shortfalls, self._staying, holdings.target):
+            moves.append(conda_side.move(holdings, name, wanted))
+            orders.reasons["conda", name] = _SHORT if not wanted else _IN_STEP
+        sources = self._settings.sources
+        after = conda_side.conda_after(
+            holdings, new, without, moves, limits, sources, self._indexes
+        )
+        orphans = conda_orphans(holdings, self._installed, self._stack, after, without)
+        for name in sorted(holdings.conda.keys() - after.keys() | orphans):
+            orders.gone["conda", name] = (
+                _ORPHAN if name in orphans else "it goes with the old build"
+            )
+        for build in self._staying:
+            if build.conda and build.name in self._damaged:
+                orders.afresh["conda", build.conda.name] = self._damaged[build.name]
+        asked = {choice.build.conda.name for choice in new if choice.build.conda}
+        return [
+            package
+            for name, package in after.items()
+            if holdings.conda.get(name) != package
+            or name in asked
+            or ("conda", name) in orders.afresh
+        ]
+
+    def _ordinary(
+        self,
+        wheels: Mapping[PipPackage, list[Requirement]],
+        conda: Sequence[CondaPackage],
+        orphans: Collection[str],
+        limits: Mapping[str, str],
+    ) -> list[PipPackage]:
+        holdings = self._holdings
+        arriving = {n: p.version for p in conda if (n := distribution_of(p)) and pep440(p.version)}
+        arriving |= {package.name: package.version for package in wheels}
+        staying = {n: version for n, version in holdings.versions.items() if n not in orphans}
+        versions = with_stand_ins(staying | arriving)
+        # What a package lacked before it is installed afresh is not gpufix's to mend.
+        needs = [
+            (p.name, n) for p, needs in wheels.items() if p.name in self._replaced for n in needs
+        ]
+        needs += [("the stack", need) for need in self._moves()]
+        unmet = [(user, need) for user, need in needs if not is_met(need, versions)]
+        if not unmet:
+            return []
+        self._orders.reasons.update(
+            {("pip", need.name): f"{user} needs it" for user, need in unmet}
+        )
+        stack = with_stand_ins({build.name: build.version for build in self._stack})
+        fixed = {*stack, *arriving, *holdings.local}
+        wanted = [need for _, need in unmet]
+        return pip_side.dependencies(
+            wanted, versions, fixed, limits, holdings.target, self._indexes
+        )
+
+    def _explain(self) -> None:
+        for build in (choice.build for choice in self.new):
+            if family(build).kind != "library" and build.cuda:
+                installer: Installer = "conda" if build.conda else "pip"
+                name = build.conda.name if build.conda else build.name
+                self._orders.reasons[installer, name] = f"CUDA {build.cuda}, from {build.source}"
+            elif not build.conda and build.name in {fault.library for fault in self._shortfalls}:
+                self._orders.reasons["pip", build.name] = _SHORT
+            if not build.conda:  # Its version may be that of the build which it replaces.
+                self._orders.afresh["pip", build.name] = ""

@@ -1,0 +1,74 @@
+"""Checks, without the network, that a repair would work before a fix names it."""
+
+import shlex
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from gpufix.doctor.fixes import repair_command
+from gpufix.environment.inventory.scan import platform_of
+from gpufix.environment.model import Environment
+from gpufix.errors import GpufixError
+from gpufix.findings import Finding
+from gpufix.indexes.client import Indexes
+from gpufix.machine.host import host_platform
+from gpufix.machine.model import Machine
+from gpufix.plan.destination import Destination, check_writable
+from gpufix.repair.request import Curing
+from gpufix.stack.model import Resolution
+
+_NO_REPAIR = "A repair cannot cure this here."
+
+
+def check_fixes(
+    findings: Sequence[Finding],
+    env: Environment,
+    machine: Machine,
+    flags: Sequence[str] = (),
+    sources: tuple[str, ...] | None = None,
+) -> tuple[Finding, ...]:
+    """`findings`, where one that `apply --repair` would not cure names the step that does."""
+    command = repair_command(env, flags)
+    if obstacle := _obstacle(env, machine):
+        return _advised(findings, f"{obstacle} {command}")
+    target = replace(machine.target, python=env.python, platform=platform_of(env))
+    curing = Curing(env, target, sources, Indexes(offline=True))
+    outlook = curing.foresee()
+    if outlook.status == "impossible":
+        step = _way_out(curing, outlook, command)
+        return _advised(findings, step)
+    return tuple(
+        replace(finding, remedy="advice", fix=step)
+        if finding.remedy == "repair" and (step := curing.step_by_hand(finding))
+        else finding
+        for finding in findings
+    )
+
+
+def _obstacle(env: Environment, machine: Machine) -> str:
+    """What keeps the command from starting, as words to put before it."""
+    if machine.broken:
+        return "Mend the driver first, then run:"
+    if platform_of(env) != host_platform():
+        return "On the machine that this environment is for, run:"
+    if not (machine.target.gpus and machine.target.driver):
+        return "Add --gpu NAME --driver VERSION to this command:"
+    try:
+        check_writable(Destination.of(env), system=False)
+    except GpufixError as error:
+        return f"{error.message[0].upper()}{error.message[1:]} {error.remedy} The command is:"
+    return ""
+
+
+def _way_out(curing: Curing, refusal: Resolution, command: str) -> str:
+    if holders := curing.holders():
+        named = ", ".join(f"{user} (it requires {shlex.quote(need)})" for user, need in holders)
+        return f"Upgrade or remove {named}, then run: {command}"
+    steps = dict.fromkeys(filter(None, (finding.fix for finding in refusal.findings)))
+    return " ".join([_NO_REPAIR, *(refusal.notes or list(steps)[:1])])
+
+
+def _advised(findings: Sequence[Finding], step: str) -> tuple[Finding, ...]:
+    return tuple(
+        replace(f, remedy="advice", fix=step) if f.remedy == "repair" else f for f in findings
+    )

@@ -1,0 +1,284 @@
+"""Finds the smallest change of packages that cures what doctor finds. It changes nothing."""
+
+import logging
+import os
+from collections.abc import Collection, Sequence
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from gpufix.catalog.builds import Build
+from gpufix.catalog.lookup import Catalog
+from gpufix.catalog.packages import is_library, packages
+from gpufix.commands.other_sources import add_offer, excluding
+from gpufix.doctor.checks.damage import damage_findings
+from gpufix.doctor.examination import diagnose
+from gpufix.doctor.usage import in_use
+from gpufix.environment.inventory.scan import inventory
+from gpufix.environment.inventory.unmeasured import unmeasured
+from gpufix.environment.model import Environment
+from gpufix.environment.preload import needs_hook
+from gpufix.errors import OutsideError, SourceUnreachable
+from gpufix.findings import Finding
+from gpufix.fit import judge, label
+from gpufix.indexes.client import Indexes
+from gpufix.lockfiles.builds import conda_builds
+from gpufix.lockfiles.model import BuildsUnavailable, LockConflict
+from gpufix.repair.choice import Choosing, Chosen
+from gpufix.repair.cure import Cure
+from gpufix.repair.extensions import broken_extensions
+from gpufix.repair.holdings import Holdings, is_met
+from gpufix.repair.limits import conda_needs
+from gpufix.repair.plan import Draft
+from gpufix.repair.project_lines import lasting
+from gpufix.repair.strays import find_strays
+from gpufix.solver.corrections import correct_requirements
+from gpufix.stack.model import Choice, Resolution
+from gpufix.stack.request import Settings
+from gpufix.target import Target
+from gpufix.versions import admits
+
+log = logging.getLogger(__name__)
+
+_NOT_WHOLE = "it is not whole"
+_BY_HAND = "Install it again with the tool that installed it."
+_CONFLICTS = 8
+"""How many stacks are tried whose ordinary packages do not go with those installed."""
+
+
+class Curing:
+    def __init__(
+        self, env: Environment, target: Target, sources: tuple[str, ...] | None, indexes: Indexes
+    ) -> None:
+        self._env, self._target, self._indexes = env, target, indexes
+        self._settings = Settings(
+            sources=sources, conda=env.kind == "conda", wheels_only=env.kind != "conda"
+        )
+        self._catalog, self._holdings = Catalog(), Holdings(env, target)
+        # An install cannot change what the user site and PYTHONPATH hold.
+        environ = {**os.environ, "PYTHONPATH": "", "PYTHONNOUSERSITE": "1"}
+        self._found = inventory(env, self._catalog, environ)
+        report = diagnose(env, target, None, environ, found=self._found)
+        found, self._by_hand = self._found, report.by_hand
+        curable = [finding for finding in report.findings if finding.remedy == "repair"]
+        named = {finding.packages[0] for finding in curable}
+        self._damaged = {f.packages[0]: _reason(f) for f in report.damage if f.packages[0] in named}
+        cut = [package.build for package in found.unreadable if package.name in self._damaged]
+        emptied = self._damaged.keys() - {build.name for build in (*found.builds, *cut)}
+        cut += (unmeasured(n, found.versions[n], target.platform, env.prefix) for n in emptied)
+        self._builds = [*found.builds, *cut]
+        self._strays = find_strays(self._builds, self._holdings)
+        self._faults = tuple(
+            f for f in curable if f.severity == "error" or f.packages[0] in self._damaged
+        )
+        self._shortfalls, self._corrected = report.shortfalls, set[Build]()
+        self._elsewhere = report.reachable - {name for b in self._builds for name in b.provides}
+        errors = {name for finding in report.errors for name in finding.packages}
+        on_cpu = {f.packages[0] for f in report.findings if f.cause == "cpu-only-build"}
+        self._meant_for_cpu = on_cpu - errors
+
+    def run(self) -> Cure:
+        settings, conflicts = self._settings, list[LockConflict]()
+        while True:
+            chosen = self._choose(settings)
+            resolution = chosen.resolution
+            if resolution.status == "impossible":
+                return self._incurable(resolution, conflicts)
+            draft = Draft(
+                self._holdings,
+                self._builds,
+                chosen,
+                self._damaged | self._damaged_for(resolution),
+                self._shortfalls,
+                settings,
+                self._indexes,
+            )
+            try:
+                if self._correct(draft):
+                    continue
+                return self._cure(resolution, draft)
+            except BuildsUnavailable as error:
+                log.info("Trying without %s: %s", ", ".join(map(label, error.builds)), error)
+                if not (narrower := excluding(settings, error.builds)):
+                    raise
+            except LockConflict as conflict:
+                conflicts.append(conflict)
+                narrower = excluding(settings, _suspects(resolution, draft.new))
+                if not narrower or len(conflicts) == _CONFLICTS:
+                    return self._incurable(self._refusal(), conflicts)
+            except SourceUnreachable as error:
+                add_offer(error, settings, self._decide)
+                raise
+            settings = narrower
+
+    def _correct(self, draft: Draft) -> bool:
+        """Take in what the new wheels really require. Did any differ from the knowledge base?"""
+        new = [] if self._indexes.offline else [choice.build for choice in draft.new]
+        found = set(correct_requirements(new, self._target, self._indexes)) - self._corrected
+        self._corrected |= found
+        self._catalog = self._catalog.including(found)
+        return bool(found)
+
+    def foresee(self) -> Resolution:
+        """The stack that `run` would try first. It asks no index."""
+        return self._first.resolution
+
+    def step_by_hand(self, finding: Finding) -> str:
+        """Empty if the foreseen repair does something about `finding`."""
+        chosen, stack = self._first, [choice.build for choice in self._first.resolution.stack]
+        acts = (
+            self._new(chosen.resolution)
+            or chosen.superseded
+            or chosen.resolution.changes
+            or any(conda_needs(self._shortfalls, stack, self._target))
+        )
+        hooked = any(needs_hook(b.name, b.version) for b in stack if b.name in finding.packages)
+        hooked = hooked and finding.cause == "missing-library"
+        mended = not self._damaged.keys().isdisjoint(finding.packages)
+        if mended or hooked or (acts and finding.severity == "error"):
+            return ""
+        return self._by_hand.get(finding.summary) or _BY_HAND
+
+    def holders(self) -> list[tuple[str, str]]:
+        """The packages without whose requirements there would be a repair, each with that one."""
+        free = self._nearest(self._settings, {}).resolution
+        after = {choice.build.name: choice.build.version for choice in free.stack}
+        return [
+            (user, f"{need.name}{need.specifier}")
+            for user in sorted(self._holdings.dists.keys() - packages().keys())
+            for need in self._holdings.requirements(user)
+            if is_met(need, self._holdings.versions)
+            if need.name in after and not is_met(need, after)
+        ]
+
+    @cached_property
+    def _first(self) -> Chosen:
+        return self._choose(self._settings)
+
+    def _damaged_for(self, resolution: Resolution) -> dict[str, str]:
+        """The damaged libraries that nothing uses today, and that a new build would."""
+        stack = {choice.build.name for choice in resolution.stack}
+        damage = damage_findings(self._found, stack) if self._new(resolution) else ()
+        return {f.packages[0]: _reason(f) for f in damage if f.packages[0] in stack}
+
+    def _new(self, resolution: Resolution) -> list[Build]:
+        present = {build.key for build in self._builds}
+        return [choice.build for choice in resolution.stack if choice.build.key not in present]
+
+    def _decide(self, settings: Settings) -> Resolution:
+        return self._choose(settings).resolution
+
+    def _choose(self, settings: Settings) -> Chosen:
+        names = {build.name for build in self._builds} - self._meant_for_cpu
+        limits = self._holdings.limits(names & packages().keys())
+        chosen = self._nearest(settings, {n: text for n, text in limits.items() if n in packages()})
+        for build in self._new(chosen.resolution):
+            if build.name in self._holdings.editable:
+                return Chosen(self._refusal(_in_development(build)))
+        # A new framework may be for the very CUDA of the strays.
+        gone = self._strays - {choice.build.name for choice in chosen.resolution.stack}
+        return replace(chosen, superseded=chosen.superseded | gone)
+
+    def _nearest(self, settings: Settings, limits: dict[str, str]) -> Chosen:
+        holdings, apart = self._holdings, self._meant_for_cpu | self._strays
+        builds = [build for build in self._builds if build.name not in apart]
+        builds = self._of_one_owner(builds, limits, settings)
+        if all(fault.severity != "error" for fault in self._faults) and not settings.excluded:
+            stack = tuple(Choice(build, "it is installed") for build in in_use(builds))
+            return Chosen(Resolution(status="resolved", target=self._target, stack=stack))
+        return Choosing(
+            builds=builds,
+            faults=self._faults,
+            shortfalls=self._shortfalls,
+            elsewhere=self._elsewhere,
+            limits=limits,
+            holdings=holdings,
+            settings=settings,
+            catalog=self._catalog,
+        ).nearest()
+
+    def _of_one_owner(
+        self, builds: list[Build], limits: dict[str, str], settings: Settings
+    ) -> list[Build]:
+        """`builds`, or with conda's in place of those that pip wrote over them.
+
+        conda's are taken if they fit, unless pip's fit too and are other versions.
+        """
+        twins = {
+            copy.name: build
+            for copy in self._found.copies
+            if copy.conda and copy.name in self._damaged
+            for build in conda_builds(
+                copy.conda, self._catalog.builds(copy.name, self._target.platform)
+            )
+            if admits(limits.get(copy.name, ""), build.version)
+            if settings.allows(build.source) and build.key not in settings.excluded
+        }
+        restored = [twins.get(build.name, build) for build in builds]
+        same = all(a.version == b.version for a, b in zip(builds, restored, strict=True))
+        options = ((restored, builds) if same else (builds, restored)) if twins else ()
+        return next((o for o in options if not judge(in_use(o), self._target).errors), builds)
+
+    def _cure(self, resolution: Resolution, draft: Draft) -> Cure:
+        plan, replaced = draft.plan(), {choice.build.name for choice in draft.new}
+        changed = replaced | {step.name for step in plan.steps if step.before != step.after}
+        return Cure(
+            resolution=resolution,
+            plan=plan,
+            faults=self._faults,
+            breaks=broken_extensions(self._found, self._holdings, replaced),
+            lasting=lasting(self._env, resolution, changed, self._indexes),
+            other_way=self._other_way() if resolution.status == "relaxed" else "",
+        )
+
+    def _other_way(self) -> str:
+        if self._settings.sources is None:
+            return ""
+        anywhere = self._decide(replace(self._settings, sources=None))
+        sources = dict.fromkeys(filter(None, (choice.build.source for choice in anywhere.stack)))
+        if anywhere.status != "resolved" or all(map(self._settings.allows, sources)):
+            return ""
+        allowed = ",".join(dict.fromkeys([*self._settings.sources, *sources]))
+        return f"With --source {allowed}, other builds of the installed versions would do."
+
+    def _refusal(self, *findings: Finding) -> Resolution:
+        return Resolution(status="impossible", target=self._target, findings=findings)
+
+    def _incurable(self, resolution: Resolution, conflicts: Sequence[LockConflict]) -> Cure:
+        if conflicts and self._indexes.offline and "network was disabled" in conflicts[0].message:
+            problem = f"uv's cache lacks what the repair needs: {conflicts[0].message}"
+            raise OutsideError(problem, remedy="Run it again without --offline.")
+        if conflicts:
+            resolution = replace(resolution, findings=(_conflicting(conflicts[0]),))
+        return Cure(resolution=resolution, faults=self._faults)
+
+
+def _reason(damage: Finding) -> str:
+    shared = damage.cause == "library-conflict"
+    return "another package has written among its files" if shared else _NOT_WHOLE
+
+
+def _suspects(resolution: Resolution, new: Collection[Choice]) -> list[Build]:
+    """The build to try without: the first new one, or else the one that holds a package back."""
+    held = " ".join(hold.reason for hold in resolution.holds)
+    builds = [choice.build for choice in new]
+    builds += [choice.build for choice in resolution.stack if label(choice.build) in held]
+    return sorted(builds, key=lambda build: is_library(build.name))[:1]
+
+
+def _conflicting(conflict: LockConflict) -> Finding:
+    return Finding(
+        cause="package-mismatch",
+        summary="The builds that fit do not go with the other packages that are installed.",
+        evidence=(" ".join(conflict.message.replace("cause:", "").split()),),
+        fix="Upgrade or remove the packages that are named here, and run this again.",
+    )
+
+
+def _in_development(build: Build) -> Finding:
+    return Finding(
+        cause="package-mismatch",
+        summary=f"{build.name} is an editable install, and {label(build)} would replace it.",
+        fix=f"Compile it again for this machine, or uninstall it and install {build}.",
+        packages=(build.name,),
+    )

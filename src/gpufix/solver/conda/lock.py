@@ -1,0 +1,222 @@
+"""Locks the conda side of a project, and says what that leaves to the pip side."""
+
+import logging
+import re
+from collections.abc import Callable, Collection, Sequence
+from datetime import datetime, timezone
+from functools import partial
+
+from msgspec import Struct
+from packaging.specifiers import SpecifierSet
+
+from gpufix.conda.base import Conda
+from gpufix.conda.names import names
+from gpufix.conda.preferences import Preference, solve_preferring
+from gpufix.conda.specs import exact_spec, pep440, spec_name, version_and_build
+from gpufix.conda.tools import find_conda
+from gpufix.indexes.client import Indexes
+from gpufix.lockfiles.model import (
+    BuildsUnavailable,
+    CondaConflict,
+    CondaPackage,
+    LockConflict,
+)
+from gpufix.project.model import Project
+from gpufix.solver.conda.halving import Halving
+from gpufix.solver.conda.overlap import (
+    distributions,
+    pip_pins,
+    refuse_second_copies,
+    replaced_by_pip,
+    unmet,
+)
+from gpufix.solver.conda.pins import Fitting, broken
+from gpufix.solver.conda.priority import solve_by_priority
+from gpufix.solver.conda.request import Request, conda_request
+from gpufix.solver.remembering import once
+from gpufix.stack.model import Resolution
+from gpufix.system.redaction import without_credentials
+from gpufix.target import Target
+
+log = logging.getLogger(__name__)
+
+Solve = Callable[[Sequence[str]], list[CondaPackage]]
+
+# With more pins of a version alone than this, as in `conda env export --no-builds`, libmamba can
+# take minutes to explain why they conflict.
+_MANY_PINS = 30
+
+
+class CondaSide(Struct, frozen=True, kw_only=True):
+    packages: tuple[CondaPackage, ...]
+    channels: tuple[str, ...]
+    """As they were used, a mirror in place of its channel, without credentials."""
+    supplied: dict[str, str]
+    """The version of each Python distribution that pip must take as given, by its PyPI name. One
+    that conda installs but pip has to replace, to keep a pin of the project, is not among them."""
+    notes: tuple[str, ...] = ()
+    """What the user should be told: channels that were left out, packages that pip replaces."""
+
+
+def lock_conda(
+    project: Project,
+    resolution: Resolution,
+    indexes: Indexes,
+    exclude_newer: datetime | str | None = None,
+    sources: Collection[str] | None = None,
+) -> CondaSide:
+    """Solve for the target of `resolution`. `sources` is `--source`; None sets no limit.
+
+    Raises BuildsUnavailable if a build of the stack cannot be installed even alone, LockConflict
+    if the project has no solution otherwise, and SourceUnreachable.
+    """
+    conda = find_conda(indexes)
+    request = conda_request(project, resolution, sources, conda.configured_channels)
+    log.info("Solving the conda packages with %s", conda.name)
+    solve = partial(
+        _solve_once, conda, project, channels=request.channels, target=resolution.target
+    )
+    lock = partial(_solve_project, project=project, resolution=resolution, request=request)
+    notes, solved = list(request.notes), None
+    if exclude_newer and not conda.solves_by_date:
+        notes.append(
+            f"{conda.name} cannot solve as of a date, so --exclude-newer limits only the pip "
+            "packages. With GPUFIX_CONDA=rattler it limits the conda packages too."
+        )
+    elif exclude_newer and project.loose_conda:
+        # The solver would move a pin for being newer than the date, which pins may be.
+        notes.append("conda pins have to move, so --exclude-newer limits only the pip packages.")
+    elif exclude_newer:
+        try:
+            solved = lock(partial(solve, exclude_newer=_moment(exclude_newer)))
+        except (LockConflict, BuildsUnavailable):
+            notes.append("The stack needs conda packages from after --exclude-newer's date.")
+    solved = solved or lock(solve)
+    refuse_second_copies(solved, resolution)
+    replaced = replaced_by_pip(solved, project, resolution)
+    return CondaSide(
+        packages=tuple(solved),
+        channels=tuple(without_credentials(conda.address(name)) for name in request.channels),
+        supplied={
+            name: str(version)
+            for name, package in distributions(solved, resolution).items()
+            if name not in replaced and (version := pep440(package.version))
+        },
+        notes=(*notes, *replaced.values()),
+    )
+
+
+def _solve_once(
+    conda: Conda,
+    project: Project,
+    specs: Sequence[str],
+    preferences: Sequence[Preference] = (),
+    *,
+    channels: tuple[str, ...],
+    target: Target,
+    exclude_newer: datetime | None = None,
+) -> list[CondaPackage]:
+    plain = partial(solve_by_priority, conda, project, target=target, exclude_newer=exclude_newer)
+    question = (conda.name, tuple(specs), tuple(preferences), channels, target, exclude_newer)
+    return once(
+        conda.indexes, question, partial(solve_preferring, plain, specs, channels, preferences)
+    )
+
+
+def _moment(date: datetime | str) -> datetime:
+    moment = datetime.fromisoformat(str(date).replace("Z", "+00:00"))
+    return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
+
+
+def _solve_project(
+    solve: Callable[..., list[CondaPackage]],
+    project: Project,
+    resolution: Resolution,
+    request: Request,
+) -> list[CondaPackage]:
+    """Solve, then limit what conda brought in by itself, until all that can be met is met.
+
+    Only rattler has constraints that ask for nothing, so a limit is added once its package shows.
+    """
+    specs, pins = _parted(project, request)
+    solver = Fitting(solve, specs, pins) if pins else Halving(solve, specs)
+    holds = [(hold.name, SpecifierSet(hold.specifier)) for hold in resolution.holds]
+    of_pip = pip_pins(project, resolution)
+    try:
+        solved = solver.first()
+    except LockConflict as conflict:
+        raise _blame(solve, request, resolution, conflict) from conflict
+    rough, tried = bool(broken(pins, solved)), set[str]()
+    while True:
+        if not project.loose_conda and (lost := broken(pins, solved)):
+            raise _no_solution(request, f"these pins do not fit: {', '.join(lost)}")
+        found = distributions(solved, resolution)
+        by_conda_name = {package.name: package for package in solved}
+        needed = [*unmet(holds, by_conda_name | found), *_for_cpython(solved)]
+        needed = [spec for spec in needed if spec not in tried]
+        wished = [spec for spec in unmet(of_pip, found) if spec not in tried]
+        wished = wished or [
+            spec for spec in _moved(project.kept_conda, solved) if spec not in tried
+        ]
+        if not (needed or wished or rough):
+            return solved
+        # Without pip's wishes, the long solves are the same for every trial of pip's pins.
+        wished = [] if rough else wished
+        tried.update(needed, wished)
+        try:
+            solved, rough = solver.again(needed, wished), False
+        except LockConflict as conflict:
+            raise _no_solution(request, conflict.message) from conflict
+
+
+def _parted(project: Project, request: Request) -> tuple[list[str], list[str]]:
+    """The specs that must be met, and the pins that are put to the solver as preferences."""
+    limits = {spec_name(spec): version_and_build(spec) for spec in request.others}
+    pinned = {name: limit for name, limit in limits.items() if limit and limit != ("*", "")}
+    many = sum(not build for _, build in pinned.values()) > _MANY_PINS
+    loose = project.loose_conda or ({"python", *pinned} if many else ())
+    return request.parted(loose) if loose else (request.specs, [])
+
+
+def _for_cpython(solved: Sequence[CondaPackage]) -> list[str]:
+    """Pressed by pins, a solver takes another implementation, which runs no wheel of the lock."""
+    other = any(p.name == "python" and re.search("pypy|graalpy", p.build) for p in solved)
+    return ["python=*=*cpython"] if other else []
+
+
+def _moved(kept: Sequence[str], solved: Sequence[CondaPackage]) -> list[str]:
+    """The specs of the last lock whose packages `solved` has in another version or build."""
+    same = {p.name: (exact_spec(p), f"{p.name}=={p.version}") for p in solved}
+    return [spec for spec in kept if spec not in same.get(spec.partition("=")[0], (spec,))]
+
+
+def _blame(
+    solve: Solve, request: Request, resolution: Resolution, conflict: LockConflict
+) -> BuildsUnavailable | LockConflict:
+    """Tell a build that its channel cannot supply from a conflict, by solving for each alone."""
+    series = resolution.target.python
+    python = f"python={series}" if series else "python"
+
+    def solvable(*specs: str) -> bool:
+        try:
+            solve([python, *specs])
+        except LockConflict:
+            return False
+        return True
+
+    channels = without_credentials(", ".join(request.channels))
+    if solvable(*(spec for _, spec in request.stack)):
+        return _no_solution(request, conflict.message)
+    if not solvable():
+        remedy = f"Choose another --python, or add {names().base_channels[0]} to the sources."
+        return LockConflict(f"conda finds no {python} in {channels}", remedy=remedy)
+    if lacking := {spec: build for build, spec in request.stack if not solvable(spec)}:
+        problem = f"conda cannot install {', '.join(lacking)} with {python} from {channels}"
+        return BuildsUnavailable(list(lacking.values()), f"{problem}:\n{conflict.message}")
+    return _no_solution(request, conflict.message)
+
+
+def _no_solution(request: Request, why: str) -> CondaConflict:
+    channels = without_credentials(", ".join(request.channels))
+    remedy = " ".join([*request.notes, "Loosen or remove the conda pins that it names."])
+    return CondaConflict(f"conda finds no solution in {channels}:\n{why}", remedy=remedy)

@@ -1,0 +1,99 @@
+"""The Python distributions that both conda and pip have a say in."""
+
+from collections.abc import Sequence
+
+from packaging.specifiers import SpecifierSet
+
+from gpufix.catalog.packages import packages
+from gpufix.conda.names import distribution_of
+from gpufix.conda.records import dependency_names
+from gpufix.conda.specs import pep440, spec_from
+from gpufix.lockfiles.model import (
+    CondaPackage,
+    SecondCopy,
+)
+from gpufix.project.model import Project
+from gpufix.project.syntax.pip_specs import is_direct
+from gpufix.stack.model import Resolution
+from gpufix.system.redaction import without_credentials
+
+
+def distributions(
+    solved: Sequence[CondaPackage], resolution: Resolution
+) -> dict[str, CondaPackage]:
+    """The package that installs each distribution. A build of the stack goes by its own name."""
+    builds = [choice.build for choice in resolution.stack]
+    own = {build.conda.name: build.name for build in builds if build.conda}
+    found = {}
+    for package in solved:
+        if name := distribution_of(package):
+            found[name] = found[own.get(package.name, name)] = package
+    return found
+
+
+def pip_pins(project: Project, resolution: Resolution) -> list[tuple[str, SpecifierSet]]:
+    """The limits that the pip side puts on ordinary packages, on this target."""
+    stack = {choice.build.name for choice in resolution.stack}
+    environment = resolution.target.marker_environment()
+    return [
+        (entry.name, wanted.specifier)
+        for entry in (*project.entries, *project.constraints)
+        if entry.installer == "pip" and entry.name and entry.name not in stack
+        if (wanted := entry.requirement) and not is_direct(entry.text)
+        if wanted.marker is None or wanted.marker.evaluate(environment)
+    ]
+
+
+def _meets(package: CondaPackage, specifier: SpecifierSet) -> bool:
+    version = pep440(package.version)
+    return specifier.contains(version, prereleases=True) if version else not specifier
+
+
+def unmet(limits: Sequence[tuple[str, SpecifierSet]], found: dict[str, CondaPackage]) -> list[str]:
+    return sorted(
+        {
+            spec_from(found[name].name, specifier)
+            for name, specifier in limits
+            if name in found and not _meets(found[name], specifier)
+        }
+    )
+
+
+def replaced_by_pip(
+    solved: Sequence[CondaPackage], project: Project, resolution: Resolution
+) -> dict[str, str]:
+    """The distributions whose conda version is not what the project asks of pip, with a note."""
+    found = distributions(solved, resolution)
+    stack = {choice.build.name for choice in resolution.stack}
+    asked = {
+        name: f"{name}{specifier}"
+        for name, specifier in pip_pins(project, resolution)
+        if name in found and not _meets(found[name], specifier)
+    }
+    asked |= {
+        entry.name: without_credentials(entry.text)
+        for entry in project.entries
+        if entry.installer == "pip" and is_direct(entry.text)
+        if entry.name and entry.name in found and entry.name not in stack
+    }
+    return {
+        name: f"conda cannot supply {wanted}, so pip installs it in place of conda's "
+        f"{found[name].name} {found[name].version}."
+        for name, wanted in sorted(asked.items())
+    }
+
+
+def refuse_second_copies(solved: Sequence[CondaPackage], resolution: Resolution) -> None:
+    """A wheel of the stack must not be installed over a conda build of the same package."""
+    found, known = distributions(solved, resolution), packages()
+    for build in (choice.build for choice in resolution.stack if not choice.build.conda):
+        same = (build.name, *(known[build.name].replaces if build.name in known else ()))
+        if copy := next((found[name] for name in same if name in found), None):
+            users = ", ".join(p.name for p in solved if copy.name in dependency_names(p))
+            raise SecondCopy(
+                build.name,
+                f"the stack takes {build} as a wheel from {build.source}, but conda would install "
+                f"{copy.name} {copy.version} too, for {users or 'the project'}",
+                remedy=f"Move {users or copy.name} under `pip:`, or name only conda channels and "
+                "pypi in --source.",
+            )

@@ -1,0 +1,62 @@
+"""Carries a proposal's changes into the project that is locked."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from gpufix.catalog.packages import packages
+from gpufix.conda.specs import pep440, spec_from, spec_name, split_spec
+from gpufix.findings import Change
+from gpufix.project.model import Entry, Project
+from gpufix.project.syntax.pip_specs import is_direct
+from gpufix.stack.model import Resolution
+from gpufix.stack.spellings import rewritten, with_requirement
+
+Moves = Mapping[str, str | None]
+"""The new specifier of each ordinary package; None leaves the package out."""
+
+
+def amended(project: Project, resolution: Resolution) -> Project:
+    """`project` respelled, with the ordinary pins that the resolver moved. The stack overrides
+    the rest."""
+    project = rewritten(project, resolution.rewrites)
+    changes = forced_changes(resolution)
+    project = replace(project, python="") if changes.pop("python", None) else project
+    # What only conda can spell, such as "9e" or "1.0=h0_0", comes from a lock that has it.
+    pins = {n: c.after for n, c in changes.items() if not c.after[:1].isdigit() or pep440(c.after)}
+    return moved(project, {name: as_specifier(pin) for name, pin in pins.items()})
+
+
+def forced_changes(resolution: Resolution) -> dict[str, Change]:
+    """The resolver's changes to the Python and to ordinary pins."""
+    return {move.name: move for move in resolution.moves if move.name not in packages()}
+
+
+def as_specifier(pin: str) -> str:
+    return f"=={pin}" if pin[:1].isdigit() else pin
+
+
+def moved(project: Project, moves: Moves) -> Project:
+    def each(entries: Iterable[Entry]) -> tuple[Entry, ...]:
+        return tuple(filter(None, (_moved(entry, moves) for entry in entries)))
+
+    project = replace(project, python=moves.get("python", project.python) or "")
+    return replace(project, entries=each(project.entries), constraints=each(project.constraints))
+
+
+def _moved(entry: Entry, moves: Moves) -> Entry | None:
+    if entry.name is None or entry.name not in moves or is_direct(entry.text):
+        return entry
+    if (after := moves[entry.name]) is None:
+        return None
+    if entry.requirement:
+        requirement = Requirement(str(entry.requirement))
+        requirement.specifier = SpecifierSet(after)
+        if entry.installer == "pip":
+            return with_requirement(entry, requirement)
+        entry = replace(entry, requirement=requirement, alternatives=())
+    channel = split_spec(entry.text)[0]
+    spec = spec_from(spec_name(entry.text), SpecifierSet(after))
+    return replace(entry, text=f"{channel}::{spec}" if channel else spec, build="")

@@ -1,0 +1,137 @@
+"""Searches, by trial locks, for the fewest pins to move and the nearest versions to move them to.
+
+Pins are freed as the solver names them, until there is a solution. Then as many as can be are put
+back, and each of the rest is brought as near to its pin as it will go.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from packaging.version import Version
+
+from gpufix.conda.specs import pep440
+from gpufix.lockfiles.model import LockConflict, SecondCopy
+from gpufix.solver.moves import Moves
+from gpufix.solver.pins import Pin, edge_below, floors, mentioned, upward
+from gpufix.solver.pip.uv_failures import required_in
+from gpufix.versions import admits
+
+MAX_TRIALS = 80
+
+
+class Search:
+    def __init__(
+        self,
+        pins: Mapping[str, Pin],
+        start: Moves,
+        solve: Callable[[Moves], Mapping[str, str]],
+        bounds: Callable[[Pin, Version, Version], Sequence[str]],
+        missing: Callable[[Pin], bool],
+    ) -> None:
+        """`solve` gives each package's version or raises LockConflict, `bounds` gives rising upper
+        limits between two versions, and `missing` says that no source has a package."""
+        self._pins, self._start, self._bounds, self._missing = pins, dict(start), bounds, missing
+        self._solve = solve
+        self._moves = dict(start)
+        self._versions: Mapping[str, str] = {}
+        self._trials = 0
+        self.causes: dict[str, LockConflict] = {}
+        """For each pin that moved, a failure with it in place."""
+        self.failure: LockConflict | None = None
+        """The last one."""
+
+    def run(self, conflict: LockConflict) -> Moves | None:
+        """None if no move of these pins helps."""
+        self.failure = conflict
+        if not self._free():
+            return None
+        # Dependents are named first, and keeping them moves what they depend on instead.
+        freed = [name for name in self.causes if self._moves[name] is not None]
+        self._restore([name for name in freed if name not in self._start])
+        self._restore([name for name in freed if name in self._start])
+        for name in freed:
+            if self._is_free(name):
+                self._narrow(name)
+        return self._moves
+
+    def _try(self, moves: Moves) -> bool:
+        if self._trials >= MAX_TRIALS:
+            return False
+        self._trials += 1
+        try:
+            self._versions = self._solve(moves)
+        except SecondCopy:
+            raise
+        except LockConflict as conflict:
+            self.failure = conflict
+            return False
+        self._moves = dict(moves)
+        return True
+
+    def _held(self, name: str) -> str:
+        return self._start.get(name) or self._pins[name].specifier
+
+    def _is_free(self, name: str) -> bool:
+        return self._moves.get(name, ...) != self._start.get(name, ...)
+
+    def _free(self) -> bool:
+        moves = dict(self._start)
+        while self.failure and self._trials < MAX_TRIALS:
+            step = self._next_step(self.failure, moves)
+            if not step:
+                break
+            self.causes = self.causes | {n: self.failure for n in step if n not in self.causes}
+            moves |= step
+            if self._try(moves):
+                return True
+        return False
+
+    def _next_step(self, failure: LockConflict, moves: Moves) -> dict[str, str | None]:
+        """Upgrades first, then downgrades too, and last leaving out what does not exist."""
+        live = [pin for name, pin in self._pins.items() if moves.get(name, "") is not None]
+        named = mentioned(failure.message, live)
+        if fresh := [name for name in named if name not in self.causes]:
+            return {name: upward(self._held(name)) for name in fresh}
+        if limited := [name for name in named if moves[name]]:
+            return dict.fromkeys(limited, "")
+        return {name: None for name in named if self._missing(self._pins[name])}
+
+    def _restore(self, names: Sequence[str]) -> None:
+        """Put back as many of `names` as can be, the earlier first, by halving."""
+        met = [name for name in names if self._meets(name)]
+        self._moves = self._restored(met)
+        names = [name for name in names if name not in met]
+        if not names or self._try(self._restored(names)):
+            return
+        if half := len(names) // 2:
+            self._restore(names[:half])
+            self._restore(names[half:])
+        elif self.failure and self._trials < MAX_TRIALS:
+            self.causes[names[0]] = self.failure
+
+    def _meets(self, name: str) -> bool:
+        pin = self._pins[name]
+        untouched = not (pin.opaque or name in self._start)
+        return untouched and pin.admits(self._versions.get(name, ""))
+
+    def _restored(self, names: Sequence[str]) -> dict[str, str | None]:
+        moves = {name: move for name, move in self._moves.items() if name not in names}
+        return moves | {name: self._start[name] for name in names if name in self._start}
+
+    def _narrow(self, name: str) -> None:
+        """Solvers take the newest, which after a downgrade is the nearest already."""
+        found = pep440(self._versions.get(name, ""))
+        edge = found and edge_below(self._held(name), found)
+        if not (found and edge):
+            return
+        bounds = self._bounds(self._pins[name], edge, found)
+        low, high = 0, len(bounds)
+        # The solver's own words usually tell where to look.
+        floor = max([edge, *floors(required_in(self.causes[name].message, name))])
+        likely = next((i for i, bound in enumerate(bounds) if admits(bound, str(floor))), high)
+        while low < high:
+            guesses = (guess for guess in (likely, likely - 1) if low <= guess < high)
+            middle = next(guesses, (low + high) // 2)
+            if self._try(self._moves | {name: f">={edge},{bounds[middle]}"}):
+                high = middle
+            else:
+                low = middle + 1

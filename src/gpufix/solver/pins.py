@@ -1,0 +1,127 @@
+"""The limits that a project puts on ordinary packages, and the versions next to them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from gpufix.conda.specs import pep440, spec_name, split_spec
+from gpufix.project.model import Entry, Project
+from gpufix.project.syntax.pip_specs import is_direct
+from gpufix.solver.pip.uv_failures import words_of
+from gpufix.stack.model import Resolution
+from gpufix.stack.remainder import decided_names
+from gpufix.stack.request import applicable
+from gpufix.stack.spellings import rewritten
+from gpufix.versions import exact_version, specifier
+
+_LOWER_BOUNDS = ("==", "===", ">=", ">", "~=")
+
+
+class Pin(Struct, frozen=True, kw_only=True):
+    """All the lines that limit one package."""
+
+    name: str
+    specifier: str
+    written: str
+    """As a change shows it."""
+    conda_names: tuple[str, ...]
+    """Empty if all its lines are pip's. conda has both typing-extensions and typing_extensions."""
+    opaque: bool
+    """It says more than `specifier`: a build string, or a version that PEP 440 cannot hold."""
+
+    def admits(self, version: str) -> bool:
+        parsed = pep440(version)
+        return bool(parsed and specifier(self.specifier).contains(parsed, prereleases=True))
+
+
+def pins_of(project: Project, resolution: Resolution) -> dict[str, Pin]:
+    """The pins that the stack leaves to uv and conda."""
+    decided, project = decided_names(resolution), rewritten(project, resolution.rewrites)
+    lines: dict[str, list[Entry]] = {}
+    for entry in applicable((*project.entries, *project.constraints), resolution.target):
+        if entry.name and entry.name not in decided and _limit(entry):
+            lines.setdefault(entry.name, []).append(entry)
+    return _patch_pin(project, resolution) | {n: _pin(n, entries) for n, entries in lines.items()}
+
+
+def _patch_pin(project: Project, resolution: Resolution) -> dict[str, Pin]:
+    """conda installs the Python itself, and so has to have the patch release that is pinned."""
+    exact = exact_version(project.python) if project.conda else None
+    if not exact or not exact.startswith(f"{resolution.target.python}."):
+        return {}
+    pin = Pin(
+        name="python", specifier=f"=={exact}", written=exact, conda_names=("python",), opaque=False
+    )
+    return {"python": pin}
+
+
+def _limit(entry: Entry) -> str:
+    if is_direct(entry.text):
+        return ""
+    if entry.installer == "conda":
+        return split_spec(entry.text)[2]
+    return str(entry.requirement.specifier) if entry.requirement else ""
+
+
+def _pin(name: str, entries: Sequence[Entry]) -> Pin:
+    clauses = [str(e.requirement.specifier) if e.requirement else "" for e in entries]
+    limits = dict.fromkeys(map(_limit, entries))
+    return Pin(
+        name=name,
+        specifier=",".join(dict.fromkeys(filter(None, clauses))).replace("===", "=="),
+        written=" and ".join(limit.lstrip("=") for limit in limits),
+        conda_names=tuple(spec_name(e.text) for e in entries if e.installer == "conda"),
+        opaque=not all(clauses) or any(entry.build for entry in entries),
+    )
+
+
+def mentioned(message: str, pins: Iterable[Pin]) -> list[str]:
+    """The pinned packages that a solver's message names, in its order."""
+    names = {
+        str(canonicalize_name(n)): pin.name for pin in pins for n in (pin.name, *pin.conda_names)
+    }
+    return list(dict.fromkeys(names[word] for word in words_of(message) if word in names))
+
+
+def _edges(specifiers: str, operators: Sequence[str] = ()) -> Iterator[Version]:
+    for clause in specifier(specifiers):
+        edge = pep440(clause.version.removesuffix(".*").partition("+")[0])
+        if edge and (not operators or clause.operator in operators):
+            yield edge
+
+
+def floors(specifiers: str) -> Iterator[Version]:
+    return _edges(specifiers, _LOWER_BOUNDS)
+
+
+def upward(specifiers: str) -> str:
+    """`specifiers` with no limit from above."""
+    floor = max(floors(specifiers), default=None)
+    return f">={floor}" if floor else ""
+
+
+def edge_below(specifiers: str, version: Version) -> Version | None:
+    """Where a move up from `specifiers` to `version` starts; None for a move down."""
+    return max((edge for edge in _edges(specifiers) if edge <= version), default=None)
+
+
+def nearest(specifiers: str, versions: Sequence[Version]) -> Version | None:
+    """Of `versions` (oldest first), the next above the pin, or below if only that keeps its
+    series or there is none above."""
+    edge = max(_edges(specifiers), default=None)
+    if edge is None:
+        return None
+    above = [version for version in versions if version >= edge][:1]
+    below = [version for version in versions if version < edge][-1:]
+    return min([*above, *below], key=lambda v: v.release[:2] != edge.release[:2], default=None)
+
+
+def series_between(low: Version, high: Version) -> list[str]:
+    """Upper bounds that rise from `low` to `high`, for a package whose releases are not listed."""
+    exact = [f"<={low}"] if len(low.release) > 2 and low < high else []
+    if low.major == high.major:
+        return exact + [f"<{low.major}.{minor + 1}" for minor in range(low.minor, high.minor)]
+    minors = [f"<{low.major}.{low.minor + step}" for step in range(1, 9)]
+    return exact + minors + [f"<{major + 1}" for major in range(low.major, high.major)]

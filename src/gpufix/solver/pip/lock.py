@@ -1,0 +1,147 @@
+"""Locks the pip side of a project: the stack's wheels by gpufix, and all others by uv."""
+
+import logging
+import tempfile
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpufix.catalog.source_packages import host
+from gpufix.catalog.sources import DEFAULT_SOURCE, is_conda, locate
+from gpufix.indexes.client import Indexes
+from gpufix.lockfiles.model import PipPackage
+from gpufix.project.model import Project
+from gpufix.solver.pip.head_start import with_head_start
+from gpufix.solver.pip.ordinary import lock_ordinary
+from gpufix.solver.pip.stack_files import Pinned, best_wheel, pin_builds, pin_wheel, release
+from gpufix.solver.pip.stubs import Stub
+from gpufix.solver.pip.uv_compile import Compiler
+from gpufix.stack.model import Hold, Resolution
+from gpufix.stack.remainder import (
+    gpu_indexes,
+    local_pin,
+    ordinary_part,
+    replaced,
+    wheel_choices,
+)
+from gpufix.stack.request import applies
+from gpufix.target import Target
+
+log = logging.getLogger(__name__)
+
+
+def lock_pip(
+    project: Project,
+    resolution: Resolution,
+    indexes: Indexes,
+    supplied: Mapping[str, str],
+    exclude_newer: str | None = None,
+    sources: Collection[str] | None = None,
+) -> tuple[PipPackage, ...]:
+    """The pip side, by name. `supplied` has the versions of what conda installs."""
+    target, choices = resolution.target, wheel_choices(resolution)
+    named = {entry.name for entry in project.entries}
+
+    def installs(hold: Hold) -> bool:
+        # Left out, such a package would later be installed by hand, in a release that breaks.
+        wanted = hold.essential and hold.name not in named
+        return wanted and bool(indexes.files(DEFAULT_SOURCE, "", hold.name))
+
+    rest = ordinary_part(project, resolution, installs)
+    if not (choices or rest.entries):
+        return ()
+    log.info("Locking the pip packages with uv")
+    builds = [choice.build for choice in choices]
+    pin = partial(pin_builds, builds, target, indexes)
+    tagged = _from_gpu_indexes(rest, target, indexes, sources)
+
+    def solve(stack: Sequence[Stub]) -> list[PipPackage]:
+        stubs = [*stack, *(found.stub for found in tagged)]
+        return _ordinary(rest, resolution, stubs, supplied, indexes, exclude_newer)
+
+    measured = all(build.evidence == "measured" for build in builds)
+    if measured and not all(indexes.has_listed(b.source, b.index, b.name) for b in builds):
+        pinned, ordinary = with_head_start(builds, target, pin, solve)
+    else:
+        pinned, ordinary = pin(), None
+    if ordinary is None:
+        ordinary = solve([found.stub for found in pinned])
+    own_index = bool(project.index_url and not locate(project.index_url))
+    locked = [*ordinary, *(found.package for found in (*pinned, *tagged))]
+    locked = [replace(package, by_name=package.by_name and not own_index) for package in locked]
+    return tuple(sorted(locked, key=lambda package: package.name))
+
+
+def _ordinary(
+    rest: Project,
+    resolution: Resolution,
+    wheels: Sequence[Stub],
+    supplied: Mapping[str, str],
+    indexes: Indexes,
+    exclude_newer: str | None,
+) -> list[PipPackage]:
+    """What `rest` and the decided `wheels` need, beyond what conda has `supplied`."""
+    extras = {choice.build.name: ",".join(choice.extras) for choice in wheel_choices(resolution)}
+    of_conda = {c.build.name: c.build.version for c in resolution.stack if is_conda(c.build.source)}
+    whole = of_conda | replaced(resolution)
+    decided = {name: Stub(name, version) for name, version in {**whole, **supplied}.items()}
+    decided |= {stub.name: stub for stub in wheels}
+    framework = next((c.build for c in resolution.stack if c.build.name == host().name), None)
+    with tempfile.TemporaryDirectory(prefix="gpufix-") as folder:
+        scratch = Path(folder)
+        compiler = Compiler(rest, resolution.target, indexes, scratch, exclude_newer, framework)
+        stubs = {name: stub.write(scratch) for name, stub in decided.items()}
+        wanted = [f"{name}[{asked}] @ {stubs[name]}" for name, asked in extras.items()]
+        open_ended = {n: v for n, v in supplied.items() if n not in whole and n not in extras}
+        _add_extras(compiler, wanted, stubs, open_ended, scratch, indexes)
+        return lock_ordinary(compiler, wanted, stubs, rest, resolution.target, indexes)
+
+
+def _from_gpu_indexes(
+    project: Project, target: Target, indexes: Indexes, sources: Collection[str] | None
+) -> list[Pinned]:
+    """The ordinary entries whose local tag only one of the project's GPU indexes has.
+
+    They are pinned as the stack is, so that uv is never given such an index.
+    """
+    found = {}
+    allowed = [place for place in gpu_indexes(project) if sources is None or place[0] in sources]
+    for entry in project.entries:
+        if entry.name and (version := local_pin(entry)) and applies(entry, target):
+            for source, named in allowed:
+                index = named or version.local or ""
+                files = release(indexes.files(source, index, entry.name), str(version))
+                if wheel := best_wheel(files, target, index):
+                    found[entry.name] = pin_wheel(entry.name, wheel, source, indexes)
+                    break
+    return list(found.values())
+
+
+def _add_extras(
+    compiler: Compiler,
+    wanted: Sequence[str],
+    stubs: dict[str, str],
+    supplied: dict[str, str],
+    scratch: Path,
+    indexes: Indexes,
+) -> None:
+    """Give the stubs of conda's packages the extras that the pip side asks of them.
+
+    conda's fsspec meets `fsspec[http]` only together with aiohttp, which conda knows nothing of.
+    """
+    waiting = dict(supplied)
+    while waiting:
+        found = compiler.versions(wanted, [f"{name} @ {url}" for name, url in stubs.items()])
+        asked = [name for name, (_, extras) in found.items() if extras and name in waiting]
+        if not asked:
+            return
+        for name in asked:
+            version = waiting.pop(name)
+            files = release(indexes.files(DEFAULT_SOURCE, "", name), version)
+            if wheel := next((file for file in files if file.filename.endswith(".whl")), None):
+                stub = pin_wheel(name, wheel, DEFAULT_SOURCE, indexes).stub
+                stubs[name] = replace(stub, version=version).only_extras().write(scratch)
+            else:
+                log.info("No wheel of conda's %s %s says what its extras need", name, version)

@@ -1,0 +1,113 @@
+"""Locks the packages outside the stack, each to the files that the target would install."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from gpufix.catalog.sources import locate
+from gpufix.indexes.client import Indexes
+from gpufix.lockfiles.model import LockConflict, PipPackage
+from gpufix.lockfiles.tags import wheel_rank
+from gpufix.project.model import Entry, Project
+from gpufix.solver.pip.availability import avoidable_builds, on_default_index
+from gpufix.solver.pip.stack_files import hashed
+from gpufix.solver.pip.uv_compile import Compiler
+from gpufix.stack.remainder import index_lines
+from gpufix.stack.request import applies
+from gpufix.target import Target
+
+log = logging.getLogger(__name__)
+
+
+def lock_ordinary(
+    compiler: Compiler,
+    wanted: Sequence[str],
+    stubs: Mapping[str, str],
+    project: Project,
+    target: Target,
+    indexes: Indexes,
+) -> list[PipPackage]:
+    """What `project` and the lines `wanted` need, less the packages that have a stub."""
+    constraints = [f"{name} @ {url}" for name, url in stubs.items()]
+
+    def solve() -> list[PipPackage]:
+        return [p for p in compiler.packages(wanted, constraints) if p.name not in stubs]
+
+    locked, tried = solve(), set[str]()
+    names = avoidable_builds(locked, project, target, indexes)
+    if len(names) > 1:  # One run mostly does for all.
+        locked = _with_wheels_of(names, compiler, solve) or locked
+    while left := set(avoidable_builds(locked, project, target, indexes)) - tried:
+        tried.add(name := min(left))
+        locked = _with_wheels_of([name], compiler, solve) or locked
+    with_hashes = {e.name: e for e in project.entries if e.hashes and applies(e, target)}
+    locked = [_with_hashes_of(with_hashes.get(package.name), package) for package in locked]
+    locked = _named_where_possible(locked, project, indexes)
+    return [_with_final_files(package, target, indexes) for package in locked]
+
+
+def _with_wheels_of(
+    names: Sequence[str], compiler: Compiler, solve: Callable[[], list[PipPackage]]
+) -> list[PipPackage] | None:
+    """A solution in which `names` have wheels, and are not shed by taking older dependents."""
+    before = set(compiler.only_binary)
+    compiler.only_binary.update(names)
+    with suppress(LockConflict):
+        locked = solve()
+        if {package.name for package in locked}.issuperset(names):
+            for name in names:
+                log.info("Taking the newest %s that has a wheel for this target", name)
+            return locked
+    compiler.only_binary = before
+    return None
+
+
+def _with_hashes_of(entry: Entry | None, package: PipPackage) -> PipPackage:
+    """A line with `--hash` allows only those files."""
+    if not entry or package.direct or not all(h.startswith("sha256:") for h in entry.hashes):
+        return package
+    allowed = {digest.removeprefix("sha256:").lower() for digest in entry.hashes}
+    wheels = tuple(wheel for wheel in package.wheels if wheel.sha256 in allowed)
+    sdist = package.sdist if package.sdist and package.sdist.sha256 in allowed else None
+    if not (wheels or sdist):
+        raise LockConflict(
+            f"no file of {package.name} {package.version} for this target has one of these hashes",
+            where=entry.origin,
+            remedy="If they were made for another platform or Python, remove them.",
+        )
+    return replace(package, wheels=wheels, sdist=sdist)
+
+
+def _named_where_possible(
+    locked: list[PipPackage], project: Project, indexes: Indexes
+) -> list[PipPackage]:
+    """With a second index in play, only the default one can say which files are its own."""
+    others = [url for _, url in index_lines(project) if not locate(url)]
+    others += [entry.index for entry in project.entries if entry.index]
+    if not others and "UV_EXTRA_INDEX_URL" not in indexes.uv_environment():
+        return locked
+    asked = [p for p in locked if p.by_name and "--no-index" not in project.pip_options]
+    answers = zip(asked, on_default_index(asked, indexes), strict=True)
+    named = {package.name for package, found in answers if found}
+    return [replace(package, by_name=package.name in named) for package in locked]
+
+
+def _with_final_files(package: PipPackage, target: Target, indexes: Indexes) -> PipPackage:
+    """Its wheels, best first, or else its sdist. The best file is hashed if its index did not."""
+    if package.direct:
+        return package
+    if package.wheels:
+        best, *others = sorted(
+            package.wheels, key=lambda w: (wheel_rank(w.filename, target), w.url)
+        )
+        wheels = (hashed(best, indexes), *(wheel for wheel in others if wheel.sha256))
+        return replace(package, wheels=wheels, sdist=None)
+    if package.sdist:
+        return replace(package, sdist=hashed(package.sdist, indexes))
+    raise LockConflict(
+        f"{package.name} {package.version} has no file for Python {target.python} with glibc "
+        f"{target.glibc} on {target.platform}",
+        remedy=f"Pin a release of {package.name} that has one.",
+    )

@@ -1,0 +1,70 @@
+"""The releases of an ordinary package on the default index, as one target sees them."""
+
+from collections import defaultdict
+
+from msgspec import Struct
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
+
+from gpufix.catalog.sources import DEFAULT_SOURCE
+from gpufix.indexes.client import Indexes
+from gpufix.indexes.pages import IndexFile
+from gpufix.lockfiles.tags import wheel_rank
+from gpufix.target import Target
+
+_PLATFORM_WORDS = {"linux-64": "x86_64", "linux-aarch64": "aarch64", "win-64": "win_amd64"}
+
+
+class Release(Struct, frozen=True, kw_only=True):
+    version: Version
+    wheel: bool
+    """It has one for the target."""
+    plain_sdist: bool
+    """It has an sdist for this Python, and no binary wheels to show that it needs a compiler."""
+    stable: bool
+    day: str
+    """When its first file for the target was uploaded; empty if the index does not say."""
+
+    @property
+    def usable(self) -> bool:
+        return self.wheel or self.plain_sdist
+
+
+def releases(name: str, target: Target, indexes: Indexes) -> list[Release]:
+    """Oldest first."""
+    by_version = defaultdict(list)
+    for file in indexes.files(DEFAULT_SOURCE, "", name):
+        parse = parse_wheel_filename if file.filename.endswith(".whl") else parse_sdist_filename
+        try:
+            by_version[parse(file.filename)[1]].append(file)
+        except ValueError:
+            continue
+    return [_release(version, by_version[version], target) for version in sorted(by_version)]
+
+
+def _release(version: Version, files: list[IndexFile], target: Target) -> Release:
+    wheels = [file for file in files if installs(file, target)]
+    sdists = [f for f in files if not f.filename.endswith(".whl") and _allows_python(f, target)]
+    ending = f"{_PLATFORM_WORDS[target.platform]}.whl"
+    compiled = any(f.filename.endswith(ending) and "macosx" not in f.filename for f in files)
+    return Release(
+        version=version,
+        wheel=bool(wheels),
+        plain_sdist=bool(sdists) and not compiled,
+        stable=not (version.is_prerelease or all(file.yanked for file in files)),
+        day=min(file.upload_time for file in wheels or files)[:10],
+    )
+
+
+def installs(file: IndexFile, target: Target) -> bool:
+    """Whether it is a wheel for the target."""
+    return wheel_rank(file.filename, target) is not None and _allows_python(file, target)
+
+
+def _allows_python(file: IndexFile, target: Target) -> bool:
+    try:
+        allowed = SpecifierSet(file.requires_python)
+    except InvalidSpecifier:
+        return True  # As pip has it.
+    return not allowed or target.marker_environment()["python_full_version"] in allowed

@@ -1,0 +1,172 @@
+"""Tells uv what sdists require, so that locking runs as few build scripts as it can.
+
+Only uv knows which sdists a solution needs. So it first runs with setuptools out of reach, which
+stops it at the first one that it would build. What that sdist states is cached and given to uv as
+`dependency-metadata`. Builds are allowed once an sdist states nothing.
+
+A wheel whose requirements only pip before 24.1 could read, such as `torch>=1.8.*`, is given to uv
+the same way.
+"""
+
+import hashlib
+import logging
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from packaging.requirements import Requirement
+
+import gpufix
+from gpufix.catalog.sources import DEFAULT_SOURCE
+from gpufix.errors import OutsideError
+from gpufix.indexes.client import Indexes
+from gpufix.indexes.pages import IndexFile
+from gpufix.indexes.uv import run_uv, uv_settings_in
+from gpufix.lockfiles.formats.pylock import packages_in
+from gpufix.lockfiles.model import Download
+from gpufix.paths import cache_dir, large_scratch
+from gpufix.project.syntax.pip_specs import modernised
+from gpufix.solver.pip.build_scripts import BuildScripts
+from gpufix.solver.pip.sdists import Stated, stated_in, texts_in
+from gpufix.solver.pip.stack_files import best_wheel, pin_wheel, release
+from gpufix.solver.pip.uv_failures import malformed_releases
+from gpufix.solver.remembering import once
+from gpufix.system.redaction import without_credentials
+from gpufix.system.textfiles import remember
+from gpufix.system.tools import ToolFailed
+from gpufix.target import Target
+
+log = logging.getLogger(__name__)
+
+_NO_SETUPTOOLS = "setuptools<0"
+_CHANGING_PLACE = re.compile(r"file:|\$\{")
+_UNBUILT = re.compile(r"Failed to (?:download and )?build\s+`([\w.-]+)(?:==([^`]+)|\s+@|`)")
+
+
+class Places(Struct, frozen=True):
+    """Where a project looks for packages besides the default index."""
+
+    lines: tuple[str, ...]
+    """Its option lines, as uv gets them."""
+    apart: tuple[str, ...]
+    """The packages that name an index of their own."""
+    options: Sequence[str]
+    """uv's options for the target."""
+
+
+class SourceMetadata:
+    """Runs `uv pip compile --project SCRATCH`, with settings of its own in that folder."""
+
+    def __init__(
+        self, target: Target, indexes: Indexes, scratch: Path, places: Places, scripts: BuildScripts
+    ) -> None:
+        self._scripts = scripts
+        self._target, self._indexes, self._scratch, self._places = target, indexes, scratch, places
+        self._extra_indexes = indexes.uv_environment().get("UV_EXTRA_INDEX_URL")
+        # Where another target has a wheel, that wheel's own metadata has to count.
+        sources = (indexes.url(DEFAULT_SOURCE), self._extra_indexes, places.lines, places.apart)
+        key = without_credentials(
+            repr((gpufix.__version__, sources, target.python, target.platform))
+        )
+        # A folder's sdist can be made again under its old name, and a variable can change.
+        root = scratch if _CHANGING_PLACE.search(key) else cache_dir()
+        self._cache = root / "sdists" / hashlib.sha256(key.encode()).hexdigest()[:16]
+        self._stated: dict[tuple[str, str], Stated] = {}
+        self._looked_at: set[tuple[str, str]] = set()
+        self._may_build = False
+        # For this run only: uv passes over such a release where it can, whatever ran before.
+        self._mended = once(indexes, (Stated, key), dict[tuple[str, str], Stated])
+        for path in sorted(self._cache.glob("*.json")):
+            with suppress(OSError, msgspec.DecodeError):
+                stated = msgspec.json.decode(path.read_bytes(), type=Stated)
+                self._stated[stated.name, stated.version] = stated
+
+    def ask_scripts(self) -> None:
+        """From now on, uv runs the build scripts even of sdists that have stated their needs."""
+        self._stated, self._may_build = {}, True
+
+    def run(self, command: Sequence[str], cwd: Path | None) -> str:
+        while True:
+            try:
+                variables = self._scripts.variables()
+                return run_uv([*command, *self._options()], self._indexes, cwd, variables)
+            except ToolFailed as failure:
+                if not self._learn(failure.stderr):
+                    raise
+
+    def _learn(self, said: str) -> bool:
+        """Whether another run could get past this failure."""
+        malformed = [found for found in malformed_releases(said) if found not in self._mended]
+        if mended := {found: stated for found in malformed if (stated := self._mend(*found))}:
+            self._mended.update(mended)
+            return True
+        # uv names no package if it had to build a folder or repository to learn its name.
+        name, version = found.groups() if (found := _UNBUILT.search(said)) else (None, None)
+        if name and version and (name, version) not in self._looked_at:
+            self._looked_at.add((name, version))
+            if stated := self._read(name, version):
+                self._stated[name, version] = stated
+                text = msgspec.json.encode(stated).decode()
+                remember(self._cache / f"{name}-{version}.json", text)
+                return True
+        if not self._may_build and (name or _NO_SETUPTOOLS in said):
+            self._may_build = True
+            return True
+        return self._scripts.supply(name, said)
+
+    def _mend(self, name: str, version: str) -> Stated | None:
+        files = release(self._indexes.files(DEFAULT_SOURCE, "", name), version)
+        wheel = best_wheel(files, self._target)
+        if not wheel or name in self._places.apart:
+            return None
+        stub = pin_wheel(name, wheel, DEFAULT_SOURCE, self._indexes).stub
+        try:
+            requires = tuple(str(Requirement(modernised(line))) for line in stub.requires)
+        except ValueError:
+            return None
+        log.info(
+            "%s %s has malformed requirements. Besides gpufix, only `uv pip install --no-deps` "
+            "and pip before 24.1 install it.",
+            name,
+            version,
+        )
+        return Stated(
+            name=name, version=version, requires_dist=requires, provides_extra=stub.extras
+        )
+
+    def _read(self, name: str, version: str) -> Stated | None:
+        """None also if the file cannot be had: uv then tries for itself, and says why."""
+        with suppress(OutsideError), large_scratch() as folder:
+            if sdist := self._sdist(name, version, folder):
+                log.info("Reading the requirements of %s", sdist.filename)
+                self._indexes.download(sdist.url, folder / "sdist", sdist.sha256 or None)
+                return stated_in(texts_in(folder / "sdist"), name, version)
+        return None
+
+    def _sdist(self, name: str, version: str, folder: Path) -> Download | IndexFile | None:
+        """The file that uv would build. A namesake on another index must not speak for it."""
+        if name in self._places.apart:
+            return None
+        if not (self._places.lines or self._extra_indexes):
+            files = release(self._indexes.files(DEFAULT_SOURCE, "", name), version)
+            return next((file for file in files if not file.filename.endswith(".whl")), None)
+        request = folder / "requirements.in"
+        request.write_text("\n".join([*self._places.lines, f"{name}=={version}"]), "utf-8")
+        blank = {"dependency-metadata": [{"name": name, "version": version}]}
+        command = ["pip", "compile", str(request), "--format", "pylock.toml"]
+        command += ["--project", str(folder), *self._places.options, *uv_settings_in(folder, blank)]
+        found = packages_in(run_uv(command, self._indexes, folder), folder, self._target)
+        return next((package.sdist for package in found), None)
+
+    def _options(self) -> list[str]:
+        known = list((self._stated | self._mended).values())
+        stated = {"dependency-metadata": msgspec.to_builtins(known)}
+        options = uv_settings_in(self._scratch, stated | self._scripts.settings())
+        if not self._may_build:
+            limits = self._scratch / "no-builds.in"
+            limits.write_text(_NO_SETUPTOOLS, "utf-8")
+            options += ["--build-constraints", str(limits)]
+        return options

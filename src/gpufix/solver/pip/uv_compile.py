@@ -1,0 +1,204 @@
+"""Runs `uv pip compile` for a target."""
+
+import logging
+import re
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gpufix.catalog.builds import Build
+from gpufix.catalog.sources import locate
+from gpufix.environment.interpreters import find_interpreter
+from gpufix.errors import GpufixError
+from gpufix.indexes.client import Indexes
+from gpufix.lockfiles.direct import absolute_url, is_fixed
+from gpufix.lockfiles.formats.pylock import packages_in
+from gpufix.lockfiles.logins import places_of
+from gpufix.lockfiles.model import LockConflict, PipPackage
+from gpufix.lockfiles.tags import uv_platform
+from gpufix.paths import cache_dir
+from gpufix.project.model import Project
+from gpufix.solver.pip.build_scripts import BuildScripts
+from gpufix.solver.pip.cutoffs import Cutoffs
+from gpufix.solver.pip.own_indexes import uv_inputs
+from gpufix.solver.pip.source_metadata import Places, SourceMetadata
+from gpufix.solver.pip.uv_failures import explained, unbuilt_package
+from gpufix.solver.remembering import once
+from gpufix.stack.remainder import index_lines
+from gpufix.system.textfiles import remember
+from gpufix.system.tools import ToolFailed
+from gpufix.system.variables import expanded
+from gpufix.target import Target
+from gpufix.versions import numbers
+
+log = logging.getLogger(__name__)
+
+_FILE_OPTIONS = ("--no-binary", "--only-binary", "--no-index")
+_EDITABLE_URL = re.compile(r"^-e\s+(?=(?!file:)[a-z+]+://)")
+_PINNED = re.compile(r"^([\w.-]+)(?:\[(.*)\])?(?:==(\S+)| @ )", re.MULTILINE)
+
+
+class Compiler:
+    """Resolves the entries of one project, as often as needed, in the private folder `scratch`."""
+
+    def __init__(
+        self,
+        project: Project,
+        target: Target,
+        indexes: Indexes,
+        scratch: Path,
+        exclude_newer: str | None = None,
+        host: Build | None = None,
+    ) -> None:
+        """`host` is the build that extensions are to be compiled against."""
+        self.only_binary: set[str] = set()
+        """The packages for which a release with no wheel is passed over."""
+        self._project, self._target = project, target
+        self._indexes, self._scratch = indexes, scratch
+        indexes.logins.add(places_of(project))
+        interpreter = _interpreter(target.python)
+        self._options = [*_target_options(target, interpreter), *_project_options(project)]
+        lines = tuple(map(indexes.logins.in_full, _option_lines(project)))
+        apart = tuple(entry.name for entry in project.entries if entry.index and entry.name)
+        places = Places(lines, apart, self._options)
+        scripts = BuildScripts(indexes, scratch, interpreter, host)
+        self._sources = SourceMetadata(target, indexes, scratch, places, scripts)
+        self._cutoffs = Cutoffs(exclude_newer, project, target, indexes)
+
+    def versions(
+        self, extra: Sequence[str], constraints: Sequence[str]
+    ) -> dict[str, tuple[str, str]]:
+        """The version and the extras of each package; the version is "" for one given by URL."""
+        options = ["--format", "requirements.txt", "--no-annotate", "--no-strip-extras"]
+        if self._project.kept_pip:
+            # uv prefers the versions that it finds in its output file.
+            _write(kept := self._scratch / "kept.txt", self._project.kept_pip)
+            options += ["--output-file", str(kept)]
+        said = self._compile(extra, constraints, options)
+        return {name: (version, extras) for name, extras, version in _PINNED.findall(said)}
+
+    def packages(self, extra: Sequence[str], constraints: Sequence[str]) -> list[PipPackage]:
+        if self._project.kept_pip:
+            found = self.versions(extra, constraints).items()
+            constraints = [*constraints, *(f"{name}=={v}" for name, (v, _) in found if v)]
+        said = self._compile(extra, constraints, ["--format", "pylock.toml"])
+        return packages_in(said, self._project.folder, self._target)
+
+    def run_scripts(self, lines: Sequence[str]) -> None:
+        """Ask the packages of `lines` for their metadata, and resolve nothing."""
+        self._sources.ask_scripts()
+        self._compile(lines, [], ["--no-deps"])
+
+    def _compile(self, extra: Sequence[str], constraints: Sequence[str], options: list[str]) -> str:
+        """Where an sdist does not build, look for a solution with another release's wheel."""
+        requirements, limits = self._scratch / "requirements.in", self._scratch / "constraints.in"
+        logins = self._indexes.logins
+        logins.add(extra)
+        _write(requirements, map(logins.in_full, [*_lines(self._project), *extra]))
+        own = self._project.constraints
+        _write(limits, [*(entry.text for entry in own if not entry.overrides), *constraints])
+        # --project keeps the project's own uv settings, with their GPU indexes, out of it.
+        command = ["pip", "compile", str(requirements), "-c", str(limits), "--no-header"]
+        command += ["--project", str(self._scratch), "--color", "never", *self._options, *options]
+        command[3:3] = uv_inputs(self._project, self._target, self._scratch, logins)
+        if overrides := [entry.text for entry in own if entry.overrides]:
+            _write(self._scratch / "overrides.in", overrides)
+            command += ["--overrides", str(self._scratch / "overrides.in")]
+        for name, _, _ in _PINNED.findall("\n".join(extra)):
+            command += ["--no-sources-package", name]
+        first: ToolFailed | None = None
+        while True:
+            binary = [f"--only-binary={name}" for name in sorted(self.only_binary)]
+            try:
+                days = self._cutoffs.options()
+                return self._sources.run([*command, *binary, *days], self._project.folder)
+            except ToolFailed as failure:
+                if self._cutoffs.widen(failure.stderr):
+                    continue
+                first = first or failure
+                unbuilt = unbuilt_package(failure)
+                if not unbuilt or unbuilt in self.only_binary:
+                    raise explained(first, self._scratch, self._indexes) from failure
+                log.info("%s does not build here; looking for a release with a wheel", unbuilt)
+                self.only_binary.add(unbuilt)
+
+
+def fails_to_build(sdists: Sequence[PipPackage], target: Target, indexes: Indexes) -> bool:
+    """Whether the first step of some build fails. Under a newer Python that would prove nothing."""
+    if _interpreter(target.python) == sys.executable and (
+        sys.version_info[:2] > numbers(target.python or "3")
+    ):
+        return False
+    # Asked by version, uv would take the metadata of another Python's wheel.
+    lines = [f"{p.name} @ {p.sdist.url}" for p in sdists if p.sdist]
+
+    def fails() -> bool:
+        log.info("Trying the build scripts of %s", ", ".join(p.name for p in sdists))
+        with tempfile.TemporaryDirectory(prefix="gpufix-") as folder:
+            try:
+                Compiler(Project(), target, indexes, Path(folder)).run_scripts(lines)
+            except GpufixError as error:
+                return isinstance(error, LockConflict)
+        return False
+
+    return once(indexes, (fails_to_build, target.python, *lines), fails)
+
+
+def _target_options(target: Target, interpreter: str) -> Iterator[str]:
+    # Left alone, uv would download the target's Python, which most locks never run.
+    yield from ("--no-python-downloads", "--python", interpreter)
+    yield from ("--python-platform", uv_platform(target))
+    if target.python:
+        yield from ("--python-version", target.marker_environment()["python_full_version"])
+
+
+def _interpreter(version: str | None) -> str:
+    """The Python that runs the build scripts of sdists: the target's version, if there is one."""
+    if version in (None, f"{sys.version_info.major}.{sys.version_info.minor}"):
+        return sys.executable
+    # The search starts every Python on PATH, which can take as long as the lock.
+    remembered = cache_dir() / "interpreters" / str(version)
+    with suppress(OSError):
+        stamp, _, known = remembered.read_text("utf-8").partition(" ")
+        # An upgrade of the system puts another Python under the same name.
+        if known and stamp == str(Path(known).stat().st_ctime_ns):
+            return known
+    found = find_interpreter(str(version))
+    if found:
+        remember(remembered, f"{found.stat().st_ctime_ns} {found}")
+    return str(found or sys.executable)
+
+
+def _project_options(project: Project) -> Iterator[str]:
+    """The options that uv takes only on its command line."""
+    for line in project.pip_options:
+        option, *value = re.split(r"[\s=]+", line, maxsplit=1)
+        if option == "--pre":
+            yield "--prerelease=allow"
+        elif option == "--trusted-host":
+            yield f"--allow-insecure-host={value[0]}"
+
+
+def _option_lines(project: Project) -> Iterator[str]:
+    for option, address in index_lines(project):
+        # `Indexes` has the default index, where a mirror outranks the project's.
+        if option != "--index-url" and not locate(address):
+            expanded(address)  # uv fills variables in, but says nothing of one that is not set.
+            url = address if is_fixed(address) else absolute_url(address, project.folder)
+            yield f"{option} {url}"
+    yield from (line for line in project.pip_options if line.startswith(_FILE_OPTIONS))
+
+
+def _lines(project: Project) -> Iterator[str]:
+    yield from _option_lines(project)
+    for entry in project.entries:
+        expanded(entry.text, where=entry.origin)
+        if _EDITABLE_URL.match(entry.text):
+            log.info("%s: locked to a commit, which is not editable", entry.origin)
+        yield _EDITABLE_URL.sub("", entry.text)
+
+
+def _write(path: Path, lines: Iterable[str]) -> None:
+    path.write_text("".join(f"{' '.join(line.splitlines())}\n" for line in lines), "utf-8")

@@ -1,0 +1,97 @@
+"""Turns what a failed `uv pip compile` said into gpufix's errors.
+
+uv reports in prose only, so this is the one place that reads it.
+"""
+
+import re
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from gpufix.catalog.sources import DEFAULT_SOURCE
+from gpufix.errors import GpufixError, InputError, SourceUnreachable
+from gpufix.indexes.client import Indexes
+from gpufix.indexes.uv_errors import failed_download
+from gpufix.lockfiles.model import LockConflict
+from gpufix.system.tools import ToolFailed
+
+_BAD_BUILD = re.compile(r"build backend|Failed to parse metadata|metadata (name|version)")
+_UNBUILT = re.compile(r"Failed to (?:download and )?build `([\w.-]+)==")
+_MALFORMED = re.compile(r"Metadata for `([\w.-]+)` \(v(\S+)\) could not be parsed")
+_REFUSED = re.compile(r"An index URL \((\S+)\)")
+# After a 403 uv adds ", but" if the index answered another request: then it only lacks a package.
+_FORBIDDEN = re.compile(r"An index \((\S+)\)\s+returned\s+a\s+403\s+Forbidden\s+error(?!,\s+but)")
+_ABSENT = re.compile(r"not\s+found\s+in\s+the\s+package\s+registry")
+_NOT_FETCHED = re.compile(r"Failed to (?:fetch|download|read `--find-links` URL):? `?(http[^\s`]+)")
+_NO_SOLUTION = re.compile(r"No solution found|conflicting URLs|wheel is compatible with")
+_BAD_INPUT = re.compile(
+    r"Distribution not found|Couldn't parse|Failed to parse|not appear to be a Python"
+    r"|invalid value|Unsupported (editable|URL)|Failed to read `--find-links` dir"
+)
+
+
+def unbuilt_package(failure: ToolFailed) -> str | None:
+    """The package of an index whose sdist was fetched and did not give its metadata."""
+    found = _UNBUILT.search(failure.stderr)
+    return found[1] if found and _BAD_BUILD.search(failure.stderr) else None
+
+
+def malformed_releases(said: str) -> list[tuple[str, str]]:
+    """The name and version of each release whose metadata uv refused."""
+    return _MALFORMED.findall(said)
+
+
+def words_of(message: str) -> list[str]:
+    """Every word of a solver's message that could be a package's name, normalised."""
+    return [canonicalize_name(word) for word in re.findall(r"[\w.-]*\w", message)]
+
+
+def required_in(message: str, name: str) -> str:
+    """The first specifier that uv says is put on `name`; empty if it gives none."""
+    clause = r"(?:[<>=!~]=|[<>])\d+(?:\.\d+)*"
+    subject = rf"(?:depends? on|require) {re.escape(name)}(?:\[.*?\]|{{.*?}})*"
+    found = re.search(rf"{subject}({clause}(?:,{clause})*)", message)
+    return found[1] if found else ""
+
+
+def explained(failure: ToolFailed, scratch: Path, indexes: Indexes) -> GpufixError:
+    said = _tidied(failure.stderr, scratch)
+    if _BAD_BUILD.search(said):
+        remedy = "Use a release that has a wheel for this Python, or install what its build needs."
+        return LockConflict(_shortened(said), remedy=remedy)
+    if address := _REFUSED.search(said) or _FORBIDDEN.search(said) or _NOT_FETCHED.search(said):
+        default = address[1].startswith(indexes.url(DEFAULT_SOURCE))
+        brief = failed_download(said)
+        return SourceUnreachable(
+            DEFAULT_SOURCE if default else address[1],
+            f"cannot reach the index: {brief}" if brief else f"cannot reach {address[1]}:\n{said}",
+            remedy="Check the network, the address and your credentials.",
+        )
+    if _NO_SOLUTION.search(said):
+        remedy = "Loosen or remove one of the requirements named here."
+        if _ABSENT.search(said):
+            # A small index with no front page answers 404 just as a wrong address does.
+            remedy += " If the package should be there, check its name and the index's address."
+        return LockConflict(said, remedy=remedy)
+    if _BAD_INPUT.search(said):
+        return InputError(said, remedy="Correct this requirement or option.")
+    return failure
+
+
+def _tidied(output: str, scratch: Path) -> str:
+    """Without warnings and temporary paths. A stub appears as the version that it stands for."""
+    stub = rf" ?@ {re.escape(scratch.as_uri())}/\w+/\w+-([^-]+)-py3-none-any\.whl"
+    output = re.sub(stub, lambda found: "==" + found[1].replace("%2B", "+"), output)
+    output = output.replace(f"{scratch}/", "")
+    for path in scratch.glob("*/*.whl"):
+        name, version = path.name.split("-")[:2]
+        name = name.replace("_", "-")
+        missing = rf"there (is no version|are no versions) of {name}(\[[^]]*\])?([<>=!~]\S+ )+"
+        output = re.sub(missing, f"{name} is fixed at {version} ", output)
+    return output[max(output.find("error: "), 0) :].strip().removeprefix("error: ")
+
+
+def _shortened(output: str) -> str:
+    """A build's output has its subject at the top and its cause at the bottom."""
+    lines = output.splitlines()
+    return output if len(lines) <= 20 else "\n".join([*lines[:3], "  ...", *lines[-16:]])

@@ -1,0 +1,52 @@
+"""Warns where a change of pins crosses a release that broke code: `knowledge/api-breaks.toml`."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import field
+
+from gpufix.catalog.builds import Record
+from gpufix.catalog.files import read
+from gpufix.findings import Change, Finding
+from gpufix.versions import overlap
+
+
+class _Break(Record, frozen=True, kw_only=True):
+    packages: tuple[str, ...]
+    version: str
+    """The first release with the break."""
+    summary: str
+    """What that release did. It follows the package's name and version."""
+    fix: str
+    cite: str
+
+
+class _File(Record, frozen=True, kw_only=True):
+    breaks: tuple[_Break, ...] = field(name="break")
+
+
+def crossed_breaks(changes: Iterable[Change]) -> Iterator[Finding]:
+    """A warning for each break that the old pin kept out and the new one does not."""
+    moves = {change.name: change for change in changes}
+    for known in read("api-breaks.toml", _File).breaks if moves else ():
+        for move in (moves[name] for name in known.packages if name in moves):
+            if _allows(move.before, f">={known.version}") is False and (
+                _allows(move.after, f"<{known.version}") is False
+            ):
+                yield Finding(
+                    cause="package-mismatch",
+                    severity="warning",
+                    confidence="possible",
+                    summary=f"{move.name} {known.version} {known.summary}. "
+                    f"Code written for {move.before} may break.",
+                    evidence=(known.cite,),
+                    fix=known.fix,
+                    packages=(move.name,),
+                )
+
+
+def _allows(pin: str, releases: str) -> bool | None:
+    """None for a side of a change that is no version or specifier, such as a build's name."""
+    try:
+        return overlap(f"=={pin}" if pin[:1].isdigit() else pin, releases)
+    except ValueError:
+        return None

@@ -1,0 +1,134 @@
+"""Decides the stack of a project from the knowledge base alone."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from gpufix.catalog.lookup import Catalog
+from gpufix.catalog.packages import packages
+from gpufix.fit import judge_machine
+from gpufix.project.model import Project
+from gpufix.stack.answer import resolved
+from gpufix.stack.dates import as_of
+from gpufix.stack.exports import adapted
+from gpufix.stack.model import Resolution, Rewrite
+from gpufix.stack.pool import Pool
+from gpufix.stack.proposal import Served, impossible
+from gpufix.stack.pythons import project_allows, pythons_for
+from gpufix.stack.request import Settings, applicable, request_of
+from gpufix.stack.scope import judgeable
+from gpufix.stack.search import Search
+from gpufix.stack.spellings import (
+    Spelling,
+    rewritten,
+    spellings,
+    with_requirement,
+    with_respellings,
+)
+from gpufix.target import Target
+
+
+def decide(
+    project: Project,
+    target: Target,
+    settings: Settings,
+    catalog: Catalog,
+    *,
+    relax: bool = False,
+    served: Served = lambda: None,
+) -> Resolution:
+    """The best stack, or the reasons why there is none and the smallest change.
+
+    If `target` has no Python, one is picked. `served` is asked only then, or for a proposal.
+    """
+    once = partial(_decide, project, target, catalog, served)
+    if not settings.exclude_newer:
+        return once(relax, settings)
+    dated = as_of(partial(once, True), settings, catalog)
+    if relax or dated.status != "relaxed":
+        return dated
+    return replace(once(False, replace(settings, exclude_newer="")), changes=dated.changes)
+
+
+def _decide(
+    project: Project,
+    target: Target,
+    catalog: Catalog,
+    served: Served,
+    relax: bool,
+    settings: Settings,
+) -> Resolution:
+    pools = _pools(project, target, settings, catalog, served)
+    resolution = None if any(judge_machine(target)) else _as_asked(project, pools)
+    resolution = resolution or impossible(project, pools[0], relax, served)
+    if not target.python:
+        resolution = _with_picked_python(resolution, project)
+    rewrites = (*resolution.rewrites, *_without_build_tags(project, resolution))
+    changes = with_respellings(resolution.changes, rewrites)
+    resolution = replace(resolution, changes=changes, rewrites=rewrites)
+    resolution = adapted(resolution, project, settings)
+    return replace(resolution, changes=(*resolution.changes, *project.changes))
+
+
+def _with_picked_python(resolution: Resolution, project: Project) -> Resolution:
+    """Says which Python it is. That gpufix tried another first changes nothing of the user's."""
+    changes, python = resolution.changes, resolution.target.python
+    moved = next((change for change in changes if change.name == "python"), None)
+    if moved and len(changes) > 1 and project_allows(project, moved.after):
+        changes, python = tuple(change for change in changes if change != moved), moved.after
+    if resolution.status != "impossible":
+        why = "as the project allows" if project.python else "since nothing names one"
+        note = f"This is for Python {python}, {why}. --python names another."
+    elif python != resolution.target.python:
+        note = f"That is with Python {python}."
+    else:
+        return resolution
+    moves = tuple(move for move in resolution.moves if move in changes)
+    return replace(resolution, changes=changes, moves=moves, notes=(note, *resolution.notes))
+
+
+def as_asked(
+    project: Project, target: Target, settings: Settings, catalog: Catalog
+) -> Resolution | None:
+    """The best stack that keeps every pin, with no time spent on why there is none."""
+    return _as_asked(project, _pools(project, target, settings, catalog, lambda: None))
+
+
+def _pools(
+    project: Project, target: Target, settings: Settings, catalog: Catalog, served: Served
+) -> list[Pool]:
+    options = [target.python] if target.python else pythons_for(project, target, catalog, served())
+    return [Pool(catalog, replace(target, python=python), settings) for python in options]
+
+
+def _as_asked(project: Project, pools: Sequence[Pool]) -> Resolution | None:
+    """With every pin kept: as written, in another spelling, or with two CUDAs side by side."""
+    for pool, rewrites in _attempts(project, pools):
+        request = judgeable(request_of(rewritten(project, rewrites), pool.target), pool)
+        if (picks := Search(pool, request).best()) is not None:
+            return replace(resolved(picks, pool, request), rewrites=rewrites)
+    return None
+
+
+def _attempts(project: Project, pools: Sequence[Pool]) -> Iterator[tuple[Pool, Spelling]]:
+    ways = spellings(project, pools[0].settings)
+    yield from ((pool, spelling) for spelling in ways for pool in pools)
+    for pool in pools:
+        yield Pool(pool.catalog, pool.target, pool.settings, last_resort=True), min(ways, key=len)
+
+
+def _without_build_tags(project: Project, resolution: Resolution) -> Iterator[Rewrite]:
+    """A package that is left to be compiled loses the local tag of its maker's wheel."""
+    chosen = {choice.build.name for choice in resolution.stack}
+    for entry in applicable(project.entries, resolution.target) if chosen else ():
+        package, wanted = packages().get(entry.name or ""), entry.requirement
+        if package and package.sdist and package.name not in chosen and wanted and not wanted.url:
+            plain = Requirement(str(wanted))
+            plain.specifier = SpecifierSet(re.sub(r"\+[\w.]+", "", str(wanted.specifier)))
+            if plain != wanted:
+                why = "that wheel is for another stack, or not among the sources"
+                yield Rewrite(entry, with_requirement(entry, plain), why)

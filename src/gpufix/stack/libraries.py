@@ -1,0 +1,251 @@
+"""Finds the library packages (cuDNN, cuBLAS, cudatoolkit...) for a set of chosen frameworks.
+
+These are what the builds declare, and what their binaries need without declaring it.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import combinations
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpufix.catalog.builds import Build
+from gpufix.catalog.packages import packages
+from gpufix.catalog.requirements import required_by
+from gpufix.findings import Finding
+from gpufix.fit import label, missing_library, unmet_needs
+from gpufix.stack.pool import Pool, is_stable, meets
+from gpufix.stack.provider import Need, Pick, Provider
+from gpufix.stack.request import Request
+from gpufix.versions import admits, exact_version, version
+
+
+class Asked(Struct, frozen=True):
+    """What one build, or the project if `by` is None, wants of a library package."""
+
+    name: str
+    by: Build | None = None
+    specifier: str = ""
+    extras: frozenset[str] = frozenset()
+    library: str = ""
+    """A soname or DLL that it has to hold."""
+
+    def met_by(self, build: Build) -> bool:
+        if not is_stable(build) and not (self.specifier and exact_version(self.specifier)):
+            return False
+        if self.library:
+            return self.library in build.provides
+        return meets(build, self.specifier, conda=bool(self.by and self.by.conda))
+
+
+class Libraries:
+    """One search, for the libraries of `picks`."""
+
+    def __init__(self, pool: Pool, request: Request, picks: Sequence[Pick]) -> None:
+        self._pool = pool
+        self._request = request
+        self._picks = picks
+        self._users = list(dict.fromkeys(pick.build for pick in picks))
+        self._builds: dict[str, list[Build]] = {}
+        self._asked: dict[str, dict[Asked, None]] = {}
+
+    def needed(self, also: Sequence[Asked] = ()) -> list[Pick] | Finding:
+        """The libraries that make the picks whole, or why there are none."""
+        asked = [*(a for pick in self._picks for a in self._declared(pick)), *also]
+        conda_first = any(build.conda for build in self._users)
+        first = self._supply(asked, conda_first)
+        if isinstance(first, Finding):
+            second = self._supply(asked, not conda_first)
+            return first if isinstance(second, Finding) else second
+        return first
+
+    def with_listed(self) -> list[Pick] | Finding:
+        """The needed libraries, and those that the project lists as far as they fit beside them."""
+        found = self.needed()
+        kept: list[Asked] = []
+        for name, wish in self._request.libraries.items():
+            for specifier in dict.fromkeys([wish.specifier, ""]):
+                if isinstance(found, Finding) or any(p.build.name == name for p in found):
+                    break
+                listed = Asked(name, specifier=specifier, extras=wish.extras)
+                if not isinstance(trial := self.needed([*kept, listed]), Finding):
+                    found = trial
+                    kept.append(listed)
+        return found
+
+    def _supply(self, declared: Sequence[Asked], conda_first: bool) -> list[Pick] | Finding:
+        asked = list(declared)
+        while not isinstance(found := self._solve(asked), Finding):
+            libraries = list(dict.fromkeys(pick.build for pick in found))
+            unmet = self._unmet([*self._users, *libraries])
+            if not unmet:
+                clashes = (self._pool.clash(a, b) for a, b in combinations(libraries, 2))
+                return next(filter(None, clashes), None) or found
+            for user, names in unmet.items():
+                for name in names:
+                    supplier = self._supplier(user, name, libraries, conda_first)
+                    if isinstance(supplier, Finding):
+                        return supplier
+                    asked.append(supplier)
+        return found
+
+    def _unmet(self, builds: Sequence[Build]) -> dict[Build, list[str]]:
+        """An installed build may go on using a system CUDA; a new one gets its own libraries."""
+        unmet = unmet_needs(builds)
+        anywhere = unmet_needs(builds, self._pool.settings.reachable) if unmet else {}
+        return {
+            build: anywhere[build] if self._pool.is_kept(build) else names
+            for build, names in unmet.items()
+            if build in anywhere or not self._pool.is_kept(build)
+        }
+
+    def _supplier(
+        self, user: Build, library: str, present: Sequence[Build], conda_first: bool
+    ) -> Asked | Finding:
+        """The package to take `library` from: one that is there already, or the first that fits."""
+        there = {build.name for build in present}
+        options = [
+            (name not in there, bool(build.conda) != conda_first, name, build)
+            for name in self._pool.catalog.providers(library, self._pool.target.platform)
+            if (build := self._first(Asked(name, user, library=library)))
+        ]
+        if options:
+            return Asked(min(options, key=lambda option: option[:3])[2], user, library=library)
+        missing = missing_library(user, [library])
+        holders = (
+            build
+            for name in self._pool.catalog.providers(library, self._pool.target.platform)
+            for build in self._candidates(name)
+            if library in build.provides
+        )
+        return self._because(next(holders, None), missing)
+
+    def _solve(self, asked: Sequence[Asked]) -> list[Pick] | Finding:
+        self._asked = {}
+        provider = Provider(
+            builds=self._candidates,
+            needs=lambda pick: map(self._need, self._declared(pick)),
+            order=self._freedom,
+        )
+        found = provider.solve([self._need(one) for one in asked])
+        return self._failure() if found is None else found
+
+    def _need(self, asked: Asked) -> Need:
+        self._asked.setdefault(asked.name, {})[asked] = None
+        return Need(asked.name, partial(self._suits, asked), asked.extras)
+
+    def _suits(self, asked: Asked, build: Build) -> bool:
+        return asked.met_by(build) and not self._objection(build)
+
+    def _objection(self, build: Build) -> Finding | None:
+        clashes = (self._pool.clash(user, build) for user in self._users)
+        return self._pool.objection(build) or next(filter(None, clashes), None)
+
+    def _first(self, asked: Asked) -> Build | None:
+        return next((b for b in self._candidates(asked.name) if self._suits(asked, b)), None)
+
+    def _freedom(self, name: str) -> int:
+        """Exact pins are decided first, and narrow the rest."""
+        return not any(a.specifier and exact_version(a.specifier) for a in self._asked[name])
+
+    def _declared(self, pick: Pick) -> Iterator[Asked]:
+        for need in required_by(pick.build, self._pool.target, pick.extras):
+            package = packages().get(need.name)
+            if package and package.kind == "library":
+                asked = Asked(need.name, pick.build, need.specifier, need.extras)
+                if self._pool.is_kept(pick.build):
+                    # A requirement that is broken today is not for a repair to mend.
+                    there = [b for b in self._pool.settings.kept if b.name == need.name]
+                    if not there and pick.build.conda is None:
+                        continue
+                    if there and not any(map(asked.met_by, there)):
+                        asked = replace(asked, specifier="")
+                if pick.build.conda or self._ensure_known(asked):
+                    yield asked
+
+    def _ensure_known(self, asked: Asked) -> bool:
+        """Whether a wheel's requirement can be judged. If not, it is left to the installer.
+
+        A release that a wheel pins exists even if no index that was measured has it. It holds the
+        same libraries as its neighbours, and is judged by NVIDIA's tables for want of its code.
+        """
+        builds = self._candidates(asked.name)
+        if any(admits(asked.specifier, build.version) for build in builds):
+            return True
+        pinned = asked.specifier and exact_version(asked.specifier)
+        wheels = [build for build in builds if not build.conda]
+        if not pinned or not wheels or not asked.by:
+            return False
+        like = next((b for b in wheels if version(b.version) < version(pinned)), wheels[-1])
+        pinned_build = replace(
+            like,
+            version=pinned,
+            evidence="documented",
+            cite=f"the metadata of {asked.by}",
+            cuda=like.cuda and (asked.by.cuda or like.cuda),
+            cudnn=like.cudnn and pinned,
+            code=(),
+            requires=(),
+            pythons=(),
+            glibc="",
+            yanked=False,
+        )
+        if self._pool.allows(pinned_build):  # It is left out once the index is seen to lack it.
+            builds.append(pinned_build)
+        return True
+
+    def _candidates(self, name: str) -> list[Build]:
+        """The offered builds: the project's pin first, then kept ones, then the newest."""
+        if name not in self._builds:
+            wish = self._request.libraries.get(name)
+            kept = {build.key for build in self._pool.settings.kept}
+            sources = {build.source for build in self._users}
+            builds = self._pool.offered(name, unstable=True)
+            builds.sort(key=lambda b: (version(b.version), version(b.cuda or "0")), reverse=True)
+            builds.sort(
+                key=lambda b: (
+                    not admits(wish.specifier if wish else "", b.version),
+                    bool(kept) and b.key not in kept,
+                    bool(b.conda) != bool(wish and wish.conda),
+                    b.source not in sources,
+                )
+            )
+            self._builds[name] = builds
+        return self._builds[name]
+
+    def _failure(self) -> Finding:
+        """Why the last solve failed: the first package of which no build suits all who ask."""
+        groups = [list(group) for group in self._asked.values()]
+        stuck = (
+            group
+            for group in groups
+            if not any(
+                all(self._suits(a, b) for a in group) for b in self._candidates(group[0].name)
+            )
+        )
+        group = next(stuck, groups[-1])
+        name = group[0].name
+        wants = dict.fromkeys(
+            f"{label(a.by) if a.by else 'the project'} needs {a.library or name + a.specifier}"
+            for a in group
+        )
+        conflict = Finding(
+            cause="package-mismatch",
+            summary=f"No {name} fits: {'; '.join(list(wants)[:4])}.",
+            fix="Use releases that agree on it.",
+            packages=tuple(dict.fromkeys([*(a.by.name for a in group if a.by), name])),
+        )
+        wanted = (b for b in self._candidates(name) if all(a.met_by(b) for a in group))
+        return self._because(next(wanted, None), conflict)
+
+    def _because(self, build: Build | None, finding: Finding) -> Finding:
+        """`finding`, traced to the fault of the `build` that would otherwise have served."""
+        objection = build and self._objection(build)
+        if not objection:
+            return finding
+        return replace(
+            objection,
+            summary=f"{finding.summary} {objection.summary}",
+            packages=finding.packages,
+        )

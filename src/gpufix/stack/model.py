@@ -1,0 +1,84 @@
+"""What the resolver answers."""
+
+from collections.abc import Collection, Sequence
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpufix.catalog.builds import Build
+from gpufix.findings import Change, Finding
+from gpufix.project.model import Entry
+from gpufix.target import Target
+
+
+class Choice(Struct, frozen=True):
+    build: Build
+    reason: str
+    extras: tuple[str, ...] = ()
+    """The extras that the project or another build asks of it."""
+
+
+class Hold(Struct, frozen=True):
+    """A limit on an ordinary package that the stack needs, such as numpy<2."""
+
+    name: str
+    specifier: str
+    reason: str
+    conda: bool = False
+    """A conda build asks for it, so it belongs on the conda side."""
+    essential: bool = True
+    """The build fails without it. If not, one feature does."""
+
+
+class Rewrite(Struct, frozen=True):
+    """A line of the project that is locked in another spelling."""
+
+    before: Entry
+    after: Entry | None
+    """None leaves the line out."""
+    reason: str
+
+    @property
+    def change(self) -> Change:
+        after = self.after.text if self.after else "removed"
+        return Change(self.before.name or "", self.before.text, after, self.reason)
+
+
+class Share(Struct, frozen=True):
+    """A part of a fleet that one stack serves with every pin kept."""
+
+    members: tuple[str, ...]
+    """Its GPUs, or its target files."""
+    stack: tuple[str, ...]
+    """Its frameworks. Empty for the part on which the pins cannot work at all."""
+    command: str
+
+
+class Resolution(Struct, frozen=True, kw_only=True):
+    status: Literal["resolved", "relaxed", "impossible"]
+    target: Target
+    """With its Python chosen."""
+    stack: tuple[Choice, ...] = ()
+    """Frameworks first, libraries last. Empty if impossible."""
+    holds: tuple[Hold, ...] = ()
+    changes: tuple[Change, ...] = ()
+    """What differs from the user's words; if impossible, the proposal."""
+    moves: tuple[Change, ...] = ()
+    """Those of the changes that give a pin or the Python another version. Only if relaxed."""
+    rewrites: tuple[Rewrite, ...] = ()
+    """Those of the changes that replace a line."""
+    findings: tuple[Finding, ...] = ()
+    """Warnings about the stack; if impossible, the reasons."""
+    notes: tuple[str, ...] = ()
+    """Why the obvious build was passed over, which Python was picked, and other hints."""
+    unknown: tuple[str, ...] = ()
+    """Requirements that match no build that gpufix knows."""
+
+    def moving(self, moves: Sequence[Change], instead_of: Collection[Change] = ()) -> "Resolution":
+        """This one, relaxed by further `moves`."""
+        changes, earlier = (
+            [change for change in listed if change not in instead_of]
+            for listed in (self.changes, self.moves)
+        )
+        return replace(self, status="relaxed", changes=(*changes, *moves), moves=(*earlier, *moves))

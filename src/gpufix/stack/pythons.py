@@ -1,0 +1,69 @@
+"""Which Pythons to try when the user names none."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from msgspec.structs import replace
+
+from gpufix.catalog.builds import Record
+from gpufix.catalog.files import read
+from gpufix.catalog.lookup import Catalog
+from gpufix.catalog.packages import packages
+from gpufix.errors import InputError
+from gpufix.fit import runs_on_python
+from gpufix.project.model import Project
+from gpufix.stack.request import request_of
+from gpufix.target import Target
+from gpufix.versions import admits, numbers, overlap
+
+
+class _File(Record, frozen=True, kw_only=True):
+    cite: str
+    preferred: tuple[str, ...]
+
+
+@cache
+def known_pythons() -> tuple[str, ...]:
+    """The most widely served first."""
+    return read("pythons.toml", _File).preferred
+
+
+def project_allows(project: Project, python: str) -> bool:
+    return overlap(project.python, f"=={python}.*")
+
+
+def pythons_for(
+    project: Project, target: Target, catalog: Catalog, served: Sequence[str] | None
+) -> list[str]:
+    """The Pythons that the project allows and its pins have files for, best first; never empty.
+
+    `served` lists those that its ordinary pins have wheels for, where that is known.
+    """
+    allowed = [python for python in known_pythons() if project_allows(project, python)]
+    if not allowed:
+        raise InputError(
+            f"the project asks for Python {project.python}, which gpufix does not support",
+            remedy="Name one from 3.6 on with --python.",
+        )
+    with_stack = [python for python in allowed if _has_files(project, target, catalog, python)]
+    options = with_stack or allowed
+    return [python for python in options if served is None or python in served] or options
+
+
+def _has_files(project: Project, target: Target, catalog: Catalog, python: str) -> bool:
+    request = request_of(project, replace(target, python=python))
+    return all(
+        any(
+            admits(wish.specifier, build.version) and runs_on_python(build, python)
+            for build in catalog.builds(name, target.platform)
+        )
+        for name, wish in request.roots.items()
+        if packages()[name].kind != "carrier" and not packages()[name].sdist
+    )
+
+
+def nearest_pythons(python: str) -> list[str]:
+    """The other Pythons, nearest first, and of two as near the newer."""
+    minor = numbers(python)[1]
+    others = (other for other in known_pythons() if other != python)
+    return sorted(others, key=lambda other: (abs(numbers(other)[1] - minor), -numbers(other)[1]))

@@ -1,0 +1,257 @@
+"""Says why: why each build was chosen, and why a request cannot be met."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+from msgspec.structs import replace
+
+from gpufix.catalog.builds import Build
+from gpufix.catalog.requirements import extras_of, requirement_texts, specifier_on
+from gpufix.catalog.sources import DEFAULT_SOURCE
+from gpufix.findings import Change, Finding
+from gpufix.fit import family, label, runs_on_python, uses_ptx
+from gpufix.project.model import Entry
+from gpufix.stack.pool import Pool, is_stable
+from gpufix.stack.preferences import Preferences, precedence
+from gpufix.stack.provider import Pick
+from gpufix.stack.request import Request
+from gpufix.stack.search import Search, smallest_conflict
+from gpufix.versions import admits, exact_version, intersect, overlap, version
+
+_MOST_REASONS = 4
+_MOST_ALIKE = 2
+
+
+def why_chosen(build: Build, stack: Sequence[Build], pool: Pool, request: Request) -> str:
+    if family(build).kind == "library":
+        return _why_library(build, stack, request)
+    pin = request.pins.get(build.name, "")
+    if not admits(pin, build.version):
+        reason = f"the release nearest to {build.name}{pin} that fits"
+    elif (pool.settings.repair or not (pin and exact_version(pin))) and any(
+        build.key == kept.key for kept in pool.settings.kept
+    ):
+        reason = "already there, and it fits"
+    elif pin and exact_version(pin):
+        reason = "pinned, and this build fits"
+    elif build in Preferences(pool, request).named(build.name):
+        reason = "the newest release of the build that the project names"
+    else:
+        reason = "the newest release that fits"
+    if build.name not in request.roots:
+        reason = f"needed by {_names(_requirers(build, stack))}; {reason}"
+    return reason + (", through PTX" if uses_ptx(build, pool.target) else "")
+
+
+def _why_library(build: Build, stack: Sequence[Build], request: Request) -> str:
+    requirers = _requirers(build, stack)
+    reasons = [f"required by {_names(requirers)}"] if requirers else []
+    for user in stack:
+        shared = [name for name in user.needs if name in build.provides]
+        if shared and user not in requirers and family(user).kind != "library":
+            reasons.append(f"{user.name} needs {shared[0]} and does not declare it")
+    listed = "listed by the project" if build.name in request.libraries else "needed by a library"
+    return "; ".join(reasons) or listed
+
+
+def _requirers(build: Build, stack: Sequence[Build]) -> list[Build]:
+    return [
+        other
+        for other in stack
+        if build.name in requirement_texts(other) or family(other).extends == build.name
+    ]
+
+
+def _names(builds: Iterable[Build]) -> str:
+    return ", ".join(build.name for build in builds)
+
+
+def passed_over(stack: Sequence[Build], pool: Pool, request: Request) -> Iterator[str]:
+    """For each package, what is wrong with the build that pip would have taken."""
+    python = pool.target.python or ""
+    for build in stack:
+        if family(build).kind == "library" or family(build).extends:
+            continue
+        pin = request.pins.get(build.name, "")
+        pinned = (other for other in _requirers(build, stack) if other.name in request.pins)
+        asked = (specifier_on(other, build.name, pool.target) for other in pinned)
+        plain = [
+            other
+            for other in pool.known(build.name, intersect(pin, *filter(None, asked)))
+            if other.source == DEFAULT_SOURCE and is_stable(other) and runs_on_python(other, python)
+        ]
+        usual = max(plain, key=lambda other: version(other.version), default=build)
+        if usual.key != build.key and (fault := _fault_in(usual, stack, pool, request)):
+            stays = admits(pin, build.version) and usual.version == build.version and pin
+            same = f" {build.name} {build.version} for CUDA {build.cuda} fits, so your pin stays."
+            yield fault.summary + (same if stays else "")
+        elif (
+            version(usual.version) > version(build.version)
+            and (wish := request.roots.get(build.name))
+            and (gone := (wish.extras & extras_of(build)) - extras_of(usual))
+        ):
+            yield f"{usual}, the newest, no longer has the extra {min(gone)}."
+
+
+def _fault_in(build: Build, stack: Sequence[Build], pool: Pool, request: Request) -> Finding | None:
+    """Why `build` cannot take the place of its namesake in `stack`. A package that requires it, or
+    that it requires, would move along with it."""
+    tied = {build.name, *requirement_texts(build), *(b.name for b in _requirers(build, stack))}
+    tied.discard(family(build).extends)
+    peers = (other for other in stack if other.name not in tied and family(other).kind != "library")
+    clashes = (pool.clash(build, other) for other in peers)
+    return pool.fault(build, request.pins) or next(filter(None, clashes), None)
+
+
+def swaps(stack: Sequence[Build], pool: Pool, request: Request) -> Iterator[Change]:
+    """Where the stack has another build than the one that the project names."""
+    preferences = Preferences(pool, request)
+    chosen = {build.name: build for build in stack}
+    for name, wish in request.roots.items():
+        build = chosen[name]
+        named = preferences.named(name)
+        rival = min((b for b in named if b.version == build.version), key=str, default=None)
+        if build in named or not admits(wish.specifier, build.version):
+            continue
+        if rival or wish.local or wish.build:
+            before = _which(rival) if rival else f"{build.version}+{wish.local or wish.build}"
+            reason = _why_not(rival, stack, pool, request)
+            yield Change(name, before, _which(build), reason)
+    for name, wish in request.libraries.items():
+        pin = wish.specifier and (exact_version(wish.specifier) or wish.specifier)
+        if name not in chosen:
+            yield Change(name, pin or "any", "removed", "this stack does not use it")
+        elif not admits(wish.specifier, chosen[name].version):
+            yield Change(name, pin, chosen[name].version, "it follows the stack")
+
+
+def _why_not(rival: Build | None, stack: Sequence[Build], pool: Pool, request: Request) -> str:
+    if rival is None:
+        return "gpufix knows no such CUDA build"
+    if not pool.settings.allows(rival.source):
+        return f"{rival.source} is not among the sources"
+    fault = _fault_in(rival, stack, pool, request)
+    return fault.summary if fault else "it does not go with the rest of the stack"
+
+
+def _which(build: Build) -> str:
+    """Its version and source. Those alone do not tell conda's builds apart."""
+    runtime = f" for CUDA {build.cuda}" if build.conda else ""
+    return label(build).removeprefix(f"{build.name} ") + runtime
+
+
+def why_impossible(pool: Pool, request: Request) -> list[Finding]:
+    """The faults of packages that fit nowhere; failing those, of the fewest that disagree."""
+    names = sorted(request.roots, key=precedence)
+    search = Search(pool, request)
+    faults = [
+        f for name in names if not search.domain(name) for f in _no_build(name, pool, request)
+    ]
+    if not faults:
+
+        def among(chosen: frozenset[str]) -> Search:
+            return Search(pool, replace(request, roots={n: request.roots[n] for n in chosen}))
+
+        core = smallest_conflict(names, lambda chosen: among(chosen).feasible() is not None)
+        objections = [*_held_back(core, pool, request), *among(core).objections()]
+        faults = _varied(objections) or [_disagreement(core, request)]
+    return [replace(finding, severity="error") for finding in faults]
+
+
+def _held_back(names: Iterable[str], pool: Pool, request: Request) -> Iterator[Finding]:
+    """Where other pins keep a package from its newest release. The search sees only older ones,
+    which the project never asked for."""
+    for name in sorted(names, key=precedence):
+        fitting = (
+            b for b in pool.offered(name, request.pins.get(name, "")) if not pool.objection(b)
+        )
+        if newest := max(fitting, key=lambda build: version(build.version), default=None):
+            yield from islice(pool.against_pins(newest, request.pins), 1)
+
+
+def _no_build(name: str, pool: Pool, request: Request) -> list[Finding]:
+    pin = request.pins.get(name, "")
+    builds = pool.offered(name, pin)
+    if not builds:
+        return [_not_offered(name, pin, pool)]
+    python = pool.target.python or ""
+    builds = [build for build in builds if runs_on_python(build, python)] or builds
+    builds.sort(key=lambda b: (version(b.version), b.source == DEFAULT_SOURCE), reverse=True)
+    faults = {build: fault for build in builds if (fault := pool.fault(build, request.pins))}
+    newest = _varied(f for build, f in faults.items() if build.version == builds[0].version)
+    # Older releases mostly repeat the newest one's fault.
+    others = {f.cause: f for f in reversed(faults.values())}
+    found = [*newest, *(f for c, f in others.items() if all(c != f.cause for f in newest))]
+    if found and builds[-1].version != builds[0].version:
+        rest = f"No other release of {name}{pin} fits either, back to {builds[-1].version}."
+        found[0] = replace(found[0], summary=f"{found[0].summary} {rest}")
+    return found
+
+
+def needs_other_python(
+    faults: Sequence[Finding], pool: Pool, other: Pool, picks: Sequence[Pick]
+) -> Finding:
+    """In place of `faults`, which are about releases that the project never names."""
+    main = list(dict.fromkeys(p.build for p in picks if family(p.build).kind == "framework"))
+    there = f"For Python {other.target.python} there is {', '.join(map(label, main))}."
+    return Finding(
+        cause=faults[0].cause,
+        summary=f"The project needs {_names(main)}, and nothing for Python {pool.target.python} "
+        f"fits this target. {there}",
+        packages=tuple(build.name for build in main),
+    )
+
+
+def needs_gpu_support(entry: Entry) -> Finding:
+    return Finding(
+        cause="cpu-only-build",
+        summary=f"{entry.text} runs on the CPU only, and none of its CUDA extras fits this target "
+        "with the pins and the sources in use.",
+        evidence=(f"{entry.origin}; to stay on the CPU, write {entry.name}[cpu]",),
+        packages=(entry.name or "",),
+    )
+
+
+def _not_offered(name: str, pin: str, pool: Pool) -> Finding:
+    if not overlap(pin, pin):
+        summary = f"The project contradicts itself: no version satisfies {name}{pin}."
+        fix = f"Keep one requirement on {name}."
+        return Finding(cause="package-mismatch", summary=summary, fix=fix, packages=(name,))
+    elsewhere = sorted({build.source for build in pool.known(name, pin)})
+    if not elsewhere:
+        return Finding(
+            cause="package-mismatch",
+            confidence="possible",
+            summary=f"{name}{pin} for {pool.target.platform} is unknown to gpufix, "
+            "which cannot tell whether it fits.",
+            fix=f"If it exists, measure it: gpufix learn '{name}{pin}'",
+            packages=(name,),
+        )
+    return Finding(
+        cause="package-mismatch",
+        summary=f"No build of {name}{pin} is available from the sources in use.",
+        evidence=(f"known on: {', '.join(elsewhere)}",),
+        fix="Allow another source, or another release.",
+        packages=(name,),
+    )
+
+
+def _varied(findings: Iterable[Finding]) -> list[Finding]:
+    """The first few, with every cause that occurs among them."""
+    alike: dict[object, list[Finding]] = {}
+    for finding in dict.fromkeys(findings):
+        alike.setdefault((finding.cause, finding.packages), []).append(finding)
+    distinct = [finding for group in alike.values() for finding in group[:_MOST_ALIKE]]
+    first_of_cause = {finding.cause: finding for finding in reversed(distinct)}.values()
+    shown = {*first_of_cause}
+    shown.update([f for f in distinct if f not in shown][: max(0, _MOST_REASONS - len(shown))])
+    return [finding for finding in distinct if finding in shown]
+
+
+def _disagreement(names: frozenset[str], request: Request) -> Finding:
+    wishes = " and ".join(str(request.roots[name]) for name in sorted(names, key=precedence))
+    return Finding(
+        cause="package-mismatch",
+        summary=f"No builds that fit this target meet all the requirements of {wishes}.",
+        packages=tuple(sorted(names)),
+    )

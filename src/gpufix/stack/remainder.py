@@ -1,0 +1,122 @@
+"""What is left of a project's pip side once the resolution has had its say."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+from packaging.version import InvalidVersion, Version
+
+from gpufix.catalog.packages import packages
+from gpufix.catalog.sources import is_conda, locate
+from gpufix.errors import InputError
+from gpufix.project.model import Entry, Project
+from gpufix.project.syntax.pip_specs import is_direct, named_entry
+from gpufix.stack.model import Choice, Hold, Resolution
+from gpufix.stack.request import applies
+from gpufix.target import Target
+
+
+def ordinary_part(
+    project: Project, resolution: Resolution, installs: Callable[[Hold], bool] = lambda _: True
+) -> Project:
+    """`project` without its conda entries and all that the stack decides, and with the holds.
+
+    A hold is a requirement if `installs` says so, and otherwise a constraint.
+    """
+    decided = decided_names(resolution)
+    holds = {
+        hold: named_entry(hold.name, hold.specifier, hold.reason)
+        for hold in resolution.holds
+        if not hold.conda
+    }
+    required = tuple(entry for hold, entry in holds.items() if installs(hold))
+    limits = tuple(entry for entry in holds.values() if entry not in required)
+
+    def kept(entries: Iterable[Entry]) -> tuple[Entry, ...]:
+        return tuple(e for e in entries if e.installer == "pip" and e.name not in decided)
+
+    return replace(
+        project,
+        entries=kept(project.entries) + required,
+        constraints=kept(project.constraints) + limits,
+    )
+
+
+def decided_names(resolution: Resolution) -> set[str]:
+    """The packages of the stack, those that they replace, and the libraries that it dropped."""
+    known = packages()
+    changed = (change.name for change in resolution.changes if change.name in known)
+    dropped = {name for name in changed if known[name].kind == "library"}
+    return {c.build.name for c in resolution.stack} | replaced(resolution).keys() | dropped
+
+
+def replaced(resolution: Resolution) -> dict[str, str]:
+    """The packages that must not be installed, each with the version that stands in for it."""
+    builds = {choice.build.name: choice.build for choice in resolution.stack}
+    return {
+        other: build.version
+        for name, build in builds.items()
+        if name in packages()
+        for other in packages()[name].replaces
+        if other not in builds
+    }
+
+
+def wheel_choices(resolution: Resolution) -> list[Choice]:
+    return [choice for choice in resolution.stack if not is_conda(choice.build.source)]
+
+
+def require_pip_only(project: Project, resolution: Resolution) -> None:
+    """Refuse to go on where a file for pip alone would leave conda's packages out."""
+    decided = decided_names(resolution)
+    needs = [str(choice.build) for choice in resolution.stack if is_conda(choice.build.source)]
+    needs += [e.text for e in project.entries if e.installer == "conda" and e.name not in decided]
+    if needs:
+        raise needs_conda_format(needs)
+
+
+def needs_conda_format(names: list[str]) -> InputError:
+    shown = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    return InputError(
+        f"a file for pip cannot hold conda packages ({shown})",
+        remedy="Write -o environment.yml or -o conda-lock.yml.",
+    )
+
+
+def index_lines(project: Project) -> list[tuple[str, str]]:
+    """The project's index options as (option, address)."""
+    return [
+        *([("--index-url", project.index_url)] if project.index_url else []),
+        *(("--extra-index-url", url) for url in project.extra_index_urls),
+        *(("--find-links", url) for url in project.find_links),
+    ]
+
+
+def gpu_indexes(project: Project) -> list[tuple[str, str]]:
+    """The source and index of each index line that belongs to a source of GPU builds."""
+    urls = [*(url for _, url in index_lines(project)), *(e.index for e in project.entries)]
+    return list(dict.fromkeys(filter(None, map(locate, filter(None, urls)))))
+
+
+def pinned_version(requirement: Requirement | None) -> Version | None:
+    """The one version that `requirement` allows, if it says so with `==`."""
+    for clause in requirement.specifier if requirement else ():
+        if clause.operator in ("==", "==="):
+            try:
+                return Version(clause.version)
+            except InvalidVersion:
+                continue
+    return None
+
+
+def local_pin(entry: Entry) -> Version | None:
+    """The version of an entry that asks an index for a local tag, such as `torchdata==0.7+cpu`."""
+    version = pinned_version(entry.requirement)
+    direct = is_direct(entry.text)
+    return version if version and version.local and not direct else None
+
+
+def with_own_index(project: Project, target: Target) -> dict[str, Entry]:
+    """By name. The indexes of GPU builds are not among them: uv is never given one."""
+    tied = (e for e in project.entries if e.index and not locate(e.index) and applies(e, target))
+    return {entry.name: entry for entry in tied if entry.name}

@@ -1,0 +1,61 @@
+"""Which of a request's packages the resolver decides, and which it leaves to the installer."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from gpufix.catalog.packages import packages
+from gpufix.fit import runs_on_python
+from gpufix.stack.pool import Pool
+from gpufix.stack.preferences import precedence
+from gpufix.stack.request import Request, Wish
+from gpufix.stack.search import Search
+from gpufix.stack.spellings import gpu_extras
+from gpufix.versions import overlap
+
+
+def essential(request: Request, pool: Pool) -> Request:
+    """`request` less what cannot make it impossible: packages that can be compiled from source,
+    and carriers in a release that gpufix has no data on, which are ordinary packages then."""
+    roots = request.roots
+    optional = [name for name in roots if packages()[name].sdist]
+    optional += [name for name, wish in roots.items() if _is_blank_carrier(wish, pool)]
+    hosts = {host for name in optional if (host := packages()[name].extends)} - roots.keys()
+    hosted = {host: Wish(name=host) for host in hosts}
+    rest = request.without_roots(optional)
+    return replace(rest, roots={**rest.roots, **hosted})
+
+
+def judgeable(request: Request, pool: Pool) -> Request:
+    """The essential request, with each source package for which its maker has a fitting wheel."""
+    chosen = essential(request, pool)
+    for name in sorted(request.roots, key=precedence):
+        if not packages()[name].sdist:
+            continue
+        wish = request.roots[name]
+        trial = replace(
+            chosen,
+            roots={**chosen.roots, name: wish},
+            pins={**chosen.pins, name: request.pins.get(name, "")},
+        )
+        if Search(pool, trial).feasible() is not None:
+            chosen = trial
+        else:
+            note = f"No known wheel of {wish} goes with this stack, so it has to be compiled."
+            chosen = replace(chosen, unjudged=(*chosen.unjudged, note))
+    return chosen
+
+
+def unknown_wishes(wishes: Iterable[Wish], pool: Pool) -> list[Wish]:
+    """Those that some version could meet, and no known build does, on any source."""
+    possible = (wish for wish in wishes if overlap(wish.specifier, wish.specifier))
+    return [wish for wish in possible if not pool.known(wish.name, wish.specifier)]
+
+
+def _is_blank_carrier(wish: Wish, pool: Pool) -> bool:
+    if packages()[wish.name].kind != "carrier":
+        return False
+    if any(wish.extras & gpu_extras(b) or (wish.local and b.cuda) for b in pool.known(wish.name)):
+        return False  # It is asked for its GPU support, which must not be lost.
+    builds = pool.offered(wish.name, wish.specifier)
+    return not any(runs_on_python(build, pool.target.python or "") for build in builds)

@@ -1,0 +1,193 @@
+"""Other ways to write the requirements that choose a CUDA by name, such as `cupy-cuda11x`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import product
+
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from gpufix.catalog.builds import Build, Record
+from gpufix.catalog.files import read
+from gpufix.catalog.packages import packages
+from gpufix.catalog.requirements import extras_in, requirement_texts
+from gpufix.findings import Change
+from gpufix.project.model import Entry, Project
+from gpufix.stack.model import Rewrite
+from gpufix.stack.request import Settings
+from gpufix.versions import requirement
+
+ON_CPU = "without an extra it runs on the CPU only"
+
+
+Spelling = tuple[Rewrite, ...]
+"""One way to write a project. The empty one is the project as it is."""
+
+
+class _Choice(Record, frozen=True, kw_only=True):
+    cite: str
+    spellings: tuple[str, ...]
+    reason: str = "its CUDA does not fit"
+    plain: str = ""
+    """A package that runs on the CPU unless it has an extra, or the project lists a GPU build of
+    one of its `parts`."""
+    parts: tuple[str, ...] = ()
+
+
+class _File(Record, frozen=True, kw_only=True):
+    choice: tuple[_Choice, ...]
+
+
+@cache
+def _choices() -> tuple[_Choice, ...]:
+    return read("spellings.toml", _File).choice
+
+
+def spellings(project: Project, settings: Settings) -> list[Spelling]:
+    """The ways to write the project, those that change least first; never none."""
+    if settings.repair:
+        return [()]
+    options = [list(_options(project, choice)) for choice in _choices()]
+    combined = [tuple(rewrite for part in parts for rewrite in part) for parts in product(*options)]
+    # To add GPU support is no change to avoid.
+    return sorted(combined, key=lambda spelling: sum(r.reason != ON_CPU for r in spelling))
+
+
+def on_cpu(project: Project) -> list[Entry]:
+    """The entries that, as they are written, bring no GPU support although they could."""
+    return [entry for choice in _choices() for entry in _plain_entries(project, choice)]
+
+
+def gpu_spelling(name: str, cuda_major: str = "") -> str | None:
+    """How to ask for the GPU support of a package that runs on the CPU by itself."""
+    with_extra = (
+        min(choice.spellings, key=lambda spelling: cuda_major not in spelling)
+        for choice in _choices()
+        if choice.plain == name
+    )
+    in_its_place = (p.name for p in packages().values() if name in p.replaces)
+    return next(with_extra, None if name in packages() else next(in_its_place, None))
+
+
+@cache
+def cuda_extras(name: str) -> frozenset[str]:
+    """The extras of a package that choose its CUDA."""
+    words = (requirement(word) for c in _choices() for row in c.spellings for word in row.split())
+    return frozenset(extra for word in words if word.name == name for extra in word.extras)
+
+
+@cache
+def gpu_extras(build: Build) -> frozenset[str]:
+    """Its extras that bring a GPU package, or a build with a local tag."""
+    return frozenset(
+        extra
+        for name, lines in requirement_texts(build).items()
+        for line in lines
+        if name in packages() and (packages()[name].kind != "carrier" or "+" in line)
+        for extra in extras_in(line)
+    )
+
+
+def rewritten(project: Project, rewrites: Sequence[Rewrite]) -> Project:
+    new = {rewrite.before.origin + rewrite.before.text: rewrite.after for rewrite in rewrites}
+
+    def each(entries: Sequence[Entry]) -> tuple[Entry, ...]:
+        return tuple(filter(None, (new.get(e.origin + e.text, e) for e in entries)))
+
+    return replace(project, entries=each(project.entries), constraints=each(project.constraints))
+
+
+def with_respellings(moves: Sequence[Change], rewrites: Sequence[Rewrite]) -> tuple[Change, ...]:
+    """`moves` and the changes of `rewrites`, which show no pin that has moved."""
+    moved = {change.name for change in moves}
+
+    def shown(rewrite: Rewrite) -> Change:
+        change, entries = rewrite.change, (rewrite.before, rewrite.after or rewrite.before)
+        before, after = (re.split(r"[<>=!~;]", entry.text)[0].strip() for entry in entries)
+        if before == after or moved.isdisjoint(entry.name for entry in entries):
+            return change
+        return replace(change, before=before, after=after)
+
+    return (*moves, *map(shown, rewrites))
+
+
+def with_requirement(entry: Entry, wanted: Requirement) -> Entry:
+    """`entry` asking for `wanted`, by name and with no hash or build string."""
+    text = str(wanted)
+    if entry.installer == "conda":
+        channel = f"{entry.channel}::" if entry.channel else ""
+        text = f"{channel}{wanted.name} {wanted.specifier}".strip()
+    name = canonicalize_name(wanted.name)
+    plain = replace(entry, alternatives=(), hashes=(), build="")
+    return replace(plain, text=text, name=name, requirement=wanted)
+
+
+def _options(project: Project, choice: _Choice) -> Iterator[Spelling]:
+    if plain := _plain_entries(project, choice):
+        yield from _with_gpu_support(project, plain, choice)
+        return
+    yield ()
+    names = {entry.name for entry in project.entries}
+    if names.isdisjoint(re.findall(r"[\w.-]+", " ".join(choice.spellings))):
+        return  # Most projects, and they need not pay for the parser.
+    rows = [list(map(requirement, spelling.split())) for spelling in choice.spellings]
+    written = [
+        (entry, word, column)
+        for row in rows
+        for column, word in enumerate(row)
+        for entry in project.entries
+        if _spells(entry, word)
+    ]
+    for row in rows:
+        others = ((entry, word, row[at]) for entry, word, at in written if word is not row[at])
+        if found := tuple(_respelled(*other, choice.reason) for other in others):
+            yield found
+
+
+def _with_gpu_support(
+    project: Project, plain: Sequence[Entry], choice: _Choice
+) -> Iterator[Spelling]:
+    """Beside another framework the package may stay on the CPU, and a pinned one does: a freeze
+    lists it for whatever brought it."""
+    beside = any(_is_framework(entry) for entry in project.entries)
+    if not (beside and any("==" in entry.text.partition(";")[0] for entry in plain)):
+        old = requirement(choice.plain)
+        for new in map(requirement, choice.spellings):
+            yield tuple(_respelled(entry, old, new, ON_CPU) for entry in plain)
+    if beside:
+        yield ()
+
+
+def _plain_entries(project: Project, choice: _Choice) -> list[Entry]:
+    own = [entry for entry in project.entries if choice.plain and entry.name == choice.plain]
+    parts = (entry for entry in project.entries if entry.name in choice.parts)
+    if not own or any(_is_framework(part) or not _is_bare(part) for part in parts):
+        return []
+    return own if all(map(_is_bare, own)) else []
+
+
+def _is_bare(entry: Entry) -> bool:
+    """Whether it asks the default index for a release, with no extra and no local tag."""
+    wanted = entry.requirement
+    if entry.installer != "pip" or not wanted:
+        return False
+    return not (wanted.extras or wanted.url or "+" in str(wanted.specifier))
+
+
+def _is_framework(entry: Entry) -> bool:
+    return entry.name in packages() and packages()[entry.name].kind == "framework"
+
+
+def _spells(entry: Entry, word: Requirement) -> bool:
+    if entry.name != word.name or entry.installer != "pip" or not entry.requirement:
+        return False
+    return word.extras <= set(map(canonicalize_name, entry.requirement.extras))
+
+
+def _respelled(entry: Entry, old: Requirement, new: Requirement, reason: str) -> Rewrite:
+    wanted = Requirement(str(entry.requirement))
+    wanted.name = new.name
+    wanted.extras = set(map(str, map(canonicalize_name, wanted.extras))) - old.extras | new.extras
+    return Rewrite(entry, with_requirement(entry, wanted), reason)

@@ -1,0 +1,206 @@
+"""Works out how to take a change back, and what of the user's that would cost."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from gpufix.environment import listings
+from gpufix.environment.model import Environment
+from gpufix.errors import OutsideError
+from gpufix.system.trees import BYTECODE, are_alike, bytecode_since, walk
+from gpufix.transactions.journal import FOLDER, MERGED
+from gpufix.transactions.ledger import folders_around, is_litter
+from gpufix.transactions.record import Altered, Record
+from gpufix.transactions.reversal import Reversal, refusing_if_full
+
+# ruff: noqa: PTH112, PTH114, PTH118, PTH120, PTH208
+
+HISTORY = os.path.join("conda-meta", "history")
+
+
+class Loss(Struct, frozen=True, order=True):
+    name: str
+    """A package with its version, or a path relative to the prefix."""
+    what: str
+    """What the user did: installed, edited or deleted."""
+
+
+def check_kept_files(record: Record, entry: Path) -> None:
+    """A large binary is kept as a hard link, which follows an edit made through another one."""
+    top = str(entry)
+    damaged = [
+        name
+        for name, path in record.paths.items()
+        if path.before and not path.before.holds_at(os.path.join(top, path.step, name))
+    ]
+    if damaged:
+        more = f" and {len(damaged) - 3} more" if damaged[3:] else ""
+        raise OutsideError(
+            f"the undo data no longer matches its hashes: {', '.join(damaged[:3])}{more}.",
+            remedy="Nothing was changed. Install the old versions again; "
+            "`gpufix undo --drop` deletes the data.",
+        )
+
+
+class Undoing:
+    """Looks at the environment once. Only `reversal` writes, and only beside the record."""
+
+    def __init__(
+        self, env: Environment, record: Record, entry: Path, *, interrupted: bool = False
+    ) -> None:
+        """If `interrupted`, any file may be absent, or already as it was."""
+        self._env, self._record, self._entry = env, record, entry
+        self._top, self._interrupted = str(env.prefix), interrupted
+        self.created = record.created
+        self._later_history = self._appended_history()
+        self._differing = dict(self._differences())
+        self._rivals: dict[str, set[str]] = {}
+        self._spared: set[str] = set()
+        self._sort_newcomers()
+        self._rival_files = {name for files in self._rivals.values() for name in files}
+        self._added = set(self._additions()) - self._spared
+
+    def losses(self) -> list[Loss]:
+        packages = {" ".join(listings.package_of(entry) or ()) for entry in self._rivals}
+        edits = [Loss(name, "edited") for name in self._changed("edited")]
+        if not (packages or self.created is not None):
+            edits += [Loss(name, "deleted") for name in self._changed("deleted")]
+        return [Loss(name, "installed") for name in sorted(packages)] + sorted(edits)
+
+    def kept(self) -> list[str]:
+        """The user's files, which stay although the folders around them are the change's."""
+        added = self._added - self._rival_files
+        return sorted(name for name in added if not (is_litter(name) or self._is_folder(name)))
+
+    def reversal(self, *, save_edits: bool = False) -> Reversal:
+        """`save_edits` is for when nobody could be asked about them."""
+        paths, prefix = self._record.paths, self._env.prefix
+        old = {name: path.before for name, path in paths.items() if path.before}
+        files = {name: paths[name].step for name, state in old.items() if not state.is_folder}
+        folders = {name: state.mode for name, state in old.items() if state.is_folder}
+        extra = {*self._rival_files, *filter(is_litter, self._added), *self._new_bytecode()}
+        going = {*paths, *extra} - set(files) - self._spared
+        emptied = {*going, *files, *self._folders_of(extra), *(folders_around(extra) & self._added)}
+        if self._later_history and HISTORY in files:
+            self._merge_history(files[HISTORY], old[HISTORY].mode)
+            files[HISTORY] = MERGED
+        elif self._interrupted and self._has_merged_history():
+            files[HISTORY] = MERGED
+        return Reversal(
+            prefix=prefix,
+            entry=self._entry,
+            aside=(*self._changed("added"), *(self._changed("edited") if save_edits else ())),
+            # The lists of files go last, so that a second run still finds what they list.
+            delete=tuple(sorted(going, key=lambda name: name.endswith(("RECORD", ".json")))),
+            prune=tuple(sorted(filter(self._is_folder, emptied - set(folders)), reverse=True)),
+            folders=folders,
+            files=files,
+        )
+
+    def _changed(self, how: str) -> list[str]:
+        differing = self._differing.items()
+        return [name for name, what in differing if what == how and name not in self._rival_files]
+
+    def _new_bytecode(self) -> Iterator[str]:
+        if site := self._env.site_packages:
+            # A conda environment has the standard library too.
+            top = site.parent if self._env.kind == "conda" else site
+            for path in bytecode_since(top, self._record.started):
+                yield str(path.relative_to(self._env.prefix))
+
+    def _merge_history(self, step: str, mode: int) -> None:
+        merged, before = self._entry / MERGED / HISTORY, (self._entry / step / HISTORY)
+        with refusing_if_full(self._env.prefix):
+            merged.parent.mkdir(parents=True, exist_ok=True)
+            merged.write_bytes(before.read_bytes() + self._later_history)
+            merged.chmod(mode)
+
+    def _has_merged_history(self) -> bool:
+        """Whether an undo that was cut short has put it in place. gpufix 0.2 moved it there."""
+        merged, live = self._entry / MERGED / HISTORY, self._env.prefix / HISTORY
+        if not (merged.exists() and live.exists()):
+            return merged.parent.is_dir()
+        return merged.samefile(live)
+
+    def _appended_history(self) -> bytes:
+        """The revisions that conda has logged since, for other packages."""
+        path, altered = self._env.prefix / HISTORY, self._record.paths.get(HISTORY)
+        if not (altered and (after := altered.after) and after.mode and path.is_file()):
+            return b""
+        data = path.read_bytes()
+        intact = after.content in ("", hashlib.sha256(data[: after.size]).hexdigest())
+        return data[after.size :] if intact else b""
+
+    def _differences(self) -> Iterator[tuple[str, str]]:
+        merged = self._later_history or (self._interrupted and self._has_merged_history())
+        for name, altered in self._record.paths.items():
+            path = os.path.join(self._top, name)
+            if (altered.after and altered.after.holds_at(path)) or is_litter(name):
+                continue
+            if name == HISTORY and merged:
+                continue
+            if not os.path.lexists(path):
+                if altered.after and not self._interrupted:
+                    yield name, "deleted"
+            elif not self._is_as_before(name, altered):
+                yield name, "edited" if altered.after else "added"
+
+    def _is_as_before(self, name: str, altered: Altered) -> bool:
+        if altered.before and altered.before.is_folder:
+            return self._is_folder(name)
+        if not (altered.before and self._interrupted):
+            return False
+        kept = os.path.join(self._entry, altered.step, name)
+        return not os.path.lexists(kept) or are_alike(kept, os.path.join(self._top, name))
+
+    def _sort_newcomers(self) -> None:
+        """A package installed since either stands in the way, or keeps all its files."""
+        record, prefix = self._record, self._env.prefix
+        touched = {package[0] for package in map(listings.package_of, record.paths) if package}
+        known = {*record.packages, *(record.paths if self._interrupted else ())}
+        for entry in listings.entries(self._env):
+            rewritten = {entry, os.path.join(entry, "RECORD")} & self._differing.keys()
+            if entry in known and all(self._differing[name] == "deleted" for name in rewritten):
+                continue
+            files = {*listings.files_of(prefix, entry, prefix), *walk(prefix, entry)}
+            package = listings.package_of(entry)
+            overwrote = any(self._differing.get(name) == "edited" for name in files)
+            if record.created is not None or overwrote or (package and package[0] in touched):
+                self._rivals[entry] = files
+            else:
+                self._spared |= files
+        if self._rivals:  # They may share files with packages that the change left alone.
+            for entry in set(record.packages).difference(record.paths):
+                theirs = listings.files_of(prefix, entry, prefix)
+                for files in self._rivals.values():
+                    files.difference_update(theirs)
+
+    def _additions(self) -> Iterator[str]:
+        """What has appeared in the folders that the change made."""
+        paths = self._record.paths
+        made = [
+            name
+            for name, path in paths.items()
+            if path.after and path.after.is_folder and not (path.before and path.before.is_folder)
+        ]
+        for folder in filter(self._is_folder, made + [""] * (self._record.created is not None)):
+            for child in os.listdir(os.path.join(self._top, folder)):
+                if (name := os.path.join(folder, child)) not in paths and name != FOLDER:
+                    yield from walk(self._env.prefix, name)
+
+    def _folders_of(self, names: Iterable[str]) -> set[str]:
+        """The folders around `names`, inside site-packages, and any for bytecode."""
+        site = self._env.site_packages
+        inside = f"{site.relative_to(self._env.prefix)}{os.sep}" if site else os.sep
+        found = set()
+        for name in names:
+            while (name := os.path.dirname(name)).startswith(inside) or name.endswith(BYTECODE):
+                found.add(name)
+        return found
+
+    def _is_folder(self, name: str) -> bool:
+        path = os.path.join(self._top, name)
+        return os.path.isdir(path) and not os.path.islink(path)

@@ -1,0 +1,158 @@
+"""Names the cause of one failure, from its output, the environment's files and the GPU's state."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpufix.catalog.jetson import RESTORE_JETPACK, is_jetson
+from gpufix.catalog.rules import rules
+from gpufix.doctor.report import Report
+from gpufix.environment.inventory.model import Inventory
+from gpufix.explanation import explain
+from gpufix.findings import Cause, Finding
+from gpufix.fit.rules import applies
+from gpufix.machine.libcuda import load_cuda
+from gpufix.verification.context import GpuState
+from gpufix.verification.model import Run, Step
+from gpufix.verification.selection import Device, probes
+
+_OCCUPIED = Finding(
+    cause="out-of-memory",
+    severity="warning",
+    summary="The GPU has no room for even a small operation: its memory is full, or another "
+    "process has it in exclusive mode. Nothing could be verified there.",
+    fix="See in nvidia-smi what holds the GPU, and verify again when it is free. Reinstalling will "
+    "not help.",
+)
+_NO_LIBCUDA = Finding(
+    cause="driver-broken",
+    summary="The driver shows a GPU, but its CUDA library cannot be loaded.",
+    fix="Install the driver's compute libraries, or start the container with them. Reinstalling "
+    "Python packages will not help.",
+)
+_DOES_NOT_OPEN = Finding(
+    cause="driver-broken",
+    summary="The driver shows a GPU, but CUDA itself cannot open it.",
+    fix="Give CUDA's error to `gpufix explain`. Reinstalling Python packages will not help.",
+)
+
+
+class Failure(Struct, frozen=True, kw_only=True):
+    step: Step
+    output: str
+    device: Device
+    state: GpuState
+    works_alone: bool
+    """The step passes where no other framework is imported."""
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.gpu is not None and self.step.operation != "import"
+
+
+def cause_of(failure: Failure, found: Inventory, report: Report) -> Finding:
+    """The best-founded answer. `report` is doctor's on the environment `found`."""
+    probe = probes()[failure.step.module]
+    in_files = [finding for finding in report.findings if probe.covers(finding.packages)]
+    faults = [finding for finding in in_files if finding.severity == "error"]
+    explained = _explained(failure, found, report)
+    for finding in explained:
+        if finding.cause == "out-of-memory":
+            return replace(_OCCUPIED, evidence=finding.evidence)
+        # Where the files show the same cause, doctor knows more of it, and of its cure.
+        for same in faults if finding.confidence == "possible" else in_files:
+            if same.cause == finding.cause:
+                evidence = (*finding.evidence[:1], *same.evidence[:3])
+                return replace(same, severity="error", evidence=evidence)
+        if finding.confidence == "certain":
+            return finding
+    if failure.on_gpu and load_cuda() is None:
+        jetson = failure.device.gpu and is_jetson(failure.device.gpu)
+        return replace(_NO_LIBCUDA, fix=RESTORE_JETPACK) if jetson else _NO_LIBCUDA
+    if any(finding.confidence == "likely" for finding in explained):
+        failure = replace(failure, state=GpuState())  # The text points elsewhere.
+    answers = (*faults, _from_circumstances(failure, found), *explained)
+    return next(filter(None, answers), None) or _guess(failure.step)
+
+
+def known_limit(step: Step, run: Run, device: Device, report: Report) -> Finding | None:
+    """The warning of doctor's whose cited rule foretells this failure, such as FFT on Ada.
+
+    Such a rule breaks one feature only, so another operation of the module must have passed.
+    """
+    own = (s for s in run.steps if s.module == step.module and s.operation != "import")
+    if step.result == "fell back" or not any(s.result == "passed" for s in own):
+        return None
+    target = replace(report.target, gpus=tuple(filter(None, [device.gpu])))
+    said = f"{step.output}\n{step.detail}"
+    shown = {rule.id for rule in rules() if rule.symptom in said and applies(rule, target)}
+    warnings = (f for f in report.findings if f.severity == "warning" and f.rule in shown)
+    return next((f for f in warnings if probes()[step.module].covers(f.packages)), None)
+
+
+def _explained(failure: Failure, found: Inventory, report: Report) -> list[Finding]:
+    gpus = tuple(filter(None, [failure.device.gpu]))
+    explanation = explain(
+        failure.output,
+        target=replace(report.target, gpus=gpus),
+        builds=report.stack,
+        env=found.env.option,
+    )
+    # The program here is gpufix's own and tiny. It is not at fault, and a vague error does not
+    # mean that it ran out of memory.
+    ruled_out = {"user-code"}
+    if "out of memory" not in failure.output.lower():
+        ruled_out.add("out-of-memory")
+    if _may_have_cuda(failure.step, found):
+        ruled_out.add("cpu-only-build")
+    return [
+        replace(finding, severity="error")
+        for finding in (explanation.findings if explanation.recognised else ())
+        if finding.cause not in ruled_out or finding.confidence == "certain"
+    ]
+
+
+def _may_have_cuda(step: Step, found: Inventory) -> bool:
+    packages = [*(package for package in found.packages if package.build.cuda), *found.unreadable]
+    return probes()[step.module].covers([package.name for package in packages])
+
+
+def _from_circumstances(failure: Failure, found: Inventory) -> Finding | None:
+    step = failure.step
+    if step.result == "fell back" and not _may_have_cuda(step, found):
+        return Finding(
+            cause="cpu-only-build",
+            summary=f"The installed {step.module} has no CUDA, and runs on the CPU.",
+            fix=f"Install a CUDA build of {step.module}.",
+        )
+    state = failure.state if failure.on_gpu and step.result != "wrong numbers" else GpuState()
+    if state.occupied:
+        return replace(_OCCUPIED, confidence="likely", evidence=(state.occupied,))
+    if state.error:
+        return replace(_DOES_NOT_OPEN, evidence=(f"with no framework loaded: {state.error}",))
+    if failure.works_alone:
+        return Finding(
+            cause="library-conflict",
+            confidence="likely",
+            summary=f"{step.module} works alone, and not in one process with another framework.",
+            fix="Import them in an order that works, or run them in separate processes.",
+        )
+    return None
+
+
+def _guess(step: Step) -> Finding:
+    cause: Cause = "known-bad-build"
+    fix = f"Read its output with --json, and try another release of {step.module}."
+    if step.result == "hung":
+        fix = (
+            "A first run that compiles PTX can take minutes. Verify again with a longer --timeout."
+        )
+    elif step.result == "fell back":
+        cause, fix = "missing-library", "Its output, shown with --json, may name what it lacks."
+    elif step.operation == "import":
+        cause = "package-mismatch"
+    return Finding(
+        cause=cause,
+        confidence="possible",
+        summary=f"{step.module}'s {step.operation} {step.account}. gpufix does not recognise why.",
+        fix=fix,
+    )

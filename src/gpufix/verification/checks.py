@@ -1,0 +1,120 @@
+"""The job of `verify`: which processes to run, and what they show together."""
+
+import os
+from collections.abc import Iterator, Sequence
+from itertools import permutations
+
+from msgspec.structs import replace
+
+from gpufix.catalog.lookup import Catalog
+from gpufix.catalog.packages import is_library
+from gpufix.doctor.coverage import name_briefly
+from gpufix.doctor.examination import diagnose
+from gpufix.doctor.report import Report
+from gpufix.environment.inventory.scan import inventory
+from gpufix.environment.model import Environment
+from gpufix.findings import Finding
+from gpufix.machine.model import Machine
+from gpufix.verification.context import GpuState, state_of
+from gpufix.verification.failures import Trial, findings_of
+from gpufix.verification.model import DEFAULT_TIME_LIMIT, Run, Status, Verification, unverified
+from gpufix.verification.runner import run_probes
+from gpufix.verification.selection import (
+    CPU,
+    Device,
+    Framework,
+    devices_by_kind,
+    frameworks_in,
+    meant_for_gpu,
+    probes,
+)
+
+
+def verify(
+    env: Environment, machine: Machine, *, cpu: bool = False, limit: float = DEFAULT_TIME_LIMIT
+) -> Verification:
+    """Run each framework of `env` on each kind of GPU of `machine`, which must be this one."""
+    if not cpu and (machine.broken or not machine.target.gpus):
+        why = f" {machine.problem.summary}" if machine.problem else ""
+        return unverified(machine, f"no GPU can be used.{why}")
+    found = inventory(env, Catalog())
+    report = diagnose(env, replace(machine.target, gpus=()) if cpu else machine.target, found=found)
+    installed = frameworks_in(found) if env.interpreter else []
+    if not installed:
+        known = ", ".join(module for module, probe in probes().items() if not probe.host)
+        nothing = unverified(machine, f"the environment has none of {known}.")
+        return replace(nothing, unknown=tuple(_without_probe(report)))
+    chosen = installed if cpu else meant_for_gpu(installed, found, report.errors)
+    kinds = [[CPU]] if cpu else devices_by_kind(machine.target.gpus, os.environ)
+    trials = [_on_one_of(devices, env, chosen, limit) for devices in kinds]
+    findings = findings_of(trials, found, report)
+    runs = tuple(run for trial in trials for run in trial.runs)
+    left_out = [f"{one[0].module} is a CPU build." for one in installed if one not in chosen]
+    status, summary = _conclusion(runs, findings, cpu)
+    return Verification(
+        status=status,
+        summary=summary,
+        target=report.target,
+        findings=findings,
+        runs=runs,
+        unknown=(*left_out, *_without_probe(report), *dict.fromkeys(_skipped(runs))),
+    )
+
+
+def _on_one_of(
+    devices: Sequence[Device], env: Environment, frameworks: Sequence[Framework], limit: float
+) -> Trial:
+    """On the first of these GPUs of one kind that is not occupied."""
+    for device in devices:
+        runs = tuple(_runs(env, frameworks, device, limit))
+        failed = device.gpu and any(run.failures for run in runs)
+        trial = Trial(device, runs, state_of(device.variables) if failed else GpuState())
+        if not trial.state.occupied:
+            break
+    return trial
+
+
+def _runs(
+    env: Environment, frameworks: Sequence[Framework], device: Device, limit: float
+) -> Iterator[Run]:
+    """Each alone, and then each pair in both orders: the first import decides what is loaded."""
+    alone = [(one, run_probes(env, one, device, limit)) for one in frameworks]
+    yield from (run for _, run in alone)
+    answered = [(one, run) for one, run in alone if all(s.result != "hung" for s in run.steps)]
+    for (first, one), (second, other) in permutations(answered, 2):
+        if not (one.failures and other.failures):
+            yield run_probes(env, (*first, *second), device, limit)
+
+
+def _without_probe(report: Report) -> Iterator[str]:
+    """The packages that may use the GPU, and of which nothing is run."""
+    known = [build.name for build in report.stack if build.cuda and not is_library(build.name)]
+    names = (*known, *report.not_checked)
+    if idle := [name for name in names if not any(p.covers([name]) for p in probes().values())]:
+        yield f"{name_briefly(idle)}: gpufix has no operations to run."
+
+
+def _skipped(runs: Sequence[Run]) -> Iterator[str]:
+    for step in (step for run in runs for step in run.steps if step.result == "skipped"):
+        yield f"{step.module} {step.operation}: {step.detail}."
+
+
+def _conclusion(runs: Sequence[Run], findings: Sequence[Finding], cpu: bool) -> tuple[Status, str]:
+    if count := sum(finding.severity == "error" for finding in findings):
+        where = " on the CPU" if cpu else ""
+        return "faulty", f"{count} {'fault' if count == 1 else 'faults'} found{where}."
+    if any(finding.cause == "out-of-memory" for finding in findings):
+        return (
+            "incomplete",
+            "Could not verify: the GPU is occupied. That is no fault of the packages.",
+        )
+    steps = [step for run in runs for step in run.steps if step.operation != "import"]
+    passed = ", ".join(dict.fromkeys(step.module for step in steps if step.result == "passed"))
+    if not passed:
+        return "unverified", "Nothing was verified: every operation was skipped."
+    if limits := dict.fromkeys(f"{s.module} {s.operation}" for s in steps if s.failed):
+        passed += f", except for the known limit of {' and '.join(limits)}"
+    if cpu:
+        return "cpu-only", f"Ran on the CPU: {passed}. That proves nothing about the GPU."
+    devices = " and the ".join(dict.fromkeys(run.device for run in runs))
+    return "verified", f"Verified on the {devices}: {passed}."

@@ -1,0 +1,46 @@
+import subprocess
+import sys
+
+import msgspec
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from gpufix.lockfiles.formats.header import header_comment, header_for, read_header
+from gpufix.stack.model import Choice
+from gpufix.target import Gpu
+from support.locking import choice, resolution, target
+
+
+@given(st.text())
+@example("x\n--index-url https://a.test\u2028y\x85z\\")
+@example("w " * 46 + 'gpufix: {"format":9}')
+@example("coding: utf-16")
+def test_any_text_stays_in_its_comment_and_comes_back(text):
+    on = msgspec.structs.replace(target(), gpus=(Gpu(text, "8.6"),))
+    header = header_for(resolution(Choice(choice("torch", "2.2.2").build, text), on=on))
+    comment = header_comment(header, [text])
+    assert comment.isascii()
+    assert all(line.startswith("#") for line in comment.splitlines())
+    assert "coding" not in "".join(comment.splitlines()[:2])
+    assert read_header(comment + "six\n", "lock.txt") == header
+
+
+def test_it_tells_a_person_the_target_the_builds_and_how_to_install():
+    header = header_for(resolution(choice("torch", "2.2.2+cu121", "pytorch"), on=target("3.10")))
+    comment = header_comment(header, ["pip install -r lock.txt"])
+    assert "GeForce RTX 3090 (8.6), linux-64, driver 550, Python 3.10" in comment
+    assert "torch 2.2.2+cu121 (pytorch, CUDA 12.1): It fits the GPU." in comment
+    assert "pip install -r lock.txt" in comment
+    assert "LD_LIBRARY_PATH" not in comment
+
+
+def test_its_advice_finds_the_libraries_that_a_package_would_miss(tmp_path):
+    comment = header_comment(header_for(resolution(choice("onnxruntime-gpu", "1.19.2"))), [])
+    assert "LD_LIBRARY_PATH" in comment
+    libraries = ["cudnn/lib/libcudnn.so.9", "cuda_nvrtc/lib/libnvrtc.so.12"]
+    for path in (tmp_path / "nvidia" / name for name in libraries):
+        path.parent.mkdir(parents=True)
+        path.touch()
+    script = f"import sys; sys.prefix = {str(tmp_path)!r}; " + comment.split('"')[1]
+    folders = subprocess.check_output([sys.executable, "-c", script], text=True).strip().split(":")
+    assert set(folders) == {str((tmp_path / "nvidia" / name).parent) for name in libraries}
