@@ -6,8 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from gpufix.catalog.builds import Conda
+from gpufix.conflicts import BuildsUnavailable, LockConflict, SecondCopy
 from gpufix.findings import Change
-from gpufix.lockfiles.model import BuildsUnavailable, LockConflict
 from gpufix.solver.conda.lock import lock_conda
 from gpufix.stack.model import Hold
 from support.conda import TOOLKIT, TORCH, TURING, build, project, resolved
@@ -65,7 +65,7 @@ def test_a_wheel_of_the_stack_is_never_installed_twice(micromamba, site):
     asked = project(conda=["pytorch", "six"], channels=("pytorch", "conda-forge"), python="==3.6.7")
     side = lock_conda(asked, resolved(WHEEL), site.indexes)
     assert versions(side) == {"python": "3.6.7", "pip": "21.3.1", "six": "1.16.0"}
-    with pytest.raises(LockConflict, match=r"pytorch 1\.1\.0 too, for lightning"):
+    with pytest.raises(SecondCopy, match=r"pytorch 1\.1\.0 too, for lightning"):
         lock_conda(
             project(conda=["lightning"], channels=asked.channels), resolved(WHEEL), site.indexes
         )

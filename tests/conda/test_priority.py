@@ -6,13 +6,13 @@ import pytest
 
 from gpufix.conda.prefixes import start_prefix
 from gpufix.conda.tools import find_conda
+from gpufix.conflicts import LockConflict
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.formats import environment_yml
-from gpufix.lockfiles.model import LockConflict
 from gpufix.project.files import read_project
+from gpufix.solver.as_written import lock_project
 from gpufix.solver.conda.lock import lock_conda
-from gpufix.solver.lock import lock_project
 from gpufix.stack.model import Resolution
 from support.channels import Channel, base_channel, pytorch_channel
 from support.conda import TURING, project, resolved, use_tool

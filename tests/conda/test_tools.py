@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from gpufix.conda.prefixes import installed
 from gpufix.conda.tools import find_conda
+from gpufix.conflicts import LockConflict
 from gpufix.errors import InputError, OutsideError, SourceUnreachable
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.model import LockConflict
 from gpufix.target import Gpu
 from support.conda import TURING, use_tool
 from support.servers import dead_url, serve

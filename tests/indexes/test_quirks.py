@@ -9,11 +9,11 @@ from urllib.parse import quote
 
 import pytest
 
+from gpufix.conflicts import LockConflict
 from gpufix.errors import OutsideError, SourceUnreachable
 from gpufix.indexes import kept_files, pace
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.pages import FalseAnswer, files_in_html
-from gpufix.lockfiles.model import LockConflict
 from gpufix.solver.pip.lock import lock_pip
 from gpufix.solver.pip.stack_files import pin_builds
 from support.locking import choice, isolate, project, resolution, site_in, target

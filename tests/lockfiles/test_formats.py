@@ -18,7 +18,7 @@ from gpufix.lockfiles.files import (
 )
 from gpufix.lockfiles.formats.header import header_for
 from gpufix.lockfiles.model import Download, Lock, PipPackage
-from gpufix.solver.lock import lock_project
+from gpufix.solver.as_written import lock_project
 from support.locking import (
     TAG,
     choice,

@@ -1,5 +1,5 @@
 import pytest
-from applying.conftest import shop
+from install.conftest import shop
 
 __all__ = ["shop"]
 

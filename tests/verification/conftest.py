@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from applying.conftest import shop
+from install.conftest import shop
 
 from support.cli import gpufix
 from support.clinic import Clinic

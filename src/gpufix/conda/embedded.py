@@ -21,8 +21,9 @@ from gpufix.conda.records import Record, location, stem
 from gpufix.conda.specs import spec_name
 from gpufix.conda.tools import REMEDY
 from gpufix.conda.virtual import virtual_packages
+from gpufix.conflicts import LockConflict, find_names
 from gpufix.errors import InputError, OutsideError
-from gpufix.lockfiles.model import CondaPackage, LockConflict
+from gpufix.lockfiles.model import CondaPackage
 from gpufix.paths import cache_dir
 from gpufix.system.redaction import without_credentials
 from gpufix.target import Target
@@ -91,7 +92,8 @@ class Rattler(Conda):
         except exceptions.SolverError as error:
             if "cancelled" in str(error):
                 raise too_slow(self.name) from error
-            raise LockConflict(without_credentials(str(error)).strip()) from error
+            said = without_credentials(str(error)).strip()
+            raise LockConflict(said, packages=find_names(said)) from error
         except exceptions.GatewayError as error:
             raise unreachable(addresses, " ".join(str(error).split())) from error
         return [msgspec.json.decode(record.to_json(), type=Record).package() for record in records]

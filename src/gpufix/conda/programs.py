@@ -18,9 +18,10 @@ from gpufix.conda.logins import netrc_for
 from gpufix.conda.prefixes import installed, is_prefix
 from gpufix.conda.records import Record
 from gpufix.conda.virtual import virtual_packages
+from gpufix.conflicts import LockConflict, find_names
 from gpufix.errors import OutsideError
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.model import CondaPackage, LockConflict
+from gpufix.lockfiles.model import CondaPackage
 from gpufix.paths import cache_dir
 from gpufix.system.tools import TimedOut, ToolFailed, run_tool
 from gpufix.target import Target
@@ -91,7 +92,7 @@ class Program(Conda):
         except ToolFailed as failure:
             said, unsolvable = self._explain(report_in(failure.stdout), failure.stderr)
             if unsolvable:
-                raise LockConflict(said) from failure
+                raise LockConflict(said, packages=find_names(said)) from failure
             if trouble := re.search(r"(?m)^.*(HTTP \d|Download error|status: \d).*://.*", said):
                 raise unreachable(addresses, trouble[0]) from failure
             if re.search(r"ProxyError|SSLError|not loaded", said):

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar, cast
 from urllib.parse import quote
 
 from gpufix.catalog.sources import (
@@ -21,6 +21,7 @@ from gpufix.catalog.sources import (
     source_of_channel,
     wheel_sources,
 )
+from gpufix.conflicts import LockConflict
 from gpufix.errors import GpufixError, OutsideError, SourceUnreachable
 from gpufix.indexes.addresses import as_url, without_login
 from gpufix.indexes.logins import Logins
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
     from gpufix.indexes.pages import IndexFile
     from gpufix.indexes.settings import Settings
 
+T = TypeVar("T")
+
 
 class Indexes:
     def __init__(
@@ -47,6 +50,7 @@ class Indexes:
         """The project's, for whoever has read it to add."""
         self.run_id = os.urandom(8).hex()
         self._index_url = index_url
+        self._answers: dict[Hashable, object] = {}
         self._pages: dict[str, list[IndexFile] | None] = {}
         """None for a page that its index says it does not have."""
         self._probed: dict[str, SourceUnreachable | None] = {}
@@ -86,6 +90,20 @@ class Indexes:
         return (
             url if url.endswith(".html") or wheel_sources()[source].one_page else f"{url}/{name}/"
         )
+
+    def remember(self, question: Hashable, answer: Callable[[], T]) -> T:
+        """What `answer` gave for `question` earlier in this run, or the conflict that it raised.
+
+        The indexes do not change during a run, and a search asks the same things many times.
+        """
+        if question not in self._answers:
+            try:
+                self._answers[question] = answer()
+            except LockConflict as conflict:
+                self._answers[question] = conflict
+        if isinstance(found := self._answers[question], LockConflict):
+            raise found
+        return cast("T", found)
 
     def places(self) -> list[object]:
         """Where packages are looked for, as far as the user's settings say."""

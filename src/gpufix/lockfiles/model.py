@@ -1,12 +1,10 @@
 """A lock: every package of an environment, whichever file format holds it."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
 
-from gpufix.catalog.builds import Build, Evidence
-from gpufix.errors import GpufixError
+from gpufix.catalog.builds import Evidence
 from gpufix.findings import Change, Finding
 from gpufix.stack.model import Hold
 from gpufix.target import Target
@@ -117,27 +115,3 @@ class Lock(Struct, frozen=True, kw_only=True):
     """The name of the conda environment, if the project gave one."""
     notes: tuple[str, ...] = ()
     """What the user should be told about how it was made. No file keeps them."""
-
-
-class BuildsUnavailable(GpufixError):
-    """Their sources answered, but have no file of these builds for the target."""
-
-    def __init__(self, builds: Sequence[Build], message: str) -> None:
-        super().__init__(message)
-        self.builds = tuple(builds)
-
-
-class LockConflict(GpufixError):
-    """No set of the ordinary packages goes with the stack. The message is the solver's."""
-
-
-class CondaConflict(LockConflict):
-    """The conda packages have no solution, whatever the pip side holds."""
-
-
-class SecondCopy(LockConflict):
-    """conda would install its own build of `name`, which the stack takes as a wheel."""
-
-    def __init__(self, name: str, message: str, *, remedy: str) -> None:
-        super().__init__(message, remedy=remedy)
-        self.name = name

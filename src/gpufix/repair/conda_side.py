@@ -12,8 +12,9 @@ from gpufix.conda.names import distribution_of, names
 from gpufix.conda.records import location
 from gpufix.conda.specs import exact_spec, pep440, spec_from
 from gpufix.conda.tools import find_conda
+from gpufix.conflicts import LockConflict
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.model import CondaPackage, LockConflict
+from gpufix.lockfiles.model import CondaPackage
 from gpufix.project.model import Project
 from gpufix.repair.holdings import Holdings
 from gpufix.solver.conda.halving import Halving

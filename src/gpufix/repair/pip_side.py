@@ -1,8 +1,8 @@
 """The wheels of a repair: the new builds, and the ordinary packages that they cannot do without."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
@@ -10,12 +10,17 @@ from gpufix.catalog.builds import Build
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.errors import OutsideError
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.model import LockConflict, PipPackage
+from gpufix.lockfiles.model import Lock, PipPackage
 from gpufix.project.model import Entry, Project
+from gpufix.project.syntax.pip_specs import named_entry
 from gpufix.repair.holdings import Holdings, applying, parsed, public
+from gpufix.solver.constraints import Constraints, Keep
+from gpufix.solver.loop import Attempt, Budget, Solver, Step, Trial
 from gpufix.solver.pip.lock import lock_pip
 from gpufix.solver.pip.stack_files import pin_builds
+from gpufix.solver.rules.releases import prefer_wheels
 from gpufix.stack.model import Choice, Resolution
+from gpufix.stack.request import Settings
 from gpufix.target import Target
 
 
@@ -45,6 +50,7 @@ def dependencies(
     limits: Mapping[str, str],
     target: Target,
     indexes: Indexes,
+    budget: Budget,
 ) -> list[PipPackage]:
     """What to add or change for `unmet` to be met, with as many of `versions` kept as can be.
 
@@ -56,25 +62,30 @@ def dependencies(
         for need in unmet
     )
 
-    def solve(kept: Collection[str]) -> list[PipPackage]:
-        given = {name: text for name, text in versions.items() if name in kept or name in fixed}
-        held = _entries(name + limit for name, limit in limits.items() if name not in given)
-        project = Project(entries=wanted, constraints=held)
-        return list(lock_pip(project, Resolution(status="resolved", target=target), indexes, given))
+    free = sorted(versions.keys() - {need.name for need in unmet} - set(fixed))
+    keep = {
+        name: Keep(named_entry(name, "", "a repair"), reason="it is installed") for name in free
+    }
 
-    kept = versions.keys() - {need.name for need in unmet}
-    with suppress(LockConflict):
-        return solve(kept)
-    # Something deeper has to move. Let everything, then take back each move that was not needed.
-    solved = solve(())
-    moved = {p.name for p in solved if p.name in kept and _differs(p, versions)}
-    kept -= moved
-    solved = solve(kept)
-    for name in sorted(moved):
-        with suppress(LockConflict):
-            solved = solve(kept | {name})
-            kept.add(name)
-    return [package for package in solved if _differs(package, versions)]
+    def lock(attempt: Attempt) -> Lock:
+        kept = {*fixed, *(constraint.entry.name for constraint in attempt.constraints.find(Keep))}
+        given = {name: text for name, text in versions.items() if name in kept}
+        held = _entries(name + limit for name, limit in limits.items() if name not in given)
+        project = replace(attempt.project, constraints=held)
+        return Lock(header=None, pip=lock_pip(project, attempt.stack, indexes, given))
+
+    def keep_installed(attempt: Attempt) -> Iterator[Step]:
+        yield Step(list(keep.values()), Trial())
+        # Something deeper has to move. Let everything, then take back each move not needed.
+        if found := attempt.lock:
+            moved = {package.name for package in found.pip if _differs(package, versions)}
+            yield Step([keep[name] for name in free if name not in moved], Trial())
+            yield Step([keep[name] for name in free if name in moved], Trial(halves=True))
+
+    solver = Solver(indexes, lambda _: Resolution(status="resolved", target=target), lock, budget)
+    start = Constraints(Project(entries=wanted), target, Settings())
+    solved = solver.solve(start, (keep_installed, prefer_wheels)).require_lock()
+    return [package for package in solved.pip if _differs(package, versions)]
 
 
 def _differs(package: PipPackage, versions: Mapping[str, str]) -> bool:

@@ -11,11 +11,11 @@ from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.conda.names import distribution_of
 from gpufix.conda.specs import pep440, spec_from
+from gpufix.conflicts import BuildsUnavailable
 from gpufix.doctor.simulation.shortfalls import Shortfall
 from gpufix.fit import family
-from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.builds import Identified
-from gpufix.lockfiles.model import BuildsUnavailable, CondaPackage, Lock, PipPackage
+from gpufix.lockfiles.model import CondaPackage, Lock, PipPackage
 from gpufix.plan.comparison import make_plan, rivals
 from gpufix.plan.model import Orders, Plan
 from gpufix.repair import conda_side, pip_side
@@ -23,8 +23,8 @@ from gpufix.repair.choice import Chosen
 from gpufix.repair.holdings import Holdings, is_met, public, with_stand_ins
 from gpufix.repair.limits import conda_needs
 from gpufix.repair.orphans import conda_orphans, pip_orphans
+from gpufix.solver.loop import Attempt
 from gpufix.stack.model import Choice
-from gpufix.stack.request import Settings
 from gpufix.transactions.steps import Installer
 from gpufix.versions import requirement
 
@@ -42,23 +42,23 @@ class Draft:
         chosen: Chosen,
         damaged: Mapping[str, str],
         shortfalls: Collection[Shortfall],
-        settings: Settings,
-        indexes: Indexes,
+        attempt: Attempt,
     ) -> None:
         """`damaged` names the packages to install afresh if they stay, and says why."""
         resolution = chosen.resolution
         self._superseded, self._shortfalls = chosen.superseded, shortfalls
         self._holdings, self._installed, self._resolution = holdings, installed, resolution
-        self._damaged, self._settings, self._indexes = damaged, settings, indexes
+        self._damaged, self._indexes, self._budget = damaged, attempt.indexes, attempt.solver.budget
+        self._settings = attempt.constraints.settings
         present = {build.key for build in installed}
         self.new = [choice for choice in resolution.stack if choice.build.key not in present]
         self._replaced = {choice.build.name for choice in self.new} | self._superseded
         self._staying = [build for build in installed if build.name not in self._replaced]
         self._stack = [*(choice.build for choice in self.new), *self._staying]
-        self._orders = Orders()
+        self._orders, self._orphans = Orders(), set[str]()
 
-    def plan(self) -> Plan:
-        """Raises BuildsUnavailable, LockConflict or SourceUnreachable."""
+    def lock(self) -> Lock:
+        """The packages to install. Raises a Conflict or SourceUnreachable."""
         holdings = self._holdings
         new = [choice for choice in self.new if not choice.build.conda]
         wheels = pip_side.pinned_wheels(new, holdings, self._indexes)
@@ -74,7 +74,11 @@ class Draft:
         conda = self._conda(limits)
         ordinary = self._ordinary(wheels, conda, orphans, limits)
         self._explain()
-        lock = Lock(header=None, pip=(*wheels, *ordinary), conda=tuple(conda))
+        self._orphans = orphans
+        return Lock(header=None, pip=(*wheels, *ordinary), conda=tuple(conda))
+
+    def plan(self, lock: Lock) -> Plan:
+        holdings, orphans = self._holdings, self._orphans
         builds = tuple(b for b in self._stack if b.name not in orphans and b.name in packages())
         sources = {build.name: build.source for build in builds if build.source and not build.conda}
         found = Identified(builds=builds, sources=sources)
@@ -180,7 +184,7 @@ class Draft:
         fixed = {*stack, *arriving, *holdings.local}
         wanted = [need for _, need in unmet]
         return pip_side.dependencies(
-            wanted, versions, fixed, limits, holdings.target, self._indexes
+            wanted, versions, fixed, limits, holdings.target, self._indexes, self._budget
         )
 
     def _explain(self) -> None:

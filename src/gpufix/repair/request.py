@@ -1,8 +1,7 @@
 """Finds the smallest change of packages that cures what doctor finds. It changes nothing."""
 
-import logging
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library, packages
-from gpufix.commands.other_sources import add_offer, excluding
+from gpufix.conflicts import LockConflict, NotInCache
 from gpufix.doctor.checks.damage import damage_findings
 from gpufix.doctor.examination import diagnose
 from gpufix.doctor.usage import in_use
@@ -23,7 +22,8 @@ from gpufix.findings import Finding
 from gpufix.fit import judge, label
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.builds import conda_builds
-from gpufix.lockfiles.model import BuildsUnavailable, LockConflict
+from gpufix.lockfiles.model import Lock
+from gpufix.project.model import Project
 from gpufix.repair.choice import Choosing, Chosen
 from gpufix.repair.cure import Cure
 from gpufix.repair.extensions import broken_extensions
@@ -32,13 +32,15 @@ from gpufix.repair.limits import conda_needs
 from gpufix.repair.plan import Draft
 from gpufix.repair.project_lines import lasting
 from gpufix.repair.strays import find_strays
-from gpufix.solver.corrections import correct_requirements
+from gpufix.solver.constraints import Constraints, Exclude
+from gpufix.solver.corrections import check_metadata
+from gpufix.solver.loop import Attempt, Solver, Step
+from gpufix.solver.offers import add_offer
+from gpufix.solver.rules.sources import correct_metadata, exclude_unavailable
 from gpufix.stack.model import Choice, Resolution
 from gpufix.stack.request import Settings
 from gpufix.target import Target
 from gpufix.versions import admits
-
-log = logging.getLogger(__name__)
 
 _NOT_WHOLE = "it is not whole"
 _BY_HAND = "Install it again with the tool that installed it."
@@ -71,53 +73,52 @@ class Curing:
         self._faults = tuple(
             f for f in curable if f.severity == "error" or f.packages[0] in self._damaged
         )
-        self._shortfalls, self._corrected = report.shortfalls, set[Build]()
+        self._shortfalls = report.shortfalls
+        self._choices: dict[Constraints, Chosen] = {}
+        self._drafts: dict[Resolution, Draft] = {}
         self._elsewhere = report.reachable - {name for b in self._builds for name in b.provides}
         errors = {name for finding in report.errors for name in finding.packages}
         on_cpu = {f.packages[0] for f in report.findings if f.cause == "cpu-only-build"}
         self._meant_for_cpu = on_cpu - errors
 
     def run(self) -> Cure:
-        settings, conflicts = self._settings, list[LockConflict]()
-        while True:
-            chosen = self._choose(settings)
-            resolution = chosen.resolution
-            if resolution.status == "impossible":
-                return self._incurable(resolution, conflicts)
-            draft = Draft(
-                self._holdings,
-                self._builds,
-                chosen,
-                self._damaged | self._damaged_for(resolution),
-                self._shortfalls,
-                settings,
-                self._indexes,
-            )
-            try:
-                if self._correct(draft):
-                    continue
-                return self._cure(resolution, draft)
-            except BuildsUnavailable as error:
-                log.info("Trying without %s: %s", ", ".join(map(label, error.builds)), error)
-                if not (narrower := excluding(settings, error.builds)):
-                    raise
-            except LockConflict as conflict:
-                conflicts.append(conflict)
-                narrower = excluding(settings, _suspects(resolution, draft.new))
-                if not narrower or len(conflicts) == _CONFLICTS:
-                    return self._incurable(self._refusal(), conflicts)
-            except SourceUnreachable as error:
-                add_offer(error, settings, self._decide)
-                raise
-            settings = narrower
+        solver = Solver(self._indexes, lambda attempt: self._chosen(attempt).resolution, self._lock)
+        rules = (correct_metadata, exclude_unavailable, self._exclude_suspect)
+        attempt = solver.solve(Constraints(Project(), self._target, self._settings), rules)
+        if isinstance(result := attempt.result, SourceUnreachable):
+            add_offer(result, attempt.constraints.stack_settings(), self._decide)
+        if result is None or isinstance(result, LockConflict):
+            conflicts = [c for c in solver.results.values() if isinstance(c, LockConflict)]
+            return self._incurable(self._refusal() if result else attempt.stack, conflicts)
+        return self._cure(attempt.stack, self._drafts[attempt.stack], attempt.require_lock())
 
-    def _correct(self, draft: Draft) -> bool:
-        """Take in what the new wheels really require. Did any differ from the knowledge base?"""
-        new = [] if self._indexes.offline else [choice.build for choice in draft.new]
-        found = set(correct_requirements(new, self._target, self._indexes)) - self._corrected
-        self._corrected |= found
-        self._catalog = self._catalog.including(found)
-        return bool(found)
+    def _chosen(self, attempt: Attempt) -> Chosen:
+        known = attempt.constraints
+        if known not in self._choices:
+            self._choices[known] = self._choose(known.stack_settings(), attempt.catalog)
+        return self._choices[known]
+
+    def _lock(self, attempt: Attempt) -> Lock:
+        """Only the packages that the repair installs."""
+        if not self._indexes.offline:
+            check_metadata(self._new(attempt.stack), self._target, self._indexes)
+        damaged = self._damaged | self._damaged_for(attempt.stack)
+        chosen = self._chosen(attempt)
+        draft = Draft(self._holdings, self._builds, chosen, damaged, self._shortfalls, attempt)
+        self._drafts[attempt.stack] = draft
+        return draft.lock()
+
+    def _exclude_suspect(self, attempt: Attempt) -> Iterator[Step]:
+        """If the installed packages do not go with a stack, try without its first new build, or
+        else without the one that holds a package back."""
+        conflicts = sum(isinstance(c, LockConflict) for c in attempt.solver.results.values())
+        if isinstance(attempt.result, LockConflict) and conflicts < _CONFLICTS:
+            holders = {hold.package for hold in attempt.stack.holds}
+            builds = self._new(attempt.stack)
+            builds += [c.build for c in attempt.stack.stack if c.build.name in holders]
+            builds.sort(key=lambda build: is_library(build.name))
+            reason = "the installed packages do not go with it"
+            yield Step([Exclude(build, reason=reason) for build in builds[:1]])
 
     def foresee(self) -> Resolution:
         """The stack that `run` would try first. It asks no index."""
@@ -141,7 +142,7 @@ class Curing:
 
     def holders(self) -> list[tuple[str, str]]:
         """The packages without whose requirements there would be a repair, each with that one."""
-        free = self._nearest(self._settings, {}).resolution
+        free = self._nearest(self._settings, self._catalog, {}).resolution
         after = {choice.build.name: choice.build.version for choice in free.stack}
         return [
             (user, f"{need.name}{need.specifier}")
@@ -153,7 +154,7 @@ class Curing:
 
     @cached_property
     def _first(self) -> Chosen:
-        return self._choose(self._settings)
+        return self._choose(self._settings, self._catalog)
 
     def _damaged_for(self, resolution: Resolution) -> dict[str, str]:
         """The damaged libraries that nothing uses today, and that a new build would."""
@@ -166,12 +167,14 @@ class Curing:
         return [choice.build for choice in resolution.stack if choice.build.key not in present]
 
     def _decide(self, settings: Settings) -> Resolution:
-        return self._choose(settings).resolution
+        return self._choose(settings, self._catalog).resolution
 
-    def _choose(self, settings: Settings) -> Chosen:
+    def _choose(self, settings: Settings, catalog: Catalog) -> Chosen:
         names = {build.name for build in self._builds} - self._meant_for_cpu
         limits = self._holdings.limits(names & packages().keys())
-        chosen = self._nearest(settings, {n: text for n, text in limits.items() if n in packages()})
+        chosen = self._nearest(
+            settings, catalog, {n: text for n, text in limits.items() if n in packages()}
+        )
         for build in self._new(chosen.resolution):
             if build.name in self._holdings.editable:
                 return Chosen(self._refusal(_in_development(build)))
@@ -179,7 +182,7 @@ class Curing:
         gone = self._strays - {choice.build.name for choice in chosen.resolution.stack}
         return replace(chosen, superseded=chosen.superseded | gone)
 
-    def _nearest(self, settings: Settings, limits: dict[str, str]) -> Chosen:
+    def _nearest(self, settings: Settings, catalog: Catalog, limits: dict[str, str]) -> Chosen:
         holdings, apart = self._holdings, self._meant_for_cpu | self._strays
         builds = [build for build in self._builds if build.name not in apart]
         builds = self._of_one_owner(builds, limits, settings)
@@ -194,7 +197,7 @@ class Curing:
             limits=limits,
             holdings=holdings,
             settings=settings,
-            catalog=self._catalog,
+            catalog=catalog,
         ).nearest()
 
     def _of_one_owner(
@@ -219,8 +222,8 @@ class Curing:
         options = ((restored, builds) if same else (builds, restored)) if twins else ()
         return next((o for o in options if not judge(in_use(o), self._target).errors), builds)
 
-    def _cure(self, resolution: Resolution, draft: Draft) -> Cure:
-        plan, replaced = draft.plan(), {choice.build.name for choice in draft.new}
+    def _cure(self, resolution: Resolution, draft: Draft, lock: Lock) -> Cure:
+        plan, replaced = draft.plan(lock), {choice.build.name for choice in draft.new}
         changed = replaced | {step.name for step in plan.steps if step.before != step.after}
         return Cure(
             resolution=resolution,
@@ -245,7 +248,7 @@ class Curing:
         return Resolution(status="impossible", target=self._target, findings=findings)
 
     def _incurable(self, resolution: Resolution, conflicts: Sequence[LockConflict]) -> Cure:
-        if conflicts and self._indexes.offline and "network was disabled" in conflicts[0].message:
+        if conflicts and isinstance(conflicts[0], NotInCache):
             problem = f"uv's cache lacks what the repair needs: {conflicts[0].message}"
             raise OutsideError(problem, remedy="Run it again without --offline.")
         if conflicts:
@@ -258,19 +261,11 @@ def _reason(damage: Finding) -> str:
     return "another package has written among its files" if shared else _NOT_WHOLE
 
 
-def _suspects(resolution: Resolution, new: Collection[Choice]) -> list[Build]:
-    """The build to try without: the first new one, or else the one that holds a package back."""
-    held = " ".join(hold.reason for hold in resolution.holds)
-    builds = [choice.build for choice in new]
-    builds += [choice.build for choice in resolution.stack if label(choice.build) in held]
-    return sorted(builds, key=lambda build: is_library(build.name))[:1]
-
-
 def _conflicting(conflict: LockConflict) -> Finding:
     return Finding(
         cause="package-mismatch",
         summary="The builds that fit do not go with the other packages that are installed.",
-        evidence=(" ".join(conflict.message.replace("cause:", "").split()),),
+        evidence=(conflict.evidence,),
         fix="Upgrade or remove the packages that are named here, and run this again.",
     )
 

@@ -1,1 +1,1 @@
-"""Locks the rest of a project around its stack. `whole` joins the conda side and the pip side."""
+"""Locks a project around its stack, and moves packages until the two agree. Start at `loop`."""

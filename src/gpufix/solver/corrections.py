@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import packages
 from gpufix.catalog.requirements import required_by, requirement_texts, specifier_on
+from gpufix.conflicts import MetadataDiffers
 from gpufix.indexes.client import Indexes
 from gpufix.measurement.inference import infer_builds
 from gpufix.measurement.releases import record_requirements, releases
@@ -21,21 +22,19 @@ _MOST_INDEXES = 2
 """Only the newest CUDAs still get new releases."""
 
 
-def correct_requirements(builds: Sequence[Build], target: Target, indexes: Indexes) -> list[Build]:
-    """The documented wheels whose METADATA asks other things of the stack, each as it really is.
-
-    Raises BuildsUnavailable.
-    """
+def check_metadata(builds: Sequence[Build], target: Target, indexes: Indexes) -> None:
+    """Raises MetadataDiffers if a wheel asks other things of the stack than is documented."""
     wheels = [build for build in builds if not build.conda]
     if all(build.evidence == "measured" for build in wheels):
-        return []
+        return
     known, corrected = frozenset(packages()), []
     for build, file in zip(wheels, pin_builds(wheels, target, indexes), strict=True):
         real = _with_requirements(build, file.stub.requires, target)
         before, after = (set(required_by(one, target, names=known)) for one in (build, real))
         if build.evidence == "documented" and before != after:
             corrected.append(real)
-    return corrected
+    if corrected:
+        raise MetadataDiffers(corrected)
 
 
 def _with_requirements(build: Build, lines: Sequence[str], target: Target) -> Build:

@@ -11,11 +11,39 @@ from gpufix.conda.specs import pep440, spec_from, spec_name, split_spec
 from gpufix.findings import Change
 from gpufix.project.model import Entry, Project
 from gpufix.project.syntax.pip_specs import is_direct
+from gpufix.solver.constraints import (
+    AskConda,
+    Avoid,
+    Constraints,
+    Keep,
+    LoosenConda,
+    Move,
+    PreferWheel,
+    RequireWheel,
+)
 from gpufix.stack.model import Resolution
 from gpufix.stack.spellings import rewritten, with_requirement
 
 Moves = Mapping[str, str | None]
 """The new specifier of each ordinary package; None leaves the package out."""
+
+
+def constrain_project(constraints: Constraints, stack: Resolution) -> Project:
+    """The project as uv and conda are to see it."""
+    moves = {move.name: move for move in constraints.find(Move)}
+    project = amended(constraints.project, stack)
+    project = moved(project, {name: move.specifier for name, move in moves.items()})
+    binary = {name for name, move in moves.items() if move.only_binary}
+    binary |= {c.name for c in constraints.added if isinstance(c, RequireWheel | PreferWheel)}
+    limits = {
+        c.entry.name: c.entry for c in constraints.added if isinstance(c, Avoid | Keep | AskConda)
+    }
+    return replace(
+        project,
+        constraints=(*project.constraints, *limits.values()),
+        pip_options=(*project.pip_options, *(f"--only-binary {name}" for name in sorted(binary))),
+        loose_conda=frozenset(name for c in constraints.find(LoosenConda) for name in c.names),
+    )
 
 
 def amended(project: Project, resolution: Resolution) -> Project:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog, user_knowledge
 from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import DEFAULT_SOURCE, is_conda
@@ -23,8 +24,8 @@ from gpufix.versions import admits, exact_version, version
 
 def learn_pinned(
     project: Project, target: Target, settings: Settings, catalog: Catalog, indexes: Indexes
-) -> bool:
-    """Measure, into the user's cache, the pinned releases that are not known. Were there any?"""
+) -> list[Build]:
+    """Measure, into the user's cache, the pinned releases that are not known."""
     target = replace(target, python=target.python or known_pythons()[0])
     request, pool = request_of(project, target), Pool(catalog, target, settings)
     wishes = [*request.roots.values(), *request.libraries.values()]
@@ -34,14 +35,14 @@ def learn_pinned(
         for release in _newest_matching(wish, pool, indexes)
     ]
     if not missing:
-        return False
+        return []
     from gpufix.measurement.learner import Learner
 
     learner = Learner(indexes, user_knowledge())
     learner.learn(missing)
     if learner.failures:
         raise learner.failures[0]
-    return bool(learner.added)
+    return learner.added
 
 
 def _newest_matching(wish: Wish, pool: Pool, indexes: Indexes) -> Iterator[Release]:

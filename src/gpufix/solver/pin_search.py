@@ -9,16 +9,13 @@ from collections.abc import Callable, Mapping, Sequence
 from packaging.version import Version
 
 from gpufix.conda.specs import pep440
-from gpufix.lockfiles.model import LockConflict, SecondCopy
+from gpufix.conflicts import LockConflict
 from gpufix.solver.moves import Moves
-from gpufix.solver.pins import Pin, edge_below, floors, mentioned, upward
-from gpufix.solver.pip.uv_failures import required_in
+from gpufix.solver.pins import Pin, edge_below, find_involved, floors, upward
 from gpufix.versions import admits
 
-MAX_TRIALS = 80
 
-
-class Search:
+class PinSearch:
     def __init__(
         self,
         pins: Mapping[str, Pin],
@@ -26,14 +23,15 @@ class Search:
         solve: Callable[[Moves], Mapping[str, str]],
         bounds: Callable[[Pin, Version, Version], Sequence[str]],
         missing: Callable[[Pin], bool],
+        may_improve: Callable[[], bool] = lambda: True,
     ) -> None:
         """`solve` gives each package's version or raises LockConflict, `bounds` gives rising upper
-        limits between two versions, and `missing` says that no source has a package."""
+        limits between two versions, and `missing` says that no source has a package.
+        `may_improve` says whether a solution is worth more trials."""
         self._pins, self._start, self._bounds, self._missing = pins, dict(start), bounds, missing
-        self._solve = solve
+        self._solve, self._may_improve = solve, may_improve
         self._moves = dict(start)
         self._versions: Mapping[str, str] = {}
-        self._trials = 0
         self.causes: dict[str, LockConflict] = {}
         """For each pin that moved, a failure with it in place."""
         self.failure: LockConflict | None = None
@@ -54,13 +52,10 @@ class Search:
         return self._moves
 
     def _try(self, moves: Moves) -> bool:
-        if self._trials >= MAX_TRIALS:
+        if self._versions and not self._may_improve():
             return False
-        self._trials += 1
         try:
             self._versions = self._solve(moves)
-        except SecondCopy:
-            raise
         except LockConflict as conflict:
             self.failure = conflict
             return False
@@ -75,7 +70,7 @@ class Search:
 
     def _free(self) -> bool:
         moves = dict(self._start)
-        while self.failure and self._trials < MAX_TRIALS:
+        while self.failure:
             step = self._next_step(self.failure, moves)
             if not step:
                 break
@@ -88,7 +83,7 @@ class Search:
     def _next_step(self, failure: LockConflict, moves: Moves) -> dict[str, str | None]:
         """Upgrades first, then downgrades too, and last leaving out what does not exist."""
         live = [pin for name, pin in self._pins.items() if moves.get(name, "") is not None]
-        named = mentioned(failure.message, live)
+        named = find_involved(failure, live)
         if fresh := [name for name in named if name not in self.causes]:
             return {name: upward(self._held(name)) for name in fresh}
         if limited := [name for name in named if moves[name]]:
@@ -105,7 +100,7 @@ class Search:
         if half := len(names) // 2:
             self._restore(names[:half])
             self._restore(names[half:])
-        elif self.failure and self._trials < MAX_TRIALS:
+        elif self.failure and self._may_improve():
             self.causes[names[0]] = self.failure
 
     def _meets(self, name: str) -> bool:
@@ -125,8 +120,8 @@ class Search:
             return
         bounds = self._bounds(self._pins[name], edge, found)
         low, high = 0, len(bounds)
-        # The solver's own words usually tell where to look.
-        floor = max([edge, *floors(required_in(self.causes[name].message, name))])
+        # The conflict usually tells where to look.
+        floor = max([edge, *floors(self.causes[name].bounds.get(name, ""))])
         likely = next((i for i, bound in enumerate(bounds) if admits(bound, str(floor))), high)
         while low < high:
             guesses = (guess for guess in (likely, likely - 1) if low <= guess < high)

@@ -3,18 +3,17 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpufix.conda.specs import pep440, spec_name, split_spec
+from gpufix.conflicts import LockConflict
 from gpufix.project.model import Entry, Project
 from gpufix.project.syntax.pip_specs import is_direct
-from gpufix.solver.pip.uv_failures import words_of
 from gpufix.stack.model import Resolution
 from gpufix.stack.remainder import decided_names
 from gpufix.stack.request import applicable
 from gpufix.stack.spellings import rewritten
-from gpufix.versions import exact_version, specifier
+from gpufix.versions import exact_version, normalised, specifier
 
 _LOWER_BOUNDS = ("==", "===", ">=", ">", "~=")
 
@@ -30,6 +29,8 @@ class Pin(Struct, frozen=True, kw_only=True):
     """Empty if all its lines are pip's. conda has both typing-extensions and typing_extensions."""
     opaque: bool
     """It says more than `specifier`: a build string, or a version that PEP 440 cannot hold."""
+    lines: int = 1
+    """How many different limits the project puts on it."""
 
     def admits(self, version: str) -> bool:
         parsed = pep440(version)
@@ -73,16 +74,15 @@ def _pin(name: str, entries: Sequence[Entry]) -> Pin:
         specifier=",".join(dict.fromkeys(filter(None, clauses))).replace("===", "=="),
         written=" and ".join(limit.lstrip("=") for limit in limits),
         conda_names=tuple(spec_name(e.text) for e in entries if e.installer == "conda"),
+        lines=len(limits),
         opaque=not all(clauses) or any(entry.build for entry in entries),
     )
 
 
-def mentioned(message: str, pins: Iterable[Pin]) -> list[str]:
-    """The pinned packages that a solver's message names, in its order."""
-    names = {
-        str(canonicalize_name(n)): pin.name for pin in pins for n in (pin.name, *pin.conda_names)
-    }
-    return list(dict.fromkeys(names[word] for word in words_of(message) if word in names))
+def find_involved(conflict: LockConflict, pins: Iterable[Pin]) -> list[str]:
+    """The pinned packages that the conflict is about, in its order."""
+    names = {normalised(n): pin.name for pin in pins for n in (pin.name, *pin.conda_names)}
+    return list(dict.fromkeys(names[name] for name in conflict.packages if name in names))
 
 
 def _edges(specifiers: str, operators: Sequence[str] = ()) -> Iterator[Version]:

@@ -1,20 +1,18 @@
-"""Keeps a lock within the limits of `knowledge/unstated.toml`.
+"""Finds the limits of `knowledge/unstated.toml` that a lock does not keep to.
 
 An old release often allows any later one of a dependency, and then fails to import with today's.
 """
 
-from collections.abc import Callable, Sequence
 from functools import cache
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from gpufix.catalog.builds import Record
 from gpufix.catalog.files import read
 from gpufix.catalog.packages import packages
 from gpufix.conda.names import distribution_of
 from gpufix.conda.specs import pep440
-from gpufix.lockfiles.model import Lock, LockConflict
+from gpufix.lockfiles.model import Lock
 from gpufix.stack.model import Hold, Resolution
 from gpufix.versions import admits, requirement_parts, specifier
 
@@ -71,34 +69,6 @@ class Breach(Struct, frozen=True):
             f"{self.hold.reason}, which the GPU or the project's other requirements rule out. "
             f"It may fail with: {self.limit.symptom}"
         )
-
-
-def within_unstated_limits(resolution: Resolution, lock: Callable[[Resolution], Lock]) -> Lock:
-    """A project's own pin outranks a limit. Either way, the lock's notes tell."""
-    locked, mended = lock(resolution), dict[Breach, bool]()
-
-    def mend(group: Sequence[Breach]) -> None:
-        """One more lock mostly does for all. If not, halving finds those that cannot be kept."""
-        nonlocal locked, resolution
-        held = replace(resolution, holds=(*resolution.holds, *(breach.hold for breach in group)))
-        try:
-            locked, resolution = lock(held), held
-        except LockConflict:
-            if half := len(group) // 2:
-                mend(group[:half])
-                mend(group[half:])
-            else:
-                mended[group[0]] = False
-        else:
-            mended.update(dict.fromkeys(group, True))
-
-    while new := [b for b in breaches(locked) if b not in mended and not b.on_stack(resolution)]:
-        mend(new)
-    left = set(breaches(locked))
-    # One note does for a limit that is kept, however many packages need it.
-    kept = {b.limit.hold: b.note(mended=True) for b in mended if mended[b] and b not in left}
-    broken = (b.note(mended=False) for b in mended if b in left)
-    return replace(locked, notes=(*locked.notes, *broken, *kept.values()))
 
 
 def breaches(lock: Lock) -> list[Breach]:

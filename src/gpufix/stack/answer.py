@@ -85,6 +85,5 @@ def _holds(builds: Sequence[Build], target: Target, request: Request) -> Iterato
             pin = request.pins.get(held.name, "")
             if held.name not in packages() and overlap(held.specifier, pin):
                 reason = f"{label(build)} {rule.summary}"
-                yield Hold(
-                    held.name, held.specifier, reason, bool(build.conda), rule.severity == "error"
-                )
+                conda, essential = bool(build.conda), rule.severity == "error"
+                yield Hold(held.name, held.specifier, reason, conda, essential, build.name)

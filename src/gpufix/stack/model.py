@@ -29,6 +29,8 @@ class Hold(Struct, frozen=True):
     """A conda build asks for it, so it belongs on the conda side."""
     essential: bool = True
     """The build fails without it. If not, one feature does."""
+    package: str = ""
+    """The package of the stack that needs it."""
 
 
 class Rewrite(Struct, frozen=True):

@@ -52,6 +52,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     """Carriers that may not be left to the installer, since its choice did not fit."""
     unreachable: frozenset[str] = frozenset()
     """Sources that did not answer, and are left out for it."""
+    indexes_barred: bool = False
+    """`sources` keeps out an index that the project names."""
     exclude_newer: str = ""
     limits: tuple[tuple[str, str], ...] = ()
     """Packages with specifiers that no proposal may cross."""

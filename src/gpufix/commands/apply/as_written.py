@@ -17,10 +17,10 @@ from gpufix.environment.model import Environment
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.direct import is_local
 from gpufix.lockfiles.keys import can_drift, local_state, lock_key
-from gpufix.lockfiles.model import Lock, LockConflict
+from gpufix.lockfiles.model import Lock
 from gpufix.paths import cache_dir, path_of
 from gpufix.project.model import Entry, Project
-from gpufix.solver.lock import lock_project
+from gpufix.solver.as_written import lock_project
 from gpufix.stack.model import Resolution
 from gpufix.system.textfiles import remember
 from gpufix.system.trees import sha256
@@ -50,28 +50,16 @@ def lock_as_written(
         log.info("%s: %s", " -> ".join(filter(None, [change.before, change.after])), change.reason)
     stack = tuple(named_by_index_lines(project, target, indexes))
     resolution = Resolution(status="resolved", target=target, stack=stack)
-    lock = _lock(project, resolution, env, indexes, sources)
+    kept = tuple(_installed_versions(project, env)) if env and not project.conda else ()
+    lock = lock_project(
+        project, resolution, indexes, conda=project.conda, sources=sources, installed=kept
+    )
+    for note in lock.notes:
+        log.info("%s", note)
     # What a folder requires can change while the file that names it stays the same.
     if not any(package.direct for package in lock.pip):
         for path in {memory, anywhere}:
             remember(path, msgspec.json.encode(lock).decode())
-    return lock
-
-
-def _lock(
-    project: Project,
-    resolution: Resolution,
-    env: Environment | None,
-    indexes: Indexes,
-    sources: Collection[str] | None,
-) -> Lock:
-    if env and not project.conda and (kept := tuple(_installed_versions(project, env))):
-        with contextlib.suppress(LockConflict):
-            keeping = replace(project, constraints=(*project.constraints, *kept))
-            return lock_project(keeping, resolution, indexes, conda=False, sources=sources)
-    lock = lock_project(project, resolution, indexes, conda=project.conda, sources=sources)
-    for note in lock.notes:
-        log.info("%s", note)
     return lock
 
 

@@ -161,9 +161,9 @@ def _solve(
         from gpufix.stack.decision import decide
 
         return decide(project, target, settings, Catalog(), relax=options.relax), None
-    from gpufix.commands.resolve.settling import Settling
+    from gpufix.solver.resolve import solve_project
 
-    return Settling(project, target, settings, indexes, relax=options.relax).run()
+    return solve_project(project, target, settings, indexes, relax=options.relax)
 
 
 def _write(

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from gpufix.lockfiles.model import CondaPackage, LockConflict
+from gpufix.conflicts import LockConflict
+from gpufix.lockfiles.model import CondaPackage
 
 
 class Halving:

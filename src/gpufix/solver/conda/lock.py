@@ -14,13 +14,9 @@ from gpufix.conda.names import names
 from gpufix.conda.preferences import Preference, solve_preferring
 from gpufix.conda.specs import exact_spec, pep440, spec_name, version_and_build
 from gpufix.conda.tools import find_conda
+from gpufix.conflicts import BuildsUnavailable, CondaConflict, LockConflict
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.model import (
-    BuildsUnavailable,
-    CondaConflict,
-    CondaPackage,
-    LockConflict,
-)
+from gpufix.lockfiles.model import CondaPackage
 from gpufix.project.model import Project
 from gpufix.solver.conda.halving import Halving
 from gpufix.solver.conda.overlap import (
@@ -33,7 +29,6 @@ from gpufix.solver.conda.overlap import (
 from gpufix.solver.conda.pins import Fitting, broken
 from gpufix.solver.conda.priority import solve_by_priority
 from gpufix.solver.conda.request import Request, conda_request
-from gpufix.solver.remembering import once
 from gpufix.stack.model import Resolution
 from gpufix.system.redaction import without_credentials
 from gpufix.target import Target
@@ -118,8 +113,8 @@ def _solve_once(
 ) -> list[CondaPackage]:
     plain = partial(solve_by_priority, conda, project, target=target, exclude_newer=exclude_newer)
     question = (conda.name, tuple(specs), tuple(preferences), channels, target, exclude_newer)
-    return once(
-        conda.indexes, question, partial(solve_preferring, plain, specs, channels, preferences)
+    return conda.indexes.remember(
+        question, partial(solve_preferring, plain, specs, channels, preferences)
     )
 
 
@@ -149,7 +144,8 @@ def _solve_project(
     rough, tried = bool(broken(pins, solved)), set[str]()
     while True:
         if not project.loose_conda and (lost := broken(pins, solved)):
-            raise _no_solution(request, f"these pins do not fit: {', '.join(lost)}")
+            problem = f"these pins do not fit: {', '.join(lost)}"
+            raise _no_solution(request, LockConflict(problem, packages=map(spec_name, lost)))
         found = distributions(solved, resolution)
         by_conda_name = {package.name: package for package in solved}
         needed = [*unmet(holds, by_conda_name | found), *_for_cpython(solved)]
@@ -166,7 +162,7 @@ def _solve_project(
         try:
             solved, rough = solver.again(needed, wished), False
         except LockConflict as conflict:
-            raise _no_solution(request, conflict.message) from conflict
+            raise _no_solution(request, conflict) from conflict
 
 
 def _parted(project: Project, request: Request) -> tuple[list[str], list[str]]:
@@ -206,17 +202,20 @@ def _blame(
 
     channels = without_credentials(", ".join(request.channels))
     if solvable(*(spec for _, spec in request.stack)):
-        return _no_solution(request, conflict.message)
+        return _no_solution(request, conflict)
     if not solvable():
         remedy = f"Choose another --python, or add {names().base_channels[0]} to the sources."
-        return LockConflict(f"conda finds no {python} in {channels}", remedy=remedy)
+        return LockConflict(
+            f"conda finds no {python} in {channels}", packages=["python"], remedy=remedy
+        )
     if lacking := {spec: build for build, spec in request.stack if not solvable(spec)}:
         problem = f"conda cannot install {', '.join(lacking)} with {python} from {channels}"
         return BuildsUnavailable(list(lacking.values()), f"{problem}:\n{conflict.message}")
-    return _no_solution(request, conflict.message)
+    return _no_solution(request, conflict)
 
 
-def _no_solution(request: Request, why: str) -> CondaConflict:
+def _no_solution(request: Request, conflict: LockConflict) -> CondaConflict:
     channels = without_credentials(", ".join(request.channels))
     remedy = " ".join([*request.notes, "Loosen or remove the conda pins that it names."])
-    return CondaConflict(f"conda finds no solution in {channels}:\n{why}", remedy=remedy)
+    problem = f"conda finds no solution in {channels}:\n{conflict.message}"
+    return CondaConflict(problem, packages=conflict.packages, remedy=remedy)

@@ -14,9 +14,10 @@ from gpufix.conda.names import names
 from gpufix.conda.preferences import local_channel
 from gpufix.conda.records import location
 from gpufix.conda.specs import exact_spec
+from gpufix.conflicts import LockConflict
 from gpufix.errors import InputError
 from gpufix.lockfiles.files import written_by_gpufix
-from gpufix.lockfiles.model import CondaPackage, LockConflict
+from gpufix.lockfiles.model import CondaPackage
 from gpufix.project.model import Project
 from gpufix.system.redaction import without_credentials
 from gpufix.target import Target

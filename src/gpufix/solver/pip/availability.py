@@ -70,7 +70,8 @@ def avoidable_builds(
     exact = {
         e.name for e in (*project.entries, *project.constraints) if pinned_version(e.requirement)
     }
-    built = [p.name for p in locked if p.sdist and not p.wheels and p.by_name]
+    exact |= {entry.name for entry in project.entries if is_direct(entry.text)}
+    built = [package.name for package in locked if package.sdist and not package.wheels]
     exact |= compiled_on_request(project, built)
     names = [name for name in built if name not in exact]
     found = concurrently(lambda name: _has_binary_wheel(name, target, indexes), names, indexes)

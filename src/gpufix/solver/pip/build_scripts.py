@@ -12,7 +12,6 @@ from gpufix.catalog.source_packages import build_need, host
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.uv import run_uv, uv_settings_in
 from gpufix.paths import cache_dir
-from gpufix.solver.remembering import once
 
 _UNNAMED = ""
 _ANY_RELEASE = "99.0.0"
@@ -34,7 +33,7 @@ class BuildScripts:
     ) -> None:
         self._indexes, self._scratch, self._interpreter = indexes, scratch, interpreter
         self._host = locked_host
-        self._lacks = once(indexes, (_Lacks, interpreter), _Lacks)
+        self._lacks = indexes.remember((_Lacks, interpreter), _Lacks)
 
     def supply(self, name: str | None, said: str) -> bool:
         """Add what the failed build of `name` lacked. Was there anything?"""

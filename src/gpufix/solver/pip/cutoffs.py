@@ -1,21 +1,21 @@
 """`--exclude-newer` for uv: one day for all packages, and a later one for those that need it."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 
+from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.indexes.client import Indexes
+from gpufix.lockfiles.model import Lock, PipPackage
 from gpufix.project.model import Project
 from gpufix.solver.pip.releases import releases
-from gpufix.solver.pip.uv_failures import required_in
+from gpufix.solver.pip.stack_files import concurrently, release
+from gpufix.solver.pip.uv_failures import Failure
+from gpufix.stack.model import Resolution
 from gpufix.stack.remainder import pinned_version
 from gpufix.target import Target
 from gpufix.versions import admits
 
 _NO_LIMIT = "2999-12-31"
-_HELD_BACK = re.compile(
-    r"`([\w.-]+)` was filtered by|(?:Wheels are required|only found wheels) for `([\w.-]+)`"
-)
 _SMALL_STEPS = 3
 
 
@@ -33,22 +33,44 @@ class Cutoffs:
             yield f"--exclude-newer={self._day}"
             yield from (f"--exclude-newer-package={n}={day}" for n, day in self._later.items())
 
-    def widen(self, failure: str) -> bool:
+    def widen(self, failure: Failure) -> bool:
         """Admit the next release that could mend what uv said. Was there one?"""
         if not self._day:
             return False
-        names = dict.fromkeys(first or second for first, second in _HELD_BACK.findall(failure))
+        names = failure.too_new
         later = {name: day for name in names if (day := self._next_day(name, self._day, failure))}
         self._later |= later
         self._steps.update(later.keys())
         return bool(later)
 
-    def _next_day(self, name: str, usual: str, failure: str) -> str | None:
+    def _next_day(self, name: str, usual: str, failure: Failure) -> str | None:
         day = self._later.get(name, usual)
         known = releases(name, self._target, self._indexes)
         newer = [release for release in known if release.usable and release.day > day]
         if newer and self._steps[name] >= _SMALL_STEPS:
             return _NO_LIMIT
-        limit = required_in(failure, name)
+        limit = failure.bounds.get(name, "")
         fitting = [r for r in newer if r.stable and admits(limit, str(r.version))]
         return min((release.day for release in fitting or newer), default=None)
+
+
+def exemptions(
+    day: str, lock: Lock, project: Project, resolution: Resolution, indexes: Indexes
+) -> Iterator[str]:
+    """Notes on the pip packages outside the stack that came out after `day`."""
+
+    def is_newer(package: PipPackage) -> bool:
+        files = release(indexes.files(DEFAULT_SOURCE, "", package.name), package.version)
+        return min((file.upload_time[:10] for file in files), default="") > day
+
+    stack = {choice.build.name for choice in resolution.stack}
+    rest = [package for package in lock.pip if package.by_name and package.name not in stack]
+    newer = [p for p, new in zip(rest, concurrently(is_newer, rest, indexes), strict=True) if new]
+    entries = (*project.entries, *project.constraints)
+    pinned = {entry.name for entry in entries if entry.requirement and entry.requirement.specifier}
+    for why, group in (
+        ("for the project's pins", [p for p in newer if p.name in pinned]),
+        ("since nothing older works here", [p for p in newer if p.name not in pinned]),
+    ):
+        if group:
+            yield f"Newer than {day}, {why}: {', '.join(f'{p.name} {p.version}' for p in group)}."

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.requirements import extras_in, extras_of
+from gpufix.conflicts import LockConflict
 from gpufix.errors import GpufixError
-from gpufix.lockfiles.model import LockConflict
 from gpufix.solver.pip.stack_files import Pinned
 from gpufix.solver.pip.stubs import Stub
 from gpufix.target import Target

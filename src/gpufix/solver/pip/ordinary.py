@@ -1,24 +1,21 @@
 """Locks the packages outside the stack, each to the files that the target would install."""
 
-import logging
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from gpufix.catalog.sources import locate
+from gpufix.conflicts import LockConflict
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.model import LockConflict, PipPackage
+from gpufix.lockfiles.model import PipPackage
 from gpufix.lockfiles.tags import wheel_rank
 from gpufix.project.model import Entry, Project
-from gpufix.solver.pip.availability import avoidable_builds, on_default_index
+from gpufix.solver.pip.availability import on_default_index
 from gpufix.solver.pip.stack_files import hashed
 from gpufix.solver.pip.uv_compile import Compiler
 from gpufix.stack.remainder import index_lines
 from gpufix.stack.request import applies
 from gpufix.target import Target
-
-log = logging.getLogger(__name__)
 
 
 def lock_ordinary(
@@ -31,37 +28,11 @@ def lock_ordinary(
 ) -> list[PipPackage]:
     """What `project` and the lines `wanted` need, less the packages that have a stub."""
     constraints = [f"{name} @ {url}" for name, url in stubs.items()]
-
-    def solve() -> list[PipPackage]:
-        return [p for p in compiler.packages(wanted, constraints) if p.name not in stubs]
-
-    locked, tried = solve(), set[str]()
-    names = avoidable_builds(locked, project, target, indexes)
-    if len(names) > 1:  # One run mostly does for all.
-        locked = _with_wheels_of(names, compiler, solve) or locked
-    while left := set(avoidable_builds(locked, project, target, indexes)) - tried:
-        tried.add(name := min(left))
-        locked = _with_wheels_of([name], compiler, solve) or locked
+    locked = [p for p in compiler.packages(wanted, constraints) if p.name not in stubs]
     with_hashes = {e.name: e for e in project.entries if e.hashes and applies(e, target)}
     locked = [_with_hashes_of(with_hashes.get(package.name), package) for package in locked]
     locked = _named_where_possible(locked, project, indexes)
     return [_with_final_files(package, target, indexes) for package in locked]
-
-
-def _with_wheels_of(
-    names: Sequence[str], compiler: Compiler, solve: Callable[[], list[PipPackage]]
-) -> list[PipPackage] | None:
-    """A solution in which `names` have wheels, and are not shed by taking older dependents."""
-    before = set(compiler.only_binary)
-    compiler.only_binary.update(names)
-    with suppress(LockConflict):
-        locked = solve()
-        if {package.name for package in locked}.issuperset(names):
-            for name in names:
-                log.info("Taking the newest %s that has a wheel for this target", name)
-            return locked
-    compiler.only_binary = before
-    return None
 
 
 def _with_hashes_of(entry: Entry | None, package: PipPackage) -> PipPackage:
@@ -74,6 +45,7 @@ def _with_hashes_of(entry: Entry | None, package: PipPackage) -> PipPackage:
     if not (wheels or sdist):
         raise LockConflict(
             f"no file of {package.name} {package.version} for this target has one of these hashes",
+            packages=[package.name],
             where=entry.origin,
             remedy="If they were made for another platform or Python, remove them.",
         )
@@ -109,5 +81,6 @@ def _with_final_files(package: PipPackage, target: Target, indexes: Indexes) -> 
     raise LockConflict(
         f"{package.name} {package.version} has no file for Python {target.python} with glibc "
         f"{target.glibc} on {target.platform}",
+        packages=[package.name],
         remedy=f"Pin a release of {package.name} that has one.",
     )

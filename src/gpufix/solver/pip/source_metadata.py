@@ -32,8 +32,7 @@ from gpufix.project.syntax.pip_specs import modernised
 from gpufix.solver.pip.build_scripts import BuildScripts
 from gpufix.solver.pip.sdists import Stated, stated_in, texts_in
 from gpufix.solver.pip.stack_files import best_wheel, pin_wheel, release
-from gpufix.solver.pip.uv_failures import malformed_releases
-from gpufix.solver.remembering import once
+from gpufix.solver.pip.uv_failures import NO_SETUPTOOLS, Failure, read_failure
 from gpufix.system.redaction import without_credentials
 from gpufix.system.textfiles import remember
 from gpufix.system.tools import ToolFailed
@@ -41,7 +40,6 @@ from gpufix.target import Target
 
 log = logging.getLogger(__name__)
 
-_NO_SETUPTOOLS = "setuptools<0"
 _CHANGING_PLACE = re.compile(r"file:|\$\{")
 _UNBUILT = re.compile(r"Failed to (?:download and )?build\s+`([\w.-]+)(?:==([^`]+)|\s+@|`)")
 
@@ -78,7 +76,7 @@ class SourceMetadata:
         self._looked_at: set[tuple[str, str]] = set()
         self._may_build = False
         # For this run only: uv passes over such a release where it can, whatever ran before.
-        self._mended = once(indexes, (Stated, key), dict[tuple[str, str], Stated])
+        self._mended = indexes.remember((Stated, key), dict[tuple[str, str], Stated])
         for path in sorted(self._cache.glob("*.json")):
             with suppress(OSError, msgspec.DecodeError):
                 stated = msgspec.json.decode(path.read_bytes(), type=Stated)
@@ -94,17 +92,17 @@ class SourceMetadata:
                 variables = self._scripts.variables()
                 return run_uv([*command, *self._options()], self._indexes, cwd, variables)
             except ToolFailed as failure:
-                if not self._learn(failure.stderr):
+                if not self._learn(read_failure(failure.stderr)):
                     raise
 
-    def _learn(self, said: str) -> bool:
+    def _learn(self, failure: Failure) -> bool:
         """Whether another run could get past this failure."""
-        malformed = [found for found in malformed_releases(said) if found not in self._mended]
+        malformed = [found for found in failure.malformed if found not in self._mended]
         if mended := {found: stated for found in malformed if (stated := self._mend(*found))}:
             self._mended.update(mended)
             return True
         # uv names no package if it had to build a folder or repository to learn its name.
-        name, version = found.groups() if (found := _UNBUILT.search(said)) else (None, None)
+        name, version = failure.unbuilt or (None, None)
         if name and version and (name, version) not in self._looked_at:
             self._looked_at.add((name, version))
             if stated := self._read(name, version):
@@ -112,10 +110,10 @@ class SourceMetadata:
                 text = msgspec.json.encode(stated).decode()
                 remember(self._cache / f"{name}-{version}.json", text)
                 return True
-        if not self._may_build and (name or _NO_SETUPTOOLS in said):
+        if not self._may_build and (name or failure.lacks_setuptools):
             self._may_build = True
             return True
-        return self._scripts.supply(name, said)
+        return self._scripts.supply(name, failure.output)
 
     def _mend(self, name: str, version: str) -> Stated | None:
         files = release(self._indexes.files(DEFAULT_SOURCE, "", name), version)
@@ -167,6 +165,6 @@ class SourceMetadata:
         options = uv_settings_in(self._scratch, stated | self._scripts.settings())
         if not self._may_build:
             limits = self._scratch / "no-builds.in"
-            limits.write_text(_NO_SETUPTOOLS, "utf-8")
+            limits.write_text(NO_SETUPTOOLS, "utf-8")
             options += ["--build-constraints", str(limits)]
         return options

@@ -12,10 +12,11 @@ from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import packages
 from gpufix.catalog.requirements import requirement_texts, specifier_on
 from gpufix.catalog.sources import DEFAULT_SOURCE, wheel_sources
+from gpufix.conflicts import BuildsUnavailable
 from gpufix.indexes.client import Indexes, asking
 from gpufix.indexes.contents import described, fetched
 from gpufix.indexes.pages import IndexFile
-from gpufix.lockfiles.model import BuildsUnavailable, Download, PipPackage
+from gpufix.lockfiles.model import Download, PipPackage
 from gpufix.lockfiles.tags import wheel_rank
 from gpufix.solver.pip.stubs import Stub
 from gpufix.target import Target

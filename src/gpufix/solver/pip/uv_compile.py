@@ -10,13 +10,14 @@ from pathlib import Path
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.sources import locate
+from gpufix.conflicts import LockConflict
 from gpufix.environment.interpreters import find_interpreter
 from gpufix.errors import GpufixError
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.direct import absolute_url, is_fixed
 from gpufix.lockfiles.formats.pylock import packages_in
 from gpufix.lockfiles.logins import places_of
-from gpufix.lockfiles.model import LockConflict, PipPackage
+from gpufix.lockfiles.model import PipPackage
 from gpufix.lockfiles.tags import uv_platform
 from gpufix.paths import cache_dir
 from gpufix.project.model import Project
@@ -24,8 +25,7 @@ from gpufix.solver.pip.build_scripts import BuildScripts
 from gpufix.solver.pip.cutoffs import Cutoffs
 from gpufix.solver.pip.own_indexes import uv_inputs
 from gpufix.solver.pip.source_metadata import Places, SourceMetadata
-from gpufix.solver.pip.uv_failures import explained, unbuilt_package
-from gpufix.solver.remembering import once
+from gpufix.solver.pip.uv_failures import explained, read_failure
 from gpufix.stack.remainder import index_lines
 from gpufix.system.textfiles import remember
 from gpufix.system.tools import ToolFailed
@@ -53,8 +53,8 @@ class Compiler:
         host: Build | None = None,
     ) -> None:
         """`host` is the build that extensions are to be compiled against."""
-        self.only_binary: set[str] = set()
-        """The packages for which a release with no wheel is passed over."""
+        self._only_binary: set[str] = set()
+        """The packages whose sdist did not build."""
         self._project, self._target = project, target
         self._indexes, self._scratch = indexes, scratch
         indexes.logins.add(places_of(project))
@@ -110,19 +110,20 @@ class Compiler:
             command += ["--no-sources-package", name]
         first: ToolFailed | None = None
         while True:
-            binary = [f"--only-binary={name}" for name in sorted(self.only_binary)]
+            binary = [f"--only-binary={name}" for name in sorted(self._only_binary)]
             try:
                 days = self._cutoffs.options()
                 return self._sources.run([*command, *binary, *days], self._project.folder)
             except ToolFailed as failure:
-                if self._cutoffs.widen(failure.stderr):
+                read = read_failure(failure.stderr)
+                if self._cutoffs.widen(read):
                     continue
                 first = first or failure
-                unbuilt = unbuilt_package(failure)
-                if not unbuilt or unbuilt in self.only_binary:
+                unbuilt, version = read.unbuilt or ("", "")
+                if not (version and read.backend_failed) or unbuilt in self._only_binary:
                     raise explained(first, self._scratch, self._indexes) from failure
                 log.info("%s does not build here; looking for a release with a wheel", unbuilt)
-                self.only_binary.add(unbuilt)
+                self._only_binary.add(unbuilt)
 
 
 def fails_to_build(sdists: Sequence[PipPackage], target: Target, indexes: Indexes) -> bool:
@@ -143,7 +144,7 @@ def fails_to_build(sdists: Sequence[PipPackage], target: Target, indexes: Indexe
                 return isinstance(error, LockConflict)
         return False
 
-    return once(indexes, (fails_to_build, target.python, *lines), fails)
+    return indexes.remember((fails_to_build, target.python, *lines), fails)
 
 
 def _target_options(target: Target, interpreter: str) -> Iterator[str]:

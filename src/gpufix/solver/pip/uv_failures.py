@@ -6,17 +6,27 @@ uv reports in prose only, so this is the one place that reads it.
 import re
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
+from msgspec import Struct
 
 from gpufix.catalog.sources import DEFAULT_SOURCE
+from gpufix.conflicts import LockConflict, NotInCache, find_names
 from gpufix.errors import GpufixError, InputError, SourceUnreachable
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.uv_errors import failed_download
-from gpufix.lockfiles.model import LockConflict
 from gpufix.system.tools import ToolFailed
 
+NO_SETUPTOOLS = "setuptools<0"
+"""A build constraint that stops uv at the first sdist which it would build."""
+
 _BAD_BUILD = re.compile(r"build backend|Failed to parse metadata|metadata (name|version)")
-_UNBUILT = re.compile(r"Failed to (?:download and )?build `([\w.-]+)==")
+_UNBUILT = re.compile(r"Failed to (?:download and )?build\s+`([\w.-]+)(?:==([^`]+)|\s+@|`)")
+_TOO_NEW = re.compile(
+    r"`([\w.-]+)` was filtered by|(?:Wheels are required|only found wheels) for `([\w.-]+)`"
+)
+_CLAUSE = r"(?:[<>=!~]=|[<>])\d+(?:\.\d+)*"
+_BOUND = re.compile(
+    rf"(?:depends? on|require) ([\w.-]+)(?:\[.*?\]|{{.*?}})*({_CLAUSE}(?:,{_CLAUSE})*)"
+)
 _MALFORMED = re.compile(r"Metadata for `([\w.-]+)` \(v(\S+)\) could not be parsed")
 _REFUSED = re.compile(r"An index URL \((\S+)\)")
 # After a 403 uv adds ", but" if the index answered another request: then it only lacks a package.
@@ -30,35 +40,51 @@ _BAD_INPUT = re.compile(
 )
 
 
-def unbuilt_package(failure: ToolFailed) -> str | None:
-    """The package of an index whose sdist was fetched and did not give its metadata."""
-    found = _UNBUILT.search(failure.stderr)
-    return found[1] if found and _BAD_BUILD.search(failure.stderr) else None
+class Failure(Struct, frozen=True, kw_only=True):
+    """What a further run of uv may get past."""
 
-
-def malformed_releases(said: str) -> list[tuple[str, str]]:
+    unbuilt: tuple[str, str] | None
+    """The name and version ("" if unknown) of the package that uv could not build."""
+    backend_failed: bool
+    """Its build ran, and gave no metadata."""
+    lacks_setuptools: bool
+    """A build stopped at `NO_SETUPTOOLS`."""
+    malformed: list[tuple[str, str]]
     """The name and version of each release whose metadata uv refused."""
-    return _MALFORMED.findall(said)
+    too_new: list[str]
+    """The packages of which --exclude-newer may have hidden a release that would do."""
+    bounds: dict[str, str]
+    output: str
 
 
-def words_of(message: str) -> list[str]:
-    """Every word of a solver's message that could be a package's name, normalised."""
-    return [canonicalize_name(word) for word in re.findall(r"[\w.-]*\w", message)]
+def read_failure(said: str) -> Failure:
+    unbuilt = _UNBUILT.search(said)
+    return Failure(
+        unbuilt=(unbuilt[1], unbuilt[2] or "") if unbuilt else None,
+        backend_failed=bool(_BAD_BUILD.search(said)),
+        lacks_setuptools=NO_SETUPTOOLS in said,
+        malformed=_MALFORMED.findall(said),
+        too_new=list(dict.fromkeys(first or second for first, second in _TOO_NEW.findall(said))),
+        bounds=_read_bounds(said),
+        output=said,
+    )
 
 
-def required_in(message: str, name: str) -> str:
-    """The first specifier that uv says is put on `name`; empty if it gives none."""
-    clause = r"(?:[<>=!~]=|[<>])\d+(?:\.\d+)*"
-    subject = rf"(?:depends? on|require) {re.escape(name)}(?:\[.*?\]|{{.*?}})*"
-    found = re.search(rf"{subject}({clause}(?:,{clause})*)", message)
-    return found[1] if found else ""
+def _read_bounds(said: str) -> dict[str, str]:
+    """The first specifier that uv says is put on each package."""
+    return dict(reversed(_BOUND.findall(said)))
+
+
+def _make_conflict(said: str, remedy: str) -> LockConflict:
+    kind = NotInCache if "network was disabled" in said else LockConflict
+    return kind(said, packages=find_names(said), bounds=_read_bounds(said), remedy=remedy)
 
 
 def explained(failure: ToolFailed, scratch: Path, indexes: Indexes) -> GpufixError:
     said = _tidied(failure.stderr, scratch)
     if _BAD_BUILD.search(said):
         remedy = "Use a release that has a wheel for this Python, or install what its build needs."
-        return LockConflict(_shortened(said), remedy=remedy)
+        return _make_conflict(_shortened(said), remedy)
     if address := _REFUSED.search(said) or _FORBIDDEN.search(said) or _NOT_FETCHED.search(said):
         default = address[1].startswith(indexes.url(DEFAULT_SOURCE))
         brief = failed_download(said)
@@ -72,7 +98,7 @@ def explained(failure: ToolFailed, scratch: Path, indexes: Indexes) -> GpufixErr
         if _ABSENT.search(said):
             # A small index with no front page answers 404 just as a wrong address does.
             remedy += " If the package should be there, check its name and the index's address."
-        return LockConflict(said, remedy=remedy)
+        return _make_conflict(said, remedy)
     if _BAD_INPUT.search(said):
         return InputError(said, remedy="Correct this requirement or option.")
     return failure

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpufix.conflicts import LockConflict
 from gpufix.findings import Change
-from gpufix.lockfiles.model import LockConflict
-from gpufix.solver.pin_search import MAX_TRIALS, Search
+from gpufix.solver.pin_search import PinSearch
 from gpufix.solver.pins import Pin
 from gpufix.stack.breaks import crossed_breaks
 from gpufix.versions import admits
@@ -211,7 +211,7 @@ def test_the_search_moves_only_what_it_must_and_no_further(least):
     needs = {f"p{place}": minor for place, minor in enumerate([*least, 1])}
     facts = {"specifier": "==1.0", "written": "1.0", "conda_names": (), "opaque": False}
     pins = {name: Pin(name=name, **facts) for name in needs}
-    conflict, trials = LockConflict(" ".join(needs)), []
+    conflict, trials = LockConflict("no solution", packages=needs), []
 
     def solve(freed):
         trials.append(freed)
@@ -225,8 +225,8 @@ def test_the_search_moves_only_what_it_must_and_no_further(least):
     def bounds(_, low, high):
         return [f"<=1.{minor}" for minor in range(low.minor, high.minor)]
 
-    found = Search(pins, {}, solve, bounds, lambda _: False).run(conflict)
-    assert len(trials) <= MAX_TRIALS
+    found = PinSearch(pins, {}, solve, bounds, lambda _: False).run(conflict)
+    assert len(trials) <= 80
     assert solve(found) == {name: f"1.{minor}" for name, minor in needs.items()}
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
 from gpufix.indexes.client import Indexes
-from gpufix.solver.lock import lock_project
+from gpufix.solver.as_written import lock_project
 from gpufix.solver.pip.plain_versions import discover
 from gpufix.solver.pip.sdists import stated_in, texts_in
 from gpufix.solver.pip.uv_compile import fails_to_build

@@ -2,13 +2,13 @@ import re
 
 import pytest
 
+from gpufix.conflicts import BuildsUnavailable, LockConflict
 from gpufix.environment.interpreters import find_interpreter
 from gpufix.errors import InputError, SourceUnreachable
 from gpufix.findings import Change
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.files import write_lock
-from gpufix.lockfiles.model import BuildsUnavailable, LockConflict
-from gpufix.solver.lock import lock_project
+from gpufix.solver.as_written import lock_project
 from gpufix.solver.pip.availability import wheel_pythons
 from gpufix.solver.pip.lock import lock_pip
 from gpufix.solver.pip.plain_versions import discover

@@ -1,21 +1,14 @@
-"""What to do about a source that lacks a build or does not answer."""
+"""Says what the other sources offer, where one does not answer."""
 
 from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from gpufix.catalog.builds import Build
 from gpufix.catalog.sources import DEFAULT_SOURCE, wheel_sources
 from gpufix.errors import SourceUnreachable
 from gpufix.fit import family, label
 from gpufix.stack.model import Resolution
 from gpufix.stack.request import Settings
-
-
-def excluding(settings: Settings, builds: Iterable[Build]) -> Settings | None:
-    """`settings` for another try without `builds`; None if they were left out already."""
-    keys = {build.key for build in builds} - settings.excluded
-    return replace(settings, excluded=settings.excluded | keys) if keys else None
 
 
 def add_offer(

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
+from gpufix.conflicts import LockConflict
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.model import LockConflict
 from gpufix.solver.pip.uv_compile import Compiler
 from support.locking import choice, project, target
 

@@ -1,0 +1,233 @@
+"""What the solver knows: the request, and each constraint that a rule has added, with its reason.
+
+Every constraint has a level. Adding one drops those of all later levels, since they were found for
+another situation: with another torch, the pins that had to move for the old one may stay.
+"""
+
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
+from typing import ClassVar, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpufix.catalog.builds import Build
+from gpufix.findings import Change
+from gpufix.project.model import Entry, Project
+from gpufix.solver.unstated import Breach
+from gpufix.stack.request import Settings
+from gpufix.target import Target
+
+
+class Level(IntEnum):
+    STACK = 0
+    PINS = 1
+    HOLDS = 2
+    WHEELS = 3
+    CONDA = 4
+
+
+class Constraint(Struct, frozen=True, kw_only=True):
+    level: ClassVar[Level] = Level.STACK
+    is_note: ClassVar[bool] = False
+    """Whether the answer shows `reason` among its notes."""
+
+    reason: str
+    if_declined: str = ""
+    """A note for the answer, if it is tried and does not work."""
+
+
+class Exclude(Constraint, frozen=True):
+    """Do without this build."""
+
+    build: Build
+
+
+class Correct(Constraint, frozen=True):
+    """Take this record of a build in place of the knowledge base's."""
+
+    build: Build
+    inferred: bool = False
+    """Only an index's listing shows that it exists."""
+
+
+class LeaveOut(Constraint, frozen=True):
+    is_note = True
+    source: str
+
+
+class TakeFromConda(Constraint, frozen=True):
+    is_note = True
+    name: str
+
+
+class Bring(Constraint, frozen=True):
+    """Decide a GPU package that only other packages require."""
+
+    entry: Entry
+
+
+class PinCarrier(Constraint, frozen=True):
+    """Decide this carrier's release in the stack, and do not leave it to the installer."""
+
+    name: str
+
+
+class Limit(Constraint, frozen=True):
+    """Keep a GPU package within `specifier`. No proposal crosses it."""
+
+    name: str
+    specifier: str
+
+
+class HoldStack(Limit, frozen=True):
+    """A limit that an ordinary package needs and does not state."""
+
+    is_note = True
+
+
+class SkipSeries(Limit, frozen=True):
+    """A limit against a minor series, such as "!=2.3.*", beside which nothing locks."""
+
+
+class Accept(Constraint, frozen=True):
+    """What the dependents of a GPU package accept. It counts as one of the project's own pins."""
+
+    entry: Entry
+
+
+class NeedWheel(Constraint, frozen=True):
+    """Prefer a Python for which this release has a wheel."""
+
+    entry: Entry
+
+
+class Follow(Constraint, frozen=True):
+    """Move an ordinary pin with the proposal, whatever the stack."""
+
+    change: Change
+
+
+class Move(Constraint, frozen=True):
+    """Replace an ordinary pin with `specifier`. None leaves the package out."""
+
+    level = Level.PINS
+    name: str
+    specifier: str | None
+    only_binary: bool = False
+    evidence: str = ""
+    """The conflict that started the search."""
+
+
+class LoosenConda(Constraint, frozen=True):
+    """Let conda's solver move or leave out the pins on these conda packages."""
+
+    level = Level.PINS
+    names: frozenset[str]
+
+
+class RequireWheel(Constraint, frozen=True):
+    """Take a release of this package that has a wheel, even if a pin has to move."""
+
+    level = Level.PINS
+    name: str
+
+
+class GiveUp(Constraint, frozen=True):
+    """No move of pins helps. `reason` is what fails even with them lifted, or empty."""
+
+    level = Level.PINS
+    remedy: str
+
+
+class Avoid(Constraint, frozen=True):
+    """Keep out the unfit releases of a library that only ordinary packages bring."""
+
+    level = Level.PINS
+    is_note = True
+    entry: Entry
+
+
+class Keep(Constraint, frozen=True):
+    """Keep an installed version."""
+
+    level = Level.PINS
+    entry: Entry
+
+
+class HoldBack(Constraint, frozen=True):
+    """Keep an ordinary package within a limit that another needs and does not state."""
+
+    level = Level.HOLDS
+    breach: Breach
+
+
+class PreferWheel(Constraint, frozen=True):
+    """Take the newest release of this package that has a wheel. No pin moves for it."""
+
+    level = Level.WHEELS
+    name: str
+
+
+class AskConda(Constraint, frozen=True):
+    """Ask conda for the version of a package that the pip side needs."""
+
+    level = Level.CONDA
+    entry: Entry
+
+
+C = TypeVar("C", bound=Constraint)
+
+
+class Constraints(Struct, frozen=True):
+    project: Project
+    target: Target
+    settings: Settings
+    added: tuple[Constraint, ...] = ()
+    declined: tuple[tuple[Constraint, ...], ...] = ()
+    """The groups that were tried together, and did not work."""
+
+    def add(self, new: Iterable[Constraint]) -> "Constraints":
+        new = tuple(new)
+        level = min((constraint.level for constraint in new), default=max(Level))
+        return replace(
+            self,
+            added=(*(old for old in self.added if old.level <= level), *new),
+            declined=tuple(group for group in self.declined if group[0].level <= level),
+        )
+
+    def decline(self, group: tuple[Constraint, ...]) -> "Constraints":
+        return replace(self, declined=(*self.declined, group))
+
+    def find(self, kind: type[C]) -> list[C]:
+        return [constraint for constraint in self.added if isinstance(constraint, kind)]
+
+    def find_declined(self, kind: type[C]) -> Iterator[C]:
+        return (one for group in self.declined for one in group if isinstance(one, kind))
+
+    def is_new(self, constraint: Constraint) -> bool:
+        return constraint not in self.added and (constraint,) not in self.declined
+
+    def on_stack(self) -> "Constraints":
+        """Only what the choice of a stack depends on."""
+        added = tuple(constraint for constraint in self.added if constraint.level == Level.STACK)
+        return replace(self, added=added, declined=())
+
+    def stack_project(self) -> Project:
+        """The project with the GPU packages that its other packages bring and accept."""
+        return replace(
+            self.project,
+            entries=(*self.project.entries, *(c.entry for c in self.find(Bring))),
+            constraints=(*self.project.constraints, *(c.entry for c in self.find(Accept))),
+        )
+
+    def stack_settings(self) -> Settings:
+        settings = self.settings
+        return replace(
+            settings,
+            excluded=settings.excluded | {c.build.key for c in self.find(Exclude)},
+            unreachable=settings.unreachable | {c.source for c in self.find(LeaveOut)},
+            conda_only=settings.conda_only | {c.name for c in self.find(TakeFromConda)},
+            pinned=settings.pinned | {c.name for c in self.find(PinCarrier)},
+            limits=(*settings.limits, *((c.name, c.specifier) for c in self.find(Limit))),
+        )

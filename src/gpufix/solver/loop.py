@@ -1,0 +1,187 @@
+"""The one loop that moves packages: choose a stack, lock it, and ask the rules what to add.
+
+`resolve`, a repair and `apply` of a plain requirements file differ only in their first constraints,
+in how they choose and lock, and in their rules. docs/architecture.md follows two runs through it.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeAlias
+
+from msgspec.structs import replace
+
+from gpufix.catalog.lookup import Catalog
+from gpufix.conflicts import Conflict
+from gpufix.errors import GpufixError, SourceUnreachable
+from gpufix.indexes.client import Indexes
+from gpufix.lockfiles.model import Lock
+from gpufix.project.model import Project
+from gpufix.solver.constraints import Constraint, Constraints, Correct, HoldBack
+from gpufix.solver.moves import constrain_project
+from gpufix.stack.model import Resolution
+
+log = logging.getLogger(__name__)
+
+MOST_LOCKS = 200
+
+Result: TypeAlias = Lock | Conflict | SourceUnreachable
+Rule: TypeAlias = Callable[["Attempt"], Iterable["Step"]]
+"""Looks at an attempt and yields what to add, best first. It changes nothing."""
+
+
+class BudgetSpent(GpufixError):
+    """The search ended before it found a lock, or proof that there is none."""
+
+
+@dataclass
+class Budget:
+    """How many trial locks one command may make, in all its searches together."""
+
+    total: int = MOST_LOCKS
+    spent: int = 0
+
+    def spend(self) -> None:
+        if self.spent >= self.total:
+            raise BudgetSpent(
+                f"gpufix stopped after {self.total} trial locks, and none of them worked",
+                remedy="Remove the pins that you do not need, and run this again.",
+            )
+        self.spent += 1
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How to try constraints that are wanted, and not needed. If it fails, they are declined."""
+
+    rules: Sequence[Rule] = ()
+    """The rules that may act during the trial."""
+    stack_is_good: Callable[[Resolution], bool] = lambda _: True
+    """Asked first, since it needs no lock."""
+    is_good: Callable[["Attempt"], bool] = lambda _: True
+    """Asked of an attempt that locks."""
+    halves: bool = False
+    """If the constraints fail together, each half is tried."""
+
+
+@dataclass(frozen=True)
+class Step:
+    constraints: Sequence[Constraint]
+    trial: Trial | None = None
+    """None adds them for good."""
+
+
+@dataclass
+class Solver:
+    indexes: Indexes
+    choose: Callable[["Attempt"], Resolution]
+    """It reads only the constraints of the stack's level."""
+    lock: Callable[["Attempt"], Lock]
+    """It locks `attempt.project` around `attempt.held_stack`, or raises a Conflict."""
+    budget: Budget = field(default_factory=Budget)
+    stacks: dict[Constraints, Resolution] = field(default_factory=dict)
+    results: dict[tuple[Project, Resolution], Result] = field(default_factory=dict)
+    catalogs: dict[tuple[Correct, ...], Catalog] = field(default_factory=dict)
+
+    def solve(self, constraints: Constraints, rules: Sequence[Rule]) -> "Attempt":
+        """The first attempt to which no rule has anything to add."""
+        attempt = Attempt(self, constraints)
+        while step := _find_step(attempt, rules):
+            if step.trial:
+                attempt = self._try(attempt, tuple(step.constraints), step.trial)
+            else:
+                attempt = attempt.add(step.constraints)
+        return attempt
+
+    def _try(self, attempt: "Attempt", group: tuple[Constraint, ...], trial: Trial) -> "Attempt":
+        tried = attempt.add(group)
+        # A release that is still unknown gets measured in the trial, and may then be good.
+        if self.budget.spent < self.budget.total and (
+            trial.stack_is_good(tried.stack) or tried.stack.unknown
+        ):
+            try:
+                tried = self.solve(tried.constraints, trial.rules)
+                if tried.lock and trial.stack_is_good(tried.stack) and trial.is_good(tried):
+                    return tried
+            except BudgetSpent:
+                log.debug("The budget ended a trial")
+            else:
+                if isinstance(tried.result, SourceUnreachable):
+                    raise tried.result
+        if trial.halves and (half := len(group) // 2):
+            return self._try(self._try(attempt, group[:half], trial), group[half:], trial)
+        return Attempt(self, attempt.constraints.decline(group))
+
+
+def _find_step(attempt: "Attempt", rules: Sequence[Rule]) -> Step | None:
+    """The first step that adds something new. Since none is taken twice, the loop ends."""
+    known = attempt.constraints
+    for step in (step for rule in rules for step in rule(attempt)):
+        new = tuple(filter(known.is_new, step.constraints))
+        if new and (new not in known.declined or (step.trial and step.trial.halves)):
+            return Step(new, step.trial)
+    return None
+
+
+class Attempt:
+    """The stack and the lock for one set of constraints. Each is worked out when first asked for,
+    so a rule that needs no lock can act before one is made."""
+
+    def __init__(self, solver: Solver, constraints: Constraints) -> None:
+        self.solver, self.indexes, self.constraints = solver, solver.indexes, constraints
+
+    def add(self, constraints: Sequence[Constraint]) -> "Attempt":
+        for constraint in constraints:
+            log.debug("%s: %s", type(constraint).__name__, constraint.reason)
+        return Attempt(self.solver, self.constraints.add(constraints))
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        corrections, catalogs = tuple(self.constraints.find(Correct)), self.solver.catalogs
+        if corrections not in catalogs:
+            catalogs[corrections] = Catalog().including(c.build for c in corrections)
+        return catalogs[corrections]
+
+    @cached_property
+    def stack(self) -> Resolution:
+        key, stacks = self.constraints.on_stack(), self.solver.stacks
+        if key not in stacks:
+            stacks[key] = self.solver.choose(self)
+        return stacks[key]
+
+    @cached_property
+    def held_stack(self) -> Resolution:
+        """`stack`, with the holds that ordinary packages need too."""
+        holds = (constraint.breach.hold for constraint in self.constraints.find(HoldBack))
+        return replace(self.stack, holds=(*self.stack.holds, *holds))
+
+    @cached_property
+    def project(self) -> Project:
+        """The project as it is locked."""
+        return constrain_project(self.constraints, self.stack)
+
+    @cached_property
+    def result(self) -> Result | None:
+        """None if no stack fits."""
+        if self.stack.status == "impossible":
+            return None
+        key, results = (self.project, self.held_stack), self.solver.results
+        if key not in results:
+            self.solver.budget.spend()
+            try:
+                results[key] = self.solver.lock(self)
+            except (Conflict, SourceUnreachable) as failure:
+                results[key] = failure
+        return results[key]
+
+    @property
+    def lock(self) -> Lock | None:
+        return self.result if isinstance(self.result, Lock) else None
+
+    def require_lock(self) -> Lock:
+        """Raises what stands in its way. The stack must not be impossible."""
+        if isinstance(self.result, GpufixError):
+            raise self.result
+        assert self.result
+        return self.result

@@ -1,0 +1,120 @@
+"""Where each ordinary pin of a project could move to, going by the default index's listing."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+
+from packaging.version import Version
+
+from gpufix.catalog.packages import packages
+from gpufix.catalog.sources import locate
+from gpufix.conflicts import LockConflict
+from gpufix.solver.constraints import Move, RequireWheel
+from gpufix.solver.loop import Attempt
+from gpufix.solver.moves import as_specifier, forced_changes
+from gpufix.solver.pins import Pin, find_involved, nearest, pins_of, series_between
+from gpufix.solver.pip.availability import compiled_on_request
+from gpufix.solver.pip.releases import Release, releases
+from gpufix.solver.pip.stack_files import concurrently
+from gpufix.stack.remainder import index_lines
+from gpufix.system.typos import nearly
+from gpufix.versions import admits
+
+
+class PinOptions:
+    def __init__(self, attempt: Attempt) -> None:
+        known = attempt.constraints
+        self._project, self._stack, self._indexes = known.project, attempt.stack, attempt.indexes
+        self._binary = frozenset(constraint.name for constraint in known.find(RequireWheel))
+        # What the default index lacks is gone, unless an index of the project was left out.
+        self._sees_all = not known.settings.indexes_barred
+        self.forced = forced_changes(self._stack)
+        """The pins that the stack itself moves."""
+
+    @cached_property
+    def pins(self) -> dict[str, Pin]:
+        return pins_of(self._project, self._stack)
+
+    def make_move(self, name: str, specifier: str | None, reason: str, evidence: str = "") -> Move:
+        options = [] if compiled_on_request(self._project, [name]) else self.list_candidates(name)
+        only_binary = bool(options) and all(release.wheel for release in options)
+        return Move(name, specifier, only_binary, evidence, reason=reason)
+
+    def move_unusable(self) -> list[Move]:
+        """A move for each pin that has no usable release. It takes no trial lock to see that."""
+        question = (Move, self._project, self._stack, self._binary)
+        return self._indexes.remember(question, lambda: list(self._move_unusable()))
+
+    def _move_unusable(self) -> Iterator[Move]:
+        project = self._project
+        if any(not locate(url) for _, url in index_lines(project) if url != project.index_url):
+            return  # Another index may have what the default one lacks.
+        wanted = self.pins.keys() - compiled_on_request(project, self.pins)
+        names = [name for name in sorted(wanted) if self._is_pips(name)]
+        concurrently(self._list_releases, names, self._indexes)
+        for name in names:
+            if found := self._find_first_move(self.pins[name]):
+                yield self.make_move(name, *found)
+
+    def _is_pips(self, name: str) -> bool:
+        return name in self.pins and (not self.pins[name].conda_names or name in self.forced)
+
+    def _list_releases(self, name: str) -> list[Release]:
+        ask = partial(releases, name, self._stack.target, self._indexes)
+        return self._indexes.remember((releases, name, self._stack.target), ask)
+
+    def _find_first_move(self, pin: Pin) -> tuple[str | None, str] | None:
+        """The nearest usable release and the reason, for a pin that has none of its own."""
+        forced, known = self.forced.get(pin.name), self._list_releases(pin.name)
+        own = [release for release in known if pin.admits(str(release.version))]
+        if not forced and any(r.wheel if pin.name in self._binary else r.usable for r in own):
+            return None
+        if not forced and self.is_missing(pin):
+            lacks = "this release, and no other can stand in for it" if known else "this package"
+            meant = nearly(pin.name, packages())
+            return None, f"the index lacks {lacks}" + (f" (did you mean {meant}?)" if meant else "")
+        options = self.list_candidates(pin.name, as_specifier(forced.after) if forced else "")
+        version = nearest(pin.specifier, [release.version for release in options])
+        if version is None or not (own or forced or self._sees_all or "+" in pin.specifier):
+            return None
+        python = self._stack.target.python
+        why = f"it has no wheel for Python {python}" if own else "the index has no such release"
+        why = "these lines contradict each other" if pin.lines > 1 and not own else why
+        series = f"{version.major}.{version.minor}.*"
+        return f"=={series if pin.conda_names else version}", why
+
+    def list_candidates(self, name: str, within: str = "") -> list[Release]:
+        known = self._list_releases(name) if self._is_pips(name) else []
+        options = [r for r in known if r.usable and r.stable and admits(within, str(r.version))]
+        # Where its makers compile some releases, the sdists of the others need a compiler too.
+        compiled = name in self._binary or any(not r.plain_sdist and not r.wheel for r in known)
+        return [release for release in options if release.wheel or not compiled]
+
+    def list_bounds(self, pin: Pin, low: Version, high: Version) -> Sequence[str]:
+        """Upper limits that rise from `low` to `high`."""
+        if pin.conda_names:
+            return series_between(low, high)
+        return [f"<={r.version}" for r in self.list_candidates(pin.name, f">={low},<{high}")]
+
+    def is_missing(self, pin: Pin) -> bool:
+        """Whether no source has the package, or only a placeholder for it."""
+        if pin.conda_names:
+            return False
+        known = self._list_releases(pin.name)
+        # Whoever registers the name of a deleted package starts it again at 0.0.
+        stand_ins = [r for r in known if r.usable and r.version.release[:2] != (0, 0)]
+        own = any(pin.admits(str(release.version)) for release in known)
+        early = "==0.0." in pin.specifier and any(release.usable for release in known)
+        return self._sees_all and not (own or stand_ins or early)
+
+    def describe_cause(self, name: str, specifier: str | None, cause: LockConflict) -> str:
+        python = self._stack.target.python
+        if specifier is None:
+            return f"the sources in use have no release of it for Python {python}"
+        if binary := sorted(self._binary.intersection(cause.packages)):
+            subject = "it" if name in binary else f"it needs a release of {binary[0]} that"
+            return f"{subject} has no wheel for Python {python}"
+        others = [str(c.build) for c in self._stack.stack if c.build.name in cause.packages]
+        others += [other for other in find_involved(cause, self.pins.values()) if other != name]
+        if others:
+            return f"it conflicts with {', '.join(others[:3])}"
+        return f"the sources in use cannot supply it for Python {python} beside the other packages"

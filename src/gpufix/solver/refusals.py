@@ -1,0 +1,68 @@
+"""The answers of a `resolve` that locks nothing."""
+
+from msgspec.structs import replace
+
+from gpufix.conflicts import Conflict
+from gpufix.findings import Finding
+from gpufix.fit import family
+from gpufix.solver.constraints import GiveUp, Move
+from gpufix.solver.loop import Attempt, BudgetSpent
+from gpufix.stack.model import Resolution
+
+_MOST_REASONS = 5
+"""An export can move a hundred pins, and the proposal gives the reason for each."""
+
+
+def decline(strict: Resolution, relaxed: Resolution, attempt: Attempt) -> Resolution:
+    """The answer without `--relax`: why the pins cannot stay, and what `relaxed` did about it.
+
+    `strict` is the choice of stack with every pin kept.
+    """
+    if strict.status != "impossible":
+        strict = Resolution(status="impossible", target=strict.target)
+    if relaxed.status == "impossible":
+        findings = tuple(dict.fromkeys((*strict.findings, *relaxed.findings)))
+        # The stack's own proposal is the one that did not lock. A newer driver is still a way out.
+        changes = tuple(change for change in strict.changes if change.name == "driver")
+        return replace(strict, findings=findings, changes=changes) if strict.findings else relaxed
+    moved = [change for change in relaxed.changes if change not in attempt.stack.changes]
+    evidence = [move.evidence for move in attempt.constraints.find(Move) if move.evidence]
+    reasons = strict.findings or tuple(
+        Finding(
+            cause="package-mismatch",
+            summary=f"The pin {change.name} {change.before} cannot stay: {change.reason}.",
+            evidence=() if place else tuple(evidence[:1]),
+            packages=(change.name,),
+        )
+        for place, change in enumerate(moved[:_MOST_REASONS])
+    )
+    return replace(strict, changes=relaxed.changes, findings=reasons)
+
+
+def refuse_conflict(attempt: Attempt, conflict: Conflict) -> Resolution:
+    main = [str(c.build) for c in attempt.stack.stack if family(c.build).kind != "library"]
+    beside = f" The GPU stack would be {', '.join(main)}." if main else ""
+    evidence, remedy = conflict.evidence, conflict.remedy
+    for last in (last for last in attempt.constraints.find(GiveUp) if last.reason):
+        evidence, remedy = f"{evidence} With those pins lifted: {last.reason}", last.remedy
+    finding = Finding(
+        cause="package-mismatch",
+        summary=f"The project's requirements cannot all be met.{beside}",
+        evidence=(evidence,),
+        fix=remedy or "Loosen the pins that are named here.",
+    )
+    return Resolution(status="impossible", target=attempt.stack.target, findings=(finding,))
+
+
+def refuse_unfinished(stack: Resolution, error: BudgetSpent) -> Resolution:
+    """`unknown` tells a script that this is no proof."""
+    finding = Finding(
+        cause="package-mismatch",
+        confidence="possible",
+        summary=f"{error.message}. A lock may still exist.",
+        fix=error.remedy,
+    )
+    unknown = ("whether the project can be locked",)
+    return Resolution(
+        status="impossible", target=stack.target, findings=(finding,), unknown=unknown
+    )

@@ -1,0 +1,134 @@
+"""Decides the stack and locks the project: the solver as `gpufix resolve` runs it."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from msgspec.structs import replace
+
+from gpufix.conflicts import BuildsUnavailable, Conflict
+from gpufix.errors import GpufixError, OutsideError, SourceUnreachable
+from gpufix.findings import Change
+from gpufix.indexes.client import Indexes
+from gpufix.lockfiles.model import Lock
+from gpufix.project.index_policy import within_sources
+from gpufix.project.model import Project
+from gpufix.solver import refusals
+from gpufix.solver.constraints import Accept, Constraints, Correct, Exclude, Follow, NeedWheel
+from gpufix.solver.lock import lock_checked
+from gpufix.solver.loop import Attempt, BudgetSpent, Solver
+from gpufix.solver.new_releases import newer_releases
+from gpufix.solver.offers import add_offer
+from gpufix.solver.pin_changes import settle_pins
+from gpufix.solver.pip.availability import wheel_pythons
+from gpufix.solver.pip.cutoffs import exemptions
+from gpufix.solver.rules import dependents, pins, releases, stack
+from gpufix.stack.decision import decide
+from gpufix.stack.model import Resolution
+from gpufix.stack.request import Settings
+from gpufix.target import Target
+
+_MOST_NAMED = 6
+
+
+def solve_project(
+    project: Project, target: Target, settings: Settings, indexes: Indexes, *, relax: bool
+) -> tuple[Resolution, Lock | None]:
+    """The lock is None if the request is impossible.
+
+    A proposal is found by locking it, so it is the same with and without `relax`.
+    """
+    project, barred = within_sources(project, settings.sources)
+    start = Constraints(project, target, replace(settings, indexes_barred=bool(barred)))
+    solver = Solver(indexes, choose_stack, lock_checked)
+    attempt, lock = Attempt(solver, start), None
+    try:
+        attempt = solver.solve(start, stack.RULES)
+        resolution, lock = _read_result(attempt, relax)
+    except BudgetSpent as error:
+        resolution = refusals.refuse_unfinished(attempt.stack, error)
+    except (OutsideError, BuildsUnavailable) as error:
+        if relax or (resolution := _choose_strictly(attempt)).status != "impossible":
+            raise
+        note = f"Other pins may have to move too: {error.message}"
+        resolution = replace(resolution, notes=(note, *resolution.notes))
+    else:
+        if not relax and resolution.status != "resolved":
+            resolution, lock = (
+                refusals.decline(_choose_strictly(attempt), resolution, attempt),
+                None,
+            )
+    notes = [*barred, *_describe_constraints(attempt.constraints), *resolution.notes]
+    notes += newer_releases(resolution, project, settings, indexes)
+    notes += _describe_lock(attempt, lock, resolution) if lock else ()
+    return replace(resolution, notes=tuple(notes)), lock
+
+
+def choose_stack(
+    attempt: Attempt, settings: Settings | None = None, *, relax: bool = True
+) -> Resolution:
+    """From the knowledge base. The index is asked only which Pythons the pins have wheels for."""
+    known = attempt.constraints
+    settings, served = settings or known.stack_settings(), partial(_find_served_pythons, attempt)
+    found = decide(
+        known.stack_project(), known.target, settings, attempt.catalog, relax=relax, served=served
+    )
+    followers: dict[str, Change] = {c.change.name: c.change for c in known.find(Follow)}
+    if not (relax and followers) or found.status == "impossible":
+        return found
+    return found.moving(list(followers.values()))
+
+
+def _choose_strictly(attempt: Attempt) -> Resolution:
+    """With every pin of the user's kept, and no limit that would read as one of them."""
+    known = attempt.constraints
+    own = replace(known, added=tuple(c for c in known.added if not isinstance(c, Accept)))
+    return choose_stack(Attempt(attempt.solver, own), relax=False)
+
+
+def _find_served_pythons(attempt: Attempt) -> list[str] | None:
+    known, indexes = attempt.constraints, attempt.indexes
+    entries = (*known.project.entries, *(c.entry for c in known.find(NeedWheel)))
+    ask = partial(wheel_pythons, replace(known.project, entries=entries), known.target, indexes)
+    return indexes.remember((wheel_pythons, entries, known.target), ask)
+
+
+def _read_result(attempt: Attempt, relax: bool) -> tuple[Resolution, Lock | None]:
+    """What `--relax` would answer."""
+    result = attempt.result
+    if isinstance(result, SourceUnreachable):
+        offer = partial(choose_stack, attempt, relax=relax)
+        add_offer(result, attempt.constraints.stack_settings(), offer)
+    if isinstance(result, Conflict) and not isinstance(result, BuildsUnavailable):
+        return refusals.refuse_conflict(attempt, result), None
+    if isinstance(result, GpufixError):
+        raise result
+    if result is None:
+        return attempt.stack, None
+    if errors := dependents.find_errors(attempt):
+        return Resolution(status="impossible", target=attempt.stack.target, findings=errors), None
+    return settle_pins(attempt), result
+
+
+def _describe_constraints(constraints: Constraints) -> Iterator[str]:
+    if lacking := [constraint.reason for constraint in constraints.find(Exclude)]:
+        yield from lacking[:_MOST_NAMED]
+        if more := lacking[_MOST_NAMED:]:
+            yield f"Nor have {len(more)} more builds."
+    yield from (constraint.reason for constraint in constraints.added if constraint.is_note)
+    declined = (constraint for group in constraints.declined for constraint in group)
+    yield from (c.if_declined for c in declined if c.is_note and c.if_declined)
+
+
+def _describe_lock(attempt: Attempt, lock: Lock, resolution: Resolution) -> Iterator[str]:
+    known = attempt.constraints
+    yield from lock.notes
+    yield from releases.describe_holds(attempt, lock)
+    yield from pins.describe_compiling(attempt)
+    inferred = {constraint.build.key for constraint in known.find(Correct) if constraint.inferred}
+    for build in (choice.build for choice in resolution.stack if choice.build.key in inferred):
+        yield (
+            f"Only its index tells of {build}, so it is judged by {build.cite}. To measure it: "
+            f"gpufix learn {build.name}=={build.full_version} --source {build.source}"
+        )
+    if day := known.settings.exclude_newer:
+        yield from exemptions(day, lock, known.project, resolution, attempt.indexes)

@@ -1,0 +1,161 @@
+"""Rules for the GPU packages that the project's other packages bring, or limit."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace as with_fields
+
+from msgspec.structs import replace
+
+from gpufix.catalog.packages import is_library, name_for_conda, packages
+from gpufix.conflicts import LockConflict
+from gpufix.findings import Finding
+from gpufix.lockfiles.builds import identify
+from gpufix.lockfiles.model import Lock, PipPackage
+from gpufix.lockfiles.verdict import judge_lock
+from gpufix.project.model import Entry
+from gpufix.project.syntax.pip_specs import named_entry
+from gpufix.solver.constraints import (
+    Accept,
+    Avoid,
+    Bring,
+    Constraint,
+    GiveUp,
+    Limit,
+    Move,
+    PinCarrier,
+)
+from gpufix.solver.loop import Attempt, Rule, Step, Trial
+from gpufix.solver.moves import moved
+from gpufix.solver.pip.plain_versions import discover
+from gpufix.solver.rules import pins, sources
+from gpufix.stack.pool import Pool
+from gpufix.stack.remainder import pinned_version
+
+_BROUGHT = "a dependency of the project"
+
+
+def bring_gpu_packages(attempt: Attempt) -> Iterator[Step]:
+    """A project may list only `timm`, and its lock then holds a torch that nobody has judged."""
+    if lock := attempt.lock:
+        yield Step(_bring(attempt, lock, filter(_runs_on_gpu, packages())))
+
+
+def _runs_on_gpu(name: str) -> bool:
+    return name in packages() and packages()[name].runs_on_gpu
+
+
+def _bring(attempt: Attempt, lock: Lock, names: Iterable[str]) -> list[Constraint]:
+    """Those of `names` that `lock` holds, and that neither the project nor the stack has."""
+    wanted = set(names) - {entry.name for entry in attempt.constraints.stack_project().entries}
+    wanted -= {choice.build.name for choice in attempt.stack.stack}
+    entries = {p.name: _make_entry(p.name) for p in lock.pip if p.name in wanted}
+    for name in (name_for_conda(package.name) for package in lock.conda):
+        entries |= {name: replace(_make_entry(name), installer="conda")} if name in wanted else {}
+    return [Bring(entry, reason="other packages require it") for entry in entries.values()]
+
+
+def _make_entry(name: str, specifier: str = "") -> Entry:
+    return named_entry(name, specifier, _BROUGHT)
+
+
+def pin_carriers(attempt: Attempt) -> Iterator[Step]:
+    """uv takes torchtext 0.18 beside any torch from 2.3 on, and it imports only with 2.3."""
+    if not (lock := attempt.lock):
+        return
+    blamed = {name for error in find_errors(attempt) for name in error.packages}
+    blamed -= attempt.constraints.stack_settings().pinned
+    names = sorted(n for n in blamed if n in packages() and packages()[n].kind == "carrier")
+    reason = "the installer's choice does not fit"
+    # Whatever requires one of them accepts the locked release, and maybe no newer one.
+    limits = [Limit(p.name, f"<={p.version}", reason=reason) for p in lock.pip if p.name in names]
+    pinned = [PinCarrier(name, reason=reason) for name in names]
+    yield Step([*_bring(attempt, lock, names), *pinned, *limits])
+
+
+def avoid_libraries(attempt: Attempt) -> Iterator[Step]:
+    """The newest xgboost requires nvidia-nccl-cu13, and an older one nvidia-nccl-cu12."""
+    if not attempt.lock:
+        return
+    stack = [choice.build for choice in attempt.stack.stack]
+    blamed = {name for error in find_errors(attempt) for name in error.packages if is_library(name)}
+    pool = Pool(attempt.catalog, attempt.stack.target, attempt.constraints.stack_settings())
+    avoided = [
+        Avoid(
+            _make_entry(name, unfit), reason=f"Releases that bring an unfit {name} are passed over."
+        )
+        for name in sorted(blamed - {build.name for build in stack})
+        if (unfit := pool.exclude_unfit(name, stack))
+    ]
+    yield Step(avoided, Trial(MOVING))
+
+
+def find_errors(attempt: Attempt) -> tuple[Finding, ...]:
+    """What `apply` would refuse the attempt's lock for."""
+    lock, target = attempt.require_lock(), attempt.stack.target
+    found = identify(lock, target, attempt.catalog, attempt.indexes)
+    return judge_lock(lock, found, target, None).errors
+
+
+def accept_older_stack(attempt: Attempt) -> Iterator[Step]:
+    """The project allows any torch, and its `trainer` only torch<1.9. uv alone says which it takes.
+
+    If the dependents accept none that fits, it is what their nearest releases accept.
+    """
+    conflict, known, stack = attempt.result, attempt.constraints, attempt.stack
+    searched = known.find(GiveUp) or any(move.evidence for move in known.find(Move))
+    if not isinstance(conflict, LockConflict) or known.find(Accept) or searched:
+        return
+    drafts = with_fields(attempt.solver, lock=_draft_lock, results={})
+    draft, rules = Attempt(drafts, known), KEEPING
+    if not draft.lock and _involves_open_range(attempt, conflict):
+        draft, rules = drafts.solve(known, (pins.move_conflicting,)), MOVING
+    if not (lock := draft.lock):
+        return
+    brought = _bring(attempt, lock, filter(_runs_on_gpu, packages()))
+    versions = {p.name: p.version.partition("+")[0] for p in lock.pip if _runs_on_gpu(p.name)}
+    for change in stack.changes if stack.status == "relaxed" else ():
+        versions.pop(change.name, None)  # A limit would read as a part of the user's pin.
+    trial = Trial(rules, lambda tried: tried.status == stack.status, lambda t: not find_errors(t))
+    for operator in ("<=", "==") if versions else ():
+        limits = [_make_entry(name, operator + version) for name, version in versions.items()]
+        accepted = [Accept(entry, reason="its dependents accept this") for entry in limits]
+        yield Step([*brought, *accepted], trial)
+    yield Step(brought)
+
+
+def _involves_open_range(attempt: Attempt, conflict: LockConflict) -> bool:
+    """Whether the conflict is about a GPU package that has no exact pin."""
+    pinned = {e.name for e in attempt.constraints.project.entries if pinned_version(e.requirement)}
+    stack = {choice.build.name for choice in attempt.stack.stack}
+    return any(map(_runs_on_gpu, (stack - pinned).intersection(conflict.packages)))
+
+
+def _draft_lock(attempt: Attempt) -> Lock:
+    """Versions only: uv's choice, among the releases of which some build fits the target."""
+    stack, settings = attempt.stack, attempt.constraints.stack_settings()
+    decided = {choice.build.name: f"=={choice.build.version}" for choice in stack.stack}
+    changed = {change.name for change in stack.changes} & packages().keys()
+    relaxed = {name: decided.get(name, "") for name in changed if stack.status == "relaxed"}
+    pool = Pool(attempt.catalog, stack.target, settings)
+    unfit = {name: pool.exclude_unfit(name) for name in filter(_runs_on_gpu, packages())}
+    found = discover(
+        moved(attempt.project, relaxed),
+        stack.target,
+        attempt.indexes,
+        constraints=[name + releases for name, releases in unfit.items() if releases],
+        exclude_newer=settings.exclude_newer or None,
+    )
+    return Lock(header=None, pip=tuple(PipPackage(name=n, version=v) for n, v in found.items()))
+
+
+KEEPING: tuple[Rule, ...] = (
+    *sources.BEFORE_LOCKING,
+    pins.move_unusable,
+    *sources.RULES,
+    bring_gpu_packages,
+    *pins.KEEPING[1:],
+    pin_carriers,
+    avoid_libraries,
+)
+"""All that it takes to lock a stack, with no search for further pins to move."""
+MOVING = (*KEEPING, pins.move_conflicting)
+RULES = (*KEEPING, accept_older_stack, pins.move_conflicting)

@@ -1,0 +1,63 @@
+"""Rules that choose among the releases which the project's pins allow. They move no pin."""
+
+import logging
+from collections.abc import Iterator
+from functools import partial
+
+from gpufix.conflicts import CondaChoseBadly
+from gpufix.lockfiles.model import Lock
+from gpufix.project.syntax.pip_specs import named_entry
+from gpufix.solver.constraints import AskConda, HoldBack, PreferWheel
+from gpufix.solver.loop import Attempt, Step, Trial
+from gpufix.solver.pip.availability import avoidable_builds
+from gpufix.solver.unstated import breaches
+
+log = logging.getLogger(__name__)
+
+
+def ask_conda(attempt: Attempt) -> Iterator[Step]:
+    """conda solves first, and takes numpy 2 without knowing that a pip package needs numpy 1."""
+    if isinstance(conflict := attempt.result, CondaChoseBadly):
+        asked = {constraint.entry.name for constraint in attempt.constraints.find(AskConda)}
+        pins = [named_entry(name, f"=={text}", "pip") for name, text in conflict.versions.items()]
+        if not asked.issuperset(conflict.versions):
+            yield Step([AskConda(entry, reason="the pip packages need it") for entry in pins])
+
+
+def prefer_wheels(attempt: Attempt) -> Iterator[Step]:
+    """The newest release of a package may have no wheel for this Python, and an older one may."""
+    if lock := attempt.lock:
+        stack = {choice.build.name for choice in attempt.stack.stack}
+        rest = [package for package in lock.pip if package.name not in stack]
+        names = avoidable_builds(rest, attempt.project, attempt.stack.target, attempt.indexes)
+        wheels = [PreferWheel(name, reason="another release needs no compiler") for name in names]
+        yield Step(wheels, Trial([ask_conda], is_good=partial(_has_wheels, attempt), halves=True))
+
+
+def _has_wheels(before: Attempt, tried: Attempt) -> bool:
+    """A solver can also get rid of such a package, by taking a far older dependent."""
+    names = [c.name for c in tried.constraints.find(PreferWheel) if before.constraints.is_new(c)]
+    if good := {package.name for package in tried.require_lock().pip}.issuperset(names):
+        for name in names:
+            log.info("Taking the newest %s that has a wheel for this target", name)
+    return good
+
+
+def hold_back(attempt: Attempt) -> Iterator[Step]:
+    """diffusers 0.27 allows any huggingface-hub, and does not import with 0.26."""
+    found = breaches(attempt.lock) if attempt.lock else ()
+    holds = [HoldBack(b, reason=b.hold.reason) for b in found if not b.on_stack(attempt.stack)]
+    yield Step(holds, Trial([ask_conda], halves=True))
+
+
+def describe_holds(attempt: Attempt, lock: Lock) -> list[str]:
+    """A project's own pin outranks an unstated limit. Either way, a note tells."""
+    known, left = attempt.constraints, set(breaches(lock))
+    tried = [c.breach for c in (*known.find(HoldBack), *known.find_declined(HoldBack))]
+    # One note does for a limit that is kept, however many packages need it.
+    kept = {c.breach.limit.hold: c.breach for c in known.find(HoldBack) if c.breach not in left}
+    notes = [breach.note(mended=False) for breach in tried if breach in left]
+    return notes + [breach.note(mended=True) for breach in kept.values()]
+
+
+RULES = (ask_conda, prefer_wheels, hold_back)

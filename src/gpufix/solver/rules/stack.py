@@ -1,0 +1,113 @@
+"""Rules that try another stack or Python for the sake of the ordinary packages."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from gpufix.catalog.packages import is_library, packages
+from gpufix.conflicts import LockConflict
+from gpufix.findings import Change
+from gpufix.fit import family
+from gpufix.project.syntax.pip_specs import named_entry
+from gpufix.solver.constraints import Follow, HoldStack, NeedWheel, SkipSeries
+from gpufix.solver.loop import Attempt, Rule, Step, Trial
+from gpufix.solver.pin_changes import settle_pins
+from gpufix.solver.pins import pins_of
+from gpufix.solver.pip.releases import releases
+from gpufix.solver.rules import dependents, pins
+from gpufix.solver.unstated import breaches
+from gpufix.stack.model import Resolution
+from gpufix.stack.request import request_of
+from gpufix.versions import admits, numbers
+
+_MOST_SERIES = 3
+
+
+def skip_series(attempt: Attempt) -> Iterator[Step]:
+    """A GPU pin that moves anyway goes on to another series, if nothing locks beside this one.
+
+    Its other names follow: tensorflow-gpu would fail as tensorflow did.
+    """
+    conflict, known, stack = attempt.result, attempt.constraints, attempt.stack
+    skipped = {constraint.specifier for constraint in known.find(SkipSeries)}
+    if not isinstance(conflict, LockConflict) or len(skipped) >= _MOST_SERIES:
+        return
+    written = request_of(known.project, stack.target).pins
+    for build in (choice.build for choice in stack.stack if choice.build.name in conflict.packages):
+        folder = family(build).owns
+        names = [
+            n for n, p in packages().items() if n == build.name or (folder and p.owns == folder)
+        ]
+        if not all(admits(written.get(name, ""), build.version) for name in names):
+            series, reason = "!={}.{}.*".format(*numbers(build.version), 0), "nothing locks with it"
+            limits = [SkipSeries(name, series, reason=reason) for name in names]
+            yield Step(limits, _make_trial(_is_proposal))
+            return
+
+
+def change_python(attempt: Attempt) -> Iterator[Step]:
+    """Where the Python is gpufix's to pick, take one for which the lock need not compile."""
+    if attempt.constraints.target.python or not (outdated := pins.find_outdated(attempt)):
+        return
+    before, reason = settle_pins(attempt), "it has no wheel for the Python that was tried"
+    tried = {constraint.entry.name for constraint in attempt.constraints.find(NeedWheel)}
+    entries = (named_entry(p.name, f"=={p.version}", reason) for p in outdated)
+
+    def is_good(other: Resolution) -> bool:
+        return other.target.python != before.target.python and _moves_no_more(other, before)
+
+    wheels = [NeedWheel(entry, reason=reason) for entry in entries if entry.name not in tried]
+    yield Step(wheels, _make_trial(is_good))
+
+
+def hold_stack(attempt: Attempt) -> Iterator[Step]:
+    """basicsr allows any torchvision, and imports only with 0.16 or older. No pin moves for it."""
+    for breach in breaches(attempt.lock) if attempt.lock else ():
+        if breach.on_stack(attempt.stack):
+            notes = {"reason": breach.note(mended=True), "if_declined": breach.note(mended=False)}
+            hold = HoldStack(breach.hold.name, breach.hold.specifier, **notes)
+            yield Step([hold], _keep_pins_of(settle_pins(attempt)))
+
+
+def _keep_pins_of(before: Resolution) -> Trial:
+    return _make_trial(lambda other: _moves_no_more(other, before))
+
+
+def move_followers(attempt: Attempt) -> Iterator[Step]:
+    """If numba has to move, so does a librosa that imports only with the old one.
+
+    Where the project itself pins both sides of a limit, both stay.
+    """
+    found = breaches(attempt.lock) if attempt.lock else ()
+    if not found or (proposal := settle_pins(attempt)).status != "relaxed":
+        return
+    written = pins_of(attempt.constraints.project, proposal)
+    moved, followers = {change.name for change in proposal.changes}, {}
+    for breach in found:
+        pin, later, held = written.get(breach.package), breach.later_releases, breach.hold.name
+        as_written = held in written and moved.isdisjoint((held, breach.package))
+        if not pin or pin.conda_names or pin.name in packages() or as_written or not later:
+            continue
+        known = releases(pin.name, proposal.target, attempt.indexes)
+        if any(r.usable and r.stable and admits(later, str(r.version)) for r in known):
+            followers[pin.name] = Change(pin.name, pin.written, later, breach.hold.reason)
+    yield Step([Follow(c, reason=c.reason) for c in followers.values()], _make_trial(_is_proposal))
+
+
+def _make_trial(is_good: Callable[[Resolution], bool]) -> Trial:
+    def locks_well(tried: Attempt) -> bool:
+        return is_good(settle_pins(tried)) and not dependents.find_errors(tried)
+
+    return Trial(_ONE_STACK, is_good, locks_well)
+
+
+def _is_proposal(resolution: Resolution) -> bool:
+    return resolution.status == "relaxed"
+
+
+def _moves_no_more(new: Resolution, old: Resolution) -> bool:
+    moved = [{c.name for c in r.changes if not is_library(c.name)} for r in (new, old)]
+    return new.status == "resolved" or (new.status == old.status and moved[0] <= moved[1])
+
+
+_ONE_STACK: Sequence[Rule] = (*dependents.RULES, skip_series, change_python, pins.avoid_compiling)
+RULES = (*_ONE_STACK, hold_stack, move_followers)
+"""All the rules of `resolve`."""
