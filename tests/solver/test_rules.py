@@ -1,5 +1,7 @@
 """Each rule by itself: an attempt with a given stack and result, and what the rule adds first."""
 
+from functools import partial
+
 import pytest
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,8 +18,9 @@ from gpufix.errors import SourceUnreachable
 from gpufix.findings import Change
 from gpufix.lockfiles.model import Download, Lock, PipPackage
 from gpufix.project.files import read_project
+from gpufix.solver import resolve
 from gpufix.solver.constraints import Constraints
-from gpufix.solver.loop import Attempt, Solver
+from gpufix.solver.loop import Attempt, Budget, Solver
 from gpufix.solver.rules import dependents, pins, releases, sources, stack
 from gpufix.stack.request import Settings
 from support.locking import TAG, choice, isolate, resolution, site_in, target
@@ -140,3 +143,14 @@ def test_a_rule_adds_what_the_attempt_calls_for(case, site, tmp_path, monkeypatc
     attempt = Attempt(solver, Constraints(read_project([path]), on, case.settings))
     first = next((step.constraints for step in case.rule(attempt) if step.constraints), [])
     assert list(map(show, first)) == case.adds
+
+
+def test_a_spent_budget_is_an_answer_that_claims_no_proof(site, tmp_path, monkeypatch):
+    isolate(monkeypatch, tmp_path)
+    monkeypatch.setattr(resolve, "Solver", partial(Solver, budget=Budget(1)))
+    project = read_project([], ["old==1.0", "absent"])
+    answer, locked = resolve.solve_project(
+        project, target(), Settings(), site.indexes(), relax=True
+    )
+    assert (answer.status, locked, answer.changes) == ("impossible", None, ())
+    assert answer.unknown and "after 1 trial locks" in answer.findings[0].summary

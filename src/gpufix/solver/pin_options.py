@@ -1,7 +1,7 @@
 """Where each ordinary pin of a project could move to, going by the default index's listing."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 
 from packaging.version import Version
 
@@ -59,8 +59,7 @@ class PinOptions:
         return name in self.pins and (not self.pins[name].conda_names or name in self.forced)
 
     def _list_releases(self, name: str) -> list[Release]:
-        ask = partial(releases, name, self._stack.target, self._indexes)
-        return self._indexes.remember((releases, name, self._stack.target), ask)
+        return releases(name, self._stack.target, self._indexes)
 
     def _find_first_move(self, pin: Pin) -> tuple[str | None, str] | None:
         """The nearest usable release and the reason, for a pin that has none of its own."""

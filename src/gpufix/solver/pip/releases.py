@@ -33,6 +33,10 @@ class Release(Struct, frozen=True, kw_only=True):
 
 def releases(name: str, target: Target, indexes: Indexes) -> list[Release]:
     """Oldest first."""
+    return indexes.remember((Release, name, target), lambda: _read_releases(name, target, indexes))
+
+
+def _read_releases(name: str, target: Target, indexes: Indexes) -> list[Release]:
     by_version = defaultdict(list)
     for file in indexes.files(DEFAULT_SOURCE, "", name):
         parse = parse_wheel_filename if file.filename.endswith(".whl") else parse_sdist_filename

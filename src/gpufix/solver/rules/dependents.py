@@ -11,7 +11,7 @@ from gpufix.findings import Finding
 from gpufix.lockfiles.builds import identify
 from gpufix.lockfiles.model import Lock, PipPackage
 from gpufix.lockfiles.verdict import judge_lock
-from gpufix.project.model import Entry
+from gpufix.project.model import Entry, Project
 from gpufix.project.syntax.pip_specs import named_entry
 from gpufix.solver.constraints import (
     Accept,
@@ -23,10 +23,11 @@ from gpufix.solver.constraints import (
     Move,
     PinCarrier,
 )
-from gpufix.solver.loop import Attempt, Rule, Step, Trial
+from gpufix.solver.loop import Attempt, Result, Rule, Step, Trial
 from gpufix.solver.moves import moved
 from gpufix.solver.pip.plain_versions import discover
-from gpufix.solver.rules import pins, sources
+from gpufix.solver.rules import pins, releases, sources
+from gpufix.stack.model import Resolution
 from gpufix.stack.pool import Pool
 from gpufix.stack.remainder import pinned_version
 
@@ -104,7 +105,8 @@ def accept_older_stack(attempt: Attempt) -> Iterator[Step]:
     searched = known.find(GiveUp) or any(move.evidence for move in known.find(Move))
     if not isinstance(conflict, LockConflict) or known.find(Accept) or searched:
         return
-    drafts = with_fields(attempt.solver, lock=_draft_lock, results={})
+    earlier: dict[tuple[Project, Resolution], Result] = attempt.indexes.remember(_draft_lock, dict)
+    drafts = with_fields(attempt.solver, lock=_draft_lock, results=earlier)
     draft, rules = Attempt(drafts, known), KEEPING
     if not draft.lock and _involves_open_range(attempt, conflict):
         draft, rules = drafts.solve(known, (pins.move_conflicting,)), MOVING
@@ -152,7 +154,9 @@ KEEPING: tuple[Rule, ...] = (
     pins.move_unusable,
     *sources.RULES,
     bring_gpu_packages,
-    *pins.KEEPING[1:],
+    *releases.RULES,
+    pins.loosen_conda,
+    pins.move_outgrown,
     pin_carriers,
     avoid_libraries,
 )

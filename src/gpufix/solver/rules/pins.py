@@ -142,6 +142,4 @@ def describe_compiling(attempt: Attempt) -> Iterator[str]:
             yield f"The build of {names} fails on this machine, and no other release fits the pins."
 
 
-KEEPING = (move_unusable, *releases.RULES, loosen_conda, move_outgrown)
-"""The rules that search for no further pin to move."""
-RULES = (*KEEPING, move_conflicting)
+RULES = (move_unusable, *releases.RULES, loosen_conda, move_outgrown, move_conflicting)

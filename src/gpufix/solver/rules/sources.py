@@ -18,7 +18,8 @@ from gpufix.stack.request import request_of
 def measure_pinned(attempt: Attempt) -> Iterator[Step]:
     """A pinned release that is newer than the knowledge base is measured, and then judged."""
     known = attempt.constraints
-    if known.on_stack() not in attempt.solver.stacks:
+    # Before the first choice, since a refusal takes long to work out.
+    if known.on_stack() not in attempt.solver.stacks or attempt.stack.unknown:
         project, settings = known.stack_project(), known.stack_settings()
         builds = learn_pinned(project, known.target, settings, attempt.catalog, attempt.indexes)
         yield Step([Correct(build, reason="it was measured") for build in builds])
