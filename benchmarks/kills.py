@@ -17,7 +17,7 @@ from pathlib import Path
 from harness import run
 
 from gpufix.system.trees import remove
-from gpufix.transactions.interruption import was_interrupted
+from gpufix.transactions.journal import was_interrupted
 from support.killing import killed_after, killed_at, recover, state, timeless
 
 CONDA = "channels: [conda-forge, nodefaults]\ndependencies: [python=3.11, {}, {{pip: [{}]}}]\n"

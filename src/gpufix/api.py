@@ -203,7 +203,7 @@ def diagnose(
 
     from gpufix.doctor import examination as doctor
     from gpufix.doctor import subjects
-    from gpufix.transactions.applied_target import machine_for
+    from gpufix.transactions.applied import machine_for
 
     if program is not None:
         path = subjects.program_to_examine(Path(program))

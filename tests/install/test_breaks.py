@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from gpufix.transactions import leftovers
+from gpufix.transactions import applied
 from support.applying import contents
 
 
@@ -76,7 +76,7 @@ def test_a_leftover_counts_only_once_a_package_of_the_user_needs_it(shop, record
     shop.lock(shop.wheel("base", "2.0"), shop.wheel("old", requires=["base>=2"]))
     shop.apply()
     if not recorded:  # As gpufix 0.2.0 left it.
-        Path(".venv", leftovers.NAME).unlink()
+        Path(".venv", applied.LOCKED_FILE).unlink()
     shop.lock(shop.wheel("base", "2.1"))
     shop.apply()
     shop.lock(shop.wheel("base", "1.0"))
@@ -98,7 +98,7 @@ def test_conda_packages_break_and_are_broken(shop, forge):
     shop.uv("install", "mine")
     forge.lock([forge.distribution("base", "1.0")])
     assert breaks(shop.run("--yes", "--json")) == {("mine", "base>=1.5")}
-    Path(".venv", leftovers.NAME).unlink()  # As if the user had installed them with conda.
+    Path(".venv", applied.LOCKED_FILE).unlink()  # As if the user had installed them with conda.
     assert breaks(shop.run("--yes", "--json")) == {("mine", "base>=1.5"), ("top", "base >=2")}
     for version, broken in (("3.0", set()), ("1.7", {("top", "base >=2")})):
         forge.lock(pip=[shop.wheel("base", version)])

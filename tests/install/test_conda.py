@@ -4,7 +4,7 @@ from pathlib import Path
 
 from gpufix.conda.prefixes import installed
 from gpufix.doctor.subjects import environment_to_examine
-from gpufix.install import execution as executing
+from gpufix.install import execution
 from gpufix.machine.survey import Named
 from support.applying import contents
 from support.forge import SITE, Forge
@@ -57,7 +57,7 @@ def test_a_failure_after_conda_has_linked_puts_everything_back(shop, forge, monk
         assert conda_names("new" if Path("new").exists() else ".venv") == {"six", "new"}
         raise OSError("no space")
 
-    monkeypatch.setattr(executing, "update_hook", failing)
+    monkeypatch.setattr(execution, "update_hook", failing)
     assert "no space" in shop.run("--yes").err and contents(".venv") == before
     assert "no space" in shop.run("--yes", "--env", "./new").err and not Path("new").exists()
 

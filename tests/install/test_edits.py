@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gpufix.cli.main import main
-from gpufix.install import execution as executing
+from gpufix.install import execution
 from gpufix.plan import edits
 from support.applying import contents
 from support.forge import SITE
@@ -63,7 +63,7 @@ def test_an_undo_and_a_rollback_put_the_patch_back(shop, monkeypatch):
     shop.lock(shop.wheel("a", "2.0"))
     shop.apply()
     assert (main(["undo", "--yes"]), contents(".venv")) == (0, before)
-    monkeypatch.setattr(executing, "update_hook", lambda *_: Path("absent").read_text())
+    monkeypatch.setattr(execution, "update_hook", lambda *_: Path("absent").read_text())
     assert (shop.run("--yes").status, contents(".venv")) == (3, before)
 
 

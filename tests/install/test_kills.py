@@ -13,7 +13,7 @@ import pytest
 from gpufix.cli.main import main
 from gpufix.system.trees import remove
 from gpufix.transactions.exclusion import marking_children
-from gpufix.transactions.interruption import was_interrupted
+from gpufix.transactions.journal import was_interrupted
 from support.applying import contents
 from support.killing import killed_after, killed_at, recover, state, timeless
 

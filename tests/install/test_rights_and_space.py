@@ -103,8 +103,8 @@ def test_a_rollback_on_a_full_disk(shop, before):
         pytest.skip("this takes a mount namespace")
     filling = """import os, sys
 from gpufix.cli.main import main
-from gpufix.install import executing
-executing.update_hook = lambda *_: os.system("cat /dev/zero > small/filler")
+from gpufix.install import execution
+execution.update_hook = lambda *_: os.system("cat /dev/zero > small/filler")
 sys.exit(main(["apply", "--yes", "--env", "small/env"]))"""
     script = f"""mount -t tmpfs -o size=60m none small && cp -a .venv small/env
         {shlex.join([sys.executable, "-c", filling])}; [ $? = 3 ] && cp -a small/env after"""

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from gpufix.environment.layout import environment_at
 from gpufix.errors import InputError
-from gpufix.install import wheels
+from gpufix.install import placement
 from gpufix.system.trees import remove
 from gpufix.transactions.exclusion import exclusive
 from gpufix.transactions.snapshot import Snapshot
@@ -23,9 +23,9 @@ from support.applying import contents
 KILLED_AFTER_ONE_MOVE = """
 import os, sys
 from gpufix.cli.main import main
-from gpufix.install import wheels
+from gpufix.install import placement
 from gpufix.system import trees
-wheels.move = lambda *paths: (trees.move(*paths), os.kill(os.getpid(), 9))
+placement.move = lambda *paths: (trees.move(*paths), os.kill(os.getpid(), 9))
 main(["apply", "--yes"])
 """
 
@@ -44,7 +44,7 @@ def full_disk():
     ids=["full disk", "Ctrl-C", "SIGTERM"],
 )
 def test_a_fault_after_any_move_puts_every_file_back(shop, before, monkeypatch, fault, status):
-    move = wheels.move
+    move = placement.move
     for last in itertools.count():
         moved = itertools.count()
 
@@ -53,7 +53,7 @@ def test_a_fault_after_any_move_puts_every_file_back(shop, before, monkeypatch, 
             if next(moved) == last:
                 fault()
 
-        monkeypatch.setattr(wheels, "move", failing)
+        monkeypatch.setattr(placement, "move", failing)
         if (result := shop.run("--yes")).status == 0:
             break
         assert (result.status, contents(".venv")) == (status, before)

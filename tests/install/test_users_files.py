@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from gpufix.cli.main import main
-from gpufix.install import execution as executing
+from gpufix.install import execution
 from support.applying import contents
 from support.forge import SITE
 from support.killing import killed_at, state
@@ -20,8 +20,8 @@ PLACES = ["model.ckpt", "bin/run.sh", f"{SITE}/a/data/x.npy", f"{SITE}/a/__pycac
 KILLED_WHEN_CALLING = """
 import os, sys
 from gpufix.cli.main import main
-from gpufix.install import executing
-setattr(executing, sys.argv[1], lambda *_: os.kill(os.getpid(), 9))
+from gpufix.install import execution
+setattr(execution, sys.argv[1], lambda *_: os.kill(os.getpid(), 9))
 main(["apply", "--yes"])
 """
 
@@ -90,7 +90,7 @@ def test_in_the_folders_of_a_change(shop, before, monkeypatch, ending):
         kill_apply()
         plant(names)
     else:
-        monkeypatch.setattr(executing, "update_hook", meanwhile)
+        monkeypatch.setattr(execution, "update_hook", meanwhile)
         assert shop.run("--yes").status == (3 if ending == "failure" else 0)
     assert main(["undo", "--yes"]) == 0 and survive(names)
     assert before.items() <= contents(".venv").items()
@@ -99,7 +99,7 @@ def test_in_the_folders_of_a_change(shop, before, monkeypatch, ending):
 
 def test_a_creation_that_fails_leaves_them(shop, monkeypatch):
     shop.lock(shop.wheel("a"))
-    monkeypatch.setattr(executing, "update_hook", lambda *_: (plant(), Path("absent").stat()))
+    monkeypatch.setattr(execution, "update_hook", lambda *_: (plant(), Path("absent").stat()))
     assert shop.run("--yes").status == 3 and files() == set(PLACES)
 
 

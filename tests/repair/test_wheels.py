@@ -14,7 +14,7 @@ from gpufix.cli.main import main
 from gpufix.environment.layout import environment_at
 from gpufix.indexes.uv import uv_program
 from gpufix.machine.host import running_python
-from gpufix.transactions.leftovers import read_locked
+from gpufix.transactions.applied import read_locked
 from support.applying import teach
 from support.cli import gpufix
 from support.compilers import c_library

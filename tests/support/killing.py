@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from gpufix.transactions.interruption import was_interrupted
+from gpufix.transactions.journal import was_interrupted
 from support.applying import contents
 
 # Counts the calls that change a file or start a program, and dies just before the chosen one.

@@ -10,8 +10,8 @@ from gpufix.conda.specs import admits, pep440, spec_name
 from gpufix.lockfiles.model import CondaPackage, Lock
 from gpufix.plan.model import Break
 from gpufix.repair.holdings import Holdings, is_met, with_stand_ins
-from gpufix.transactions.leftovers import read_locked
-from gpufix.transactions.steps import Installer, Step
+from gpufix.transactions.applied import read_locked
+from gpufix.transactions.record import Installer, Step
 
 
 def breaks_of(holdings: Holdings, steps: Sequence[Step], lock: Lock) -> Iterator[Break]:

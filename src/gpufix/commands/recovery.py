@@ -9,8 +9,7 @@ from typing import Protocol
 from gpufix.environment.model import Environment
 from gpufix.transactions import transaction
 from gpufix.transactions.exclusion import await_orphans
-from gpufix.transactions.interruption import is_half_made, was_interrupted
-from gpufix.transactions.journal import Journal
+from gpufix.transactions.journal import Journal, is_half_made, was_interrupted
 from gpufix.transactions.recovery import way_back
 from gpufix.transactions.undo import Loss
 

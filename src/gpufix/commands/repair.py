@@ -30,13 +30,12 @@ from gpufix.plan.destination import (
     choose_destination,
 )
 from gpufix.plan.equivalents import equivalent_commands
-from gpufix.plan.installation import Installation
-from gpufix.plan.model import Plan
+from gpufix.plan.model import Installation, Plan
 from gpufix.plan.preflight import users_of_old_libraries
 from gpufix.repair.cure import Cure
 from gpufix.system.shell import Command
 from gpufix.target import Target
-from gpufix.transactions.applied_target import machine_for
+from gpufix.transactions.applied import machine_for
 from gpufix.transactions.exclusion import exclusive
 
 _OF_A_BROKEN_EXTENSION: tuple[Cause, ...] = (

@@ -39,7 +39,7 @@ from gpufix.environment.model import Environment
 from gpufix.findings import Finding, errors_first
 from gpufix.fit import Verdict, judge
 from gpufix.target import Target
-from gpufix.transactions.interruption import was_interrupted
+from gpufix.transactions.journal import was_interrupted
 from gpufix.versions import requirement_parts, version
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gpufix.conda.base import Conda
 from gpufix.conda.prefixes import installed, start_prefix
 from gpufix.conda.records import stem
@@ -15,15 +17,14 @@ from gpufix.environment.model import Environment
 from gpufix.environment.preload import hook_changes
 from gpufix.errors import OutsideError
 from gpufix.install.build_tools import check_build_tools, waits_for_conda
-from gpufix.install.edit_copies import save_edits
 from gpufix.install.footprint import Footprint, footprint
+from gpufix.install.placement import check_removable, make_way, move_in, save_edits, take_out
 from gpufix.install.stage import stage
 from gpufix.install.venvs import create_venv, seeding
-from gpufix.install.wheels import check_removable, make_way, move_in, take_out
 from gpufix.lockfiles.builds import Identified
+from gpufix.paths import large_scratch
 from gpufix.plan.edits import Edit
-from gpufix.plan.installation import Installation
-from gpufix.plan.model import Plan
+from gpufix.plan.model import Installation, Plan
 from gpufix.plan.preflight import (
     check_not_in_use,
     check_own_environment,
@@ -32,8 +33,8 @@ from gpufix.plan.preflight import (
 )
 from gpufix.system.hardlinks import unshare
 from gpufix.system.trees import bytecode_of, is_bytecode, remove, replace_file
-from gpufix.transactions.applied_target import record_target
-from gpufix.transactions.leftovers import Locked, read_locked, record_locked
+from gpufix.system.variables import variables_set
+from gpufix.transactions.applied import Locked, read_locked, record_locked, record_target
 from gpufix.transactions.reversal import check_rights
 from gpufix.transactions.transaction import Transaction, changing, creating
 
@@ -170,3 +171,30 @@ def update_hook(env: Environment, found: Identified, transaction: Transaction) -
     for path, content in changes.items():
         if content is not None:
             replace_file(path, content)
+
+
+def prefetch(work: Installation, anew: Callable[[], Plan]) -> None:
+    """`anew` gives the plan for a new environment, which stands in for one that cannot serve."""
+    plan, env = work.plan, work.destination.env
+    if plan.conda_in:
+        find_conda(work.indexes).fetch(plan.conda_in)
+    if not plan.pip_in and work.destination.kind == "conda":
+        return
+    with large_scratch() as folder:
+        if not (env and can_stage(plan, env)):
+            env = _stand_in(folder / "env", replace(work, plan=anew()) if env else work)
+        stage(work, env, folder / "staged")
+
+
+def _stand_in(prefix: Path, work: Installation) -> Environment:
+    if work.destination.kind != "conda":
+        create_venv(prefix, work)
+        with seeding(env := made_at(prefix), work, prefix):
+            return env
+    conda = find_conda(work.indexes)
+    if work.destination.env:
+        conda.fetch(work.plan.conda_in)
+    start_prefix(prefix)
+    with variables_set({"CONDA_REGISTER_ENVS": "false"}):
+        conda.install(prefix, work.plan.conda_in)
+    return made_at(prefix)

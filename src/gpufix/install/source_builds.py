@@ -14,7 +14,6 @@ import gpufix
 from gpufix.catalog.source_packages import build_need, host, known_sdist
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.errors import OutsideError
-from gpufix.install.build_output import gist_of_build
 from gpufix.install.build_tools import (
     Lack,
     Toolkit,
@@ -28,9 +27,9 @@ from gpufix.install.build_tools import (
 from gpufix.install.installer import Installer, reason_of, sites_in
 from gpufix.lockfiles.direct import Direct, is_local
 from gpufix.lockfiles.model import PipPackage
-from gpufix.paths import large_scratch, path_of
+from gpufix.paths import cache_dir, large_scratch, path_of
 from gpufix.plan.build_settings import Setting, sdist_note
-from gpufix.plan.wheel_choice import chosen_file
+from gpufix.plan.downloads import chosen_file
 from gpufix.solver.pip.sdists import build_requirements_in, texts_in
 from gpufix.system.textfiles import remember
 from gpufix.system.tools import ToolFailed
@@ -233,3 +232,23 @@ def _switches(package: PipPackage, toolkit: Toolkit) -> dict[str, str]:
         name: text.format(**words) if "{" in text else os.environ.get(name, text)
         for name, text in templates.items()
     }
+
+
+_OF_A_COMPILER = re.compile(r"\S:(\d+:)* (fatal )?error\b|\): (fatal )?error\b|^\w+ fatal +:|^ld: ")
+"""As gcc, nvcc, MSVC and the linker write them."""
+_SHORT = 20
+_FIRST_ERRORS = 6
+_LAST_LINES = 6
+
+
+def gist_of_build(name: str, output: str) -> str:
+    """A compiler's errors come long before the end, which is setuptools' own traceback."""
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    if len(lines) <= _SHORT:
+        return output
+    errors = list(dict.fromkeys(filter(_OF_A_COMPILER.search, lines)))[:_FIRST_ERRORS]
+    own = [line for line in lines if not line.startswith("hint:")][-_LAST_LINES:]
+    log = cache_dir() / "builds" / f"{name}.log"
+    remember(log, output + "\n")
+    where = [f"All of its output is in {log}"] if log.is_file() else []
+    return "\n".join([lines[0], *(f"  {line[:300]}" for line in errors or own), *where])

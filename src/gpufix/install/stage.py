@@ -21,9 +21,8 @@ from gpufix.install.installer import Installer, reason_of, sites_in
 from gpufix.install.source_builds import Builder, Extension
 from gpufix.lockfiles.local_files import LocalFileChanged, find_rebuilt
 from gpufix.plan.build_settings import RECORD_NAME, is_source
-from gpufix.plan.installation import Installation
-from gpufix.plan.model import Plan
-from gpufix.plan.wheel_choice import chosen_file
+from gpufix.plan.downloads import chosen_file
+from gpufix.plan.model import Installation, Plan
 from gpufix.system.hardlinks import unshare
 from gpufix.system.tools import ToolFailed
 from gpufix.system.trees import moves, remove, sha256, walk

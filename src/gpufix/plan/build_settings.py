@@ -18,7 +18,7 @@ from gpufix.lockfiles.builds import Identified
 from gpufix.lockfiles.direct import Direct, is_local
 from gpufix.lockfiles.model import Lock, PipPackage
 from gpufix.paths import cache_dir, path_of
-from gpufix.plan.wheel_choice import chosen_file
+from gpufix.plan.downloads import chosen_file
 from gpufix.solver.pip.sdists import texts_in
 from gpufix.target import Target
 

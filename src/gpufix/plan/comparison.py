@@ -19,13 +19,12 @@ from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.builds import Identified
 from gpufix.lockfiles.model import CondaPackage, Lock, PipPackage
 from gpufix.plan.build_settings import Setting, setting_of
+from gpufix.plan.downloads import Sizes, chosen_file, conda_at_mirror, located
 from gpufix.plan.edits import edits_in
 from gpufix.plan.identity import difference
 from gpufix.plan.model import Orders, Plan
-from gpufix.plan.sizes import Sizes
-from gpufix.plan.wheel_choice import chosen_file, conda_at_mirror, located
 from gpufix.target import Target
-from gpufix.transactions.steps import Installer, Step
+from gpufix.transactions.record import Installer, Step
 from gpufix.versions import normalised
 
 log = logging.getLogger(__name__)

@@ -19,7 +19,7 @@ from gpufix.environment.model import Environment, Kind
 from gpufix.errors import InputError, OutsideError
 from gpufix.system.trees import is_writable
 from gpufix.target import Target
-from gpufix.transactions.interruption import is_half_made, was_interrupted
+from gpufix.transactions.journal import is_half_made, was_interrupted
 
 log = logging.getLogger(__name__)
 

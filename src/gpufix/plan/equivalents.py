@@ -14,9 +14,8 @@ from gpufix.lockfiles.direct import Direct
 from gpufix.lockfiles.model import PipPackage
 from gpufix.plan.build_settings import is_extension, is_source
 from gpufix.plan.destination import Destination
-from gpufix.plan.installation import Installation
-from gpufix.plan.model import Plan
-from gpufix.plan.wheel_choice import chosen_file
+from gpufix.plan.downloads import chosen_file
+from gpufix.plan.model import Installation, Plan
 from gpufix.system.redaction import without_credentials
 from gpufix.system.shell import Command, listing, writing
 from gpufix.target import Target

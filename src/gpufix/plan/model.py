@@ -3,11 +3,14 @@
 from msgspec import Struct
 
 from gpufix.environment.installed import Distribution
+from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.builds import Identified
 from gpufix.lockfiles.model import CondaPackage, PipPackage
 from gpufix.plan.build_settings import Setting
+from gpufix.plan.destination import Destination
 from gpufix.plan.edits import Edit
-from gpufix.transactions.steps import Installer, Step
+from gpufix.target import Target
+from gpufix.transactions.record import Installer, Step
 
 
 class Orders(Struct, frozen=True, kw_only=True):
@@ -69,3 +72,12 @@ class Plan(Struct, frozen=True, kw_only=True):
     @property
     def unsized(self) -> int:
         return sum(step.size is None and step.action != "remove" for step in self.steps)
+
+
+class Installation(Struct, frozen=True):
+    plan: Plan
+    destination: Destination
+    target: Target
+    indexes: Indexes
+    logins: tuple[str, ...] = ()
+    """The URLs, with their passwords, of a project's own indexes. Never show them."""

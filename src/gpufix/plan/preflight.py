@@ -16,7 +16,7 @@ from gpufix.plan.model import Plan
 from gpufix.system import processes
 from gpufix.system.files import irreplaceable
 from gpufix.system.trees import nearest_existing
-from gpufix.transactions.steps import Step
+from gpufix.transactions.record import Step
 from gpufix.versions import normalised
 
 _MARGIN = 1 << 20

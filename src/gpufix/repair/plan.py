@@ -25,7 +25,7 @@ from gpufix.repair.limits import conda_needs
 from gpufix.repair.orphans import conda_orphans, pip_orphans
 from gpufix.solver.loop import Attempt
 from gpufix.stack.model import Choice
-from gpufix.transactions.steps import Installer
+from gpufix.transactions.record import Installer
 from gpufix.versions import requirement
 
 _ORPHAN = "only the old build used it"

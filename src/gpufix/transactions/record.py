@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
+from typing import Literal
 
 from msgspec import Struct
 
@@ -13,9 +14,24 @@ from gpufix.environment.model import Environment
 from gpufix.system.hardlinks import unshare
 from gpufix.system.trees import are_alike, sha256
 from gpufix.transactions.journal import RECORD, load
-from gpufix.transactions.steps import Step
 
 # ruff: noqa: PTH115, PTH118
+
+
+Installer = Literal["pip", "conda"]
+
+
+class Step(Struct, frozen=True, kw_only=True, rename={"before": "from", "after": "to"}):
+    """One line of a plan, as it is shown."""
+
+    action: Literal["add", "change", "remove"]
+    name: str
+    installer: Installer
+    before: str | None = None
+    after: str | None = None
+    size: int | None = None
+    """Of its download, where that is known."""
+    reason: str = ""
 
 
 class State(Struct, frozen=True, array_like=True):

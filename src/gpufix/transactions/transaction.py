@@ -18,7 +18,6 @@ from gpufix.errors import OutsideError
 from gpufix.system.files import sync_disk
 from gpufix.system.trees import remove, walk
 from gpufix.transactions.exclusion import busy, folder_locked, marking_children
-from gpufix.transactions.interruption import mark_beside, under_way
 from gpufix.transactions.journal import (
     LEDGER,
     NOT_ITS_OWN,
@@ -29,10 +28,12 @@ from gpufix.transactions.journal import (
     UNDELETABLE,
     Journal,
     discard,
+    mark_beside,
     store,
+    under_way,
 )
 from gpufix.transactions.ledger import Ledger, Stamp, is_of_bare_venv, stamp_of
-from gpufix.transactions.record import Record, compare
+from gpufix.transactions.record import Record, Step, compare
 from gpufix.transactions.recovery import (
     Pending,
     go_back,
@@ -43,7 +44,6 @@ from gpufix.transactions.recovery import (
 )
 from gpufix.transactions.reversal import Reversal, refusing_if_full
 from gpufix.transactions.snapshot import Snapshot
-from gpufix.transactions.steps import Step
 from gpufix.transactions.undo import Undoing
 
 # ruff: noqa: PTH118

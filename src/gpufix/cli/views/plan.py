@@ -13,7 +13,7 @@ from gpufix.commands.recovery import listed
 from gpufix.environment.model import Environment
 from gpufix.plan.model import Break, Plan
 from gpufix.system.shell import Command, command_line
-from gpufix.transactions.steps import Step
+from gpufix.transactions.record import Step
 
 _SIGNS = {"add": "+", "change": "~", "remove": "-"}
 

@@ -20,7 +20,7 @@ from gpufix.findings import Finding
 from gpufix.fit import Verdict, family
 from gpufix.install import execution as executing
 from gpufix.install.build_tools import check_build_tools
-from gpufix.install.prefetch import prefetch
+from gpufix.install.execution import prefetch
 from gpufix.lockfiles.builds import Identified, identify
 from gpufix.lockfiles.files import format_of, written_by_gpufix
 from gpufix.lockfiles.formats.header import resolve_words
@@ -28,8 +28,7 @@ from gpufix.lockfiles.verdict import judge_lock, meant_for
 from gpufix.plan.comparison import make_plan
 from gpufix.plan.destination import check_suits, check_writable
 from gpufix.plan.equivalents import equivalent_commands
-from gpufix.plan.installation import Installation
-from gpufix.plan.model import Break, Plan
+from gpufix.plan.model import Break, Installation, Plan
 from gpufix.plan.preflight import users_of_old_libraries
 from gpufix.system.shell import Command
 from gpufix.transactions.exclusion import exclusive

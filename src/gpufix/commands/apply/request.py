@@ -15,7 +15,7 @@ from gpufix.lockfiles.model import Header, Inputs, Lock
 from gpufix.machine.flags import as_flags
 from gpufix.machine.host import host_glibc, host_platform, running_python
 from gpufix.plan.destination import Destination, check_suits, choose_destination
-from gpufix.plan.wheel_choice import narrowed
+from gpufix.plan.downloads import narrowed
 from gpufix.system.textfiles import read_text
 from gpufix.system.variables import expanded
 from gpufix.target import Target

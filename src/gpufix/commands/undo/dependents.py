@@ -7,8 +7,7 @@ from gpufix.environment.installed import distributions
 from gpufix.environment.model import Environment
 from gpufix.lockfiles.model import Lock
 from gpufix.target import Target
-from gpufix.transactions.record import Record
-from gpufix.transactions.steps import Step
+from gpufix.transactions.record import Record, Step
 
 
 def stranded(env: Environment, record: Record, steps: Sequence[Step]) -> Iterator[str]:

@@ -16,10 +16,8 @@ from gpufix.plan.destination import BESIDE_A_VENV, Destination, check_writable
 from gpufix.plan.preflight import check_not_in_use, check_own_environment, users_of
 from gpufix.transactions import transaction
 from gpufix.transactions.exclusion import exclusive
-from gpufix.transactions.interruption import is_half_made, was_interrupted
-from gpufix.transactions.journal import Journal
-from gpufix.transactions.record import Record, read_record
-from gpufix.transactions.steps import Step
+from gpufix.transactions.journal import Journal, is_half_made, was_interrupted
+from gpufix.transactions.record import Record, Step, read_record
 from gpufix.transactions.undo import Loss, Undoing, check_kept_files
 
 Status = Literal["undone", "recovered", "dropped", "planned", "declined", "nothing"]

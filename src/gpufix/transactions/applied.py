@@ -1,0 +1,90 @@
+"""The target that an environment was last changed for, for use where there is no GPU."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpufix.environment.installed import distributions
+from gpufix.environment.model import Environment
+from gpufix.environment.provenance import origin_of
+from gpufix.machine.flags import or_default_without_gpu
+from gpufix.machine.model import Machine
+from gpufix.machine.survey import Named, survey
+from gpufix.machine.target_file import target_document
+from gpufix.system.trees import replace_file
+from gpufix.target import Target
+from gpufix.transactions.journal import Journal, load, store
+
+if TYPE_CHECKING:
+    from gpufix.transactions.record import Step
+    from gpufix.transactions.transaction import Transaction
+
+TARGET_FILE = ".gpufix-target.json"
+LOCKED_FILE = ".gpufix-locked.json"
+
+
+def record_target(env: Environment, target: Target, transaction: Transaction) -> None:
+    """A change that was made for no GPU leaves the record as it is."""
+    path = _locate(env, TARGET_FILE)
+    content = (json.dumps(target_document(target), indent=2) + "\n").encode()
+    if target.gpus and not (path.is_file() and path.read_bytes() == content):
+        transaction.protect([path])
+        replace_file(path, content)
+
+
+def machine_for(env: Environment, named: Named) -> Machine:
+    """The GPUs that are named or present, else those on record, else those of the settings.
+
+    No record hides a broken driver.
+    """
+    if not _locate(env, TARGET_FILE).is_file():
+        return survey(or_default_without_gpu(named))
+    machine = survey(named)
+    if machine.has_gpu:
+        return machine
+    return replace(survey(replace(named, files=(_locate(env, TARGET_FILE),))), applied=True)
+
+
+def _locate(env: Environment, name: str) -> Path:
+    return Journal.of(env).folder.with_name(name)
+
+
+class Locked(Struct, frozen=True):
+    """The version of each package, by its name. conda's versions include the build string."""
+
+    pip: dict[str, str] = {}
+    conda: dict[str, str] = {}
+
+
+def read_locked(env: Environment) -> Locked:
+    """gpufix 0.2.0 kept no such record, but it marked the wheels that it installed."""
+    if _locate(env, LOCKED_FILE).is_file():
+        return load(_locate(env, LOCKED_FILE), Locked, "Delete it, and run this again.")
+    marked = (dist for dist in distributions(env) if not dist.direct_url and any(origin_of(dist)))
+    return Locked(pip={dist.name: dist.version for dist in marked})
+
+
+def record_locked(
+    env: Environment,
+    before: Locked,
+    steps: Iterable[Step],
+    transaction: Transaction,
+    *,
+    of_lock: bool,
+) -> None:
+    """Note the finished `steps`. After a repair, a package is whose it was before."""
+    versions = {dist.name: dist.version for dist in distributions(env)}
+    known = {"pip": dict(before.pip), "conda": dict(before.conda)}
+    for step in steps:
+        earlier = known[step.installer].pop(step.name, None)
+        if step.after and (of_lock or (earlier and earlier == step.before)):
+            installed = versions.get(step.name) if step.installer == "pip" else None
+            known[step.installer][step.name] = installed or step.after
+    transaction.protect([_locate(env, LOCKED_FILE)])
+    store(_locate(env, LOCKED_FILE), Locked(pip=known["pip"], conda=known["conda"]))
