@@ -57,13 +57,33 @@ def errors_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(sorted(findings, key=lambda finding: finding.severity != "error"))
 
 
+ChangeKind = Literal["pin", "build", "spelling", "python", "driver", "index", "build-strings"]
+"""What a change is to:
+
+pin            a package's version: torch 1.7.1 -> 1.8.0
+build          the build of one version: torch 2.1.0+cu121 -> 2.1.0+cu118
+spelling       a line of the project: jax[cuda11] -> jax[cuda12]
+python         the Python's version
+driver         the driver's version, which only the user can change
+index          an index line that is not followed
+build-strings  conda's build strings, dropped from many pins at once
+"""
+
+
 class Change(Struct, frozen=True):
-    """Something that differs from what the user wrote: a pin, a build, a name or the driver."""
+    """Something that differs from what the user wrote. Only `kind` says what `name` stands for."""
 
     name: str
     before: str
     after: str
     reason: str
+    kind: ChangeKind = "pin"
 
     def as_json(self) -> dict[str, str]:
-        return {"name": self.name, "from": self.before, "to": self.after, "reason": self.reason}
+        sides = {"from": self.before, "to": self.after}
+        return {"name": self.name, "kind": self.kind, **sides, "reason": self.reason}
+
+
+def make_pin_change(name: str, before: str, after: str, reason: str) -> Change:
+    """For a pin that may be conda's `python=3.8`, which is the Python's version."""
+    return Change(name, before, after, reason, "python" if name == "python" else "pin")

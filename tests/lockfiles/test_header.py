@@ -2,10 +2,11 @@ import subprocess
 import sys
 
 import msgspec
+import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from gpufix.lockfiles.formats.header import header_comment, header_for, read_header
+from gpufix.lockfiles.formats.header import header_comment, header_for, header_from, read_header
 from gpufix.stack.model import Choice
 from gpufix.target import Gpu
 from support.locking import choice, resolution, target
@@ -23,6 +24,27 @@ def test_any_text_stays_in_its_comment_and_comes_back(text):
     assert all(line.startswith("#") for line in comment.splitlines())
     assert "coding" not in "".join(comment.splitlines()[:2])
     assert read_header(comment + "six\n", "lock.txt") == header
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after", "kind"),
+    [
+        ("torch", "1.7.1", "1.8.0", "pin"),
+        ("numpy", ">=2", "<2", "pin"),
+        ("nvidia-cudnn-cu11", "any", "removed", "pin"),
+        ("torch", "2.1.0+cu121 (pytorch)", "2.1.0+cu118 (pytorch)", "build"),
+        ("jax", "jax[cuda11]", "jax[cuda12]", "spelling"),
+        ("python", "3.6", "3.8", "python"),
+        ("the index of torch", "https://a.test/cpu", "removed", "index"),
+        ("build strings", "of zlib, xz", "removed", "build-strings"),
+    ],
+)
+def test_a_change_stored_without_its_kind_gets_one(name, before, after, kind):
+    change = {"name": name, "before": before, "after": after, "reason": ""}
+    answer = {"changes": [change, change | {"kind": "driver"}]}
+    record = msgspec.to_builtins(header_for(resolution())) | {"answer": answer}
+    changes = header_from(record, "lock.txt").answer.changes
+    assert [change.kind for change in changes] == [kind, "driver"]
 
 
 def test_it_tells_a_person_the_target_the_builds_and_how_to_install():

@@ -56,7 +56,7 @@ class Draft:
     def report(self, name: str, before: str, after: str, reason: str, origin: str) -> None:
         """Record that a line was not taken as written. `after` is "" if it was left out."""
         name, before, after = map(without_credentials, (name, before, after))
-        self.changes.append(Change(name, before, after, f"{reason} ({origin})"))
+        self.changes.append(Change(name, before, after, f"{reason} ({origin})", "spelling"))
 
     def limit_python(self, specifier: str, origin: str) -> None:
         series = re.sub(r"(==\s*\d+\.\d+)\s*(?=[,|]|$)", r"\1.*", modernised(specifier.strip()))

@@ -50,8 +50,9 @@ def amended(project: Project, resolution: Resolution) -> Project:
     """`project` respelled, with the ordinary pins that the resolver moved. The stack overrides
     the rest."""
     project = rewritten(project, resolution.rewrites)
-    changes = forced_changes(resolution)
-    project = replace(project, python="") if changes.pop("python", None) else project
+    changes = {n: c for n, c in forced_changes(resolution).items() if c.kind != "python"}
+    if any(move.kind == "python" for move in resolution.moves):
+        project = replace(project, python="")
     # What only conda can spell, such as "9e" or "1.0=h0_0", comes from a lock that has it.
     pins = {n: c.after for n, c in changes.items() if not c.after[:1].isdigit() or pep440(c.after)}
     return moved(project, {name: as_specifier(pin) for name, pin in pins.items()})

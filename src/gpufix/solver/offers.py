@@ -29,7 +29,7 @@ def _offer(resolution: Resolution, sources: Iterable[str]) -> str:
     if resolution.status != "impossible":
         main = ", ".join(label(build) for build in builds if family(build).kind != "library")
         return f"With {flag} you get {main}." if main else f"{flag} leaves it out."
-    moves = [f"{c.name} {c.after}" for c in resolution.changes if c.name != "driver"]
+    moves = [f"{c.name} {c.after}" for c in resolution.changes if c.kind != "driver"]
     if not moves:
         return "The other sources have nothing that fits."
     return f"The other sources cannot keep your pins; {flag} --relax gives {', '.join(moves)}."

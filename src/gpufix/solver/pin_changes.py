@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 
 from gpufix.catalog.packages import name_for_conda
 from gpufix.conda.names import distribution_of
-from gpufix.findings import Change
+from gpufix.findings import Change, make_pin_change
 from gpufix.lockfiles.model import Lock
 from gpufix.solver.conda.changes import conda_changes
 from gpufix.solver.constraints import Move
@@ -41,9 +41,9 @@ def _find_changes(attempt: Attempt, versions: dict[str, str]) -> Iterator[Change
             continue
         found = versions.get(name, "")
         if name in moves and moves[name].specifier is None and name in listed:
-            yield Change(name, pin.written, "", cause.reason)
+            yield make_pin_change(name, pin.written, "", cause.reason)
         elif found and (pin.opaque or not pin.admits(found)):
-            yield Change(name, pin.written, found, cause.reason)
+            yield make_pin_change(name, pin.written, found, cause.reason)
 
 
 def list_versions(lock: Lock) -> dict[str, str]:

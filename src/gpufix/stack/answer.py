@@ -36,7 +36,13 @@ def resolved(picks: Sequence[Pick], pool: Pool, request: Request) -> Resolution:
         or _installer_would_break(build, builds, pool, request)
     )
     dropped = (
-        Change(b.name, f"{b.name}[{extra}]", b.name, "this extra names packages that are gone")
+        Change(
+            b.name,
+            f"{b.name}[{extra}]",
+            b.name,
+            "this extra names packages that are gone",
+            "spelling",
+        )
         for b in builds
         for extra in sorted(dead[b])
     )

@@ -77,7 +77,7 @@ def _decide(
 def _with_picked_python(resolution: Resolution, project: Project) -> Resolution:
     """Says which Python it is. That gpufix tried another first changes nothing of the user's."""
     changes, python = resolution.changes, resolution.target.python
-    moved = next((change for change in changes if change.name == "python"), None)
+    moved = next((change for change in changes if change.kind == "python"), None)
     if moved and len(changes) > 1 and project_allows(project, moved.after):
         changes, python = tuple(change for change in changes if change != moved), moved.after
     if resolution.status != "impossible":

@@ -44,7 +44,8 @@ def adapted(resolution: Resolution, project: Project, settings: Settings) -> Res
     if why and exported:
         rewrites += [Rewrite(entry, _without_build(entry), why) for entry in exported]
         count = f"of {len(exported)} conda packages, from {exported[0].origin} on"
-        changes.append(Change("build strings", count, "removed", f"{why}; the versions stay"))
+        reason = f"{why}; the versions stay"
+        changes.append(Change("build strings", count, "removed", reason, "build-strings"))
     return replace(
         resolution,
         rewrites=(*resolution.rewrites, *rewrites),
@@ -67,7 +68,7 @@ def _stack_moved(resolution: Resolution) -> bool:
 def _why_unlike(project: Project, resolution: Resolution, settings: Settings) -> str:
     """Why the builds that an export lists cannot be expected to hold; "" if they can."""
     python = resolution.target.python
-    if any(c.name == "python" and c.after for c in (*resolution.changes, *project.changes)) or (
+    if any(c.kind == "python" for c in (*resolution.changes, *project.changes)) or (
         python and not project_allows(project, python)
     ):
         return "they are for another Python"

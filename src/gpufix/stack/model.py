@@ -40,11 +40,13 @@ class Rewrite(Struct, frozen=True):
     after: Entry | None
     """None leaves the line out."""
     reason: str
+    adds_gpu: bool = False
+    """It gives GPU support to a package that had none: jax -> jax[cuda12]."""
 
     @property
     def change(self) -> Change:
         after = self.after.text if self.after else "removed"
-        return Change(self.before.name or "", self.before.text, after, self.reason)
+        return Change(self.before.name or "", self.before.text, after, self.reason, "spelling")
 
 
 class Share(Struct, frozen=True):

@@ -84,7 +84,7 @@ def _smallest_change(project: Project, pool: Pool, served: Sequence[str] | None)
             # Releases are counted by name, so they cannot tell spellings apart.
             way = min(ways, key=lambda way: way.proposal.cost._replace(releases=0))
             why = f"the pins, or the releases that fit, have no wheels for Python {python}"
-            moved = (Change("python", python, other, why),) if other != python else ()
+            moved = (Change("python", python, other, why, "python"),) if other != python else ()
             proposal = replace(way.proposal, changes=(*moved, *way.proposal.changes))
             return replace(way, proposal=proposal)
     return None
@@ -149,7 +149,7 @@ def _other_ways(project: Project, pool: Pool, changes: Sequence[Change]) -> Iter
             listed = ", ".join(map(label, shown))
             yield f"Your pins fit as they are with --source {sources}: {listed}."
             return
-    if pool.settings.repair or any(change.name == "python" for change in changes):
+    if pool.settings.repair or any(change.kind == "python" for change in changes):
         return
     for python, request in product(nearest_pythons(pool.target.python or ""), requests):
         search = Search(_with_python(pool, python), request)

@@ -116,7 +116,7 @@ def swaps(stack: Sequence[Build], pool: Pool, request: Request) -> Iterator[Chan
         if rival or wish.local or wish.build:
             before = _which(rival) if rival else f"{build.version}+{wish.local or wish.build}"
             reason = _why_not(rival, stack, pool, request)
-            yield Change(name, before, _which(build), reason)
+            yield Change(name, before, _which(build), reason, "build")
     for name, wish in request.libraries.items():
         pin = wish.specifier and (exact_version(wish.specifier) or wish.specifier)
         if name not in chosen:

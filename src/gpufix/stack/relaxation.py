@@ -162,7 +162,7 @@ def driver_change(pool: Pool, request: Request) -> Change | None:
         if any(judge_machine(newer)):
             continue
         if Search(Pool(pool.catalog, newer, pool.settings), request).feasible() is not None:
-            return Change("driver", target.driver, driver, "with it, every pin can stay")
+            return Change("driver", target.driver, driver, "with it, every pin can stay", "driver")
     return None
 
 

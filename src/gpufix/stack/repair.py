@@ -90,7 +90,7 @@ def _with_swaps(resolution: Resolution, installed: Sequence[Build]) -> Resolutio
     was = {build.name: build for build in installed}
     moved = {change.name for change in resolution.changes}
     swapped = (
-        Change(new.name, _described(was[new.name]), _described(new), choice.reason)
+        Change(new.name, _described(was[new.name]), _described(new), choice.reason, "build")
         for choice in resolution.stack
         if (new := choice.build).name in was.keys() - moved and new.key != was[new.name].key
     )

@@ -138,12 +138,12 @@ def request_of(project: Project, target: Target) -> Request:
         ),
         changes=tuple(_indexes_passed_over(entries))
         + tuple(
-            Change("the index", without_credentials(url), "removed", _NO_CUDA)
+            Change("the index", without_credentials(url), "removed", _NO_CUDA, "index")
             for url in lines
             if known and _has_no_cuda(url)
         )
         + tuple(
-            Change(old, str(wishes[old]), new, f"it would overwrite the files of {new}")
+            Change(old, str(wishes[old]), new, f"it would overwrite the files of {new}", "spelling")
             for old, new in displaced.items()
         ),
         unjudged=tuple(
@@ -176,9 +176,8 @@ def _indexes_passed_over(entries: Iterable[Entry]) -> Iterator[Change]:
             reason = "only GPU builds and local tags are taken from an index of GPU builds"
         else:
             continue
-        yield Change(
-            f"the index of {entry.name}", without_credentials(entry.index), "removed", reason
-        )
+        url = without_credentials(entry.index)
+        yield Change(f"the index of {entry.name}", url, "removed", reason, "index")
 
 
 def _has_no_cuda(url: str) -> bool:

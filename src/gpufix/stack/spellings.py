@@ -19,7 +19,7 @@ from gpufix.stack.model import Rewrite
 from gpufix.stack.request import Settings
 from gpufix.versions import requirement
 
-ON_CPU = "without an extra it runs on the CPU only"
+_ON_CPU = "without an extra it runs on the CPU only"
 
 
 Spelling = tuple[Rewrite, ...]
@@ -52,7 +52,7 @@ def spellings(project: Project, settings: Settings) -> list[Spelling]:
     options = [list(_options(project, choice)) for choice in _choices()]
     combined = [tuple(rewrite for part in parts for rewrite in part) for parts in product(*options)]
     # To add GPU support is no change to avoid.
-    return sorted(combined, key=lambda spelling: sum(r.reason != ON_CPU for r in spelling))
+    return sorted(combined, key=lambda spelling: sum(not r.adds_gpu for r in spelling))
 
 
 def on_cpu(project: Project) -> list[Entry]:
@@ -155,7 +155,9 @@ def _with_gpu_support(
     if not (beside and any("==" in entry.text.partition(";")[0] for entry in plain)):
         old = requirement(choice.plain)
         for new in map(requirement, choice.spellings):
-            yield tuple(_respelled(entry, old, new, ON_CPU) for entry in plain)
+            yield tuple(
+                replace(_respelled(entry, old, new, _ON_CPU), adds_gpu=True) for entry in plain
+            )
     if beside:
         yield ()
 

@@ -99,7 +99,7 @@ def _fits(resolution: Resolution) -> list[list[str]]:
 def _impossible(resolution: Resolution) -> list[list[str]]:
     outcome = "gpufix cannot tell what fits." if resolution.unknown else "This cannot work."
     proposal = _changes("The smallest change that works:", resolution.changes)
-    acceptable = any(change.name != "driver" for change in resolution.changes)
+    acceptable = any(change.kind != "driver" for change in resolution.changes)
     return [
         [outcome],
         *(finding_lines(finding, fix=not proposal) for finding in resolution.findings),

@@ -27,7 +27,7 @@ def advised(
     offline: bool,
 ) -> Resolution:
     proposes = resolution.status != "resolved"
-    moves = [change for change in resolution.changes if proposes and change.name != "driver"]
+    moves = [change for change in resolution.changes if proposes and change.kind != "driver"]
     ordinary = any(entry.name not in packages() for entry in project.entries)
     notes = [_UNCHECKED] if offline and moves and ordinary else []
     notes += [] if settings.exclude_newer else _suggested_date(project)

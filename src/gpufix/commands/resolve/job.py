@@ -264,7 +264,7 @@ def _for_python(project: Project, target: Target) -> Project:
     """`project`, less a limit on Python that the user has overridden."""
     if not target.python or project_allows(project, target.python):
         return project
-    change = Change("python", project.python, target.python, "you named this Python")
+    change = Change("python", project.python, target.python, "you named this Python", "python")
     return replace(project, python="", changes=(*project.changes, change))
 
 

@@ -1,15 +1,18 @@
 """The header of a written file: prose for a person, and one line of JSON for gpufix."""
 
 import json
+import re
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import is_conda
 from gpufix.errors import InputError
+from gpufix.findings import Change, ChangeKind
 from gpufix.lockfiles.inputs import from_lock_in
 from gpufix.lockfiles.model import FORMAT_VERSION, Header, Inputs, StackEntry
 from gpufix.machine.host import host_platform
@@ -118,9 +121,26 @@ def header_from(record: object, where: str) -> Header:
             remedy="Upgrade gpufix.",
         )
     try:
-        return msgspec.convert(record, Header)
+        header = msgspec.convert(record, Header)
     except msgspec.ValidationError as error:
         raise _damaged(error, where) from error
+    if not (answer := header.answer) or not isinstance(record, dict):
+        return header
+    stored = zip(answer.changes, record["answer"].get("changes", ()), strict=True)
+    changes = (c if "kind" in fields else replace(c, kind=_infer_kind(c)) for c, fields in stored)
+    return replace(header, answer=replace(answer, changes=tuple(changes)))
+
+
+def _infer_kind(change: Change) -> ChangeKind:
+    """gpufix 0.3 and older stored no kind, so it is told from the words that they wrote."""
+    if change.name.startswith("the index"):
+        return "index"
+    if change.name == "build strings":
+        return "build-strings"
+    if change.before[:1].isalpha() and change.before != "any":
+        return "spelling"
+    before, after = (re.split(r"[+ ]", side)[0] for side in (change.before, change.after))
+    return "python" if change.name == "python" else "build" if before == after else "pin"
 
 
 def _damaged(error: Exception, where: str) -> InputError:

@@ -7,7 +7,7 @@ from packaging.specifiers import SpecifierSet
 
 from gpufix.conda.names import distribution_of, names
 from gpufix.conda.specs import admits, spec_from, spec_name, split_spec, version_and_build
-from gpufix.findings import Change
+from gpufix.findings import Change, make_pin_change
 from gpufix.lockfiles.model import CondaPackage, Lock
 from gpufix.project.model import Project
 
@@ -28,13 +28,15 @@ def conda_changes(project: Project, lock: Lock) -> Iterator[Change]:
         elif version := _lost_version(own, package):
             reason = _objection(listed, replace(package, version=version.strip("=.*")))
             reason = reason or "the channels in use have no such release that fits"
-            moved.append(Change(name, written, package.version, reason))
+            moved.append(make_pin_change(name, written, package.version, reason))
         elif any(admits(spec, package) is False for spec in own):
             rebuilt.append(name)
     yield from moved
     if rebuilt:
         reason = "the channels in use lack them, or they do not fit; the versions stay"
-        yield Change("build strings", f"of {', '.join(rebuilt)}", "removed", reason)
+        yield Change(
+            "build strings", f"of {', '.join(rebuilt)}", "removed", reason, "build-strings"
+        )
 
 
 def objection_to_pip(project: Project, lock: Lock, name: str, version: str) -> str:
