@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.requirements import specifier_on
-from gpufix.commands.matrix import machines
+from gpufix.catalog.targets import machines
 from gpufix.fit import family, judge, judge_build, judge_machine
 from gpufix.project.files import read_project
 from gpufix.project.recipes import recipe_path, recipes

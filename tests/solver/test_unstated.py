@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
+from gpufix.catalog.breaks import limits
 from gpufix.environment.interpreters import find_interpreter
 from gpufix.indexes.uv import uv_program
 from gpufix.solver.as_written import lock_project
-from gpufix.solver.unstated import limits
 from gpufix.versions import admits, requirement_parts
 from support.locking import isolate, project, resolution, site_in, versions
 

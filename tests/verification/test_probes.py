@@ -15,10 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from uv import find_uv_bin
 
+from gpufix.catalog.probes import probes
 from gpufix.machine.detection import detect
 from gpufix.verification import probes as scripts
 from gpufix.verification.probes.common import difference
-from gpufix.verification.selection import probes
 from support.cli import gpufix
 
 SCRIPTS = sorted(Path(scripts.__file__).parent.glob("*.py"))

@@ -7,11 +7,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
-from gpufix.catalog.builds import Build, Record
+from gpufix.catalog.builds import Build
 from gpufix.catalog.cuda import capabilities
-from gpufix.catalog.files import read
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import packages
+from gpufix.catalog.targets import machines
 from gpufix.doctor.coverage import describe_unchecked
 from gpufix.doctor.files import decided_by_resolve, locked_in, report_on
 from gpufix.doctor.plain_install import Prediction, plain_install
@@ -23,15 +23,9 @@ from gpufix.project.model import Entry, Project
 from gpufix.stack.pythons import pythons_for
 from gpufix.stack.request import Settings
 from gpufix.stack.targets import Stack, Stacks
-from gpufix.target import Gpu, Target
+from gpufix.target import Target
 
 Verdict = Literal["works", "resolve", "relax", "nothing", "fails", "unknown", "no-such-machine"]
-
-
-class _Axes(Record, frozen=True, kw_only=True):
-    cite: str
-    drivers: tuple[str, ...]
-    gpus: dict[str, str]
 
 
 class Cell(Struct, frozen=True, kw_only=True):
@@ -63,12 +57,6 @@ class Matrix(Struct, frozen=True, kw_only=True):
     """The packages that gpufix has no data on."""
     drivers: tuple[str, ...]
     rows: tuple[Row, ...]
-
-
-def machines() -> Iterator[tuple[Gpu, tuple[str, ...]]]:
-    """The GPU of each row, with the drivers."""
-    axes = read("matrix.toml", _Axes)
-    return ((Gpu(name, capability), axes.drivers) for capability, name in axes.gpus.items())
 
 
 def matrix(

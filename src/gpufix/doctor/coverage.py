@@ -9,9 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from gpufix.catalog.ordinary import has_data, names_cuda
+from gpufix.catalog.ordinary import bystander_named, has_data, names_cuda
 from gpufix.catalog.packages import name_for_conda
-from gpufix.project.bystanders import bystander_named
 
 if TYPE_CHECKING:
     from gpufix.lockfiles.model import CondaPackage, Lock

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from gpufix.catalog.conda import names
 from gpufix.conda.base import Conda
-from gpufix.conda.names import names
 from gpufix.conda.prefixes import start_prefix
 from gpufix.conda.tools import find_conda
 from gpufix.environment.interpreters import COMPLETE, find_interpreter, store_for

@@ -11,11 +11,11 @@ from fnmatch import fnmatchcase
 from msgspec.structs import replace
 
 from gpufix.catalog.builds import Build, Conda
+from gpufix.catalog.conda import names as conda_names
 from gpufix.catalog.libraries import libraries, public_name
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import Package, packages
 from gpufix.catalog.sources import source_of_channel
-from gpufix.conda.names import names as conda_names
 from gpufix.conda.specs import pep440
 from gpufix.indexes.client import Indexes
 from gpufix.measurement import conda_metadata as metadata

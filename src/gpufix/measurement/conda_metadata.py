@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from gpufix.catalog.builds import Record
-from gpufix.catalog.files import read
+from gpufix.catalog.conda import recipes
 from gpufix.catalog.packages import name_for_conda, packages
 from gpufix.conda.specs import pep440, split_spec
 from gpufix.measurement.conda_channel import Listed
@@ -17,21 +15,6 @@ from gpufix.versions import admits, numbers, version
 _CUDA_MARK = re.compile(r"(?:cuda_?|_cu)(?:(\d+)\.(\d+)|(\d+)(\d))")
 _CUDNN_MARK = re.compile(r"cudnn(\d+(?:\.\d+)*)")
 _NOT_FOR_US = re.compile(r"cpu|rocm|pypy|cp\d+t\b")
-
-
-class Recipes(Record, frozen=True, kw_only=True):
-    """`knowledge/conda.toml`, which describes these."""
-
-    cite: str
-    skipped: frozenset[str]
-    runtimes: tuple[str, ...]
-    companions: dict[str, str]
-    holds: dict[str, tuple[str, ...]]
-
-
-@cache
-def recipes() -> Recipes:
-    return read("conda.toml", Recipes)
 
 
 def specifier_for(constraint: str) -> str:

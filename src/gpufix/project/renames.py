@@ -2,14 +2,11 @@
 
 import re
 from fnmatch import fnmatchcase
-from functools import cache
-from typing import Literal
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
-from gpufix.catalog.builds import Record
-from gpufix.catalog.files import read
+from gpufix.catalog.spellings import renames
 from gpufix.project.draft import Draft
 from gpufix.project.model import Entry
 from gpufix.project.syntax.conda_specs import conda_entry
@@ -20,31 +17,6 @@ from gpufix.project.syntax.conda_specs import conda_entry
 _CONDA_BUILD_FOLDER = re.compile(
     r"file:.*(_\d{10,}/work(/|$)|/(conda-bld|feedstock_root|pypoetry/(Cache/)?artifacts|AppleInternal)/)"
 )
-
-
-class Rename(Record, frozen=True, kw_only=True):
-    name: str
-    installer: Literal["pip", "conda"] = "pip"
-    build: str = "*"
-    """For conda, a glob on the build string."""
-    to: str = ""
-    """Empty if the line is to be left out."""
-    keeps_pin: bool = False
-    """A pin on the dead name means a version of the living one."""
-    pin_places: int | None = None
-    """How many of that version's numbers the living one has."""
-    reason: str
-    cite: str
-
-
-class _File(Record, frozen=True, kw_only=True):
-    rename: tuple[Rename, ...]
-
-
-@cache
-def renames(installer: str = "pip") -> dict[str, Rename]:
-    listed = read("renames.toml", _File).rename
-    return {rename.name: rename for rename in listed if rename.installer == installer}
 
 
 def for_conda(entry: Entry, draft: Draft) -> Entry | None:

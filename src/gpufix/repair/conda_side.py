@@ -7,8 +7,9 @@ from functools import partial
 from packaging.specifiers import SpecifierSet
 
 from gpufix.catalog.builds import Build
+from gpufix.catalog.conda import names
 from gpufix.catalog.packages import name_for_conda, packages
-from gpufix.conda.names import distribution_of, names
+from gpufix.conda.names import distribution_of
 from gpufix.conda.records import location
 from gpufix.conda.specs import exact_spec, pep440, spec_from
 from gpufix.conda.tools import find_conda

@@ -8,6 +8,7 @@ from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog, user_knowledge
 from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import DEFAULT_SOURCE, is_conda
+from gpufix.catalog.targets import known_pythons
 from gpufix.fit import family
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.pages import IndexFile
@@ -15,7 +16,6 @@ from gpufix.measurement.releases import Release, releases
 from gpufix.project.model import Project
 from gpufix.stack.model import Resolution
 from gpufix.stack.pool import Pool
-from gpufix.stack.pythons import known_pythons
 from gpufix.stack.request import Settings, Wish, request_of
 from gpufix.stack.scope import unknown_wishes
 from gpufix.target import Target

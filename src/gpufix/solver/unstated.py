@@ -3,44 +3,15 @@
 An old release often allows any later one of a dependency, and then fails to import with today's.
 """
 
-from functools import cache
-
 from msgspec import Struct
 
-from gpufix.catalog.builds import Record
-from gpufix.catalog.files import read
+from gpufix.catalog.breaks import Limit, limits
 from gpufix.catalog.packages import packages
 from gpufix.conda.names import distribution_of
 from gpufix.conda.specs import pep440
 from gpufix.lockfiles.model import Lock
 from gpufix.stack.model import Hold, Resolution
 from gpufix.versions import admits, requirement_parts, specifier
-
-
-class Limit(Record, frozen=True, kw_only=True):
-    packages: tuple[str, ...]
-    versions: str
-    hold: str
-    """The requirement that those releases lack."""
-    installs: bool = False
-    """It is added to a lock that does not have it."""
-    symptom: str
-    seen: tuple[str, ...]
-    """Requirements with which importing `module` gives the symptom."""
-    module: str
-    then: str = ""
-    """A statement to run after the import, where only use gives the symptom."""
-    python: str = "3.10"
-    cite: str = ""
-
-
-class _File(Record, frozen=True, kw_only=True):
-    limit: tuple[Limit, ...]
-
-
-@cache
-def limits() -> tuple[Limit, ...]:
-    return read("unstated.toml", _File).limit
 
 
 class Breach(Struct, frozen=True):

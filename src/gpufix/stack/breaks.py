@@ -2,32 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 
-from msgspec import field
-
-from gpufix.catalog.builds import Record
-from gpufix.catalog.files import read
+from gpufix.catalog.breaks import load_api_breaks
 from gpufix.findings import Change, Finding
 from gpufix.versions import overlap
-
-
-class _Break(Record, frozen=True, kw_only=True):
-    packages: tuple[str, ...]
-    version: str
-    """The first release with the break."""
-    summary: str
-    """What that release did. It follows the package's name and version."""
-    fix: str
-    cite: str
-
-
-class _File(Record, frozen=True, kw_only=True):
-    breaks: tuple[_Break, ...] = field(name="break")
 
 
 def crossed_breaks(changes: Iterable[Change]) -> Iterator[Finding]:
     """A warning for each break that the old pin kept out and the new one does not."""
     moves = {change.name: change for change in changes}
-    for known in read("api-breaks.toml", _File).breaks if moves else ():
+    for known in load_api_breaks() if moves else ():
         for move in (moves[name] for name in known.packages if name in moves):
             if _allows(move.before, f">={known.version}") is False and (
                 _allows(move.after, f"<{known.version}") is False

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
+from gpufix.catalog.ordinary import Bystander
 from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import names_channel
 from gpufix.findings import Change, Finding
 from gpufix.fit import label
-from gpufix.project.bystanders import Bystander, bystander
+from gpufix.project.bystanders import bystander
 from gpufix.project.model import Entry, Project
 from gpufix.stack.model import Resolution, Rewrite
 from gpufix.stack.pythons import project_allows

@@ -1,31 +1,18 @@
 """Which Pythons to try when the user names none."""
 
 from collections.abc import Sequence
-from functools import cache
 
 from msgspec.structs import replace
 
-from gpufix.catalog.builds import Record
-from gpufix.catalog.files import read
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import packages
+from gpufix.catalog.targets import known_pythons
 from gpufix.errors import InputError
 from gpufix.fit import runs_on_python
 from gpufix.project.model import Project
 from gpufix.stack.request import request_of
 from gpufix.target import Target
 from gpufix.versions import admits, numbers, overlap
-
-
-class _File(Record, frozen=True, kw_only=True):
-    cite: str
-    preferred: tuple[str, ...]
-
-
-@cache
-def known_pythons() -> tuple[str, ...]:
-    """The most widely served first."""
-    return read("pythons.toml", _File).preferred
 
 
 def project_allows(project: Project, python: str) -> bool:

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpufix.catalog.builds import Build, Record
-from gpufix.catalog.files import read
+from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import packages
 from gpufix.catalog.requirements import extras_in, requirement_texts
+from gpufix.catalog.spellings import SpellingSet, load_spellings
 from gpufix.findings import Change
 from gpufix.project.model import Entry, Project
 from gpufix.stack.model import Rewrite
@@ -26,30 +26,11 @@ Spelling = tuple[Rewrite, ...]
 """One way to write a project. The empty one is the project as it is."""
 
 
-class _Choice(Record, frozen=True, kw_only=True):
-    cite: str
-    spellings: tuple[str, ...]
-    reason: str = "its CUDA does not fit"
-    plain: str = ""
-    """A package that runs on the CPU unless it has an extra, or the project lists a GPU build of
-    one of its `parts`."""
-    parts: tuple[str, ...] = ()
-
-
-class _File(Record, frozen=True, kw_only=True):
-    choice: tuple[_Choice, ...]
-
-
-@cache
-def _choices() -> tuple[_Choice, ...]:
-    return read("spellings.toml", _File).choice
-
-
 def spellings(project: Project, settings: Settings) -> list[Spelling]:
     """The ways to write the project, those that change least first; never none."""
     if settings.repair:
         return [()]
-    options = [list(_options(project, choice)) for choice in _choices()]
+    options = [list(_options(project, choice)) for choice in load_spellings()]
     combined = [tuple(rewrite for part in parts for rewrite in part) for parts in product(*options)]
     # To add GPU support is no change to avoid.
     return sorted(combined, key=lambda spelling: sum(not r.adds_gpu for r in spelling))
@@ -57,14 +38,14 @@ def spellings(project: Project, settings: Settings) -> list[Spelling]:
 
 def on_cpu(project: Project) -> list[Entry]:
     """The entries that, as they are written, bring no GPU support although they could."""
-    return [entry for choice in _choices() for entry in _plain_entries(project, choice)]
+    return [entry for choice in load_spellings() for entry in _plain_entries(project, choice)]
 
 
 def gpu_spelling(name: str, cuda_major: str = "") -> str | None:
     """How to ask for the GPU support of a package that runs on the CPU by itself."""
     with_extra = (
         min(choice.spellings, key=lambda spelling: cuda_major not in spelling)
-        for choice in _choices()
+        for choice in load_spellings()
         if choice.plain == name
     )
     in_its_place = (p.name for p in packages().values() if name in p.replaces)
@@ -74,7 +55,9 @@ def gpu_spelling(name: str, cuda_major: str = "") -> str | None:
 @cache
 def cuda_extras(name: str) -> frozenset[str]:
     """The extras of a package that choose its CUDA."""
-    words = (requirement(word) for c in _choices() for row in c.spellings for word in row.split())
+    words = (
+        requirement(word) for c in load_spellings() for row in c.spellings for word in row.split()
+    )
     return frozenset(extra for word in words if word.name == name for extra in word.extras)
 
 
@@ -124,7 +107,7 @@ def with_requirement(entry: Entry, wanted: Requirement) -> Entry:
     return replace(plain, text=text, name=name, requirement=wanted)
 
 
-def _options(project: Project, choice: _Choice) -> Iterator[Spelling]:
+def _options(project: Project, choice: SpellingSet) -> Iterator[Spelling]:
     if plain := _plain_entries(project, choice):
         yield from _with_gpu_support(project, plain, choice)
         return
@@ -147,7 +130,7 @@ def _options(project: Project, choice: _Choice) -> Iterator[Spelling]:
 
 
 def _with_gpu_support(
-    project: Project, plain: Sequence[Entry], choice: _Choice
+    project: Project, plain: Sequence[Entry], choice: SpellingSet
 ) -> Iterator[Spelling]:
     """Beside another framework the package may stay on the CPU, and a pinned one does: a freeze
     lists it for whatever brought it."""
@@ -162,7 +145,7 @@ def _with_gpu_support(
         yield ()
 
 
-def _plain_entries(project: Project, choice: _Choice) -> list[Entry]:
+def _plain_entries(project: Project, choice: SpellingSet) -> list[Entry]:
     own = [entry for entry in project.entries if choice.plain and entry.name == choice.plain]
     parts = (entry for entry in project.entries if entry.name in choice.parts)
     if not own or any(_is_framework(part) or not _is_bare(part) for part in parts):

@@ -4,6 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpufix.catalog.jetson import RESTORE_JETPACK, is_jetson
+from gpufix.catalog.probes import probes
 from gpufix.catalog.rules import rules
 from gpufix.doctor.report import Report
 from gpufix.environment.inventory.model import Inventory
@@ -13,7 +14,7 @@ from gpufix.fit.rules import applies
 from gpufix.machine.libcuda import load_cuda
 from gpufix.verification.context import GpuState
 from gpufix.verification.model import Run, Step
-from gpufix.verification.selection import Device, probes
+from gpufix.verification.selection import Device
 
 _OCCUPIED = Finding(
     cause="out-of-memory",

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library
+from gpufix.catalog.probes import probes
 from gpufix.doctor.coverage import name_briefly
 from gpufix.doctor.examination import diagnose
 from gpufix.doctor.report import Report
@@ -26,7 +27,6 @@ from gpufix.verification.selection import (
     devices_by_kind,
     frameworks_in,
     meant_for_gpu,
-    probes,
 )
 
 

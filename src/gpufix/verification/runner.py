@@ -17,6 +17,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpufix.catalog.libraries import parse_library
+from gpufix.catalog.probes import Probe
 from gpufix.environment.model import Environment
 from gpufix.errors import OutsideError
 from gpufix.system.anonymity import masked_log
@@ -24,7 +25,7 @@ from gpufix.system.processes import kill_group
 from gpufix.verification.activation import activate
 from gpufix.verification.model import Result, Run, Step
 from gpufix.verification.probes.common import MARK
-from gpufix.verification.selection import Device, Probe
+from gpufix.verification.selection import Device
 
 log = logging.getLogger(__name__)
 

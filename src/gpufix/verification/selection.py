@@ -1,43 +1,14 @@
 """Chooses what to run and where: the probes of `knowledge/probes.toml`, and the GPUs."""
 
-from collections.abc import Collection, Mapping, Sequence
-from fnmatch import fnmatchcase
-from functools import cache
+from collections.abc import Mapping, Sequence
 
-from msgspec import Struct, field
+from msgspec import Struct
 
-from gpufix.catalog.builds import Record
-from gpufix.catalog.files import read
+from gpufix.catalog.probes import Probe, probes
 from gpufix.environment.inventory.model import Inventory
 from gpufix.findings import Finding
 from gpufix.fit import gpu_label
 from gpufix.target import Gpu
-
-
-class Probe(Record, frozen=True, kw_only=True):
-    module: str
-    """What it imports."""
-    script: str
-    """The module of `probes` that holds its operations."""
-    operations: tuple[str, ...]
-    packages: tuple[str, ...]
-    """Globs on the names of the packages that install the module."""
-    gpu_code: tuple[str, ...] = ()
-    """The same for further packages that may hold its GPU code."""
-    cite: str
-    """The source of the interface that its operations call."""
-    host: str = ""
-    """The module that it extends, and in whose process it runs."""
-    variables: dict[str, str] = field(default_factory=dict)
-    cpu_variables: dict[str, str] = field(default_factory=dict)
-    """Further variables for a run on the CPU."""
-
-    def covers(self, names: Collection[str]) -> bool:
-        return _any_matches(names, (*self.packages, *self.gpu_code))
-
-
-class _File(Record, frozen=True, kw_only=True):
-    probe: tuple[Probe, ...]
 
 
 class Device(Struct, frozen=True):
@@ -52,14 +23,9 @@ Framework = tuple[Probe, ...]
 """A probe, followed by those of its extensions."""
 
 
-@cache
-def probes() -> dict[str, Probe]:
-    return {probe.module: probe for probe in read("probes.toml", _File).probe}
-
-
 def frameworks_in(found: Inventory) -> list[Framework]:
     names = {copy.name for copy in found.copies}
-    present = [probe for probe in probes().values() if _any_matches(names, probe.packages)]
+    present = [probe for probe in probes().values() if probe.is_installed(names)]
     return [
         (host, *(probe for probe in present if probe.host == host.module))
         for host in present
@@ -90,7 +56,3 @@ def devices_by_kind(gpus: Sequence[Gpu], environ: Mapping[str, str]) -> list[lis
         variables = {"CUDA_VISIBLE_DEVICES": entry, **order}
         kinds.setdefault(gpu, []).append(Device(gpu_label(gpu), variables, gpu))
     return list(kinds.values())
-
-
-def _any_matches(names: Collection[str], globs: Sequence[str]) -> bool:
-    return any(fnmatchcase(name, glob) for name in names for glob in globs)

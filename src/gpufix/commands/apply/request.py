@@ -99,7 +99,7 @@ def _read(file: Path, here: Target, python: str | None) -> tuple[Lock | None, st
 
 def _pythons() -> Iterator[str]:
     yield running_python()
-    from gpufix.stack.pythons import known_pythons
+    from gpufix.catalog.targets import known_pythons
 
     yield from known_pythons()
 

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable, Iterator
 from msgspec.structs import replace
 
 from gpufix.catalog.builds import Build
+from gpufix.catalog.ordinary import bystander_named
 from gpufix.catalog.packages import is_library
 from gpufix.environment.inventory.model import Inventory
 from gpufix.environment.inventory.records import requirements
 from gpufix.findings import Finding, Severity
 from gpufix.fit import judge_build
-from gpufix.project.bystanders import bystander_named
 from gpufix.target import Target
 from gpufix.versions import normalised
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 from packaging.markers import Marker
 
-from gpufix.conda.names import names
+from gpufix.catalog.conda import names
 from gpufix.conda.records import ARCHIVE_URL
 from gpufix.project.draft import Draft
 from gpufix.project.readers.requirements import Scope, read_lines

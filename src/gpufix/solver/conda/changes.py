@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
-from gpufix.conda.names import distribution_of, names
+from gpufix.catalog.conda import names
+from gpufix.conda.names import distribution_of
 from gpufix.conda.specs import admits, spec_from, spec_name, split_spec, version_and_build
 from gpufix.findings import Change, make_pin_change
 from gpufix.lockfiles.model import CondaPackage, Lock

@@ -9,8 +9,8 @@ from functools import partial
 from msgspec import Struct
 from packaging.specifiers import SpecifierSet
 
+from gpufix.catalog.conda import names
 from gpufix.conda.base import Conda
-from gpufix.conda.names import names
 from gpufix.conda.preferences import Preference, solve_preferring
 from gpufix.conda.specs import exact_spec, pep440, spec_name, version_and_build
 from gpufix.conda.tools import find_conda

@@ -9,8 +9,8 @@ has put in order, and it is not applied to one that gpufix has added or moved.
 from collections.abc import Sequence
 from datetime import datetime
 
+from gpufix.catalog.conda import names
 from gpufix.conda.base import Conda
-from gpufix.conda.names import names
 from gpufix.conda.preferences import local_channel
 from gpufix.conda.records import location
 from gpufix.conda.specs import exact_spec

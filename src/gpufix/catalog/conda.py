@@ -1,0 +1,36 @@
+"""Facts about conda packages, from `knowledge/conda-names.toml` and `conda.toml`."""
+
+from functools import cache
+
+from gpufix.catalog.builds import Record
+from gpufix.catalog.files import read
+
+
+class Names(Record, frozen=True, kw_only=True):
+    cite: str
+    base_channels: tuple[str, ...]
+    default_channels: tuple[str, ...]
+    gpu_channels: tuple[str, ...]
+    not_distributions: frozenset[str]
+    companions: dict[str, tuple[str, ...]]
+    distributions: dict[str, str]
+
+
+@cache
+def names() -> Names:
+    return read("conda-names.toml", Names)
+
+
+class Recipes(Record, frozen=True, kw_only=True):
+    """`knowledge/conda.toml`, which describes these."""
+
+    cite: str
+    skipped: frozenset[str]
+    runtimes: tuple[str, ...]
+    companions: dict[str, str]
+    holds: dict[str, tuple[str, ...]]
+
+
+@cache
+def recipes() -> Recipes:
+    return read("conda.toml", Recipes)

@@ -1,0 +1,48 @@
+"""The operations that `verify` runs for each framework, from `knowledge/probes.toml`."""
+
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+from functools import cache
+
+from msgspec import field
+
+from gpufix.catalog.builds import Record
+from gpufix.catalog.files import read
+
+
+class Probe(Record, frozen=True, kw_only=True):
+    module: str
+    """What it imports."""
+    script: str
+    """The module of `probes` that holds its operations."""
+    operations: tuple[str, ...]
+    packages: tuple[str, ...]
+    """Globs on the names of the packages that install the module."""
+    gpu_code: tuple[str, ...] = ()
+    """The same for further packages that may hold its GPU code."""
+    cite: str
+    """The source of the interface that its operations call."""
+    host: str = ""
+    """The module that it extends, and in whose process it runs."""
+    variables: dict[str, str] = field(default_factory=dict)
+    cpu_variables: dict[str, str] = field(default_factory=dict)
+    """Further variables for a run on the CPU."""
+
+    def is_installed(self, names: Collection[str]) -> bool:
+        return _any_matches(names, self.packages)
+
+    def covers(self, names: Collection[str]) -> bool:
+        return _any_matches(names, (*self.packages, *self.gpu_code))
+
+
+class _File(Record, frozen=True, kw_only=True):
+    probe: tuple[Probe, ...]
+
+
+@cache
+def probes() -> dict[str, Probe]:
+    return {probe.module: probe for probe in read("probes.toml", _File).probe}
+
+
+def _any_matches(names: Collection[str], globs: Collection[str]) -> bool:
+    return any(fnmatchcase(name, glob) for name in names for glob in globs)

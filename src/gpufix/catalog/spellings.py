@@ -1,0 +1,55 @@
+"""Other names for a requirement, from `knowledge/renames.toml` and `spellings.toml`.
+
+A rename replaces a name that cannot be installed: sklearn becomes scikit-learn. A spelling picks
+a CUDA by name: cupy-cuda11x or cupy-cuda12x.
+"""
+
+from functools import cache
+from typing import Literal
+
+from gpufix.catalog.builds import Record
+from gpufix.catalog.files import read
+
+
+class Rename(Record, frozen=True, kw_only=True):
+    name: str
+    installer: Literal["pip", "conda"] = "pip"
+    build: str = "*"
+    """For conda, a glob on the build string."""
+    to: str = ""
+    """Empty if the line is to be left out."""
+    keeps_pin: bool = False
+    """A pin on the dead name means a version of the living one."""
+    pin_places: int | None = None
+    """How many of that version's numbers the living one has."""
+    reason: str
+    cite: str
+
+
+class _Renames(Record, frozen=True, kw_only=True):
+    rename: tuple[Rename, ...]
+
+
+@cache
+def renames(installer: str = "pip") -> dict[str, Rename]:
+    listed = read("renames.toml", _Renames).rename
+    return {rename.name: rename for rename in listed if rename.installer == installer}
+
+
+class SpellingSet(Record, frozen=True, kw_only=True):
+    cite: str
+    spellings: tuple[str, ...]
+    reason: str = "its CUDA does not fit"
+    plain: str = ""
+    """A package that runs on the CPU unless it has an extra, or the project lists a GPU build of
+    one of its `parts`."""
+    parts: tuple[str, ...] = ()
+
+
+class _Spellings(Record, frozen=True, kw_only=True):
+    choice: tuple[SpellingSet, ...]
+
+
+@cache
+def load_spellings() -> tuple[SpellingSet, ...]:
+    return read("spellings.toml", _Spellings).choice
