@@ -28,10 +28,9 @@ from gpufix.environment.interpreters import find_interpreter
 from gpufix.errors import GpufixError
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.uv import uv_program
-from gpufix.lockfiles.direct import Direct, is_local
+from gpufix.lockfiles.direct import Direct, is_direct, is_local
 from gpufix.paths import path_of
 from gpufix.project.files import read_project
-from gpufix.project.syntax.pip_specs import is_direct
 from gpufix.stack.remainder import index_lines
 
 TARGETS = {"GTX 1080 Ti": "580", "RTX 2080 Ti": "450", "RTX 4090": "550", "RTX 5090": "580"}

@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpufix.cache import caching
 from gpufix.errors import InputError
+from gpufix.indexes.selection import chosen_indexes, chosen_sources
 from gpufix.machine.flags import as_flags, listed, or_default, or_default_without_gpu, parse_named
 from gpufix.machine.survey import survey
-from gpufix.settings import chosen_indexes, chosen_sources
+from gpufix.paths import caching
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -1,21 +1,26 @@
-"""Finds the settings files, and ranks them: flags, then variables, the project, and the user.
+"""Finds and reads the settings files: the project's [tool.gpufix], then the user's config.toml.
 
-Every command asks, so nothing is parsed or imported unless there is such a file.
+Only keys and types are checked here. A value is checked where it is used, so that a flag can
+overrule a bad one. Every command asks, so nothing is parsed unless there is such a file.
 """
 
 from __future__ import annotations
 
 import os
+import re
 import stat
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-if TYPE_CHECKING:
-    from gpufix.indexes.client import Indexes
-    from gpufix.machine.survey import Named
-    from gpufix.settings_file import SettingsFile
+import msgspec
+from msgspec import Struct
+
+from gpufix.errors import InputError
+from gpufix.system.textfiles import SIZE_LIMIT, read_text
 
 
 def user_file() -> Path:
@@ -49,14 +54,10 @@ def files() -> list[SettingsFile]:
     paths += [user] if os.path.isfile(user) else []  # noqa: PTH113 (Path's fails on a closed home)
     if not paths:
         return []
-    from gpufix.settings_file import read_settings
-
     return list(map(read_settings, paths))
 
 
 def _mentions_gpufix(path: Path) -> bool:
-    from gpufix.system.textfiles import SIZE_LIMIT
-
     try:
         with path.open("rb") as file:
             return b"gpufix" in file.read(SIZE_LIMIT).replace(b"\0", b"").lower()
@@ -66,41 +67,101 @@ def _mentions_gpufix(path: Path) -> bool:
 
 def cache_folder() -> Path | None:
     """The folder that a file sets. `gpufix.paths` puts the flag and the variable before it."""
-    return next(filter(None, (file.cache_folder() for file in files())), None)
+    return next((f.locate(f.values.cache_dir) for f in files() if f.values.cache_dir.strip()), None)
 
 
-def chosen_sources(given: str | Iterable[str] | None) -> tuple[str, ...] | None:
-    """The sources that builds may come from; None if nothing limits them."""
-    from gpufix.catalog.sources import parse_sources
-
-    if given is not None:
-        return parse_sources(given if isinstance(given, str) else ",".join(given))
-    if listed := os.environ.get("GPUFIX_SOURCES", "").strip():
-        from gpufix.settings_file import blaming
-
-        with blaming("GPUFIX_SOURCES"):
-            return parse_sources(listed)
-    return next(filter(None, (file.source_names() for file in files())), None)
+EXAMPLES = {
+    "sources": 'sources = ["pypi", "conda-forge"]',
+    "mirrors": 'mirrors = { pytorch = "https://mirror.example/whl" }',
+    "target": 'target = { gpu = "A100", driver = "550" }, or target = "cluster.json"',
+    "cache-dir": 'cache-dir = "/scratch/gpufix"',
+}
 
 
-def chosen_indexes(
-    mirror: str | Iterable[str], offline: bool, index_url: str | None = None
-) -> Indexes:
-    """The indexes, through the mirrors. `mirror` has SOURCE=URL pairs."""
-    from gpufix.indexes.addresses import parse_mirrors
-    from gpufix.indexes.client import Indexes
-
-    given = [mirror] if isinstance(mirror, str) else mirror
-    mirrors = parse_mirrors([os.environ.get("GPUFIX_MIRRORS", ""), *given])
-    for file in files():
-        mirrors |= file.mirror_urls(besides=mirrors)
-    return Indexes(mirrors, offline=offline, index_url=index_url)
+class TargetTable(Struct, frozen=True, kw_only=True):
+    gpu: str | tuple[str, ...] = ()
+    driver: str | int | None = None
+    python: str | None = None
+    platform: str | None = None
+    glibc: str | None = None
+    file: str | tuple[str, ...] = ()
 
 
-def default_target() -> tuple[Named, str] | None:
-    """The default target, and the variable or file that sets it."""
-    if path := os.environ.get("GPUFIX_TARGET"):
-        from gpufix.machine.survey import Named
+class _Values(Struct, frozen=True, kw_only=True, rename="kebab"):
+    sources: str | tuple[str, ...] | None = None
+    mirrors: dict[str, str] = {}
+    target: str | TargetTable | None = None
+    cache_dir: str = ""
 
-        return Named(files=(Path(path),)), "GPUFIX_TARGET"
-    return next(((named, str(file.path)) for file in files() if (named := file.named())), None)
+
+class SettingsFile(Struct, frozen=True):
+    path: Path
+    values: _Values
+
+    def locate(self, name: str) -> Path:
+        """A relative path in a settings file starts from the folder of that file."""
+        name = os.path.expanduser(name.strip())  # noqa: PTH111 (Path's fails on an unknown user)
+        return self.path.parent / name
+
+
+@contextmanager
+def blaming(where: str) -> Iterator[None]:
+    """Says where a bad value came from."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(str(error), where=where, remedy=error.remedy) from error
+
+
+def read_settings(path: Path) -> SettingsFile:
+    return _parsed(path, read_text(path))
+
+
+@lru_cache(maxsize=4)
+def _parsed(path: Path, text: str) -> SettingsFile:
+    import tomli
+
+    try:
+        # Numbers stay as written: Python 3.10 is not 3.1.
+        table = tomli.loads(text.replace("\xa0", " "), parse_float=str)
+    except (ValueError, RecursionError) as error:
+        line = re.search(r"at line (\d+)", str(error))
+        where = f"{path}:{line[1]}" if line else str(path)
+        raise InputError(f"not TOML: {error}", where=where, remedy="Correct it.") from None
+    if path.name == "pyproject.toml":
+        tools = table["tool"] if isinstance(table.get("tool"), dict) else {}
+        table = next((tools[name] for name in tools if name.lower() == "gpufix"), {})
+    if isinstance(table, dict):
+        _check_keys(table, _Values, path, text)
+        if isinstance(table.get("target"), dict):
+            _check_keys(table["target"], TargetTable, path, text)
+    try:
+        if "\\x00" in repr(table):
+            raise msgspec.ValidationError("a value holds a null character")
+        return SettingsFile(path, msgspec.convert(table, _Values))
+    except msgspec.ValidationError as error:
+        key = next((key for key in EXAMPLES if f"`$.{key}" in str(error)), "sources")
+        where, remedy = _place(key, path, text), f"Write, for example, {EXAMPLES[key]}."
+        raise InputError(f"a wrong setting: {error}", where=where, remedy=remedy) from None
+
+
+def _check_keys(table: dict[str, Any], shape: type[Struct], path: Path, text: str) -> None:
+    known = [field.encode_name for field in msgspec.structs.fields(shape)]
+    for key in table:
+        if key not in known:
+            from gpufix.system.typos import did_you_mean
+
+            hint = "This file needs no [tool.gpufix] line. " if key == "tool" else ""
+            remedy = f"{hint or did_you_mean(key, known)}The keys here are {', '.join(known)}."
+            raise InputError(
+                f"unknown setting {key!r}", where=_place(key, path, text), remedy=remedy
+            )
+
+
+def _place(key: str, path: Path, text: str) -> str:
+    """The file, with the first line of gpufix's table that has `key`."""
+    table = re.search(r"(?mi)^[ \t]*\[[ \t]*tool[ \t]*\.[ \t]*gpufix", text)
+    pattern = re.compile(rf"(?m)^[^#\n]*?(?<![\w-]){re.escape(key)}[\"']?[ \t]*[=.\]]")
+    found = pattern.search(text, table.start() if table else 0)
+    line = found and text.count("\n", 0, found.start()) + 1
+    return f"{path}:{line}" if line else str(path)

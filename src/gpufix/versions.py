@@ -11,7 +11,7 @@ from itertools import product
 from typing import TYPE_CHECKING
 
 from packaging.specifiers import SpecifierSet
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
@@ -88,3 +88,14 @@ def numbers(dotted: str) -> tuple[int, ...]:
 def agree(first: str, second: str, places: int) -> bool:
     """Whether two versions are the same in their first `places` numbers, as far as both go."""
     return all(a == b for a, b in zip(numbers(first)[:places], numbers(second), strict=False))
+
+
+def pinned_version(requirement: Requirement | None) -> Version | None:
+    """The one version that `requirement` allows, if it says so with `==`."""
+    for clause in requirement.specifier if requirement else ():
+        if clause.operator in ("==", "==="):
+            try:
+                return Version(clause.version)
+            except InvalidVersion:
+                continue
+    return None

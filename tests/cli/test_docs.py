@@ -9,7 +9,7 @@ import pytest
 
 from gpufix.cli.examples import EXAMPLES
 from gpufix.cli.main import COMMANDS, main, parse
-from gpufix.settings_file import read_settings
+from gpufix.settings import read_settings
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

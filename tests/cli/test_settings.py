@@ -8,6 +8,7 @@ import pytest
 from gpufix import settings
 from gpufix.cli.main import main
 from gpufix.errors import InputError
+from gpufix.indexes.selection import chosen_indexes, chosen_sources
 from gpufix.paths import cache_dir
 from support.cli import gpufix
 from support.driver import MISMATCH, stand_in_driver
@@ -39,14 +40,14 @@ def target_of(capsys, *flags):
 
 
 def test_flags_beat_variables_beat_the_project_beats_the_user(monkeypatch):
-    assert settings.chosen_sources(None) is None
+    assert chosen_sources(None) is None
     user('sources = ["pytorch"]')
-    assert settings.chosen_sources(None) == ("pytorch",)
+    assert chosen_sources(None) == ("pytorch",)
     project('sources = " PyPI, conda-forge"')
-    assert settings.chosen_sources(None) == ("pypi", "conda-forge")
+    assert chosen_sources(None) == ("pypi", "conda-forge")
     monkeypatch.setenv("GPUFIX_SOURCES", "jax")
-    assert settings.chosen_sources(None) == ("jax",)
-    assert settings.chosen_sources(["pyg"]) == ("pyg",)
+    assert chosen_sources(None) == ("jax",)
+    assert chosen_sources(["pyg"]) == ("pyg",)
 
 
 def test_mirrors_are_ranked_source_by_source(monkeypatch):
@@ -54,7 +55,7 @@ def test_mirrors_are_ranked_source_by_source(monkeypatch):
     user('[mirrors]\njax = "http://user.example"\npyg = "no-such-folder"')
     project('mirrors = { pyg = "wheels", pypi = "http://project.example" }')
     monkeypatch.setenv("GPUFIX_MIRRORS", "pypi=http://var.example pytorch=http://var.example")
-    assert settings.chosen_indexes("pytorch=http://flag.example", True).mirrors == {
+    assert chosen_indexes("pytorch=http://flag.example", True).mirrors == {
         "jax": "http://user.example",
         "pyg": Path("wheels").resolve().as_uri(),
         "pypi": "http://var.example",

@@ -8,8 +8,8 @@ from packaging.specifiers import SpecifierSet
 
 from gpufix.conda.names import distribution_of
 from gpufix.conda.prefixes import environment_prefix, installed, new_prefix
-from gpufix.conda.records import in_link_order
-from gpufix.conda.specs import admits, spec_from
+from gpufix.conda.records import admits, in_link_order
+from gpufix.conda.specs import spec_from
 from gpufix.errors import InputError
 from gpufix.project.files import read_project
 from gpufix.stack.request import applicable

@@ -6,18 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from gpufix.commands.resolve.previous import previous_at
+from gpufix.conda.records import CondaPackage
 from gpufix.findings import Change, Finding
 from gpufix.lockfiles.files import written_by_gpufix
-from gpufix.lockfiles.model import (
-    Answer,
-    CondaPackage,
-    Download,
-    Header,
-    Inputs,
-    Lock,
-    PipPackage,
-    StackEntry,
-)
+from gpufix.lockfiles.model import Answer, Download, Header, Inputs, Lock, PipPackage, StackEntry
 from gpufix.machine.target_file import read_target
 from gpufix.project.files import read_project
 from gpufix.stack.model import Hold

@@ -6,7 +6,7 @@ from gpufix.catalog.lookup import Catalog
 from gpufix.conda.embedded import Rattler
 from gpufix.indexes.client import Indexes
 from gpufix.project.files import read_project
-from gpufix.solver.conda.request import conda_request
+from gpufix.stack.conda_request import conda_request
 from gpufix.stack.decision import decide
 from gpufix.stack.request import Settings
 from gpufix.target import Gpu, Target

@@ -4,14 +4,15 @@ from pathlib import Path
 
 import pytest
 
+from gpufix.conda.records import CondaPackage
 from gpufix.errors import InputError
 from gpufix.lockfiles.files import write_lock
 from gpufix.lockfiles.formats.header import header_for
-from gpufix.lockfiles.model import CondaPackage, Download, Lock, PipPackage
+from gpufix.lockfiles.model import Download, Lock, PipPackage
 from gpufix.project.discovery import project_file
 from gpufix.project.files import read_project
-from gpufix.solver.conda.request import conda_request
 from gpufix.solver.moves import amended
+from gpufix.stack.conda_request import conda_request
 from support.stacks import builds, moves, resolve, target
 
 

@@ -6,7 +6,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from gpufix.catalog.builds import Build, Conda
-from gpufix.lockfiles.model import CondaPackage
+from gpufix.conda.records import CondaPackage
 from gpufix.project.model import Entry, Project
 from gpufix.project.syntax.conda_specs import conda_entry
 from gpufix.stack.model import Choice, Resolution

@@ -4,7 +4,7 @@ import hashlib
 import sys
 from pathlib import Path
 
-from gpufix.lockfiles.model import CondaPackage
+from gpufix.conda.records import CondaPackage
 from gpufix.machine.host import running_python
 from support.channels import Channel
 

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 from msgspec.structs import replace
 
 from gpufix.conda.names import distribution_of
-from gpufix.conda.records import dependency_names
-from gpufix.conda.specs import admits, pep440, spec_name
-from gpufix.lockfiles.model import CondaPackage, Lock
+from gpufix.conda.records import CondaPackage, admits, dependency_names
+from gpufix.conda.specs import pep440, spec_name
+from gpufix.lockfiles.model import Lock
 from gpufix.plan.model import Break
 from gpufix.repair.holdings import Holdings, is_met, with_stand_ins
 from gpufix.transactions.applied import read_locked

@@ -15,15 +15,14 @@ from gpufix.catalog.sources import is_conda, source_of_channel
 from gpufix.conda.history import one_revision, records_of
 from gpufix.conda.logins import settings_texts
 from gpufix.conda.prefixes import broken_pins, installed, is_prefix
-from gpufix.conda.records import in_link_order, location, same_file, stem
-from gpufix.conda.specs import exact_spec, split_spec
+from gpufix.conda.records import CondaPackage, exact_spec, in_link_order, location, same_file, stem
+from gpufix.conda.specs import split_spec
 from gpufix.conda.tokens import copy_of, forget_indexes, restore_urls
 from gpufix.conflicts import LockConflict
 from gpufix.errors import InputError, OutsideError, SourceUnreachable
 from gpufix.indexes.addresses import without_login
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.logins import REFUSAL, Logins, holds_token
-from gpufix.lockfiles.model import CondaPackage
 from gpufix.system.files import has_files_in_memory
 from gpufix.system.redaction import with_escaped_logins, without_credentials
 from gpufix.system.variables import braced, expanded, variables_set
@@ -31,6 +30,7 @@ from gpufix.target import Target
 
 log = logging.getLogger(__name__)
 
+REMEDY = "Install micromamba, mamba 2 or conda (https://conda-forge.org/download/)"
 _SOLVE_LIMIT = "GPUFIX_SOLVE_SECONDS"
 
 

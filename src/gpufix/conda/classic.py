@@ -8,8 +8,8 @@ from pathlib import Path
 from gpufix.conda.base import solve_seconds
 from gpufix.conda.logins import netrc_for
 from gpufix.conda.programs import Program, Report, report_in, scratch
+from gpufix.conda.records import CondaPackage
 from gpufix.errors import OutsideError
-from gpufix.lockfiles.model import CondaPackage
 from gpufix.paths import cache_dir
 from gpufix.system.tools import ToolFailed, run_tool
 from gpufix.target import Target

@@ -14,16 +14,14 @@ import rattler
 from rattler import exceptions
 from rattler.networking import middleware
 
-from gpufix.conda.base import Conda, solve_seconds, too_slow, unreachable
+from gpufix.conda.base import REMEDY, Conda, solve_seconds, too_slow, unreachable
 from gpufix.conda.logins import headers_for
 from gpufix.conda.prefixes import pins_of
-from gpufix.conda.records import Record, location, stem
+from gpufix.conda.records import CondaPackage, Record, location, stem
 from gpufix.conda.specs import spec_name
-from gpufix.conda.tools import REMEDY
 from gpufix.conda.virtual import virtual_packages
 from gpufix.conflicts import LockConflict, find_names
 from gpufix.errors import InputError, OutsideError
-from gpufix.lockfiles.model import CondaPackage
 from gpufix.paths import cache_dir
 from gpufix.system.redaction import without_credentials
 from gpufix.target import Target

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from gpufix.catalog.packages import name_for_conda, packages
 from gpufix.conda.prefixes import installed, pins_of
-from gpufix.conda.records import dependency_names, location, stem
-from gpufix.conda.specs import exact_spec, spec_name
-from gpufix.lockfiles.model import CondaPackage
+from gpufix.conda.records import CondaPackage, dependency_names, exact_spec, location, stem
+from gpufix.conda.specs import spec_name
 from gpufix.system.redaction import scrubbed
 from gpufix.system.textfiles import replacing
 

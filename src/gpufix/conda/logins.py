@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from gpufix.conda.tools import executables
+from gpufix.conda.prefixes import executables
 from gpufix.errors import InputError
 from gpufix.indexes.logins import Logins
 from gpufix.system.files import has_files_in_memory, in_memory

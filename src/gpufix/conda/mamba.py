@@ -9,8 +9,7 @@ from gpufix.conda.base import solve_seconds
 from gpufix.conda.logins import netrc_for
 from gpufix.conda.prefixes import installed, start_prefix
 from gpufix.conda.programs import Program, Report, explicit_file
-from gpufix.conda.records import stem
-from gpufix.lockfiles.model import CondaPackage
+from gpufix.conda.records import CondaPackage, stem
 from gpufix.target import Target
 
 

@@ -4,8 +4,7 @@ from packaging.utils import canonicalize_name
 
 from gpufix.catalog.conda import names
 from gpufix.catalog.packages import name_for_conda
-from gpufix.conda.records import dependency_names
-from gpufix.lockfiles.model import CondaPackage
+from gpufix.conda.records import CondaPackage, dependency_names
 
 
 def distribution_of(package: CondaPackage) -> str | None:

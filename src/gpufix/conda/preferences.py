@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 from msgspec import Struct
 
-from gpufix.lockfiles.model import CondaPackage
+from gpufix.conda.records import CondaPackage
 
 # libmamba decides requests in the order of their names, and these must come before all others.
 _PREFIX = "0-gpufix-wish-"

@@ -1,24 +1,31 @@
 """Finds conda environments and what they hold, by reading files only."""
 
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
 
-from gpufix.conda.records import Record
-from gpufix.conda.specs import admits, spec_name
-from gpufix.conda.tools import executables
+from gpufix.conda.records import CondaPackage, Record, admits
+from gpufix.conda.specs import spec_name
 from gpufix.errors import InputError
-from gpufix.lockfiles.model import CondaPackage
 from gpufix.system.textfiles import read_text
 
+_FASTEST_FIRST = ("micromamba", "mamba", "conda")
 _BASE = ("base", "root")
 
 
 class _Settings(msgspec.Struct, frozen=True):
     envs_dirs: tuple[str, ...] | None = None
     envs_path: tuple[str, ...] | None = None
+
+
+def executables() -> list[Path]:
+    """The tools to consider, best first: the chosen one, the shell's own, then those on PATH."""
+    variables = ("GPUFIX_CONDA", "CONDA_EXE", "MAMBA_EXE")
+    names = [*filter(None, map(os.environ.get, variables)), *_FASTEST_FIRST]
+    return [Path(path) for path in dict.fromkeys(map(shutil.which, names)) if path]
 
 
 def is_prefix(folder: Path) -> bool:

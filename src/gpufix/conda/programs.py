@@ -16,12 +16,11 @@ import msgspec
 from gpufix.conda.base import Conda, too_slow, unreachable
 from gpufix.conda.logins import netrc_for
 from gpufix.conda.prefixes import installed, is_prefix
-from gpufix.conda.records import Record
+from gpufix.conda.records import CondaPackage, Record
 from gpufix.conda.virtual import virtual_packages
 from gpufix.conflicts import LockConflict, find_names
 from gpufix.errors import OutsideError
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.model import CondaPackage
 from gpufix.paths import cache_dir
 from gpufix.system.tools import TimedOut, ToolFailed, run_tool
 from gpufix.target import Target

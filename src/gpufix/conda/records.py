@@ -2,17 +2,29 @@
 
 import re
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
-from gpufix.conda.specs import spec_name
-from gpufix.lockfiles.model import CondaPackage
+from gpufix.conda.specs import spec_name, version_and_build
+from gpufix.conda.versions import meets
 from gpufix.system.redaction import without_credentials
 
 ARCHIVE_URL = re.compile(
     r"(?P<channel>\w+://\S+|\$\{\w+\}\S*)/[\w-]+/"
     r"(?P<name>\w[\w.-]*)-(?P<version>[\w.+!%]+)-(?P<build>[\w.+%]+)\.(?:conda|tar\.bz2)"
 )
+
+
+class CondaPackage(Struct, frozen=True, kw_only=True):
+    name: str
+    version: str
+    build: str
+    url: str
+    sha256: str
+    md5: str
+    size: int | None = None
+    depends: tuple[str, ...] = ()
 
 
 class Record(Struct, frozen=True, kw_only=True):
@@ -74,3 +86,18 @@ def in_link_order(packages: Iterable[CondaPackage]) -> list[CondaPackage]:
     for name in ["python", *sorted(waiting)]:
         place(name)
     return ordered
+
+
+def exact_spec(package: CondaPackage) -> str:
+    return f"{package.name}={package.version}={package.build}"
+
+
+def admits(spec: str, package: CondaPackage) -> bool | None:
+    """Whether the version and build of `package` match `spec`; None as for `version_and_build`."""
+    if not (limits := version_and_build(spec)):
+        return None
+    versions, build = limits
+    if build and not fnmatchcase(package.build, build):
+        return False
+    options = (option.split(",") for option in versions.split("|"))
+    return any(all(meets(package.version, term) for term in terms) for terms in options)

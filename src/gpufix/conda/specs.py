@@ -1,13 +1,9 @@
 """Match specs (CEP 29): as much of them as gpufix reads or writes itself."""
 
 import re
-from fnmatch import fnmatchcase
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
-
-from gpufix.conda.versions import meets
-from gpufix.lockfiles.model import CondaPackage
 
 _NAME = re.compile(r"[^\s=<>!~\[]*")
 
@@ -21,10 +17,6 @@ def split_spec(spec: str) -> tuple[str, str, str]:
 
 def spec_name(spec: str) -> str:
     return split_spec(spec)[1]
-
-
-def exact_spec(package: CondaPackage) -> str:
-    return f"{package.name}={package.version}={package.build}"
 
 
 def spec_from(name: str, specifier: SpecifierSet) -> str:
@@ -66,14 +58,3 @@ def version_and_build(spec: str) -> tuple[str, str] | None:
 def as_dependency(spec: str) -> str:
     """`spec` as repodata spells it: "numpy 1.2.*" for "numpy=1.2"."""
     return " ".join([spec_name(spec), *(version_and_build(spec) or ())]).strip()
-
-
-def admits(spec: str, package: CondaPackage) -> bool | None:
-    """Whether the version and build of `package` match `spec`; None as for `version_and_build`."""
-    if not (limits := version_and_build(spec)):
-        return None
-    versions, build = limits
-    if build and not fnmatchcase(package.build, build):
-        return False
-    options = (option.split(",") for option in versions.split("|"))
-    return any(all(meets(package.version, term) for term in terms) for terms in options)

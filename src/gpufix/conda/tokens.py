@@ -9,8 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from gpufix.conda.records import location, stem
-from gpufix.lockfiles.model import CondaPackage
+from gpufix.conda.records import CondaPackage, location, stem
 from gpufix.paths import cache_dir
 from gpufix.system.trees import remove, replace_file
 

@@ -1,29 +1,18 @@
 """Picks the conda tool: the user's own where there is one, so that its settings hold."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from gpufix.conda.base import REMEDY, Conda
+from gpufix.conda.classic import CondaProgram
+from gpufix.conda.mamba import Mamba
+from gpufix.conda.prefixes import executables
 from gpufix.errors import InputError, OutsideError
 from gpufix.indexes.client import Indexes
-
-if TYPE_CHECKING:
-    from gpufix.conda.base import Conda
-
-_FASTEST_FIRST = ("micromamba", "mamba", "conda")
-REMEDY = "Install micromamba, mamba 2 or conda (https://conda-forge.org/download/)"
-
-
-def executables() -> list[Path]:
-    """The tools to consider, best first: the chosen one, the shell's own, then those on PATH."""
-    variables = ("GPUFIX_CONDA", "CONDA_EXE", "MAMBA_EXE")
-    names = [*filter(None, map(os.environ.get, variables)), *_FASTEST_FIRST]
-    return [Path(path) for path in dict.fromkeys(map(shutil.which, names)) if path]
+from gpufix.system.tools import run_tool
 
 
 def find_conda(indexes: Indexes | None = None) -> Conda:
@@ -54,9 +43,6 @@ def find_conda(indexes: Indexes | None = None) -> Conda:
 
 def _program(path: Path, indexes: Indexes) -> Conda | None:
     """The tool at `path`; None for mamba and micromamba before 2.0, and for anything else."""
-    from gpufix.conda.classic import CondaProgram
-    from gpufix.conda.mamba import Mamba
-    from gpufix.system.tools import run_tool
 
     if "mamba" not in path.stem:
         return CondaProgram(path, indexes) if "conda" in path.stem else None

@@ -13,7 +13,8 @@ from gpufix.catalog.ordinary import bystander_named, has_data, names_cuda
 from gpufix.catalog.packages import name_for_conda
 
 if TYPE_CHECKING:
-    from gpufix.lockfiles.model import CondaPackage, Lock
+    from gpufix.conda.records import CondaPackage
+    from gpufix.lockfiles.model import Lock
     from gpufix.project.model import Entry
 
 _SHOWN = 6

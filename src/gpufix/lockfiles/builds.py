@@ -16,10 +16,10 @@ from gpufix.catalog.sources import (
     locate,
     wheel_sources,
 )
-from gpufix.conda.records import location
+from gpufix.conda.records import CondaPackage, location
 from gpufix.fit import runs_on_python, unmet_needs
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.model import CondaPackage, Lock, PipPackage, StackEntry
+from gpufix.lockfiles.model import Lock, PipPackage, StackEntry
 from gpufix.system.redaction import without_credentials
 from gpufix.target import Target
 from gpufix.versions import admits

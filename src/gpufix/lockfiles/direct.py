@@ -23,6 +23,17 @@ _LINE = re.compile(
 _VCS = re.compile(r"(?P<vcs>git|hg|svn|bzr)\+(?P<url>(?:\w+://[^/]*/|\$)[^@]*)(?:@(?P<commit>.+))?")
 _URL = re.compile(r"file:|[\w+]+://|(\w+\+)?\$\{")
 _PLAIN_PATH = re.compile(r"[A-Za-z0-9_./+-]+")
+NAME_AT_PLACE = re.compile(r"(?P<name>[A-Za-z0-9][\w.-]*(?:\s*\[[^\]]*\])?)\s*@\s*(?P<place>.+)")
+URL_START = re.compile(r"(?i)[a-z][a-z0-9+.-]*://|file:|(git|hg|svn|bzr)\+")
+_PATH = re.compile(
+    r"(?i)[.~]|[a-z]:[\\/]|[\w${}.+-]*[\\/]|[\w.+!-]+\.(whl|zip|tgz|tar(\.\w+)?)(\[.*\])?\s*(;|$)"
+)
+
+
+def is_direct(text: str) -> bool:
+    """Whether it says where the package is, and leaves no choice to an index."""
+    text = text.removeprefix("-e ")
+    return bool(URL_START.match(text) or NAME_AT_PLACE.match(text) or _PATH.match(text))
 
 
 class Direct(Struct, frozen=True, kw_only=True):

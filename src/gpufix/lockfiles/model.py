@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gpufix.catalog.builds import Evidence
+from gpufix.conda.records import CondaPackage
 from gpufix.findings import Change, Finding
 from gpufix.stack.model import Hold
 from gpufix.target import Target
@@ -92,17 +93,6 @@ class PipPackage(Struct, frozen=True, kw_only=True):
     @property
     def files(self) -> tuple[Download, ...]:
         return (*self.wheels, self.sdist) if self.sdist else self.wheels
-
-
-class CondaPackage(Struct, frozen=True, kw_only=True):
-    name: str
-    version: str
-    build: str
-    url: str
-    sha256: str
-    md5: str
-    size: int | None = None
-    depends: tuple[str, ...] = ()
 
 
 class Lock(Struct, frozen=True, kw_only=True):

@@ -6,6 +6,8 @@ from functools import cache
 from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
+from gpufix.errors import InputError
+from gpufix.lockfiles.model import Download, PipPackage
 from gpufix.target import Platform, Target
 
 _MACHINES = {"linux-64": "x86_64", "linux-aarch64": "aarch64"}
@@ -64,3 +66,14 @@ def _platform_tags(platform: Platform, glibc: str | None) -> Iterator[str]:
 
 def _minor(version: str) -> int:
     return int(version.split(".")[1])
+
+
+def best_file(package: PipPackage, target: Target) -> Download:
+    """The one file that `target` would install: its best wheel, or else the source archive."""
+    ranks = ((wheel_rank(wheel.filename, target), wheel) for wheel in package.wheels)
+    fitting = [(rank, wheel.filename, wheel) for rank, wheel in ranks if rank is not None]
+    file = min(fitting, key=lambda found: found[:2])[2] if fitting else package.sdist
+    if file is None or not file.url:
+        problem = f"no file of {package.name} {package.version} is known for {target.platform}"
+        raise InputError(problem, remedy="Run `gpufix resolve` again, with the network.")
+    return file

@@ -1,6 +1,7 @@
 """Reads the words that name a target, and fills in the default target of the settings."""
 
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import TypedDict
 
 from msgspec.structs import replace
 
+from gpufix import settings
 from gpufix.catalog.gpus import find_gpu
+from gpufix.errors import InputError
 from gpufix.machine.survey import Named
 from gpufix.machine.values import parse_driver, parse_glibc, parse_platform, parse_python
-from gpufix.settings import default_target
 from gpufix.system.redaction import without_credentials
 
 log = logging.getLogger(__name__)
@@ -66,7 +68,7 @@ def parse_named(
 
 def or_default(named: Named) -> Named:
     """For work on files, which are for the target and not for this machine: it beats detection."""
-    if named.gpus or named.files or not (found := default_target()):
+    if named.gpus or named.files or not (found := _find_default()):
         return named
     default, origin = found
     log.info("Using the default target of %s; --gpu or --target overrides it.", origin)
@@ -79,7 +81,7 @@ def or_default(named: Named) -> Named:
 
 def or_default_without_gpu(named: Named) -> Named:
     """For work on this machine's environments: a GPU here, even a broken one, beats the default."""
-    if named.gpus or named.files or not (found := default_target()):
+    if named.gpus or named.files or not (found := _find_default()):
         return named
     from gpufix.machine.detection import detect
 
@@ -98,3 +100,26 @@ def _with_gpus_of(default: Named, named: Named) -> Named:
         driver=named.driver or default.driver,
         glibc=named.glibc or (None if windows else default.glibc),
     )
+
+
+def _find_default() -> tuple[Named, str] | None:
+    """The default target, and the variable or file that sets it."""
+    if path := os.environ.get("GPUFIX_TARGET"):
+        return Named(files=(Path(path),)), "GPUFIX_TARGET"
+    file = next((file for file in settings.files() if file.values.target is not None), None)
+    if not file or (given := file.values.target) is None:
+        return None
+    given = settings.TargetTable(file=given) if isinstance(given, str) else given
+    with settings.blaming(f"{file.path}: target"):
+        if not (given.gpu or given.file):
+            example = settings.EXAMPLES["target"]
+            raise InputError("it names no gpu or file", remedy=f"Write {example}.")
+        named = parse_named(
+            gpu=given.gpu,
+            driver=None if given.driver is None else str(given.driver),
+            python=given.python,
+            platform=given.platform,
+            glibc=given.glibc,
+            target=[file.locate(str(name)) for name in listed(given.file)],
+        )
+    return named, str(file.path)

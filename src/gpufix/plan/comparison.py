@@ -10,14 +10,14 @@ from msgspec.structs import replace
 from gpufix.catalog.packages import packages
 from gpufix.conda.names import distribution_of
 from gpufix.conda.prefixes import installed
-from gpufix.conda.records import same_file
+from gpufix.conda.records import CondaPackage, same_file
 from gpufix.environment.installed import Distribution, distributions
 from gpufix.environment.model import Environment
 from gpufix.environment.ownership import Ownership
 from gpufix.environment.preload import hook_changes, needs_hook
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.builds import Identified
-from gpufix.lockfiles.model import CondaPackage, Lock, PipPackage
+from gpufix.lockfiles.model import Lock, PipPackage
 from gpufix.plan.build_settings import Setting, setting_of
 from gpufix.plan.downloads import Sizes, chosen_file, conda_at_mirror, located
 from gpufix.plan.edits import edits_in

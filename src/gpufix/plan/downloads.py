@@ -10,11 +10,11 @@ import msgspec
 from msgspec.structs import replace
 
 from gpufix.catalog.sources import DEFAULT_SOURCE, wheel_sources
-from gpufix.conda.records import location
+from gpufix.conda.records import CondaPackage, location
 from gpufix.errors import GpufixError
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.direct import is_local
-from gpufix.lockfiles.model import CondaPackage, Download, PipPackage
+from gpufix.lockfiles.model import Download, PipPackage
 from gpufix.lockfiles.tags import wheel_rank
 from gpufix.paths import cache_dir
 from gpufix.system.redaction import without_credentials

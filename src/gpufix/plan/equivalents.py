@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpufix.catalog.sources import DEFAULT_SOURCE
-from gpufix.conda.prefixes import installed
+from gpufix.conda.prefixes import executables, installed
 from gpufix.conda.records import in_link_order
-from gpufix.conda.tools import executables
 from gpufix.environment.installed import distributions
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.direct import Direct

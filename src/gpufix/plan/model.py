@@ -2,10 +2,11 @@
 
 from msgspec import Struct
 
+from gpufix.conda.records import CondaPackage
 from gpufix.environment.installed import Distribution
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.builds import Identified
-from gpufix.lockfiles.model import CondaPackage, PipPackage
+from gpufix.lockfiles.model import PipPackage
 from gpufix.plan.build_settings import Setting
 from gpufix.plan.destination import Destination
 from gpufix.plan.edits import Edit

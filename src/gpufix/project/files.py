@@ -6,12 +6,12 @@ from importlib import import_module
 from pathlib import Path
 
 from gpufix.errors import InputError
+from gpufix.lockfiles.pip_lines import logical_lines
 from gpufix.paths import shipped
 from gpufix.project.discovery import SIGNED, project_file
 from gpufix.project.draft import Draft
 from gpufix.project.model import Project, Selection
 from gpufix.project.readers import python_version, requirements
-from gpufix.project.syntax.pip_lines import logical_lines
 from gpufix.system.redaction import with_escaped_logins
 
 READERS = (

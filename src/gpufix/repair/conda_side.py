@@ -10,16 +10,15 @@ from gpufix.catalog.builds import Build
 from gpufix.catalog.conda import names
 from gpufix.catalog.packages import name_for_conda, packages
 from gpufix.conda.names import distribution_of
-from gpufix.conda.records import location
-from gpufix.conda.specs import exact_spec, pep440, spec_from
+from gpufix.conda.records import CondaPackage, exact_spec, location
+from gpufix.conda.specs import pep440, spec_from
 from gpufix.conda.tools import find_conda
 from gpufix.conflicts import LockConflict
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.model import CondaPackage
 from gpufix.project.model import Project
 from gpufix.repair.holdings import Holdings
 from gpufix.solver.conda.halving import Halving
-from gpufix.solver.conda.request import conda_request
+from gpufix.stack.conda_request import conda_request
 from gpufix.stack.model import Choice, Resolution
 from gpufix.versions import admits
 

@@ -7,9 +7,8 @@ from packaging.requirements import Requirement
 from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import name_for_conda, packages
 from gpufix.conda.prefixes import pins_of
-from gpufix.conda.records import dependency_names
+from gpufix.conda.records import CondaPackage, dependency_names
 from gpufix.conda.specs import spec_name
-from gpufix.lockfiles.model import CondaPackage
 from gpufix.repair.holdings import Holdings
 
 

@@ -10,12 +10,13 @@ from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.conda.names import distribution_of
+from gpufix.conda.records import CondaPackage
 from gpufix.conda.specs import pep440, spec_from
 from gpufix.conflicts import BuildsUnavailable
 from gpufix.doctor.simulation.shortfalls import Shortfall
 from gpufix.fit import family
 from gpufix.lockfiles.builds import Identified
-from gpufix.lockfiles.model import CondaPackage, Lock, PipPackage
+from gpufix.lockfiles.model import Lock, PipPackage
 from gpufix.plan.comparison import make_plan, rivals
 from gpufix.plan.model import Orders, Plan
 from gpufix.repair import conda_side, pip_side

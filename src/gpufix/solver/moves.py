@@ -9,8 +9,8 @@ from packaging.specifiers import SpecifierSet
 from gpufix.catalog.packages import packages
 from gpufix.conda.specs import pep440, spec_from, spec_name, split_spec
 from gpufix.findings import Change
+from gpufix.lockfiles.direct import is_direct
 from gpufix.project.model import Entry, Project
-from gpufix.project.syntax.pip_specs import is_direct
 from gpufix.solver.constraints import (
     AskConda,
     Avoid,

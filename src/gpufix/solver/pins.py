@@ -7,8 +7,8 @@ from packaging.version import Version
 
 from gpufix.conda.specs import pep440, spec_name, split_spec
 from gpufix.conflicts import LockConflict
+from gpufix.lockfiles.direct import is_direct
 from gpufix.project.model import Entry, Project
-from gpufix.project.syntax.pip_specs import is_direct
 from gpufix.stack.model import Resolution
 from gpufix.stack.remainder import decided_names
 from gpufix.stack.request import applicable

@@ -3,17 +3,18 @@
 from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
-from packaging.requirements import Requirement
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import is_conda, locate
 from gpufix.errors import InputError
+from gpufix.lockfiles.direct import is_direct
 from gpufix.project.model import Entry, Project
-from gpufix.project.syntax.pip_specs import is_direct, named_entry
+from gpufix.project.syntax.pip_specs import named_entry
 from gpufix.stack.model import Choice, Hold, Resolution
 from gpufix.stack.request import applies
 from gpufix.target import Target
+from gpufix.versions import pinned_version
 
 
 def ordinary_part(
@@ -96,17 +97,6 @@ def gpu_indexes(project: Project) -> list[tuple[str, str]]:
     """The source and index of each index line that belongs to a source of GPU builds."""
     urls = [*(url for _, url in index_lines(project)), *(e.index for e in project.entries)]
     return list(dict.fromkeys(filter(None, map(locate, filter(None, urls)))))
-
-
-def pinned_version(requirement: Requirement | None) -> Version | None:
-    """The one version that `requirement` allows, if it says so with `==`."""
-    for clause in requirement.specifier if requirement else ():
-        if clause.operator in ("==", "==="):
-            try:
-                return Version(clause.version)
-            except InvalidVersion:
-                continue
-    return None
 
 
 def local_pin(entry: Entry) -> Version | None:

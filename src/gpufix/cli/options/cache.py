@@ -4,7 +4,7 @@ import argparse
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from gpufix.cache import caching
+from gpufix.paths import caching
 
 
 def add_cache_options(parser: argparse.ArgumentParser) -> None:

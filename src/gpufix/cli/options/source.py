@@ -3,7 +3,7 @@
 import argparse
 
 from gpufix.indexes.client import Indexes
-from gpufix.settings import chosen_indexes, chosen_sources
+from gpufix.indexes.selection import chosen_indexes, chosen_sources
 
 
 def add_source_options(parser: argparse.ArgumentParser) -> None:

@@ -13,9 +13,9 @@ from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import locate
 from gpufix.indexes.client import Indexes
+from gpufix.lockfiles.direct import is_direct
 from gpufix.lockfiles.tags import wheel_rank
 from gpufix.project.model import Project
-from gpufix.project.syntax.pip_specs import is_direct
 from gpufix.solver.pip.plain_versions import discover
 from gpufix.stack.model import Choice
 from gpufix.stack.remainder import gpu_indexes, local_pin

@@ -13,7 +13,7 @@ from gpufix.environment.installed import Distribution
 from gpufix.environment.model import Environment
 
 if TYPE_CHECKING:  # It brings in the resolver's records and packaging's tags.
-    from gpufix.lockfiles.model import CondaPackage
+    from gpufix.conda.records import CondaPackage
 
 NATIVE = re.compile(r"\.(so(\.\d+)*|dll|pyd)$", re.IGNORECASE)
 

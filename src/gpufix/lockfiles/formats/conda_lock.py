@@ -13,16 +13,16 @@ import msgspec
 import yaml
 from msgspec import Meta, Struct
 
-from gpufix.conda.records import ARCHIVE_URL
+from gpufix.conda.records import ARCHIVE_URL, CondaPackage
 from gpufix.conda.specs import split_spec
 from gpufix.errors import InputError
 from gpufix.lockfiles.direct import filename_of
-from gpufix.lockfiles.formats.conda_yaml import best_file, to_yaml
 from gpufix.lockfiles.formats.header import header_comment, read_header
-from gpufix.lockfiles.model import CondaPackage, Download, Header, Lock, PipPackage
+from gpufix.lockfiles.model import Download, Header, Lock, PipPackage
+from gpufix.lockfiles.tags import best_file
 from gpufix.machine.host import host_platform
-from gpufix.project.syntax.yaml_nodes import parse_yaml
 from gpufix.system.redaction import without_credentials
+from gpufix.system.yaml_nodes import parse_yaml, to_yaml
 from gpufix.target import Target
 
 _VERSION = 1

@@ -6,16 +6,17 @@ from packaging.specifiers import SpecifierSet
 
 from gpufix.catalog.packages import name_for_conda
 from gpufix.catalog.sources import channel_of, locate
-from gpufix.conda.records import location
-from gpufix.conda.specs import exact_spec, spec_from, spec_name
+from gpufix.conda.records import CondaPackage, exact_spec, location
+from gpufix.conda.specs import spec_from, spec_name
 from gpufix.conda.virtual import virtual_packages
-from gpufix.lockfiles.formats.conda_yaml import best_file, to_yaml
 from gpufix.lockfiles.formats.header import header_comment, header_for
-from gpufix.lockfiles.model import CondaPackage, Header, Lock, PipPackage
+from gpufix.lockfiles.model import Header, Lock, PipPackage
+from gpufix.lockfiles.tags import best_file
 from gpufix.project.model import Project
-from gpufix.solver.conda.request import NO_DEFAULTS, conda_request, without_channel
+from gpufix.stack.conda_request import NO_DEFAULTS, conda_request, without_channel
 from gpufix.stack.model import Resolution
 from gpufix.system.redaction import without_credentials
+from gpufix.system.yaml_nodes import to_yaml
 
 
 def dumps(lock: Lock, project: Project, filename: str = "environment.yml") -> str:

@@ -9,14 +9,13 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 
-from gpufix.lockfiles.direct import Direct, filename_of, is_local
+from gpufix.lockfiles.direct import Direct, filename_of, is_direct, is_local
 from gpufix.lockfiles.formats.header import header_comment, read_header
 from gpufix.lockfiles.model import Download, Lock, PipPackage
+from gpufix.lockfiles.pip_lines import logical_lines, split_line
 from gpufix.paths import path_of
-from gpufix.project.syntax.pip_lines import logical_lines, split_line
-from gpufix.project.syntax.pip_specs import is_direct
-from gpufix.stack.remainder import pinned_version
 from gpufix.target import Target
+from gpufix.versions import pinned_version
 
 _HASH_OPTIONS = ("--hash", "--require-hashes", "--no-require-hashes")
 _SHA256 = re.compile(r"sha256:([0-9a-fA-F]{64})")

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpufix.errors import InputError
+from gpufix.lockfiles.pip_lines import logical_lines
 from gpufix.project.draft import Draft
 from gpufix.project.readers.conda_lines import add_spec
 from gpufix.project.readers.requirements import Scope, read_lines
-from gpufix.project.syntax.pip_lines import logical_lines
 from gpufix.project.syntax.selectors import selector_marker
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ _SHAPE = "List conda packages under `dependencies:`, and pip's under a `- pip:` 
 
 
 def read(path: Path, text: str, draft: Draft) -> None:
-    from gpufix.project.syntax.yaml_nodes import parse_yaml
+    from gpufix.system.yaml_nodes import parse_yaml
 
     root = parse_yaml(text, str(path))
     sections = _pairs(root, path) if root and root.tag == _MAPPING else []

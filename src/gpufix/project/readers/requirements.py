@@ -10,11 +10,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpufix.errors import InputError
+from gpufix.lockfiles.pip_lines import FILE_WIDE, check_length, logical_lines, split_line
 from gpufix.project.draft import Draft
 from gpufix.project.model import Entry
 from gpufix.project.readers.listings import CONDA_LISTING, without_pip_list
 from gpufix.project.renames import installable
-from gpufix.project.syntax.pip_lines import FILE_WIDE, check_length, logical_lines, split_line
 from gpufix.project.syntax.pip_specs import modernised, pip_entry, with_plain_variables
 from gpufix.system.redaction import without_credentials
 from gpufix.system.textfiles import decode_text

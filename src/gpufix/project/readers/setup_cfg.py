@@ -7,10 +7,10 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from gpufix.errors import InputError
+from gpufix.lockfiles.pip_lines import logical_lines
 from gpufix.project.draft import Draft
 from gpufix.project.readers.declarations import Declared, Line, add_declared
 from gpufix.project.readers.requirements import lines_in
-from gpufix.project.syntax.pip_lines import logical_lines
 
 _REFERENCE = re.compile(r"%\(([\w.-]+)\)s")
 _MARKER = r"[(\s]*(?:(?:python|sys|platform|os|implementation)[_.]|extra\b)"

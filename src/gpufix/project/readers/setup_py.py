@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpufix.errors import InputError
+from gpufix.lockfiles.pip_lines import logical_lines
 from gpufix.project.draft import Draft
 from gpufix.project.readers.declarations import Declared, Line, add_declared
-from gpufix.project.syntax.pip_lines import logical_lines
 from gpufix.project.syntax.python_literals import Computed, Script
 from gpufix.versions import normalised
 

@@ -11,15 +11,11 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
 from gpufix.errors import InputError
+from gpufix.lockfiles.direct import NAME_AT_PLACE, URL_START, is_direct
 from gpufix.project.model import Entry
 from gpufix.system.redaction import without_credentials
 from gpufix.system.variables import VARIABLE, expanded
 
-_NAMED = re.compile(r"(?P<name>[A-Za-z0-9][\w.-]*(?:\s*\[[^\]]*\])?)\s*@\s*(?P<place>.+)")
-_URL = re.compile(r"(?i)[a-z][a-z0-9+.-]*://|file:|(git|hg|svn|bzr)\+")
-_PATH = re.compile(
-    r"(?i)[.~]|[a-z]:[\\/]|[\w${}.+-]*[\\/]|[\w.+!-]+\.(whl|zip|tgz|tar(\.\w+)?)(\[.*\])?\s*(;|$)"
-)
 _MARKER = re.compile(r"\s+;|;\s|;(?=[(\s]*(?:python|sys|platform|os|implementation)[_.])")
 _EGG = re.compile(r"[#&]egg=([A-Za-z0-9][\w.-]*?)(?:-\d+\.[\w.]*|==[^&]*)?(\[[^\]]*\])?(?:&|$)")
 
@@ -48,12 +44,6 @@ def named_entry(name: str, specifier: str, origin: str) -> Entry:
     return Entry(
         text=text, installer="pip", origin=origin, name=name, requirement=Requirement(text)
     )
-
-
-def is_direct(text: str) -> bool:
-    """Whether it says where the package is, and leaves no choice to an index."""
-    text = text.removeprefix("-e ")
-    return bool(_URL.match(text) or _NAMED.match(text) or _PATH.match(text))
 
 
 def repository_url(
@@ -97,10 +87,10 @@ def modernised(text: str) -> str:
 def _direct(text: str, start: Path, folder: Path, origin: str) -> tuple[str, Requirement | None]:
     place, *marker = (part.strip() for part in _MARKER.split(text, maxsplit=1))
     name = ""
-    if not _URL.match(place) and (named := _NAMED.match(place)):
+    if not URL_START.match(place) and (named := NAME_AT_PLACE.match(place)):
         name, place = named["name"], named["place"]
     url = place
-    if not _URL.match(place) and not VARIABLE.match(place):
+    if not URL_START.match(place) and not VARIABLE.match(place):
         path, bracket, extras = place.partition("[")
         path = os.path.expanduser(path)  # noqa: PTH111
         start = _start_of(path.partition("#")[0], start)
@@ -117,7 +107,7 @@ def _direct(text: str, start: Path, folder: Path, origin: str) -> tuple[str, Req
     if not name and wheel:
         name = wheel[0] + "".join(re.findall(r"\[[^\]]*\]$", place))
     requirement = Requirement(f"{name or 'unnamed'} @ {url.replace(' ', '%20')}{suffix}")
-    if _URL.match(place) and not place.startswith("file:") and " " in place:
+    if URL_START.match(place) and not place.startswith("file:") and " " in place:
         raise InputError("a URL has a space in it", where=origin, remedy="Write it as %20.")
     if wheel:
         requirement.specifier = SpecifierSet(f"=={wheel[1]}")

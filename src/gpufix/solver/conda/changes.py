@@ -7,9 +7,10 @@ from packaging.specifiers import SpecifierSet
 
 from gpufix.catalog.conda import names
 from gpufix.conda.names import distribution_of
-from gpufix.conda.specs import admits, spec_from, spec_name, split_spec, version_and_build
+from gpufix.conda.records import CondaPackage, admits
+from gpufix.conda.specs import spec_from, spec_name, split_spec, version_and_build
 from gpufix.findings import Change, make_pin_change
-from gpufix.lockfiles.model import CondaPackage, Lock
+from gpufix.lockfiles.model import Lock
 from gpufix.project.model import Project
 
 

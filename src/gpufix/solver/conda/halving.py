@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from gpufix.conda.records import CondaPackage
 from gpufix.conflicts import LockConflict
-from gpufix.lockfiles.model import CondaPackage
 
 
 class Halving:

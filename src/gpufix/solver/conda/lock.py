@@ -12,11 +12,11 @@ from packaging.specifiers import SpecifierSet
 from gpufix.catalog.conda import names
 from gpufix.conda.base import Conda
 from gpufix.conda.preferences import Preference, solve_preferring
-from gpufix.conda.specs import exact_spec, pep440, spec_name, version_and_build
+from gpufix.conda.records import CondaPackage, exact_spec
+from gpufix.conda.specs import pep440, spec_name, version_and_build
 from gpufix.conda.tools import find_conda
 from gpufix.conflicts import BuildsUnavailable, CondaConflict, LockConflict
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.model import CondaPackage
 from gpufix.project.model import Project
 from gpufix.solver.conda.halving import Halving
 from gpufix.solver.conda.overlap import (
@@ -28,7 +28,7 @@ from gpufix.solver.conda.overlap import (
 )
 from gpufix.solver.conda.pins import Fitting, broken
 from gpufix.solver.conda.priority import solve_by_priority
-from gpufix.solver.conda.request import Request, conda_request
+from gpufix.stack.conda_request import Request, conda_request
 from gpufix.stack.model import Resolution
 from gpufix.system.redaction import without_credentials
 from gpufix.target import Target

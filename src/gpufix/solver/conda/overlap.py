@@ -6,12 +6,11 @@ from packaging.specifiers import SpecifierSet
 
 from gpufix.catalog.packages import packages
 from gpufix.conda.names import distribution_of
-from gpufix.conda.records import dependency_names
+from gpufix.conda.records import CondaPackage, dependency_names
 from gpufix.conda.specs import pep440, spec_from
 from gpufix.conflicts import SecondCopy
-from gpufix.lockfiles.model import CondaPackage
+from gpufix.lockfiles.direct import is_direct
 from gpufix.project.model import Project
-from gpufix.project.syntax.pip_specs import is_direct
 from gpufix.stack.model import Resolution
 from gpufix.system.redaction import without_credentials
 

@@ -12,12 +12,10 @@ from datetime import datetime
 from gpufix.catalog.conda import names
 from gpufix.conda.base import Conda
 from gpufix.conda.preferences import local_channel
-from gpufix.conda.records import location
-from gpufix.conda.specs import exact_spec
+from gpufix.conda.records import CondaPackage, exact_spec, location
 from gpufix.conflicts import LockConflict
 from gpufix.errors import InputError
 from gpufix.lockfiles.files import written_by_gpufix
-from gpufix.lockfiles.model import CondaPackage
 from gpufix.project.model import Project
 from gpufix.system.redaction import without_credentials
 from gpufix.target import Target

@@ -9,7 +9,7 @@ from gpufix.lockfiles.model import PipPackage
 from gpufix.project.model import Project
 from gpufix.project.syntax.pip_specs import named_entry
 from gpufix.stack.model import Resolution
-from gpufix.stack.remainder import pinned_version
+from gpufix.versions import pinned_version
 
 
 def find_pip_versions(

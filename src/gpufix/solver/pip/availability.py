@@ -12,15 +12,15 @@ from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.conda.specs import pep440
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.pages import IndexFile
+from gpufix.lockfiles.direct import is_direct
 from gpufix.lockfiles.model import PipPackage
 from gpufix.project.model import Entry, Project
-from gpufix.project.syntax.pip_specs import is_direct
 from gpufix.solver.pip.releases import installs, releases
 from gpufix.solver.pip.stack_files import concurrently, release
 from gpufix.solver.pip.uv_compile import fails_to_build
-from gpufix.stack.remainder import pinned_version
 from gpufix.stack.request import applies
 from gpufix.target import Target
+from gpufix.versions import pinned_version
 
 _PYTHONS = tuple(f"3.{minor}" for minor in range(6, 16))
 _UPPER_ENDS = ("==", "===", "<", "<=", "~=")

@@ -11,9 +11,8 @@ from gpufix.solver.pip.releases import releases
 from gpufix.solver.pip.stack_files import concurrently, release
 from gpufix.solver.pip.uv_failures import Failure
 from gpufix.stack.model import Resolution
-from gpufix.stack.remainder import pinned_version
 from gpufix.target import Target
-from gpufix.versions import admits
+from gpufix.versions import admits, pinned_version
 
 _NO_LIMIT = "2999-12-31"
 _SMALL_STEPS = 3

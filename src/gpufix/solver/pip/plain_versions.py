@@ -9,13 +9,11 @@ from msgspec.structs import replace
 
 from gpufix.catalog.sources import locate
 from gpufix.indexes.client import Indexes
+from gpufix.lockfiles.direct import is_direct
 from gpufix.project.model import Entry, Project
-from gpufix.project.syntax.pip_specs import is_direct
 from gpufix.solver.pip.uv_compile import Compiler
-from gpufix.stack.remainder import (
-    pinned_version,
-)
 from gpufix.target import Target
+from gpufix.versions import pinned_version
 
 
 def discover(

@@ -29,7 +29,7 @@ from gpufix.solver.pip.plain_versions import discover
 from gpufix.solver.rules import pins, releases, sources
 from gpufix.stack.model import Resolution
 from gpufix.stack.pool import Pool
-from gpufix.stack.remainder import pinned_version
+from gpufix.versions import pinned_version
 
 _BROUGHT = "a dependency of the project"
 

@@ -1,4 +1,6 @@
-"""Parses a user's YAML into nodes, which know their lines and leave `3.10` as it was typed."""
+"""Reads a user's YAML as nodes, which know their lines and keep `3.10` as typed; writes YAML."""
+
+import sys
 
 import yaml
 
@@ -39,3 +41,15 @@ def _check_limits(text: str, name: str) -> None:
                 where=f"{name}:{event.start_mark.line + 1}" if event.start_mark else name,
                 remedy="Write the dependencies as a plain list.",
             )
+
+
+class _Dumper(yaml.SafeDumper):
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, False)  # Lists are indented, as conda writes them.
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def to_yaml(document: dict[str, object]) -> str:
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=sys.maxsize)
