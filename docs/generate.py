@@ -16,8 +16,8 @@ from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import packages
 from gpufix.catalog.rules import rules
 from gpufix.catalog.symptoms import Case, Symptom, context, symptoms_by_title
-from gpufix.cli.examples import example_lines
 from gpufix.cli.main import whole_parser
+from gpufix.cli.usage import example_lines
 from gpufix.paths import shipped
 from gpufix.target import Platform
 from gpufix.versions import version

@@ -96,7 +96,7 @@ def resolve(
     With no specs, files or recipe, it repeats the inputs that the lock records.
     Pins that cannot work are no exception: the status is then "impossible", with a proposal.
     """
-    from gpufix.commands.resolve import job as workflow
+    from gpufix.commands.resolve import main as workflow
     from gpufix.commands.resolve.repeat import repeat_of, target_for, with_options
     from gpufix.doctor.coverage import unchecked_entries
     from gpufix.environment.discovery import find_environment

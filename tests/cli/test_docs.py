@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gpufix.cli.examples import EXAMPLES
 from gpufix.cli.main import COMMANDS, main, parse
+from gpufix.cli.usage import EXAMPLES
 from gpufix.settings import read_settings
 
 ROOT = Path(__file__).parents[2]

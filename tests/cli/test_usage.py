@@ -9,9 +9,9 @@ import pytest
 
 import gpufix as package
 from gpufix.cli import main as cli
+from gpufix.cli import output
 from gpufix.cli.main import COMMANDS, main, parse
-from gpufix.cli.terminal import output
-from gpufix.cli.terminal.lines import wrapped
+from gpufix.cli.output import wrapped
 from support.cli import gpufix
 
 
@@ -127,7 +127,7 @@ def test_a_reader_that_has_gone_causes_no_message():
 def test_long_work_shows_a_spinner_in_a_terminal(no_color, coloured):
     pty = pytest.importorskip("pty")
     ours, theirs = pty.openpty()
-    code = "from gpufix.cli.terminal.progress import working\nwith working('Locking'): input()"
+    code = "from gpufix.cli.output import working\nwith working('Locking'): input()"
     env = {**os.environ, "TERM": "xterm", "NO_COLOR": no_color}
     command = [sys.executable, "-c", code]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=theirs, env=env) as process:

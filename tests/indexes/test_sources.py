@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from gpufix.catalog.sources import channel_of, is_conda, locate, parse_sources, source_of_channel
-from gpufix.cli.options.source import add_source_options, indexes_from, sources_from
+from gpufix.cli.options import add_source_options, indexes_from, sources_from
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
 
@@ -81,7 +81,7 @@ def test_a_bad_mirror_is_refused_without_its_password(mirror):
 
 def test_requests_is_imported_only_when_used():
     code = (
-        "import sys, gpufix.cli.options.source as o;"
+        "import sys, gpufix.cli.options as o;"
         "o.Indexes().url('pytorch', 'cu121'); sys.exit('requests' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

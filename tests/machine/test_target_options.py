@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from gpufix.cli.options.target import add_target_options, target_from
+from gpufix.cli.options import add_target_options, target_from
 from gpufix.errors import InputError
 from gpufix.machine.host import host_glibc, host_platform
 from gpufix.target import Gpu, Target

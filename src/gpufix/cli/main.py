@@ -7,15 +7,17 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import gpufix
 from gpufix import settings
-from gpufix.cli.options.cache import add_cache_options, cache_from
-from gpufix.cli.parser import Parser
-from gpufix.cli.terminal import output
+from gpufix.cli import output
+from gpufix.cli.usage import Parser
 from gpufix.errors import GpufixError, InputError, OutsideError
+from gpufix.paths import caching
 
 # Each has a module in this package with `configure(parser)` and `run(args) -> exit status`.
 # Only the one that runs is imported, which keeps start-up short.
@@ -116,7 +118,7 @@ def _about(name: str) -> dict[str, Any]:
 
 
 def _configured(command: Parser, name: str) -> Parser:
-    module = import_module(f"gpufix.cli.commands.{name}")
+    module = import_module(f"gpufix.cli.handlers.{name}")
     module.configure(command)
     if name != "completion":
         add_cache_options(command)
@@ -147,3 +149,19 @@ def _report(error: GpufixError, words: Sequence[str]) -> int:
     if "--json" in words:
         output.show_json({"error": str(error), "remedy": error.remedy})
     return error.exit_status
+
+
+def add_cache_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cache-dir",
+        type=Path,
+        metavar="DIR",
+        help="keep every download here, uv's and conda's too (also GPUFIX_CACHE_DIR)",
+    )
+    parser.add_argument(
+        "--no-cache", action="store_true", help="keep no download afterwards, as in an image"
+    )
+
+
+def cache_from(args: argparse.Namespace) -> AbstractContextManager[None]:
+    return caching(args.cache_dir, keep=not args.no_cache)

@@ -8,9 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpufix.catalog.lookup import Catalog
-from gpufix.commands.apply.check import no_new_errors
-from gpufix.commands.apply.job import Status
-from gpufix.commands.recovery import Asked, recovered, warn_of_users
+from gpufix.commands.apply.main import Status
+from gpufix.commands.common.checks import no_new_errors
+from gpufix.commands.common.recovery import Asked, recovered, warn_of_users
 from gpufix.doctor.examination import diagnose
 from gpufix.doctor.report import Report
 from gpufix.doctor.subjects import environment_to_examine

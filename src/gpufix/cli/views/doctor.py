@@ -4,8 +4,8 @@ from msgspec.structs import asdict, replace
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import is_library
-from gpufix.cli.terminal.text import finding_lines, paragraph, table, target_lines
 from gpufix.cli.views import markdown
+from gpufix.cli.views.text import finding_lines, paragraph, table, target_lines
 from gpufix.doctor.report import Report
 from gpufix.findings import Finding
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from gpufix.catalog.symptoms import is_judged
-from gpufix.cli.terminal.text import finding_lines, paragraph
 from gpufix.cli.views import markdown
+from gpufix.cli.views.text import finding_lines, paragraph
 from gpufix.explanation import Explanation, Facts
 from gpufix.findings import Finding
 from gpufix.fit import gpu_label

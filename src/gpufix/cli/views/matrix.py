@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from gpufix.cli.terminal.text import paragraph, table
+from gpufix.cli.views.text import paragraph, table
 from gpufix.commands.matrix import Cell, Matrix, Row
 from gpufix.fit import gpu_label
 from gpufix.target import Gpu

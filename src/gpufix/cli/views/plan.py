@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpufix.cli.terminal.text import finding_lines, paragraph, table
-from gpufix.commands.apply.job import Outcome
+from gpufix.cli.views.text import finding_lines, paragraph, table
+from gpufix.commands.apply.main import Outcome
 from gpufix.commands.apply.request import Applicable
-from gpufix.commands.recovery import listed
+from gpufix.commands.common.recovery import listed
 from gpufix.environment.model import Environment
 from gpufix.plan.model import Break, Plan
 from gpufix.system.shell import Command, command_line

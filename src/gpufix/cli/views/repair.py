@@ -1,6 +1,5 @@
 """Renders what `apply --repair` plans and did."""
 
-from gpufix.cli.terminal.text import finding_lines, paragraph
 from gpufix.cli.views.plan import (
     command_lines,
     edit_lines,
@@ -10,6 +9,7 @@ from gpufix.cli.views.plan import (
     summary_lines,
     undo_line,
 )
+from gpufix.cli.views.text import finding_lines, paragraph
 from gpufix.commands.repair import Outcome
 from gpufix.environment.model import Environment
 from gpufix.repair.cure import Cure

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from gpufix.api import Answer
 from gpufix.catalog.sources import channel_of
-from gpufix.cli.terminal import output
-from gpufix.cli.terminal.text import describe_target, finding_lines, paragraph, table
+from gpufix.cli import output
+from gpufix.cli.views.text import describe_target, finding_lines, paragraph, table
 from gpufix.doctor.coverage import describe_unchecked
 from gpufix.findings import Change
 from gpufix.fit import family

@@ -4,7 +4,7 @@ from pathlib import PurePath
 
 from msgspec.structs import asdict
 
-from gpufix.cli.terminal.text import finding_lines, paragraph, table
+from gpufix.cli.views.text import finding_lines, paragraph, table
 from gpufix.verification.model import Run, Verification
 
 

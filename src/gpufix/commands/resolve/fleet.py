@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gpufix.catalog.gpus import candidates
 from gpufix.catalog.lookup import Catalog
-from gpufix.commands.resolve.job import Options, default_output, settings_for, with_stack_output
+from gpufix.commands.resolve.main import Options, default_output, settings_for, with_stack_output
 from gpufix.fit import family, judge_machine, label
 from gpufix.lockfiles.files import format_of
 from gpufix.lockfiles.formats.header import resolve_words

@@ -1,18 +1,22 @@
 """What `resolve` adds to its answer: warnings on an old project's code, and hints."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import date, timedelta
+from itertools import islice
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpufix.catalog.packages import packages
-from gpufix.commands.resolve.gaps import gaps
+from gpufix.catalog.packages import name_for_conda, packages
 from gpufix.errors import OutsideError
 from gpufix.lockfiles.model import Lock
 from gpufix.project.model import Project
 from gpufix.stack.breaks import crossed_breaks
 from gpufix.stack.model import Resolution
 from gpufix.stack.request import Settings
+from gpufix.stack.spellings import gpu_spelling
 
 _OLD = timedelta(days=365)
 _UNCHECKED = "Other pins may have to move too. Without --offline, the proposal covers them."
@@ -58,3 +62,63 @@ def _suggested_date(project: Project) -> Iterator[str]:
             f"The last commit here is from {last}. For the unpinned dependencies of that day, "
             f"add --exclude-newer {last}."
         )
+
+
+_IMPORT = re.compile(rb"^(?:import|from) +(\w+)", re.MULTILINE)
+"""At the top level only: an indented import is often optional."""
+_MOST_FILES = 100
+_HEAD = 8192
+
+
+def gaps(resolution: Resolution, project: Project, lock: Lock | None) -> Iterator[str]:
+    on_gpu = {c.build.name for c in resolution.stack if c.build.cuda}
+    served = {module for name in on_gpu for module in packages()[name].modules}
+    wheels = {entry.name for entry in project.entries if entry.installer == "pip"}
+    if lock and not on_gpu:  # Beside a stack, what arrives for the CPU is mostly meant for it.
+        wheels |= {package.name for package in lock.pip}
+    # An extra either brings GPU support, or says that none is wanted.
+    meant = {e.name for e in project.entries if e.requirement and e.requirement.extras}
+    meant |= {choice.build.name for choice in resolution.stack if choice.extras}
+    cuda = next((c.build.cuda for c in resolution.stack if c.build.cuda), "")
+    for name in sorted(filter(None, wheels - served - meant)):
+        if other := gpu_spelling(name, cuda.partition(".")[0]):
+            yield f"{name} will run on the CPU only. For the GPU, ask for {other}."
+    if lock:
+        there = {
+            *served,
+            *(p.name for p in lock.pip),
+            *(name_for_conda(p.name) for p in lock.conda),
+        }
+        yield from _unrequired(project, there)
+
+
+def _unrequired(project: Project, there: set[str]) -> Iterator[str]:
+    """Many projects leave their framework to a line in the README."""
+    modules = {
+        module
+        for package in packages().values()
+        if package.kind == "framework" and package.name not in there
+        for module in package.modules
+        # Variants such as tensorflow-cpu bring the same module.
+        if not any(name.partition("-")[0] == module for name in there)
+    }
+    for script in _scripts(project.folder) if project.files else ():
+        for module in sorted(modules & _imports_of(script)):
+            modules.remove(module)
+            yield (
+                f"{script.relative_to(project.folder)} imports {module}, which nothing requires. "
+                "To lock it too, name it after `gpufix resolve`."
+            )
+
+
+def _scripts(folder: Path) -> list[Path]:
+    found = (path for pattern in ("*.py", "[!.]*/*.py") for path in folder.glob(pattern))
+    return sorted(islice(found, _MOST_FILES), key=lambda path: (len(path.parts), path))
+
+
+def _imports_of(script: Path) -> set[str]:
+    with suppress(OSError):
+        if script.is_file():
+            with script.open("rb") as file:
+                return {name.decode() for name in _IMPORT.findall(file.read(_HEAD))}
+    return set()

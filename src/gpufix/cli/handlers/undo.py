@@ -3,13 +3,13 @@
 import argparse
 from contextlib import AbstractContextManager
 
-from gpufix.cli.options.env import add_env_option
-from gpufix.cli.terminal import output
-from gpufix.cli.terminal.progress import working
-from gpufix.cli.terminal.questions import Asking
+from gpufix.cli import output
+from gpufix.cli.options import add_env_option
+from gpufix.cli.output import working
+from gpufix.cli.questions import Asking
 from gpufix.cli.views.plan import step_lines
-from gpufix.commands.recovery import listed, listed_losses
-from gpufix.commands.undo.job import Outcome, choose, drop, undo
+from gpufix.commands.common.recovery import listed, listed_losses
+from gpufix.commands.undo import Outcome, choose, drop, undo
 from gpufix.transactions.journal import Journal
 
 _CLOSING = {

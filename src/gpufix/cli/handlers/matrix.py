@@ -2,10 +2,16 @@
 
 import argparse
 
-from gpufix.cli.options.project import add_project_options, project_from, specs_from
-from gpufix.cli.options.source import add_source_options, indexes_from, sources_from
-from gpufix.cli.terminal import output
-from gpufix.cli.terminal.progress import working
+from gpufix.cli import output
+from gpufix.cli.options import (
+    add_project_options,
+    add_source_options,
+    indexes_from,
+    project_from,
+    sources_from,
+    specs_from,
+)
+from gpufix.cli.output import working
 from gpufix.cli.views import matrix as matrix_view
 from gpufix.commands.matrix import matrix
 from gpufix.machine.host import host_platform

@@ -6,8 +6,8 @@ from typing import get_args
 import shtab
 
 from gpufix.catalog.sources import source_names
+from gpufix.cli import output
 from gpufix.cli.main import whole_parser
-from gpufix.cli.terminal import output
 from gpufix.project.recipes import recipes
 from gpufix.target import Platform
 

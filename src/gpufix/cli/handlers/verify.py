@@ -5,9 +5,9 @@ import math
 
 from msgspec.structs import replace
 
-from gpufix.cli.options.env import add_env_option
-from gpufix.cli.terminal import output
-from gpufix.cli.terminal.progress import working
+from gpufix.cli import output
+from gpufix.cli.options import add_env_option
+from gpufix.cli.output import working
 from gpufix.cli.views import verify as verify_view
 from gpufix.doctor.subjects import environment_to_examine
 from gpufix.machine.survey import Named, survey

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from gpufix.cli.terminal import output
+from gpufix.cli import output
 from gpufix.errors import InputError
 
 

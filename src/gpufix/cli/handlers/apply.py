@@ -8,15 +8,21 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpufix.cli.commands.after_apply import verification
-from gpufix.cli.options.env import add_env_option
-from gpufix.cli.options.source import add_source_options, indexes_from, sources_from
-from gpufix.cli.options.target import add_target_options, named_in, target_from
-from gpufix.cli.terminal import output
-from gpufix.cli.terminal.progress import working
-from gpufix.cli.terminal.questions import Asking
+from gpufix.cli import output
+from gpufix.cli.handlers.after_apply import verification
+from gpufix.cli.options import (
+    add_env_option,
+    add_source_options,
+    add_target_options,
+    indexes_from,
+    named_in,
+    sources_from,
+    target_from,
+)
+from gpufix.cli.output import working
+from gpufix.cli.questions import Asking
 from gpufix.cli.views import plan as plan_view
-from gpufix.commands.apply.job import Outcome, apply
+from gpufix.commands.apply.main import Outcome, apply
 from gpufix.commands.apply.outdated import Outdated, outdated
 from gpufix.commands.apply.request import Applicable, Options, applicable
 from gpufix.environment.layout import environment_at
@@ -79,7 +85,7 @@ def run(args: argparse.Namespace) -> int:
         problem = "--download-only needs a file to apply, and a cache to keep its packages in."
         raise InputError(problem, remedy="Name the file, and leave out --repair and --no-cache.")
     if file is None:
-        from gpufix.cli.commands import repair
+        from gpufix.cli.handlers import repair
 
         return repair.run(args)
     machine = target_from(args, required=False)

@@ -6,10 +6,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gpufix import api
-from gpufix.cli.options.markdown import add_markdown_option, check_one_format
-from gpufix.cli.options.project import add_project_options
-from gpufix.cli.options.target import add_target_options, target_words
-from gpufix.cli.terminal import output
+from gpufix.cli import output
+from gpufix.cli.options import (
+    add_markdown_option,
+    add_project_options,
+    add_target_options,
+    check_one_format,
+    target_words,
+)
 from gpufix.cli.views import explain as explain_view
 from gpufix.errors import InputError
 

@@ -3,14 +3,13 @@
 import argparse
 from contextlib import AbstractContextManager
 
-from gpufix.cli.commands.after_apply import verification
-from gpufix.cli.options.source import indexes_from, sources_from
-from gpufix.cli.options.target import named_in
-from gpufix.cli.terminal import output
-from gpufix.cli.terminal.progress import working
-from gpufix.cli.terminal.questions import Asking
-from gpufix.cli.terminal.text import target_lines
+from gpufix.cli import output
+from gpufix.cli.handlers.after_apply import verification
+from gpufix.cli.options import indexes_from, named_in, sources_from
+from gpufix.cli.output import working
+from gpufix.cli.questions import Asking
 from gpufix.cli.views import repair as repair_view
+from gpufix.cli.views.text import target_lines
 from gpufix.commands.repair import (
     Options,
     Outcome,

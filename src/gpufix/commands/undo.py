@@ -1,19 +1,22 @@
 """The job of `undo`: back to the environment as it was before the last `apply`."""
 
 import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpufix.commands.recovery import Asked, recovered, warn_of_users
-from gpufix.commands.undo.dependents import stranded
+from gpufix.commands.common.recovery import Asked, recovered, warn_of_users
 from gpufix.environment.discovery import DEFAULT_FOLDER, default_environments, find_environment
+from gpufix.environment.installed import distributions
 from gpufix.environment.model import Environment
 from gpufix.errors import InputError
+from gpufix.lockfiles.model import Lock
 from gpufix.plan.destination import BESIDE_A_VENV, Destination, check_writable
 from gpufix.plan.preflight import check_not_in_use, check_own_environment, users_of
+from gpufix.target import Target
 from gpufix.transactions import transaction
 from gpufix.transactions.exclusion import exclusive
 from gpufix.transactions.journal import Journal, is_half_made, was_interrupted
@@ -125,3 +128,22 @@ def _planned(env: Environment, record: Record, entry: Path, undoing: Undoing) ->
         kept=tuple(undoing.kept()),
         breaks=() if record.created is not None else tuple(stranded(env, record, steps)),
     )
+
+
+def stranded(env: Environment, record: Record, steps: Sequence[Step]) -> Iterator[str]:
+    """Each requirement that is met now and is not after `steps`, as "NAME needs REQUIREMENT"."""
+    recorded = {Path(entry).name for entry in record.packages}
+    own = (dist for dist in distributions(env) if dist.path.parent == env.site_packages)
+    later = {dist.name for dist in own if dist.path.name not in recorded}
+    if not later:
+        return
+    from gpufix.commands.common.dependents import breaks_of
+    from gpufix.environment.inventory.scan import platform_of
+    from gpufix.repair.holdings import Holdings
+
+    target = Target(gpus=(), driver=None, python=env.python, platform=platform_of(env))
+    holdings = Holdings(env, target)
+    names = {holdings.owners[name] or name for name in later}
+    for broken in breaks_of(holdings, steps, Lock(header=None)):
+        if broken.name in names:
+            yield f"{broken.name} needs {broken.requirement}"

@@ -5,12 +5,16 @@ import shlex
 from pathlib import Path
 
 from gpufix import api
-from gpufix.cli.options.env import add_env_option
-from gpufix.cli.options.project import add_project_options, specs_from
-from gpufix.cli.options.source import add_source_options
-from gpufix.cli.options.target import add_target_options, target_words
-from gpufix.cli.terminal import output
-from gpufix.cli.terminal.progress import working
+from gpufix.cli import output
+from gpufix.cli.options import (
+    add_env_option,
+    add_project_options,
+    add_source_options,
+    add_target_options,
+    specs_from,
+    target_words,
+)
+from gpufix.cli.output import working
 from gpufix.cli.views import resolution as resolution_view
 from gpufix.project.recipes import recipes
 

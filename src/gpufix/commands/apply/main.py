@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import name_for_conda
 from gpufix.commands.apply.request import Applicable
-from gpufix.commands.recovery import Asked, recovered, warn_of_users
+from gpufix.commands.common.recovery import Asked, recovered, warn_of_users
 from gpufix.environment.interpreters import find_interpreter
 from gpufix.environment.layout import environment_at
 from gpufix.environment.model import Environment
@@ -136,7 +136,7 @@ def _downloaded(work: Installation, job: Applicable, verdict: Verdict, user: Use
 def _with_breaks(outcome: Outcome, job: Applicable) -> Outcome:
     if not (job.destination.env and outcome.plan.steps):
         return outcome
-    from gpufix.commands.dependents import breaks_of, leftovers_in
+    from gpufix.commands.common.dependents import breaks_of, leftovers_in
     from gpufix.repair.holdings import Holdings
 
     holdings = Holdings(job.destination.env, job.target)
@@ -150,7 +150,7 @@ def _with_breaks(outcome: Outcome, job: Applicable) -> Outcome:
 def _afterwards(job: Applicable, outcome: Outcome) -> executing.Check:
     """What the user has seen in the plan and accepted is no reason to roll it back."""
     from gpufix.commands.apply.built_packages import check_built
-    from gpufix.commands.apply.check import no_new_errors
+    from gpufix.commands.common.checks import no_new_errors
 
     names = (name_for_conda(each.name) for each in outcome.breaks)
     broken = (Finding(cause="package-mismatch", summary="", packages=(name,)) for name in names)

@@ -4,13 +4,18 @@ import argparse
 from pathlib import Path
 
 from gpufix import api
-from gpufix.cli.options.env import add_env_option
-from gpufix.cli.options.markdown import add_markdown_option, check_one_format
-from gpufix.cli.options.project import add_project_options, one_file_from
-from gpufix.cli.options.source import add_source_options
-from gpufix.cli.options.target import add_target_options, target_words
-from gpufix.cli.terminal import output
-from gpufix.cli.terminal.progress import working
+from gpufix.cli import output
+from gpufix.cli.options import (
+    add_env_option,
+    add_markdown_option,
+    add_project_options,
+    add_source_options,
+    add_target_options,
+    check_one_format,
+    one_file_from,
+    target_words,
+)
+from gpufix.cli.output import working
 from gpufix.cli.views import doctor as doctor_view
 
 

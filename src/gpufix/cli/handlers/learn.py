@@ -6,9 +6,9 @@ from pathlib import Path
 from gpufix.catalog.builds import Build
 from gpufix.catalog.cuda import describe_archs
 from gpufix.catalog.lookup import user_knowledge
-from gpufix.cli.options.source import add_source_options, indexes_from, sources_from
-from gpufix.cli.terminal import output
-from gpufix.cli.terminal.progress import working
+from gpufix.cli import output
+from gpufix.cli.options import add_source_options, indexes_from, sources_from
+from gpufix.cli.output import working
 from gpufix.errors import InputError
 from gpufix.fit import label
 from gpufix.machine.values import parse_platform

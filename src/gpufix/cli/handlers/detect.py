@@ -7,9 +7,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpufix import api
-from gpufix.cli.options.env import add_env_option
-from gpufix.cli.options.target import add_target_options, target_words
-from gpufix.cli.terminal import output
+from gpufix.cli import output
+from gpufix.cli.options import add_env_option, add_target_options, target_words
 from gpufix.commands.detect import Python, find_python
 from gpufix.errors import InputError
 from gpufix.machine.model import Machine

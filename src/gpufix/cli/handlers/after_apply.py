@@ -2,9 +2,9 @@
 
 import argparse
 
-from gpufix.cli.terminal import output
-from gpufix.cli.terminal.progress import working
-from gpufix.cli.terminal.questions import Asking
+from gpufix.cli import output
+from gpufix.cli.output import working
+from gpufix.cli.questions import Asking
 from gpufix.cli.views.plan import undo_line
 from gpufix.environment.model import Environment
 from gpufix.errors import GpufixError

@@ -1,0 +1,186 @@
+"""The options that name a target, which `gpufix.machine.survey` interprets."""
+
+import argparse
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, overload
+
+from gpufix.errors import InputError
+from gpufix.indexes.client import Indexes
+from gpufix.indexes.selection import chosen_indexes, chosen_sources
+from gpufix.machine.flags import TargetWords, or_default_without_gpu, parse_named
+from gpufix.machine.survey import Named, choose_target, require_target
+from gpufix.target import Target
+
+
+def add_target_options(parser: argparse.ArgumentParser, default: str = "this machine") -> None:
+    group = parser.add_argument_group(f"target (default: {default})")
+    group.add_argument(
+        "--gpu",
+        action="append",
+        default=[],
+        metavar="NAME_OR_CC",
+        help='such as "RTX 3090", 8.6 or sm_86; repeat it for several GPUs',
+    )
+    group.add_argument("--driver", metavar="VERSION", help="such as 550.54.14 or 550")
+    group.add_argument("--python", metavar="X.Y", help="such as 3.10")
+    group.add_argument("--platform", help="linux-64, linux-aarch64 or win-64")
+    group.add_argument("--glibc", metavar="X.Y", help="such as 2.28")
+    group.add_argument(
+        "--target",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="a file from `gpufix detect -o`; repeat it for a fleet",
+    )
+
+
+def target_words(args: argparse.Namespace) -> TargetWords:
+    return TargetWords(
+        gpu=args.gpu,
+        driver=args.driver,
+        python=args.python,
+        platform=args.platform,
+        glibc=args.glibc,
+        target=args.target,
+    )
+
+
+def named_in(args: argparse.Namespace) -> Named:
+    return parse_named(**target_words(args))
+
+
+@overload
+def target_from(args: argparse.Namespace, *, required: Literal[True] = True) -> Target: ...
+@overload
+def target_from(args: argparse.Namespace, *, required: bool) -> Target | None: ...
+def target_from(args: argparse.Namespace, *, required: bool = True) -> Target | None:
+    """The target. It has a Python only if --python or a target file gives one.
+
+    If `required`, it has GPUs and a driver, or InputError is raised. Otherwise it is None
+    without a GPU, and its driver may be None.
+    """
+    named = or_default_without_gpu(named_in(args))
+    return require_target(named) if required else choose_target(named)
+
+
+def add_source_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("sources")
+    group.add_argument(
+        "--source",
+        action="append",
+        metavar="LIST",
+        help="take builds only from these: pypi, pytorch, onnxruntime, conda-forge, conda:CHANNEL",
+    )
+    group.add_argument(
+        "--mirror",
+        action="append",
+        default=[],
+        metavar="SOURCE=URL",
+        help="reach a source at this address (repeatable; also GPUFIX_MIRRORS)",
+    )
+
+
+def sources_from(args: argparse.Namespace) -> tuple[str, ...] | None:
+    """None if the user sets no limit."""
+    return chosen_sources(args.source)
+
+
+def indexes_from(args: argparse.Namespace, index_url: str | None = None) -> Indexes:
+    return chosen_indexes(args.mirror, args.offline, index_url)
+
+
+if TYPE_CHECKING:
+    from gpufix.project.model import Project
+
+_FILE_NAME = re.compile(
+    r"(?!.*://)[^<>=@]*\.(txt|in|ya?ml|toml|cfg|lock)|(.*/)?setup\.py", re.IGNORECASE
+)
+
+
+def add_project_options(
+    parser: argparse.ArgumentParser,
+    purpose: str = "the project's dependency file or folder (repeatable); it is never edited",
+) -> None:
+    parser.add_argument(
+        "--for",
+        "-r",
+        dest="files",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help=purpose,
+    )
+    parser.add_argument("--recipe", metavar="NAME", help="a stack that ships with gpufix")
+    for kind, part in (("extra", "an extra"), ("group", "a dependency group")):
+        parser.add_argument(
+            f"--{kind}",
+            action="append",
+            default=[],
+            metavar="NAME",
+            help=f"add {part} of the project (repeatable)",
+        )
+
+
+def specs_from(args: argparse.Namespace) -> list[str]:
+    """The SPEC arguments. Those that name a file join --for."""
+    specs = [spec for spec in args.specs if not _is_file(spec)]
+    args.files = [*args.files, *(Path(spec) for spec in args.specs if spec not in specs)]
+    return specs
+
+
+def _is_file(spec: str) -> bool:
+    """Whether --for was forgotten: "requirements.txt" would pass for a name, as ruamel.yaml is."""
+    return bool(_FILE_NAME.fullmatch(spec)) and (Path(spec).exists() or not spec.endswith(".yaml"))
+
+
+def files_from(args: argparse.Namespace) -> list[Path]:
+    """The files that the options name, that of each folder found."""
+    if not args.files and not args.recipe:
+        return []
+    from gpufix.project.discovery import project_file
+    from gpufix.project.recipes import recipe_path
+
+    return [*map(project_file, args.files), *([recipe_path(args.recipe)] if args.recipe else [])]
+
+
+def one_file_from(args: argparse.Namespace) -> Path | None:
+    files = files_from(args)
+    if len(files) > 1:
+        raise InputError("this takes one file at a time.", remedy="Give one --for or --recipe.")
+    return files[0] if files else None
+
+
+def project_from(
+    args: argparse.Namespace,
+    fetch: Callable[[str], bytes] | None = None,
+    specs: Sequence[str] = (),
+) -> "Project":
+    """With nothing named, the project in the working folder."""
+    from gpufix.project.arguments import named_project
+
+    return named_project(args.files, args.recipe, args.extra, args.group, specs, fetch)
+
+
+def add_env_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--env",
+        metavar="ENV",
+        help="a folder, a conda name or an interpreter (default: the active one, then ./.venv)",
+    )
+
+
+def add_markdown_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--markdown",
+        action="store_true",
+        help="print a report for a bug tracker, without user names, host names or credentials",
+    )
+
+
+def check_one_format(args: argparse.Namespace) -> None:
+    if args.json and args.markdown:
+        raise InputError("--json and --markdown exclude each other.", remedy="Give one of them.")

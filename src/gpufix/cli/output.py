@@ -1,0 +1,133 @@
+"""Writes to the terminal: results on standard output, messages on standard error."""
+
+import logging
+import re
+import sys
+import textwrap
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TextIO
+
+import msgspec
+
+from gpufix.system.redaction import printable, scrubbed
+
+
+def show(text: str = "") -> None:
+    _write(sys.stdout, text)
+
+
+def say(text: str = "") -> None:
+    _write(sys.stderr, text)
+
+
+def show_json(value: object) -> None:
+    import json
+
+    print(json.dumps(scrubbed(_public(msgspec.to_builtins(value))), indent=2), flush=True)
+
+
+def _public(value: object) -> object:
+    """Plain data, less the field of each finding that only gpufix reads."""
+    if isinstance(value, dict):
+        private = "remedy" if "cause" in value else None
+        return {key: _public(item) for key, item in value.items() if key != private}
+    return list(map(_public, value)) if isinstance(value, list | tuple) else value
+
+
+def show_log(logger: logging.Logger) -> None:
+    """Show the progress messages of `logger` and its children."""
+    logger.handlers = [_Say()]
+    logger.setLevel(logging.INFO)
+
+
+class _Say(logging.Handler):
+    """Says each message once, however often a search repeats the step that gives it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        message = prefix + record.getMessage()
+        if message not in self._said:
+            say(message)
+        if not message.startswith(" "):  # An indented line is an installer's own.
+            self._said.add(message)
+
+
+def _write(stream: TextIO | None, text: str) -> None:
+    if stream is None:  # Closed by whoever started gpufix.
+        return
+    encoding = stream.encoding or "utf-8"
+    safe = printable(text).encode(encoding, "backslashreplace").decode(encoding)
+    if stream.isatty():
+        from shutil import get_terminal_size
+
+        width = get_terminal_size().columns
+        safe = "\n".join(wrapped(line, width) for line in safe.split("\n"))
+    print(safe, file=stream, flush=True)
+
+
+_SENTENCE = re.compile(r"[A-Z][a-z]|A |error: |warning: | +Fix: ")
+_OWN = r"gpufix (?:detect|resolve|apply|undo|doctor|verify|explain|matrix|learn)\b"
+_OTHER = r"(?:pip|python[\d.]*|uv|conda|mamba|micromamba|export|unset|sudo|docker) |[A-Z_]+="
+_QUOTED = r"""`[^`]*`|(?<!\w)"[^"]*"|(?<!\w)'[^']*'"""
+_WORD = re.compile(rf"(?:{_OWN}|(?<=: )(?:{_OTHER})|\S*/\S*\w(?= -)).*|(?:{_QUOTED}|\S)+")
+"""What is not to be broken: a command takes the rest of its line. Another program's name starts
+one only after a colon, since prose has such words too."""
+_FIX = re.compile(r"(?<=: )[^A-Z].*|" + _WORD.pattern)
+"""In a fix, whatever follows a colon and is no sentence may be a command."""
+_GLUE = "\0"
+
+
+def wrapped(line: str, width: int) -> str:
+    """Tables, commands and all else that does not start as a sentence are left as they are."""
+    if len(line) <= width or not _SENTENCE.match(line):
+        return line
+    indent = line[: len(line) - len(line.lstrip())]
+    words = (_FIX if indent else _WORD).findall(line)
+    text = textwrap.fill(
+        " ".join(word.replace(" ", _GLUE) for word in words),
+        width,
+        initial_indent=indent,
+        subsequent_indent=indent + "  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return text.replace(_GLUE, " ")
+
+
+_PATIENCE = 0.5
+"""Seconds. Work that ends sooner shows nothing, and does not pay for importing rich."""
+
+
+@contextmanager
+def working(activity: str) -> Iterator[None]:
+    """Messages that are logged meanwhile scroll past above the spinner."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield
+        return
+    from threading import Timer
+
+    with ExitStack() as shown:
+        timer = Timer(_PATIENCE, lambda: shown.enter_context(_spinner(activity)))
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
+
+
+@contextmanager
+def _spinner(activity: str) -> Iterator[None]:
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = (SpinnerColumn("line"), TextColumn(activity, markup=False), TimeElapsedColumn())
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as progress:
+        progress.add_task("", total=None)
+        yield

@@ -1,1 +1,0 @@
-"""Writing to a terminal or a pipe, and asking its user."""

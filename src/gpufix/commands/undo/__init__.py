@@ -1,1 +1,0 @@
-"""The job of `undo`. `job` is the way in."""
