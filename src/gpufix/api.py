@@ -100,10 +100,10 @@ def resolve(
     from gpufix.commands.resolve.repeat import repeat_of, target_for, with_options
     from gpufix.doctor.coverage import unchecked_entries
     from gpufix.environment.discovery import find_environment
-    from gpufix.lockfiles.formats.pyproject_lines import lines_for_manager
     from gpufix.lockfiles.inputs import options_in, target_words_in
     from gpufix.lockfiles.model import Inputs
     from gpufix.machine.values import parse_day
+    from gpufix.output.pyproject_lines import lines_for_manager
     from gpufix.project.arguments import named_project
     from gpufix.stack.request import applicable
     from gpufix.system.redaction import without_credentials

@@ -87,3 +87,17 @@ class Change(Struct, frozen=True):
 def make_pin_change(name: str, before: str, after: str, reason: str) -> Change:
     """For a pin that may be conda's `python=3.8`, which is the Python's version."""
     return Change(name, before, after, reason, "python" if name == "python" else "pin")
+
+
+class Hold(Struct, frozen=True):
+    """A limit on an ordinary package that the stack needs, such as numpy<2."""
+
+    name: str
+    specifier: str
+    reason: str
+    conda: bool = False
+    """A conda build asks for it, so it belongs on the conda side."""
+    essential: bool = True
+    """The build fails without it. If not, one feature does."""
+    package: str = ""
+    """The package of the stack that needs it."""

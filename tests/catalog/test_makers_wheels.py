@@ -9,8 +9,8 @@ from packaging.requirements import Requirement
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.sources import locate
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.formats import pins
 from gpufix.measurement.learner import Learner
+from gpufix.output import pins
 from gpufix.solver.as_written import lock_project
 from gpufix.stack.model import Choice
 from support import locking

@@ -12,9 +12,9 @@ import gpufix
 from gpufix.catalog.lookup import Catalog, user_knowledge
 from gpufix.cli.main import main
 from gpufix.lockfiles.files import header_in, read_lock
-from gpufix.lockfiles.keys import local_state, project_key
 from gpufix.machine.host import running_python
 from gpufix.measurement.store import store
+from gpufix.output.keys import local_state, project_key
 from gpufix.project.files import read_project
 from gpufix.seals import BLANK, seal_in, write_sealed
 from support.applying import Result

@@ -8,9 +8,11 @@ from msgspec.structs import replace
 
 from gpufix.catalog.builds import Conda
 from gpufix.errors import InputError
-from gpufix.lockfiles.formats import conda_lock, environment_yml
-from gpufix.lockfiles.formats.header import header_for, read_header
+from gpufix.lockfiles.formats import conda_lock
+from gpufix.lockfiles.formats.header import read_header
 from gpufix.lockfiles.model import Download, Lock, PipPackage
+from gpufix.output import environment_yml
+from gpufix.output.header import header_for
 from support.conda import TORCH, TURING, build, package, project, resolved
 
 HOST = "https://example.org"

@@ -7,9 +7,8 @@ from msgspec.structs import replace
 
 from gpufix.catalog.builds import Conda
 from gpufix.conflicts import BuildsUnavailable, LockConflict, SecondCopy
-from gpufix.findings import Change
+from gpufix.findings import Change, Hold
 from gpufix.solver.conda.lock import lock_conda
-from gpufix.stack.model import Hold
 from support.conda import TOOLKIT, TORCH, TURING, build, project, resolved
 
 FOUNDING = ("numpy==1.16.4", "Pillow==8.1.1", "six==1.12.0", "torch==1.1.0", "joblib==0.13.2")

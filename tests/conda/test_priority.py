@@ -9,7 +9,7 @@ from gpufix.conda.tools import find_conda
 from gpufix.conflicts import LockConflict
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.formats import environment_yml
+from gpufix.output import environment_yml
 from gpufix.project.files import read_project
 from gpufix.solver.as_written import lock_project
 from gpufix.solver.conda.lock import lock_conda

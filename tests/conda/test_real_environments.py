@@ -11,9 +11,10 @@ from gpufix.catalog.builds import Conda
 from gpufix.conda.prefixes import installed
 from gpufix.conda.tools import find_conda
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.formats import conda_lock, environment_yml
-from gpufix.lockfiles.formats.header import header_for
+from gpufix.lockfiles.formats import conda_lock
 from gpufix.lockfiles.model import Download, Lock, PipPackage
+from gpufix.output import environment_yml
+from gpufix.output.header import header_for
 from gpufix.solver.conda.lock import lock_conda
 from gpufix.target import Gpu
 from support.channels import base_channel

@@ -9,15 +9,10 @@ from packaging.pylock import Pylock
 
 from gpufix.errors import InputError
 from gpufix.indexes.uv import run_uv
-from gpufix.lockfiles.files import (
-    check_writable,
-    format_of,
-    read_lock,
-    write_lock,
-    written_by_gpufix,
-)
-from gpufix.lockfiles.formats.header import header_for
+from gpufix.lockfiles.files import format_of, read_lock, written_by_gpufix
 from gpufix.lockfiles.model import Download, Lock, PipPackage
+from gpufix.output.files import check_writable, write_lock
+from gpufix.output.header import header_for
 from gpufix.solver.as_written import lock_project
 from support.locking import (
     TAG,

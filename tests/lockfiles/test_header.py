@@ -6,7 +6,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from gpufix.lockfiles.formats.header import header_comment, header_for, header_from, read_header
+from gpufix.lockfiles.formats.header import header_comment, header_from, read_header
+from gpufix.output.header import header_for
 from gpufix.stack.model import Choice
 from gpufix.target import Gpu
 from support.locking import choice, resolution, target

@@ -1,9 +1,10 @@
 import pytest
 
 from gpufix.errors import InputError, OutsideError
+from gpufix.findings import Hold
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.files import read_lock, write_pins, written_by_gpufix
-from gpufix.stack.model import Hold
+from gpufix.lockfiles.files import read_lock, written_by_gpufix
+from gpufix.output.files import write_pins
 from support.locking import PYTORCH, TAG, choice, install, isolate, project, resolution, site_in
 
 TORCH = choice("torch", "2.2.2+cu121", "pytorch", "cu121", tags=("cp36-cp36m-linux_x86_64", TAG))

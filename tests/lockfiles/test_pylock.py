@@ -5,9 +5,10 @@ import pytest
 from packaging.pylock import Pylock
 
 from gpufix.errors import InputError
-from gpufix.lockfiles.files import read_lock, write_lock
-from gpufix.lockfiles.formats.header import header_for
+from gpufix.lockfiles.files import read_lock
 from gpufix.lockfiles.model import Lock, PipPackage
+from gpufix.output.files import write_lock
+from gpufix.output.header import header_for
 from gpufix.project.files import read_project
 from gpufix.project.model import Selection
 from support.locking import resolution, target, versions

@@ -7,12 +7,11 @@ from msgspec.structs import replace
 
 from gpufix.commands.resolve.previous import previous_at
 from gpufix.conda.records import CondaPackage
-from gpufix.findings import Change, Finding
+from gpufix.findings import Change, Finding, Hold
 from gpufix.lockfiles.files import written_by_gpufix
 from gpufix.lockfiles.model import Answer, Download, Header, Inputs, Lock, PipPackage, StackEntry
 from gpufix.machine.target_file import read_target
 from gpufix.project.files import read_project
-from gpufix.stack.model import Hold
 from gpufix.target import Gpu, Target
 
 RELEASED = Path(__file__).with_name("released")

@@ -14,8 +14,9 @@ import pytest
 from gpufix.cli.main import main
 from gpufix.commands.apply.outdated import outdated
 from gpufix.commands.resolve.previous import previous_at
-from gpufix.lockfiles.files import read_lock, write_lock
+from gpufix.lockfiles.files import read_lock
 from gpufix.machine.target_file import read_target
+from gpufix.output.files import write_lock
 from gpufix.project.files import read_project
 from gpufix.target import Gpu, Target
 

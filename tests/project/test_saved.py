@@ -6,9 +6,9 @@ import pytest
 
 from gpufix.conda.records import CondaPackage
 from gpufix.errors import InputError
-from gpufix.lockfiles.files import write_lock
-from gpufix.lockfiles.formats.header import header_for
 from gpufix.lockfiles.model import Download, Lock, PipPackage
+from gpufix.output.files import write_lock
+from gpufix.output.header import header_for
 from gpufix.project.discovery import project_file
 from gpufix.project.files import read_project
 from gpufix.solver.moves import amended

@@ -5,14 +5,13 @@ import pytest
 from gpufix.conflicts import BuildsUnavailable, LockConflict
 from gpufix.environment.interpreters import find_interpreter
 from gpufix.errors import InputError, SourceUnreachable
-from gpufix.findings import Change
+from gpufix.findings import Change, Hold
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.files import write_lock
+from gpufix.output.files import write_lock
 from gpufix.solver.as_written import lock_project
 from gpufix.solver.pip.availability import wheel_pythons
 from gpufix.solver.pip.lock import lock_pip
 from gpufix.solver.pip.plain_versions import discover
-from gpufix.stack.model import Hold
 from support.locking import (
     PYTORCH,
     TAG,

@@ -16,9 +16,9 @@ from gpufix.cli.main import main
 from gpufix.environment.discovery import find_environment
 from gpufix.environment.installed import distributions
 from gpufix.indexes.uv import uv_program
-from gpufix.lockfiles.files import write_lock
 from gpufix.lockfiles.model import Download, Header, Lock, PipPackage
 from gpufix.machine.host import running_python
+from gpufix.output.files import write_lock
 from gpufix.target import Gpu, Target
 from support.servers import Server, lay_out_pypi
 from support.wheels import make_wheel

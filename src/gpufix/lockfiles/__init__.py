@@ -1,1 +1,1 @@
-"""A lock, and the files that hold one."""
+"""The model of a lock, and the file formats that hold one."""

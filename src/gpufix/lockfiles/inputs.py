@@ -1,4 +1,4 @@
-"""The inputs that a lock records: as options again, and as seen from another folder."""
+"""The inputs that a lock records: as options, as a command, and as seen from another folder."""
 
 import os
 import re
@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from gpufix.lockfiles.direct import relative_path
 from gpufix.lockfiles.model import Inputs
 from gpufix.machine.flags import TargetWords
+from gpufix.machine.host import host_platform
+from gpufix.system.shell import command_line
 
 MACHINE_OPTIONS = ("gpu", "driver", "python", "platform", "glibc", "target")
 PROJECT_OPTIONS = ("recipe", "extra", "group", "source")
@@ -86,3 +88,24 @@ def _with_paths(inputs: Inputs, move: Callable[[str], str]) -> Inputs:
         words=tuple(w if flag == "--source" else spec(w) for flag, w in after_flags(inputs.words)),
         machine=None if inputs.machine is None else tuple(machine),
     )
+
+
+def resolve_words(inputs: Inputs, folder: Path = Path()) -> list[str]:
+    """The start of the command that resolves `inputs`, whose files are named from `folder`."""
+    inputs = inputs if folder == Path() else from_lock_in(folder, inputs)
+    files = map(_as_value, inputs.files)
+    words = ["gpufix", "resolve", *(word for file in files for word in ("--for", file))]
+    words += inputs.words
+    words += ["--exclude-newer", inputs.exclude_newer] if inputs.exclude_newer else []
+    return [*words, "--stack-only"] if inputs.stack_only else words
+
+
+def resolve_command(inputs: Inputs, output: Path, flags: Sequence[str] = ()) -> str:
+    """The whole command that resolves `inputs` into `output`."""
+    words = [*resolve_words(inputs), *(inputs.machine or ()), "-o", _as_value(str(output)), *flags]
+    return command_line(words, host_platform() or "")
+
+
+def _as_value(path: str) -> str:
+    """A name that starts with a dash would be read as an option."""
+    return f"./{path}" if path.startswith("-") else path

@@ -1,18 +1,17 @@
 """A lock: every package of an environment, whichever file format holds it."""
 
-from typing import Literal
+from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpufix.catalog.builds import Evidence
 from gpufix.conda.records import CondaPackage
-from gpufix.findings import Change, Finding
-from gpufix.stack.model import Hold
+from gpufix.findings import Change, Finding, Hold
+from gpufix.lockfiles.direct import Direct
 from gpufix.target import Target
 
 FORMAT_VERSION = 1
-
-Format = Literal["pylock", "requirements", "conda-lock", "environment"]
 
 
 class StackEntry(Struct, frozen=True, kw_only=True):
@@ -60,7 +59,7 @@ class Header(Struct, frozen=True, kw_only=True):
     inputs: Inputs | None = None
     answer: Answer | None = None
     digest: str = ""
-    """See `gpufix.lockfiles.keys.lock_key`."""
+    """See `gpufix.output.keys.lock_key`."""
     project: str = ""
     """A hash of what the inputs ask for. `apply` compares it with what they ask for now."""
     read: dict[str, str] | None = None
@@ -105,3 +104,12 @@ class Lock(Struct, frozen=True, kw_only=True):
     """The name of the conda environment, if the project gave one."""
     notes: tuple[str, ...] = ()
     """What the user should be told about how it was made. No file keeps them."""
+
+    def with_paths(self, folder: Path, *, relative: bool) -> "Lock":
+        """This lock with its local folders named relative to `folder`, or by absolute URLs."""
+        start = folder if relative else None
+        moved = (
+            replace(p, direct=Direct.parse(p.direct, folder).line(start)) if p.direct else p
+            for p in self.pip
+        )
+        return replace(self, pip=tuple(moved))

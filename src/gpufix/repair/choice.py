@@ -14,9 +14,9 @@ from gpufix.catalog.packages import is_library, packages
 from gpufix.doctor.checks.companions import absent_companions
 from gpufix.doctor.fixes import other_names
 from gpufix.doctor.simulation.shortfalls import Shortfall
+from gpufix.environment.verdict import on_the_system
 from gpufix.findings import Finding
 from gpufix.fit import LAST_RESORT, family
-from gpufix.lockfiles.verdict import on_the_system
 from gpufix.repair.holdings import Holdings
 from gpufix.repair.limits import Limits, library_limits, ways_into_step
 from gpufix.stack.model import Resolution

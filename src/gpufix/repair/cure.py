@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from gpufix.findings import Finding
-from gpufix.lockfiles.formats.pyproject_lines import Manager
+from gpufix.output.pyproject_lines import Manager
 from gpufix.plan.model import Plan
 from gpufix.stack.model import Resolution
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpufix.environment.model import Environment
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.formats.pyproject_lines import Manager, pyproject_lines
+from gpufix.output.pyproject_lines import Manager, pyproject_lines
 from gpufix.repair.cure import Lasting
 from gpufix.stack.model import Resolution
 from gpufix.system.textfiles import read_text

@@ -5,9 +5,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from gpufix.conflicts import CondaChoseBadly, LockConflict
-from gpufix.lockfiles.formats.header import header_for
-from gpufix.lockfiles.logins import places_of
 from gpufix.lockfiles.model import Lock
+from gpufix.output.header import header_for, places_of
 from gpufix.solver.conda.wishes import find_pip_versions
 from gpufix.solver.corrections import check_metadata
 from gpufix.solver.loop import Attempt

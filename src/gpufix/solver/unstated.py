@@ -9,8 +9,9 @@ from gpufix.catalog.breaks import Limit, limits
 from gpufix.catalog.packages import packages
 from gpufix.conda.names import distribution_of
 from gpufix.conda.specs import pep440
+from gpufix.findings import Hold
 from gpufix.lockfiles.model import Lock
-from gpufix.stack.model import Hold, Resolution
+from gpufix.stack.model import Resolution
 from gpufix.versions import admits, requirement_parts, specifier
 
 

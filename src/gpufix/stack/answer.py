@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import packages
 from gpufix.catalog.requirements import dead_extras
-from gpufix.findings import Change, Finding
+from gpufix.findings import Change, Finding, Hold
 from gpufix.fit import family, holds_for, judge, judge_pair, label
 from gpufix.stack import reasons
 from gpufix.stack.libraries import Libraries
-from gpufix.stack.model import Choice, Hold, Resolution
+from gpufix.stack.model import Choice, Resolution
 from gpufix.stack.pool import Pool
 from gpufix.stack.provider import Pick
 from gpufix.stack.request import Request

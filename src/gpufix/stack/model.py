@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpufix.catalog.builds import Build
-from gpufix.findings import Change, Finding
+from gpufix.findings import Change, Finding, Hold
 from gpufix.project.model import Entry
 from gpufix.target import Target
 
@@ -17,20 +17,6 @@ class Choice(Struct, frozen=True):
     reason: str
     extras: tuple[str, ...] = ()
     """The extras that the project or another build asks of it."""
-
-
-class Hold(Struct, frozen=True):
-    """A limit on an ordinary package that the stack needs, such as numpy<2."""
-
-    name: str
-    specifier: str
-    reason: str
-    conda: bool = False
-    """A conda build asks for it, so it belongs on the conda side."""
-    essential: bool = True
-    """The build fails without it. If not, one feature does."""
-    package: str = ""
-    """The package of the stack that needs it."""
 
 
 class Rewrite(Struct, frozen=True):

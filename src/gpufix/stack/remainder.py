@@ -8,10 +8,11 @@ from packaging.version import Version
 from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import is_conda, locate
 from gpufix.errors import InputError
+from gpufix.findings import Hold
 from gpufix.lockfiles.direct import is_direct
 from gpufix.project.model import Entry, Project
 from gpufix.project.syntax.pip_specs import named_entry
-from gpufix.stack.model import Choice, Hold, Resolution
+from gpufix.stack.model import Choice, Resolution
 from gpufix.stack.request import applies
 from gpufix.target import Target
 from gpufix.versions import pinned_version

@@ -10,7 +10,7 @@ from gpufix.cli.views.text import describe_target, finding_lines, paragraph, tab
 from gpufix.doctor.coverage import describe_unchecked
 from gpufix.findings import Change
 from gpufix.fit import family
-from gpufix.lockfiles.formats.header import header_for
+from gpufix.output.header import header_for
 from gpufix.stack.model import Choice, Resolution, Share
 
 

@@ -16,8 +16,8 @@ from gpufix.environment.installed import distributions
 from gpufix.environment.model import Environment
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.direct import is_local
-from gpufix.lockfiles.keys import can_drift, local_state, lock_key
 from gpufix.lockfiles.model import Lock
+from gpufix.output.keys import can_drift, local_state, lock_key
 from gpufix.paths import cache_dir, path_of
 from gpufix.project.model import Entry, Project
 from gpufix.solver.as_written import lock_project

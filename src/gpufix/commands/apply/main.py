@@ -16,6 +16,7 @@ from gpufix.commands.common.recovery import Asked, recovered, warn_of_users
 from gpufix.environment.interpreters import find_interpreter
 from gpufix.environment.layout import environment_at
 from gpufix.environment.model import Environment
+from gpufix.environment.verdict import judge_lock, meant_for
 from gpufix.findings import Finding
 from gpufix.fit import Verdict, family
 from gpufix.install import execution as executing
@@ -23,8 +24,7 @@ from gpufix.install.build_tools import check_build_tools
 from gpufix.install.execution import prefetch
 from gpufix.lockfiles.builds import Identified, identify
 from gpufix.lockfiles.files import format_of, written_by_gpufix
-from gpufix.lockfiles.formats.header import resolve_words
-from gpufix.lockfiles.verdict import judge_lock, meant_for
+from gpufix.lockfiles.inputs import resolve_words
 from gpufix.plan.comparison import make_plan
 from gpufix.plan.destination import check_suits, check_writable
 from gpufix.plan.equivalents import equivalent_commands

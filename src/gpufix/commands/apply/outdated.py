@@ -11,11 +11,10 @@ from msgspec import Struct
 from gpufix.catalog.packages import packages
 from gpufix.conda.specs import pep440
 from gpufix.errors import GpufixError
-from gpufix.lockfiles.formats.header import resolve_command
-from gpufix.lockfiles.inputs import from_lock_in, name_from, options_in
-from gpufix.lockfiles.keys import project_key, text_key
+from gpufix.lockfiles.inputs import from_lock_in, name_from, options_in, resolve_command
 from gpufix.lockfiles.local_files import find_rebuilt
 from gpufix.lockfiles.model import Header, Inputs, Lock
+from gpufix.output.keys import project_key, text_key
 from gpufix.paths import shipped
 from gpufix.project.arguments import named_project
 from gpufix.project.model import Entry, Project

@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.files import format_of, read_lock
-from gpufix.lockfiles.formats.header import read_header, resolve_command
-from gpufix.lockfiles.logins import places_of, texts_with_logins
+from gpufix.lockfiles.files import format_of, read_lock, texts_with_logins
+from gpufix.lockfiles.formats.header import read_header
+from gpufix.lockfiles.inputs import resolve_command
 from gpufix.lockfiles.model import Header, Inputs, Lock
 from gpufix.machine.flags import as_flags
 from gpufix.machine.host import host_glibc, host_platform, running_python
+from gpufix.output.header import places_of
 from gpufix.plan.destination import Destination, check_suits, choose_destination
 from gpufix.plan.downloads import narrowed
 from gpufix.system.textfiles import read_text

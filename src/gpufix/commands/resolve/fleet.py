@@ -14,7 +14,7 @@ from gpufix.catalog.lookup import Catalog
 from gpufix.commands.resolve.main import Options, default_output, settings_for, with_stack_output
 from gpufix.fit import family, judge_machine, label
 from gpufix.lockfiles.files import format_of
-from gpufix.lockfiles.formats.header import resolve_words
+from gpufix.lockfiles.inputs import resolve_words
 from gpufix.machine.fleet import join
 from gpufix.machine.survey import Named, survey
 from gpufix.project.model import Project

@@ -25,17 +25,11 @@ from gpufix.environment.model import Environment
 from gpufix.errors import InputError
 from gpufix.findings import Change
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.files import (
-    check_writable,
-    format_of,
-    write_lock,
-    write_pins,
-    write_stack,
-    written_by_gpufix,
-)
-from gpufix.lockfiles.formats.header import resolve_command
-from gpufix.lockfiles.keys import can_drift, lock_key
+from gpufix.lockfiles.files import format_of, written_by_gpufix
+from gpufix.lockfiles.inputs import resolve_command
 from gpufix.lockfiles.model import Header, Inputs, Lock
+from gpufix.output.files import check_writable, write_lock, write_pins, write_stack
+from gpufix.output.keys import can_drift, lock_key
 from gpufix.project.model import Project
 from gpufix.seals import check_unedited
 from gpufix.stack.model import Resolution

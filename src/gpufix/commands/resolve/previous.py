@@ -11,11 +11,10 @@ from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
 from gpufix.errors import InputError
 from gpufix.lockfiles.files import header_in, read_lock
-from gpufix.lockfiles.formats.header import header_for
 from gpufix.lockfiles.inputs import for_lock_in, name_from
-from gpufix.lockfiles.keys import project_key, text_key
-from gpufix.lockfiles.logins import variable_logins
 from gpufix.lockfiles.model import Answer, Header, Inputs, Lock, StackEntry
+from gpufix.output.header import header_for, variable_logins
+from gpufix.output.keys import project_key, text_key
 from gpufix.paths import shipped
 from gpufix.project.files import read_project
 from gpufix.project.model import Project

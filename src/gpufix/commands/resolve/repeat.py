@@ -11,8 +11,13 @@ from msgspec.structs import replace
 from gpufix.commands.resolve.previous import Previous, previous_at
 from gpufix.errors import InputError
 from gpufix.lockfiles.files import files_written_in, written_by_gpufix
-from gpufix.lockfiles.formats.header import resolve_words
-from gpufix.lockfiles.inputs import MACHINE_OPTIONS, PROJECT_OPTIONS, from_lock_in, options_in
+from gpufix.lockfiles.inputs import (
+    MACHINE_OPTIONS,
+    PROJECT_OPTIONS,
+    from_lock_in,
+    options_in,
+    resolve_words,
+)
 from gpufix.lockfiles.model import Inputs
 from gpufix.machine.flags import as_flags
 from gpufix.machine.host import host_platform

@@ -4,7 +4,6 @@ import json
 import re
 import textwrap
 from collections.abc import Sequence
-from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
@@ -13,57 +12,13 @@ from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import is_conda
 from gpufix.errors import InputError
 from gpufix.findings import Change, ChangeKind
-from gpufix.lockfiles.inputs import from_lock_in
-from gpufix.lockfiles.model import FORMAT_VERSION, Header, Inputs, StackEntry
-from gpufix.machine.host import host_platform
-from gpufix.stack.model import Choice, Resolution
-from gpufix.system.redaction import printable, without_credentials
-from gpufix.system.shell import command_line
+from gpufix.lockfiles.model import FORMAT_VERSION, Header, StackEntry
+from gpufix.system.redaction import printable
 from gpufix.target import Target
 
 RECORD_PREFIX = "# gpufix: "
 _WIDTH = 100
 _REWRITE = "Delete the file and run `gpufix resolve` again."
-
-
-def header_for(resolution: Resolution) -> Header:
-    return Header(target=resolution.target, stack=tuple(map(_entry, resolution.stack)))
-
-
-def resolve_words(inputs: Inputs, folder: Path = Path()) -> list[str]:
-    """The start of the command that resolves `inputs`, whose files are named from `folder`."""
-    inputs = inputs if folder == Path() else from_lock_in(folder, inputs)
-    files = map(_as_value, inputs.files)
-    words = ["gpufix", "resolve", *(word for file in files for word in ("--for", file))]
-    words += inputs.words
-    words += ["--exclude-newer", inputs.exclude_newer] if inputs.exclude_newer else []
-    return [*words, "--stack-only"] if inputs.stack_only else words
-
-
-def resolve_command(inputs: Inputs, output: Path, flags: Sequence[str] = ()) -> str:
-    """The whole command that resolves `inputs` into `output`."""
-    words = [*resolve_words(inputs), *(inputs.machine or ()), "-o", _as_value(str(output)), *flags]
-    return command_line(words, host_platform() or "")
-
-
-def _as_value(path: str) -> str:
-    """A name that starts with a dash would be read as an option."""
-    return f"./{path}" if path.startswith("-") else path
-
-
-def _entry(choice: Choice) -> StackEntry:
-    build = choice.build
-    return StackEntry(
-        name=build.name,
-        version=build.version,
-        source=build.source,
-        cuda=build.cuda,
-        cudnn=build.cudnn,
-        evidence=build.evidence,
-        reason=without_credentials(choice.reason),
-        local=build.local,
-        index=build.index,
-    )
 
 
 def comment(text: str, indent: str = "") -> str:

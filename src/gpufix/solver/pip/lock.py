@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from gpufix.catalog.source_packages import host
 from gpufix.catalog.sources import DEFAULT_SOURCE, is_conda, locate
+from gpufix.findings import Hold
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.model import PipPackage
 from gpufix.project.model import Project
@@ -18,7 +19,7 @@ from gpufix.solver.pip.ordinary import lock_ordinary
 from gpufix.solver.pip.stack_files import Pinned, best_wheel, pin_builds, pin_wheel, release
 from gpufix.solver.pip.stubs import Stub
 from gpufix.solver.pip.uv_compile import Compiler
-from gpufix.stack.model import Hold, Resolution
+from gpufix.stack.model import Resolution
 from gpufix.stack.remainder import (
     gpu_indexes,
     local_pin,

@@ -16,9 +16,9 @@ from gpufix.errors import GpufixError
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.direct import absolute_url, is_fixed
 from gpufix.lockfiles.formats.pylock import packages_in
-from gpufix.lockfiles.logins import places_of
 from gpufix.lockfiles.model import PipPackage
 from gpufix.lockfiles.tags import uv_platform
+from gpufix.output.header import places_of
 from gpufix.paths import cache_dir
 from gpufix.project.model import Project
 from gpufix.solver.pip.build_scripts import BuildScripts

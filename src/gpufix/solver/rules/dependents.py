@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from gpufix.catalog.packages import is_library, name_for_conda, packages
 from gpufix.conflicts import LockConflict
+from gpufix.environment.verdict import judge_lock
 from gpufix.findings import Finding
 from gpufix.lockfiles.builds import identify
 from gpufix.lockfiles.model import Lock, PipPackage
-from gpufix.lockfiles.verdict import judge_lock
 from gpufix.project.model import Entry, Project
 from gpufix.project.syntax.pip_specs import named_entry
 from gpufix.solver.constraints import (

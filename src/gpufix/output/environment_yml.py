@@ -9,9 +9,10 @@ from gpufix.catalog.sources import channel_of, locate
 from gpufix.conda.records import CondaPackage, exact_spec, location
 from gpufix.conda.specs import spec_from, spec_name
 from gpufix.conda.virtual import virtual_packages
-from gpufix.lockfiles.formats.header import header_comment, header_for
+from gpufix.lockfiles.formats.header import header_comment
 from gpufix.lockfiles.model import Header, Lock, PipPackage
 from gpufix.lockfiles.tags import best_file
+from gpufix.output.header import header_for
 from gpufix.project.model import Project
 from gpufix.stack.conda_request import NO_DEFAULTS, conda_request, without_channel
 from gpufix.stack.model import Resolution

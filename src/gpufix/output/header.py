@@ -1,20 +1,35 @@
-"""Carries a project's logins from `resolve` to `apply`, with no secret in the lock."""
+"""Fills a lock's header from a resolution, and with the logins of a project that are no secret."""
 
 import re
-from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 
-from gpufix.errors import InputError
 from gpufix.indexes.addresses import without_login
 from gpufix.indexes.logins import urls_in
-from gpufix.lockfiles.model import Header
+from gpufix.lockfiles.model import Header, StackEntry
 from gpufix.project.model import Project
+from gpufix.stack.model import Choice, Resolution
 from gpufix.system.redaction import without_credentials
-from gpufix.system.textfiles import read_text
 from gpufix.system.variables import VARIABLE
 
 _VARIABLE_LOGIN = re.compile(r"\w+://((?:[\w${}.%-]*:)?\$\{\w+\}:?)@")
+
+
+def header_for(resolution: Resolution) -> Header:
+    return Header(target=resolution.target, stack=tuple(map(_entry, resolution.stack)))
+
+
+def _entry(choice: Choice) -> StackEntry:
+    build = choice.build
+    return StackEntry(
+        name=build.name,
+        version=build.version,
+        source=build.source,
+        cuda=build.cuda,
+        cudnn=build.cudnn,
+        evidence=build.evidence,
+        reason=without_credentials(choice.reason),
+        local=build.local,
+        index=build.index,
+    )
 
 
 def places_of(project: Project) -> list[str]:
@@ -34,14 +49,3 @@ def variable_logins(project: Project) -> dict[str, str] | None:
         elif VARIABLE.match(url):
             logins[without_credentials(url)] = ""
     return logins or None
-
-
-def texts_with_logins(file: Path, header: Header | None) -> Iterator[str]:
-    """The files that the lock `file` was resolved from, the logins that it records, and itself."""
-    inputs = header.inputs.files if header and header.inputs else ()
-    for name in dict.fromkeys([*inputs, *((header and header.read) or ())]):
-        with suppress(InputError):
-            yield read_text(path) if (path := file.parent.resolve() / name).is_file() else ""
-    for url, login in ((header and header.logins) or {}).items():
-        yield url.replace("://", f"://{login}@", 1) if login else url
-    yield read_text(file)

@@ -1,4 +1,4 @@
-"""The offline output: the stack pinned, and the rest of the project passed through unlocked."""
+"""Requirements files that pin only the stack: with the rest of a project, or as constraints."""
 
 import logging
 import re
@@ -11,7 +11,7 @@ from gpufix.errors import OutsideError
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.direct import absolute_url, is_fixed, path_argument, relative_path
 from gpufix.lockfiles.formats.header import comment, header_comment
-from gpufix.lockfiles.model import Header
+from gpufix.lockfiles.model import Header, Lock
 from gpufix.lockfiles.tags import wheel_rank
 from gpufix.project.model import Project
 from gpufix.stack.model import Choice, Resolution
@@ -138,3 +138,33 @@ def _moved(place: str, old: Path, new: Path) -> str:
     if is_fixed(place):
         return place
     return path_argument(relative_path(absolute_url(place, old), new))
+
+
+def dumps_constraints(
+    resolution: Resolution, lock: Lock | None, header: Header, indexes: Indexes, path: Path
+) -> str:
+    """The stack alone: https://pip.pypa.io/en/stable/user_guide/#constraints-files.
+
+    `lock`, if the project was locked, has the URLs. pip allows no extras in constraints, and
+    one hash would make it demand hashes of all that is installed later.
+    """
+    require_pip_only(Project(), resolution)
+    install = [f"pip install -r {path.name}", f"and later: pip install -c {path.name} PACKAGE"]
+    return header_comment(header, install) + "\n".join(
+        ["", *_list_constraints(resolution, lock, indexes), ""]
+    )
+
+
+def _list_constraints(resolution: Resolution, lock: Lock | None, indexes: Indexes) -> Iterator[str]:
+    urls = {p.name: p.wheels[0].url for p in lock.pip if p.wheels} if lock else {}
+    for build in (choice.build for choice in resolution.stack):
+        if build.source == DEFAULT_SOURCE:
+            # `==2.2.2` also accepts, and prefers, another index's 2.2.2+cpu.
+            yield f"{build.name}==={build.full_version}"
+        else:
+            url = urls.get(build.name) or wheel_url(build, resolution.target, indexes)
+            yield f"{build.name} @ {url}"
+    yield from dict.fromkeys(hold.name + hold.specifier for hold in resolution.holds)
+    for name in replaced(resolution):
+        warning = f"{name} would overwrite the GPU package. Use --no-deps for what requires it."
+        yield comment(warning).rstrip()

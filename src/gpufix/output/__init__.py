@@ -1,0 +1,1 @@
+"""The files and lines that gpufix writes from a project and its resolution."""
