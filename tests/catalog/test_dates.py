@@ -4,8 +4,7 @@ from datetime import date
 
 import pytest
 
-from gpufix.measurement.documented import documented_builds
-from gpufix.measurement.documented_dates import add_dates
+from gpufix.measurement.documented import add_dates, documented_builds
 from support.stacks import build, builds, catalog, resolve, target
 
 ADA = target("RTX 4090", "580", "3.11")

@@ -9,13 +9,13 @@ from packaging.requirements import Requirement
 from packaging.tags import parse_tag
 
 from gpufix.catalog.builds import Conda
+from gpufix.catalog.documented import Table
 from gpufix.catalog.files import read_folder
 from gpufix.catalog.lookup import read_builds
 from gpufix.catalog.packages import packages
 from gpufix.errors import InputError
 from gpufix.fit import judge, unmet_needs
 from gpufix.measurement.documented import documented_builds, expand
-from gpufix.measurement.documented_tables import Table
 from gpufix.paths import shipped
 from gpufix.target import Gpu, Target
 from gpufix.versions import agree, numbers

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpufix.catalog.jetson import advise_jetpack
+from gpufix.catalog.gpus import advise_jetpack
 from gpufix.cli.main import main
 from gpufix.explanation import explain
 from gpufix.machine.problems import from_nvml_error

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from gpufix.catalog.symptoms import all_phrases
 from gpufix.explanation import explain
 from gpufix.explanation.passages import BLOCK, LONGEST_LINE, passages
-from gpufix.explanation.sieve import Sieve
+from gpufix.explanation.phrases import Sieve
 
 ERROR = "RuntimeError: CUDA error: no kernel image is available for execution on the device"
 REPORT = f"GPU: RTX 3090\nDriver Version: 470.57\ntorch==1.5.1\n{ERROR}\n"

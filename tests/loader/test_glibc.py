@@ -12,8 +12,7 @@ import pytest
 
 from gpufix.binaries.image import Wanted
 from gpufix.binaries.native import Import, read_imports
-from gpufix.loader.cache import read_cache
-from gpufix.loader.linux import LinuxSearch
+from gpufix.loader.linux import LinuxSearch, read_cache
 from gpufix.loader.process import Process
 from gpufix.loader.symbols import SymbolTables
 from gpufix.machine.host import host_platform

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpufix.binaries.fatbin import Container
-from gpufix.measurement.archs import general_archs, linked_in_archs
+from gpufix.measurement.binary import general_archs, linked_in_archs
 
 
 def containers(count, archs, size=1000):

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from gpufix.catalog.breaks import limits
+from gpufix.catalog.rules import limits
 from gpufix.environment.interpreters import find_interpreter
 from gpufix.indexes.uv import uv_program
 from gpufix.solver.as_written import lock_project

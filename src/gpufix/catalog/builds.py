@@ -2,16 +2,11 @@
 
 from typing import Literal
 
-from msgspec import Struct
-
+from gpufix.catalog.files import Record
 from gpufix.target import Platform
 
 Evidence = Literal["measured", "documented"]
 Role = Literal["kernels", "cudnn", "cublas"]
-
-
-class Record(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    """Base of all stored knowledge: a misspelt key fails loudly."""
 
 
 class Code(Record, frozen=True, kw_only=True):

@@ -2,8 +2,7 @@
 
 from functools import cache
 
-from gpufix.catalog.builds import Record
-from gpufix.catalog.files import read
+from gpufix.catalog.files import Record, read
 
 
 class Names(Record, frozen=True, kw_only=True):

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Literal
 
-from gpufix.catalog.builds import Record
-from gpufix.catalog.files import read
+from gpufix.catalog.files import Record, read
 from gpufix.target import Platform
 from gpufix.versions import admits, numbers
 

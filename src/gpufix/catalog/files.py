@@ -5,11 +5,16 @@ from typing import TypeVar
 
 import msgspec
 import tomli
+from msgspec import Struct
 
 from gpufix.errors import InputError
 from gpufix.paths import shipped
 
 T = TypeVar("T")
+
+
+class Record(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Base of all stored knowledge: a misspelt key fails loudly."""
 
 
 def read(name: str | Path, shape: type[T]) -> T:

@@ -10,11 +10,11 @@ from functools import cache
 
 from msgspec import Struct
 
-from gpufix.catalog.builds import Record
 from gpufix.catalog.cuda import capabilities, generations
-from gpufix.catalog.files import read
+from gpufix.catalog.files import Record, read
 from gpufix.errors import InputError
 from gpufix.target import Gpu
+from gpufix.versions import numbers
 
 _LONGEST_NAME = 200
 _MOST_SUGGESTIONS = 6
@@ -35,6 +35,25 @@ _DECORATION = r"""(?x)
 _SHARE = r"(?:-\d)?-(?:\d{1,3}[abcq](?:4|me|gfx)?|\d\d?)$"
 # The letters that such a name adds for a variant of the board: V100DX, H100XM, RTX6000P.
 _BOARD_VARIANT = r"(?<=\d)(?:dx?|x[lms]?|[clp])$"
+FROM_JETPACK = "A Jetson's driver comes with JetPack."
+RESTORE_JETPACK = f"{FROM_JETPACK} Reboot, and if that does not help, flash JetPack again."
+FOR_ITS_JETPACK = f"{FROM_JETPACK} Use builds that were made for the installed JetPack"
+
+
+class _JetPack(Record, frozen=True, kw_only=True):
+    release: str
+    cuda: str
+    capabilities: tuple[str, ...]
+    """Those of the modules that it runs on."""
+    cite: str
+
+
+class _Jetsons(Record, frozen=True, kw_only=True):
+    cite: str
+    capabilities: tuple[str, ...]
+    """Those that only Tegra chips have."""
+    jetpack: tuple[_JetPack, ...]
+    """Oldest first."""
 
 
 class _File(Record, frozen=True, kw_only=True):
@@ -237,3 +256,22 @@ def _listed(gpus: Iterable[Gpu]) -> str:
     if len(names) > _MOST_SUGGESTIONS:
         return f"{names[0]}, {names[-1]} and {len(names) - 2} more"
     return ", ".join(names)
+
+
+@cache
+def _load_jetsons() -> _Jetsons:
+    return read("jetson.toml", _Jetsons)
+
+
+def is_jetson(gpu: Gpu) -> bool:
+    return gpu.compute_capability in _load_jetsons().capabilities
+
+
+def advise_jetpack(gpu: Gpu, cuda: str) -> str:
+    """What to do when the driver of the Jetson `gpu` is too old for a build with `cuda`."""
+    for jetpack in _load_jetsons().jetpack:
+        if gpu.compute_capability in jetpack.capabilities and numbers(jetpack.cuda) >= numbers(
+            cuda
+        ):
+            return f"{FOR_ITS_JETPACK}, or flash JetPack {jetpack.release} (CUDA {jetpack.cuda})."
+    return f"{FOR_ITS_JETPACK}: gpufix knows no JetPack with CUDA {cuda} for this module."

@@ -9,8 +9,7 @@ from typing import Literal, TypeVar
 from msgspec import field
 from packaging.version import InvalidVersion
 
-from gpufix.catalog.builds import Record
-from gpufix.catalog.files import read
+from gpufix.catalog.files import Record, read
 from gpufix.versions import admits
 
 

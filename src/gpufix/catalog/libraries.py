@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from msgspec import field
 
-from gpufix.catalog.builds import Record, Role
-from gpufix.catalog.files import read
+from gpufix.catalog.builds import Role
+from gpufix.catalog.files import Record, read
 from gpufix.target import Platform
 
 

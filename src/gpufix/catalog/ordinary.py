@@ -4,8 +4,7 @@ import re
 from functools import cache
 from typing import Literal
 
-from gpufix.catalog.builds import Record
-from gpufix.catalog.files import read
+from gpufix.catalog.files import Record, read
 from gpufix.catalog.packages import packages
 from gpufix.versions import exact_version, normalised
 

@@ -5,8 +5,8 @@ from typing import Literal
 
 from msgspec import field
 
-from gpufix.catalog.builds import Record, Role
-from gpufix.catalog.files import read_folder
+from gpufix.catalog.builds import Role
+from gpufix.catalog.files import Record, read_folder
 from gpufix.versions import admits
 
 

@@ -6,8 +6,7 @@ from functools import cache
 
 from msgspec import field
 
-from gpufix.catalog.builds import Record
-from gpufix.catalog.files import read
+from gpufix.catalog.files import Record, read
 
 
 class Probe(Record, frozen=True, kw_only=True):

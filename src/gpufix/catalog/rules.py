@@ -5,10 +5,12 @@ Every version, CUDA, capability and driver condition is a PEP 440 specifier; emp
 
 from functools import cache
 
-from gpufix.catalog.builds import Record
-from gpufix.catalog.files import read_folder
+from msgspec import field
+
+from gpufix.catalog.files import Record, read, read_folder
 from gpufix.findings import Cause, Severity
 from gpufix.target import Platform
+from gpufix.versions import admits
 
 
 class Match(Record, frozen=True, kw_only=True):
@@ -64,3 +66,53 @@ def rules() -> tuple[Rule, ...]:
 @cache
 def rules_for(package: str) -> tuple[Rule, ...]:
     return tuple(rule for rule in rules() if package in rule.build.packages)
+
+
+def is_known_within(specifier: str, version: str | None) -> bool:
+    """Whether a condition holds. An empty one always does; an unknown version meets no other."""
+    return not specifier or (bool(version) and admits(specifier, version))
+
+
+class Limit(Record, frozen=True, kw_only=True):
+    packages: tuple[str, ...]
+    versions: str
+    hold: str
+    """The requirement that those releases lack."""
+    installs: bool = False
+    """It is added to a lock that does not have it."""
+    symptom: str
+    seen: tuple[str, ...]
+    """Requirements with which importing `module` gives the symptom."""
+    module: str
+    then: str = ""
+    """A statement to run after the import, where only use gives the symptom."""
+    python: str = "3.10"
+    cite: str = ""
+
+
+class _Limits(Record, frozen=True, kw_only=True):
+    limit: tuple[Limit, ...]
+
+
+@cache
+def limits() -> tuple[Limit, ...]:
+    return read("unstated.toml", _Limits).limit
+
+
+class ApiBreak(Record, frozen=True, kw_only=True):
+    packages: tuple[str, ...]
+    version: str
+    """The first release with the break."""
+    summary: str
+    """What that release did. It follows the package's name and version."""
+    fix: str
+    cite: str
+
+
+class _ApiBreaks(Record, frozen=True, kw_only=True):
+    breaks: tuple[ApiBreak, ...] = field(name="break")
+
+
+@cache
+def load_api_breaks() -> tuple[ApiBreak, ...]:
+    return read("api-breaks.toml", _ApiBreaks).breaks

@@ -6,8 +6,7 @@ from contextlib import suppress
 from functools import cache
 from urllib.parse import unquote, urlsplit
 
-from gpufix.catalog.builds import Record
-from gpufix.catalog.files import read
+from gpufix.catalog.files import Record, read
 from gpufix.errors import InputError
 from gpufix.system.redaction import without_credentials, without_tokens
 from gpufix.system.variables import braced, expanded

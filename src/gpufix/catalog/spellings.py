@@ -7,8 +7,7 @@ a CUDA by name: cupy-cuda11x or cupy-cuda12x.
 from functools import cache
 from typing import Literal
 
-from gpufix.catalog.builds import Record
-from gpufix.catalog.files import read
+from gpufix.catalog.files import Record, read
 
 
 class Rename(Record, frozen=True, kw_only=True):

@@ -9,8 +9,7 @@ from typing import Literal
 
 from msgspec import field
 
-from gpufix.catalog.builds import Record
-from gpufix.catalog.files import read, read_folder
+from gpufix.catalog.files import Record, read, read_folder
 from gpufix.catalog.packages import is_library, packages
 from gpufix.findings import Cause
 from gpufix.target import Platform

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from functools import cache
 
-from gpufix.catalog.builds import Record
-from gpufix.catalog.files import read
+from gpufix.catalog.files import Record, read
 from gpufix.target import Gpu
 
 

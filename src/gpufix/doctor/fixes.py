@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from gpufix.catalog.jetson import is_jetson
+from gpufix.catalog.gpus import is_jetson
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library, packages
 from gpufix.doctor.checks.shadows import OUTSIDE, step_to_hide

@@ -6,13 +6,13 @@ nothing is compiled, and nothing backtracks.
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
 
 from msgspec import Struct
 
-from gpufix.explanation.sieve import Sieve
 from gpufix.system.anonymity import masked_log
 
 _GAPS = {"*": 32, "...": 300}
@@ -21,6 +21,31 @@ _QUOTE = 300
 _LOWER = bytes(range(256)).lower()
 # Quotes and the frames of tables and tracebacks vary with what printed or pasted them.
 _IGNORED = b" \t\x0b\x0c'\"`|\\"
+_WIDTH = 4
+
+
+class Sieve:
+    """Tells in one pass which of many strings a text may hold. Long logs are read 6 times faster.
+
+    The text is cut into groups of four bytes. A string can start at four offsets within a group,
+    and each offset gives it a set of whole groups. It is absent if the text has none of these sets.
+    """
+
+    def __init__(self, strings: Mapping[str, bytes]) -> None:
+        self._too_short = {key for key, string in strings.items() if len(string) < 2 * _WIDTH - 1}
+        self._cuts: dict[int, list[tuple[str, frozenset[int]]]] = defaultdict(list)
+        self._known: set[int] = set()
+        for key in strings.keys() - self._too_short:
+            for shift in range(_WIDTH):
+                groups = _groups(strings[key][shift:])
+                self._cuts[groups[-1]].append((key, frozenset(groups)))
+                self._known.update(groups)
+
+    def possible_in(self, text: bytes) -> set[str]:
+        """The keys of all the strings that are in `text`, and of a few that are not."""
+        present = self._known.intersection(_groups(text))
+        cuts = (cut for group in present for cut in self._cuts.get(group, ()))
+        return self._too_short | {key for key, groups in cuts if groups <= present}
 
 
 class Sighting(Struct, frozen=True, order=True):
@@ -138,3 +163,7 @@ def quoted(line: str, offset: int) -> str:
     wider = " ".join(words[max(first - 8, 0) : last + 8])  # What marks a secret stands beside it.
     shown = words[first:last] if (masked := masked_log(wider)) == wider else [masked]
     return " ".join(["..."] * (first > 0) + shown + ["..."] * (last < len(words)))
+
+
+def _groups(text: bytes) -> memoryview:
+    return memoryview(text)[: len(text) - len(text) % _WIDTH].cast("I")

@@ -8,10 +8,9 @@ from msgspec import Struct
 
 from gpufix.catalog.rules import rules
 from gpufix.catalog.symptoms import Case, Clue, Kind, Symptom, context, symptoms
-from gpufix.explanation.keywords import Remarks
 from gpufix.explanation.phrases import Sighting, occurs
-from gpufix.explanation.situation import Situation
-from gpufix.explanation.stacks import Fault, Stack
+from gpufix.explanation.stacks import Fault, Situation, Stack
+from gpufix.explanation.wordings import Remarks
 from gpufix.findings import Cause, Finding
 
 LIKELY = 0.55

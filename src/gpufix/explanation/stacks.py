@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from gpufix.catalog import cuda
 from gpufix.catalog.builds import Build
 from gpufix.catalog.gpus import candidates
-from gpufix.catalog.rules import rules
+from gpufix.catalog.rules import is_known_within, rules
+from gpufix.catalog.symptoms import Condition
 from gpufix.explanation.candidates import Choice, choices_for, is_framework
 from gpufix.explanation.facts import Facts
-from gpufix.explanation.phrases import occurs
+from gpufix.explanation.phrases import Sighting, occurs
 from gpufix.findings import Finding
 from gpufix.fit import family, judge_build, judge_machine, judge_pair, judge_pins
 from gpufix.target import Target
@@ -167,3 +168,31 @@ def _alone(build: Build, target: Target) -> list[Finding]:
     if any(f.cause == "known-bad-build" and f.severity == "error" for f in findings):
         return [f for f in findings if f.cause != "gpu-arch-unsupported"]
     return list(findings)
+
+
+class Situation(Struct, frozen=True):
+    seen: Mapping[str, Sighting]
+    """The phrases that the text has."""
+    facts: Facts
+    stack: Stack
+
+    def meets(self, condition: Condition) -> bool:
+        facts = self.facts
+        versions = {name: mention.version for name, mention in facts.packages.items()}
+        return (
+            (not condition.phrases or any(phrase in self.seen for phrase in condition.phrases))
+            and condition.platform in (None, facts.platform)
+            and is_known_within(condition.cuda, self.stack.cuda)
+            and is_known_within(condition.driver, (facts.driver or "").partition(".")[0])
+            and all(
+                versions.get(n) and admits(s, versions[n]) for n, s in condition.packages.items()
+            )
+            and (not condition.capability or self._has_gpu(condition.capability))
+        )
+
+    def _has_gpu(self, specifier: str) -> bool:
+        """Whether some GPU is within `specifier`, whichever model its name means."""
+        return any(
+            all(admits(specifier, gpu.compute_capability) for gpu in readings)
+            for readings in self.facts.gpus
+        )

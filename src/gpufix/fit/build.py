@@ -5,7 +5,7 @@ from functools import cache
 
 from gpufix.catalog import cuda
 from gpufix.catalog.builds import Build
-from gpufix.catalog.jetson import advise_jetpack, is_jetson
+from gpufix.catalog.gpus import advise_jetpack, is_jetson
 from gpufix.findings import Cause, Finding, errors_first
 from gpufix.fit.rules import rule_findings
 from gpufix.fit.verdict import (

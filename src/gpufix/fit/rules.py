@@ -5,7 +5,7 @@ from functools import cache
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.requirements import Required
-from gpufix.catalog.rules import Match, Rule, rules_for
+from gpufix.catalog.rules import Match, Rule, is_known_within, rules_for
 from gpufix.findings import Finding
 from gpufix.fit.verdict import label
 from gpufix.target import Target
@@ -58,9 +58,9 @@ def _selects(match: Match, build: Build) -> bool:
     return (
         build.name in match.packages
         and (not match.sources or build.source in match.sources)
-        and _known_within(match.versions, build.version)
-        and _known_within(match.cuda, build.cuda)
-        and _known_within(match.cudnn, build.cudnn)
+        and is_known_within(match.versions, build.version)
+        and is_known_within(match.cuda, build.cuda)
+        and is_known_within(match.cudnn, build.cudnn)
     )
 
 
@@ -69,19 +69,15 @@ def applies(rule: Rule, target: Target) -> bool:
     gpus = [(gpu.compute_capability, gpu.driver or target.driver) for gpu in target.gpus]
     return (
         (not rule.platforms or target.platform in rule.platforms)
-        and _known_within(rule.python, target.python)
-        and _known_within(rule.glibc, target.glibc)
+        and is_known_within(rule.python, target.python)
+        and is_known_within(rule.glibc, target.glibc)
         and max(len(target.gpus), 1) >= rule.least_gpus
         and any(
-            _known_within(rule.capability, capability)
-            and _known_within(rule.driver, driver and driver.partition(".")[0])
+            is_known_within(rule.capability, capability)
+            and is_known_within(rule.driver, driver and driver.partition(".")[0])
             for capability, driver in gpus or [("", target.driver)]
         )
     )
-
-
-def _known_within(condition: str, value: str | None) -> bool:
-    return not condition or (bool(value) and admits(condition, value))
 
 
 @cache

@@ -6,7 +6,7 @@ it on purpose, gets a warning.
 
 import os
 
-from gpufix.catalog.jetson import RESTORE_JETPACK
+from gpufix.catalog.gpus import RESTORE_JETPACK
 from gpufix.findings import Finding, Severity
 from gpufix.machine.host import Host, withheld
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from gpufix.catalog.builds import Build, Conda
 from gpufix.catalog.conda import names as conda_names
+from gpufix.catalog.conda import recipes
 from gpufix.catalog.libraries import libraries, public_name
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import Package, packages
@@ -60,7 +61,7 @@ def learn_channel(
 def _conda_names(package: Package) -> list[str]:
     """Channels give a CUDA build the name of the CPU package that it replaces on PyPI."""
     replaced = [name for name in package.replaces if name not in packages()]
-    skipped = metadata.recipes().skipped | conda_names().not_distributions
+    skipped = recipes().skipped | conda_names().not_distributions
     return [n for n in (package.name, *package.conda_names, *replaced) if n not in skipped]
 
 
@@ -104,7 +105,7 @@ class _Learner:
         """The build of one archive, from its metadata."""
         record, wanted = parts[0], metadata.wanted_by(parts)
         python = metadata.python_of(record)
-        stems = metadata.recipes().holds.get(self._package.name, ())
+        stems = recipes().holds.get(self._package.name, ())
         held = [libraries()[stem] for stem in stems if stem in libraries()]
         carries = tuple(library.role for library in held if library.role)
         cudnn = record.version if "cudnn" in carries else metadata.cudnn_of(parts)
@@ -131,7 +132,7 @@ class _Learner:
     def _requires(self, record: Listed, wanted: Mapping[str, str], cuda: str) -> tuple[str, ...]:
         stack = {name: wanted[name] for name in wanted if name in packages()}
         stack.pop(self._package.name, None)
-        for selector, toolkit in metadata.recipes().companions.items():
+        for selector, toolkit in recipes().companions.items():
             if selector in (record.name, *stack) and self._has_major(toolkit, cuda):
                 asked = f"=={cuda}.*" if selector == record.name else stack.pop(selector)
                 stack[toolkit] = ",".join(filter(None, [asked, stack.get(toolkit)]))
@@ -160,7 +161,7 @@ class _Learner:
             if parts[0].filename in self._done:
                 return self._done[parts[0].filename]
         parts = archives[0]
-        holds = self._package.measuring.core or self._package.name in metadata.recipes().holds
+        holds = self._package.measuring.core or self._package.name in recipes().holds
         size = sum(part.size or 0 for part in parts)
         if not holds or (self._largest is not None and size > self._largest):
             return build

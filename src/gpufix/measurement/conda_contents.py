@@ -12,8 +12,7 @@ from gpufix.binaries.native import Unreadable, read_native
 from gpufix.catalog.builds import Build, Code
 from gpufix.catalog.libraries import core_role, parse_library
 from gpufix.catalog.packages import packages
-from gpufix.measurement.archs import general_archs
-from gpufix.measurement.binary import Binary, read_binary
+from gpufix.measurement.binary import Binary, general_archs, read_binary
 from gpufix.measurement.contents import with_contents
 from gpufix.measurement.wheels import Wheel
 from gpufix.system.textfiles import SIZE_LIMIT

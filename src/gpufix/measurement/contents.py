@@ -12,8 +12,7 @@ from gpufix.catalog.builds import Build, Code, Role
 from gpufix.catalog.libraries import core_role, libraries, parse_library, public_name
 from gpufix.catalog.packages import Package, WrittenVersion, packages
 from gpufix.errors import InputError
-from gpufix.measurement.archs import general_archs, linked_in_archs, majors
-from gpufix.measurement.binary import Binary
+from gpufix.measurement.binary import Binary, general_archs, linked_in_archs, majors, sorted_archs
 from gpufix.measurement.wheels import Wheel
 from gpufix.versions import admits
 
@@ -177,3 +176,26 @@ def _public(names: Iterable[str]) -> tuple[str, ...]:
 def _stem(name: str) -> str:
     parsed = parse_library(name)
     return parsed.stem if parsed else ""
+
+
+def builds_per_cuda(build: Build, wheel: Wheel) -> list[Build]:
+    """A build for each CUDA, oldest first. Empty if the wheel is not of that kind."""
+    pattern = packages()[build.name].measuring.per_cuda
+    files: dict[tuple[int, int], list[str]] = {}
+    for member in sorted(wheel.members) if pattern else ():
+        if found := re.fullmatch(pattern, basename(member)):
+            files.setdefault((int(found[1]), int(found[2])), []).append(member)
+    if files and wheel.filename.endswith("-any.whl") and build.platform != "linux-64":
+        return [build]  # It installs anywhere, but its libraries are for x86 Linux alone.
+    return [
+        replace(_of_alternatives(build, wheel, members), cuda=f"{major}.{minor}")
+        for (major, minor), members in sorted(files.items())
+    ]
+
+
+def _of_alternatives(build: Build, wheel: Wheel, members: list[str]) -> Build:
+    """It loads whichever of `members` serves the GPU, so their code adds up."""
+    each = [with_contents(build, wheel.only(member)) for member in members]
+    codes = [code for one in each for code in one.code]
+    archs = sorted_archs({arch for code in codes for arch in code.archs})
+    return replace(each[0], code=tuple(replace(code, archs=archs) for code in codes[:1]))

@@ -1,25 +1,33 @@
 """Expands the curated tables of `knowledge/documented/` into builds."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
 from functools import cache
 from itertools import product
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from gpufix.catalog.builds import Build, Code
-from gpufix.catalog.files import read, read_folder
+from gpufix.catalog.documented import Fact, Listing, Release, Table, Traits, load_table, load_tables
 from gpufix.catalog.libraries import libraries, part_stems, public_name
+from gpufix.catalog.lookup import read_builds
+from gpufix.catalog.packages import packages
+from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.errors import InputError
-from gpufix.measurement.documented_dates import add_dates
-from gpufix.measurement.documented_tables import Fact, Listing, Release, Table, Traits
+from gpufix.paths import shipped
 from gpufix.target import Platform
+from gpufix.versions import admits
 
 _FOLDER = "documented"
 _PACKAGE = re.compile(r"[^\[<>=~!;]+")
+Days = Mapping[str, Mapping[str, date]]
+"""For each package and version, the day of its release."""
 
 
 class _Slot(NamedTuple):
@@ -35,13 +43,13 @@ class _Slot(NamedTuple):
 
 def documented_builds() -> list[Build]:
     """Every build that the shipped tables list."""
-    tables = list(read_folder(_FOLDER, Table))
+    tables = load_tables()
     days = {name: days for table in tables for name, days in table.released.items()}
     return add_dates([build for table in tables for build in expand(table)], days)
 
 
 def expand(table: Table) -> list[Build]:
-    base = read(f"{_FOLDER}/{table.base}", Table) if table.base else Table()
+    base = load_table(table.base) if table.base else Table()
     facts = base.fact + table.fact
     if unknown := {entry.cite for entry in (*table.listing, *table.fact)} - table.cites.keys():
         raise InputError(
@@ -191,3 +199,41 @@ def _within(version: str, specifier: str) -> bool:
     if not specifier:
         return True
     return bool(version) and any(version in SpecifierSet(part) for part in specifier.split("|"))
+
+
+def add_dates(builds: Sequence[Build], stated: Days) -> list[Build]:
+    """Date each build as `stated`, or else like the same release on the default index.
+
+    A wheel that was built for a torch is no older than that torch: torch-scatter 2.1.2 is from
+    2023, and its wheel for torch 2.8 from 2025. Where neither is known, the date stays empty.
+    """
+    twins = cache(_measured_days)
+
+    def own_day(build: Build) -> str:
+        day = stated.get(build.name, {}).get(build.version)
+        return day.isoformat() if day else twins(build.name).get(build.version, "")
+
+    frameworks = [b for b in builds if packages()[b.name].kind == "framework" and own_day(b)]
+
+    @cache
+    def first_day(host: str, specifier: str) -> str:
+        hosts = (b for b in frameworks if b.name == host and admits(specifier, b.version))
+        return min(map(own_day, hosts), default="")
+
+    def day(build: Build) -> str:
+        if build.conda and build.conda.series:
+            # "cudatoolkit 10.0" stands for many files, and one was there for its first user.
+            return min((own_day(b) for b in frameworks if b.cuda == build.cuda), default="")
+        host = packages()[build.name].extends
+        asked = (r for r in map(Requirement, build.requires if host else ()) if r.name == host)
+        days = [own_day(build), *(first_day(host, str(r.specifier)) for r in asked)]
+        return max(days) if all(days) else ""
+
+    return [replace(build, released=day(build)) for build in builds]
+
+
+def _measured_days(name: str) -> dict[str, str]:
+    """The first upload of each measured release, on any platform."""
+    paths = (shipped("knowledge") / "builds" / name).glob(f"*.{DEFAULT_SOURCE}.jsonl")
+    uploads = {(b.released, b.version) for path in paths for b in read_builds(path) if b.released}
+    return {version: day for day, version in sorted(uploads, reverse=True)}

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from email.parser import HeaderParser
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,9 +16,10 @@ from gpufix.catalog.packages import Package, packages
 from gpufix.catalog.sources import DEFAULT_SOURCE, channel_of, is_conda
 from gpufix.errors import GpufixError, InputError, SourceUnreachable
 from gpufix.indexes.client import Indexes
-from gpufix.measurement.releases import Release, releases
+from gpufix.measurement.contents import builds_per_cuda, with_contents
+from gpufix.measurement.releases import Release, record_requirements, releases
 from gpufix.measurement.store import store
-from gpufix.measurement.wheel_builds import measure
+from gpufix.measurement.wheels import open_wheel
 from gpufix.system.typos import did_you_mean
 from gpufix.target import Platform
 from gpufix.versions import admits, exact_version, numbers, version
@@ -149,3 +151,22 @@ def _usual(listed: list[Release]) -> list[Release]:
         if not number.is_prerelease and admits(measuring.versions, str(number)):
             covered[number.release[:2] if measuring.latest_patch else number] = release
     return list(covered.values())
+
+
+def measure(release: Release, indexes: Indexes) -> list[Build]:
+    """One build, or for a wheel with a library for each CUDA, one for each."""
+    file = release.sample
+    with open_wheel(file, indexes) as wheel:
+        # torch 1.7.0 for Windows has a ".dist.info".
+        metadata = HeaderParser().parsestr(wheel.text("*.dist?info/METADATA"))
+        if canonicalize_name(metadata.get("Name", "")) != release.name:
+            problem = f"it holds no metadata of a package named {release.name}"
+            raise InputError(problem, where=file.filename, remedy="Check that it is a wheel.")
+        build, requires = release.unmeasured(), metadata.get_all("Requires-Dist", [])
+        build = replace(
+            build,
+            requires=record_requirements(build, requires, file.filename),
+            requires_python=metadata.get("Requires-Python", "").replace(" ", ""),
+        )
+        build = release.as_listed(build)
+        return builds_per_cuda(build, wheel) or [with_contents(build, wheel)]

@@ -5,8 +5,8 @@ An old release often allows any later one of a dependency, and then fails to imp
 
 from msgspec import Struct
 
-from gpufix.catalog.breaks import Limit, limits
 from gpufix.catalog.packages import packages
+from gpufix.catalog.rules import Limit, limits
 from gpufix.conda.names import distribution_of
 from gpufix.conda.specs import pep440
 from gpufix.findings import Hold

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from gpufix.catalog.breaks import load_api_breaks
+from gpufix.catalog.rules import load_api_breaks
 from gpufix.findings import Change, Finding
 from gpufix.versions import overlap
 

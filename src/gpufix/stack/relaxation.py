@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpufix.catalog import cuda
 from gpufix.catalog.builds import Build
-from gpufix.catalog.jetson import is_jetson
+from gpufix.catalog.gpus import is_jetson
 from gpufix.catalog.packages import packages
 from gpufix.catalog.requirements import specifier_on
 from gpufix.catalog.sources import DEFAULT_SOURCE

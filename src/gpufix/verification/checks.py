@@ -1,33 +1,39 @@
 """The job of `verify`: which processes to run, and what they show together."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import permutations
 
 from msgspec.structs import replace
 
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library
-from gpufix.catalog.probes import probes
+from gpufix.catalog.probes import Probe, probes
 from gpufix.doctor.coverage import name_briefly
 from gpufix.doctor.examination import diagnose
 from gpufix.doctor.report import Report
+from gpufix.environment.inventory.model import Inventory
 from gpufix.environment.inventory.scan import inventory
 from gpufix.environment.model import Environment
 from gpufix.findings import Finding
+from gpufix.fit import gpu_label
 from gpufix.machine.model import Machine
-from gpufix.verification.context import GpuState, state_of
-from gpufix.verification.failures import Trial, findings_of
-from gpufix.verification.model import DEFAULT_TIME_LIMIT, Run, Status, Verification, unverified
-from gpufix.verification.runner import run_probes
-from gpufix.verification.selection import (
-    CPU,
+from gpufix.target import Gpu
+from gpufix.verification.causes import Trial, findings_of
+from gpufix.verification.gpu_state import GpuState, state_of
+from gpufix.verification.model import (
+    DEFAULT_TIME_LIMIT,
     Device,
-    Framework,
-    devices_by_kind,
-    frameworks_in,
-    meant_for_gpu,
+    Run,
+    Status,
+    Verification,
+    unverified,
 )
+from gpufix.verification.runner import run_probes
+
+CPU = Device("CPU", {"CUDA_VISIBLE_DEVICES": "-1"})
+Framework = tuple[Probe, ...]
+"""A probe, followed by those of its extensions."""
 
 
 def verify(
@@ -118,3 +124,38 @@ def _conclusion(runs: Sequence[Run], findings: Sequence[Finding], cpu: bool) -> 
         return "cpu-only", f"Ran on the CPU: {passed}. That proves nothing about the GPU."
     devices = " and the ".join(dict.fromkeys(run.device for run in runs))
     return "verified", f"Verified on the {devices}: {passed}."
+
+
+def frameworks_in(found: Inventory) -> list[Framework]:
+    names = {copy.name for copy in found.copies}
+    present = [probe for probe in probes().values() if probe.is_installed(names)]
+    return [
+        (host, *(probe for probe in present if probe.host == host.module))
+        for host in present
+        if not host.host
+    ]
+
+
+def meant_for_gpu(
+    frameworks: Sequence[Framework], found: Inventory, faults: Sequence[Finding]
+) -> list[Framework]:
+    """Without the CPU builds that stand beside a CUDA one and that doctor does not fault."""
+    with_cuda = [package.name for package in found.packages if package.build.cuda]
+    if not any(framework[0].covers(with_cuda) for framework in frameworks):
+        return list(frameworks)
+    doubtful = [package.name for package in found.unreadable]
+    doubtful += [name for fault in faults for name in fault.packages[:1]]
+    return [one for one in frameworks if one[0].covers([*with_cuda, *doubtful])]
+
+
+def devices_by_kind(gpus: Sequence[Gpu], environ: Mapping[str, str]) -> list[list[Device]]:
+    """`gpus` are as detected: in the order of CUDA_VISIBLE_DEVICES, or else of the PCI bus."""
+    if (setting := environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        entries, order = list(map(str, range(len(gpus)))), {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    else:
+        entries, order = [entry.strip() for entry in setting.split(",")], {}
+    kinds: dict[Gpu, list[Device]] = {}
+    for gpu, entry in zip(gpus, entries, strict=False):
+        variables = {"CUDA_VISIBLE_DEVICES": entry, **order}
+        kinds.setdefault(gpu, []).append(Device(gpu_label(gpu), variables, gpu))
+    return list(kinds.values())

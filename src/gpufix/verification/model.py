@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gpufix.findings import Finding
 from gpufix.machine.model import Machine
-from gpufix.target import Target
+from gpufix.target import Gpu, Target
 
 Result = Literal[
     "started", "passed", "skipped", "failed", "fell back", "wrong numbers", "crashed", "hung"
@@ -69,3 +69,10 @@ def unverified(machine: Machine, why: str) -> Verification:
         target=machine.target,
         findings=(machine.problem,) if machine.problem and machine.broken else (),
     )
+
+
+class Device(Struct, frozen=True):
+    label: str
+    variables: dict[str, str]
+    """Those that leave a process this device alone."""
+    gpu: Gpu | None = None

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -18,14 +19,13 @@ from msgspec.structs import replace
 
 from gpufix.catalog.libraries import parse_library
 from gpufix.catalog.probes import Probe
+from gpufix.environment.inventory.records import text_of
 from gpufix.environment.model import Environment
 from gpufix.errors import OutsideError
 from gpufix.system.anonymity import masked_log
 from gpufix.system.processes import kill_group
-from gpufix.verification.activation import activate
-from gpufix.verification.model import Result, Run, Step
+from gpufix.verification.model import Device, Result, Run, Step
 from gpufix.verification.probes.common import MARK
-from gpufix.verification.selection import Device
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +34,8 @@ _KEPT_LINES, _LONGEST_LINE = 400, 1 << 20
 _POLL_SECONDS, _DYING_SECONDS = 0.05, 5
 # What activating a conda environment puts on PATH on Windows, where DLLs are found through it.
 _CONDA_PATH = ("Library/bin", "Scripts")
+_ACTIVATION_SECONDS = 60
+_ACTIVATION_SCRIPT = 'for script in "$@"; do . "$script"; done >&2; exec env -0'
 
 
 class _Report(Step, frozen=True, kw_only=True):
@@ -164,3 +166,36 @@ def _death(status: int) -> str:
 def _is_nvidias(path: str) -> bool:
     name = Path(path).name
     return name.startswith("libcuda.so") or parse_library(name) is not None
+
+
+class _CondaState(msgspec.Struct, frozen=True):
+    """conda-meta/state, which `conda env config vars set` writes."""
+
+    env_vars: dict[str, str] = {}
+
+
+def activate(env: Environment, variables: dict[str, str]) -> dict[str, str]:
+    """`variables` after the activation of `env`, whose scripts often set LD_LIBRARY_PATH."""
+    active = variables.get("CONDA_PREFIX")
+    if env.kind != "conda" or (active and Path(active).resolve() == env.prefix.resolve()):
+        return variables
+    variables = {**variables, "CONDA_PREFIX": str(env.prefix)}
+    with suppress(msgspec.DecodeError):
+        state = text_of(env.prefix / "conda-meta/state")
+        variables |= msgspec.json.decode(state, type=_CondaState).env_vars
+    scripts = sorted(env.prefix.glob("etc/conda/activate.d/*.sh"))
+    if not (scripts and os.name == "posix" and (shell := shutil.which("bash"))):
+        return variables
+    try:
+        done = subprocess.run(
+            [shell, "-c", _ACTIVATION_SCRIPT, "activate", *scripts],
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_ACTIVATION_SECONDS,
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return variables
+    pairs = (entry.partition("=") for entry in os.fsdecode(done.stdout).split("\0") if entry)
+    return {name: value for name, _, value in pairs} or variables

@@ -14,7 +14,7 @@ from gpufix.catalog.libraries import core_role, parse_library
 from gpufix.findings import Finding
 from gpufix.fit import judge_build, label
 from gpufix.loader.model import Loaded, Step
-from gpufix.measurement.archs import general_archs
+from gpufix.measurement.binary import general_archs
 from gpufix.target import Target
 
 _CUDNN_VERSION = re.compile(

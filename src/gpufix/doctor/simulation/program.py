@@ -32,8 +32,7 @@ from gpufix.fit import judge_build, judge_machine, label
 from gpufix.loader.model import Loaded
 from gpufix.loader.process import Process
 from gpufix.loader.symbols import SymbolTables
-from gpufix.measurement.archs import majors
-from gpufix.measurement.binary import read_binary
+from gpufix.measurement.binary import majors, read_binary
 from gpufix.target import Platform, Target
 
 _PLATFORMS: dict[tuple[str, str], Platform] = {

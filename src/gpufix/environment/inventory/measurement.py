@@ -18,10 +18,8 @@ from gpufix.environment.inventory.cache import Measurement
 from gpufix.environment.inventory.model import NATIVE, Copy
 from gpufix.environment.inventory.unmeasured import unmeasured
 from gpufix.measurement import conda_contents
-from gpufix.measurement.archs import general_archs, sorted_archs
-from gpufix.measurement.binary import read_binary
-from gpufix.measurement.contents import with_contents
-from gpufix.measurement.per_cuda import builds_per_cuda
+from gpufix.measurement.binary import general_archs, read_binary, sorted_archs
+from gpufix.measurement.contents import builds_per_cuda, with_contents
 from gpufix.target import Platform
 from gpufix.versions import requirement
 

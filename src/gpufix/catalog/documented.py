@@ -11,7 +11,8 @@ from typing import Literal
 
 from msgspec import field
 
-from gpufix.catalog.builds import Conda, Record, Role
+from gpufix.catalog.builds import Conda, Role
+from gpufix.catalog.files import Record, read, read_folder
 from gpufix.target import Platform
 
 
@@ -93,3 +94,11 @@ class Table(Record, frozen=True, kw_only=True):
     released: dict[str, dict[str, date]] = field(default_factory=dict)
     """Days by package and version, where no twin is measured. `cites` has their sources."""
     cites: dict[str, str] = field(default_factory=dict)
+
+
+def load_tables() -> list[Table]:
+    return read_folder("documented", Table)
+
+
+def load_table(name: str) -> Table:
+    return read(f"documented/{name}", Table)

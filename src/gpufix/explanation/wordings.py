@@ -8,10 +8,11 @@ from gpufix.catalog.packages import packages
 from gpufix.catalog.symptoms import Symptom, context, symptoms, wordings
 from gpufix.explanation.facts import Facts
 from gpufix.explanation.passages import with_cues
-from gpufix.explanation.patterns import Vocabulary
 from gpufix.explanation.phrases import Sighting, Sightings, quoted
 
 _KEPT = 200
+_FEW_WORDS = r" (?:\w+ ){0,4}"
+_MANY_WORDS = r" (?:\w+ ){0,24}"
 _SPELLINGS = (
     (r"(?<=[a-z])(?=[A-Z][a-z])|(?<=[A-Z]{2})(?=Error)", " "),
     (r"(?i)(?:can'?t|cannot|unable to|not able to)\b", "can not"),
@@ -43,18 +44,25 @@ class Remarks:
         remarks = [*self._first, *self._last]
         origins = _origins(remarks, facts)
         words = {line: _words(line) for line in _without_noise(list(dict.fromkeys(remarks)))}
-        vocabulary = Vocabulary(wordings().terms, [*words.values(), *origins.values()])
-        benign = vocabulary.compiled(wordings().benign)
+        benign = _compile(wordings().benign)
         left = {
             line: origins.get(line, "") + text
             for line, text in words.items()
             if not benign.search(text)
         }
-        for wording in wordings().wording if left else ():
-            pattern = vocabulary.compiled(wording.phrases)
+        for wording in wordings().wording:
+            if not left:  # Compiling the remaining wordings would cost more than all else here.
+                return
+            pattern = _compile(wording.phrases)
             if found := [line for line, text in left.items() if pattern.search(text)]:
                 yield Sighting(0, quoted(found[0], 0)), wording
                 left = {line: text for line, text in left.items() if line not in found}
+
+
+def _compile(phrases: Sequence[str]) -> re.Pattern[str]:
+    """One pattern for all `phrases`, which are in the notation of `Wordings`."""
+    either = re.sub(r"<(\w+)>", lambda term: f"(?:{wordings().terms[term[1]]})", "|".join(phrases))
+    return re.compile(f" (?:{either}) ".replace(" ~ ", _FEW_WORDS).replace(" ... ", _MANY_WORDS))
 
 
 def _origins(lines: Sequence[str], facts: Facts) -> dict[str, str]:
