@@ -87,7 +87,7 @@ def test_a_record_cannot_have_files_outside_the_environment_removed(shop, before
 def test_a_snapshot_of_a_newer_format_is_refused(tmp_path):
     (tmp_path / "0000.json").write_text('{"format": 2}')
     with pytest.raises(InputError, match="newer"):
-        Snapshot(tmp_path, tmp_path).originals()
+        Snapshot(tmp_path, tmp_path).find_originals()
 
 
 EDITS = st.lists(
@@ -130,7 +130,7 @@ def test_a_rollback_undoes_any_edits(setup, changes, whole):
         with pytest.raises(KeyboardInterrupt), changing(environment_at(top)) as transaction:
             if whole:
                 transaction.protect_everything()
-            with transaction.adopting():
+            with transaction.adopt_writes():
                 for parts, kind in changes:
                     edit(top, parts, kind, (lambda _: None) if whole else transaction.protect)
             raise KeyboardInterrupt

@@ -37,6 +37,10 @@ if TYPE_CHECKING:
     from gpufix.indexes.settings import Settings
 
 T = TypeVar("T")
+R = TypeVar("R")
+
+_FEWEST_CONNECTIONS, _MOST_CONNECTIONS = 3, 16
+_ITEMS_FOR_ONE_MORE = 12
 
 
 class Indexes:
@@ -338,3 +342,19 @@ def _remedy(source: str) -> str:
         f"Check the network and your credentials, give --mirror {source}=URL, "
         "or leave it out with --source."
     )
+
+
+def concurrently(function: Callable[[T], R], items: Sequence[T], indexes: Indexes) -> list[R]:
+    """`function` of each item, in order, for work that waits on `indexes`."""
+    if indexes.offline or not items:
+        return list(map(function, items))
+    from concurrent.futures import ThreadPoolExecutor
+
+    # Each connection costs a TLS handshake and a DNS query. Resolvers that limit bursts drop a
+    # query, which is then repeated only after 5 s.
+    connections = _FEWEST_CONNECTIONS + len(items) // _ITEMS_FOR_ONE_MORE
+    with ThreadPoolExecutor(min(connections, _MOST_CONNECTIONS)) as pool:
+        # Both are made once, before the threads ask. The first mostly waits for uv.
+        address = pool.submit(indexes.url, DEFAULT_SOURCE)
+        _ = indexes.session, address.result()
+        return list(pool.map(function, items))

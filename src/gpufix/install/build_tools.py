@@ -37,7 +37,7 @@ class Toolkit(Struct, frozen=True):
 
 
 def check_build_tools(plan: Plan, destination: Destination) -> None:
-    """For the sdists that are known to compile. What conda is about to bring counts as present."""
+    """Raise if a tool is missing for an sdist that is known to compile, unless conda brings it."""
     sources = (package for package in plan.pip_in if is_source(package))
     known = {p.name: sdist for p in sources if (sdist := known_sdist(p.name, p.version))}
     if not known:
@@ -99,7 +99,7 @@ def conda_compilers(prefix: Path) -> dict[str, str]:
 
 
 def header_lacks(interpreter: Path | None) -> Iterator[Lack]:
-    """A Python that gpufix has yet to download comes with its headers."""
+    """None stands for a Python that gpufix will download, which always has its headers."""
     if interpreter:
         folder = Path(run_tool([interpreter, "-I", "-S", "-c", _INCLUDE]).strip())
         if not (folder / "Python.h").is_file():
@@ -135,7 +135,7 @@ def toolkit_for(setting: Setting, prefix: Path) -> Toolkit | Lack:
 def _arch_for(gpu: str, release: str, setting: Setting) -> str:
     """The nearest architecture that this nvcc compiles for and `gpu` runs; "" if there is none.
 
-    torch refuses one that it does not know, so where its own are known, it is one of those.
+    torch refuses an architecture that it does not know, so the choice is among torch's own.
     """
     codes = setting.host_build.code if setting.host_build else ()
     own = {re.sub(r"\D", "", a) for code in codes if code.role == "kernels" for a in code.archs}
@@ -148,7 +148,7 @@ def _arch_for(gpu: str, release: str, setting: Setting) -> str:
     for capability, digits in usable:
         if reach((f"sm_{digits}",), gpu, release):
             return capability
-    # PTX is a way only where the host itself has no other.
+    # Fall back on PTX only if torch itself runs on this GPU through PTX.
     if own and not reach(tuple(f"sm_{digits}" for digits in sorted(own)), gpu, release):
         for capability, digits in usable:
             if reach((f"compute_{digits}",), gpu, release):

@@ -1,4 +1,4 @@
-"""Carries out a plan: first all that can fail without a trace, then the change itself."""
+"""Carries out a plan: first the checks and downloads, then the change in one transaction."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -79,7 +79,7 @@ def execute(work: Installation, *, afterwards: Check | None, keep_undo: bool) ->
         if conda and touched:
             _run_conda(conda, work, touched, transaction)
         env = made_at(prefix) if conda or env is None else env
-        # They waited for the Python, or what their builds need, that conda has now brought.
+        # If they are not staged yet, they needed the Python or the compilers that conda brought.
         if staged or _stage(work, env, transaction):
             move_in(transaction.scratch, env, transaction)
         update_hook(env, plan.stack, transaction)
@@ -144,7 +144,7 @@ def _run_conda(
         transaction.protect_everything()
     make_way(touched.incoming, prefix, work.destination.env, transaction)
     transaction.protect(touched.paths)
-    with nullcontext() if touched.is_complete else transaction.adopting():
+    with nullcontext() if touched.is_complete else transaction.adopt_writes():
         if afresh := {package.name for package in plan.conda_in} & set(plan.conda_out):
             conda.install(prefix, [], remove=afresh)
         conda.install(prefix, plan.conda_in, remove=plan.conda_out)
@@ -155,7 +155,7 @@ def _run_conda(
 
 
 def _stage(work: Installation, env: Environment, transaction: Transaction) -> bool:
-    """Whether there was anything to stage."""
+    """Returns False if the plan has no pip packages."""
     if count := len(work.plan.pip_in):
         log.info("Getting %d pip package%s with uv", count, "s" * (count > 1))
         stage(work, env, transaction.scratch)
@@ -174,7 +174,11 @@ def update_hook(env: Environment, found: Identified, transaction: Transaction) -
 
 
 def prefetch(work: Installation, anew: Callable[[], Plan]) -> None:
-    """`anew` gives the plan for a new environment, which stands in for one that cannot serve."""
+    """Fill the caches for an offline run, by installing into a temporary folder.
+
+    Only an install shows what a source package's build downloads. `anew` gives the plan for a new
+    environment, which is used if the real one lacks the Python or the compilers to stage with.
+    """
     plan, env = work.plan, work.destination.env
     if plan.conda_in:
         find_conda(work.indexes).fetch(plan.conda_in)

@@ -15,7 +15,7 @@ from gpufix.environment.model import Environment
 from gpufix.plan.preflight import check_room
 from gpufix.system.trees import bytecode_of, nearest_existing
 
-# What the tools write for themselves.
+# What conda, mamba and rattler write besides the packages' files.
 _BOOKKEEPING = (
     "conda-meta",
     "conda-meta/history",
@@ -33,7 +33,6 @@ _HARMLESS = re.compile(
 
 
 class _Noarch(Struct, frozen=True):
-    type: str = ""
     entry_points: tuple[str, ...] | None = None
 
 
@@ -44,7 +43,7 @@ class _Link(Struct, frozen=True):
 class Footprint(Struct, frozen=True):
     paths: set[Path]
     incoming: set[Path]
-    """Of those, the new packages' files that are not the old ones' too."""
+    """The new packages' files, except those that the old packages have too."""
     is_complete: bool
     """False if conda may write elsewhere too, as when a package has a link script."""
 
@@ -64,14 +63,12 @@ def footprint(
     records = [f"conda-meta/{stem(package)}.json" for package in (*outgoing, *incoming)]
     leaving = {prefix / n for r in records[: len(outgoing)] for n in files_of(prefix, r, prefix)}
     paths, size = set(leaving), 0
-    caches, disk = (
-        conda.package_caches() if incoming else [],
-        nearest_existing(prefix).stat().st_dev,
-    )
+    caches = conda.package_caches() if incoming else []
+    disk = nearest_existing(prefix).stat().st_dev
     for package in incoming:
         folders, sizes = list(_unpacked(package, caches)), []
         complete &= bool(folders)
-        for folder in folders:  # Should the caches disagree, the tool may take any of them.
+        for folder in folders:  # The caches may differ, and the tool may use any of them.
             listed = msgspec.json.decode((folder / _PATHS).read_bytes(), type=CondaPaths)
             placed = dict(_placed(folder, listed, prefix, site or prefix / "site-packages"))
             complete &= not any(map(_is_script, placed.values()))
@@ -90,10 +87,9 @@ def footprint(
 def _site_of(python: CondaPackage, prefix: Path) -> Path:
     if location(python)[1].startswith("win"):
         return prefix / "Lib/site-packages"
-    series = ".".join(python.version.split(".")[:2]) + "t" * bool(
-        re.search(r"cp\d+t", python.build)
-    )
-    return prefix / f"lib/python{series}/site-packages"
+    series = ".".join(python.version.split(".")[:2])
+    free_threaded = "t" if re.search(r"cp\d+t", python.build) else ""
+    return prefix / f"lib/python{series}{free_threaded}/site-packages"
 
 
 def _unpacked(package: CondaPackage, caches: Sequence[Path]) -> Iterator[Path]:
@@ -110,9 +106,7 @@ def _placed(
 ) -> Iterator[tuple[Path, Path]]:
     """Each file's place in the prefix, and in the unpacked package `folder`."""
     link = folder / "info/link.json"
-    noarch = (
-        msgspec.json.decode(link.read_bytes(), type=_Link) if link.exists() else _Link()
-    ).noarch
+    noarch = msgspec.json.decode(link.read_bytes() if link.exists() else b"{}", type=_Link).noarch
     scripts = prefix / ("Scripts" if site.parent.name == "Lib" else "bin")
     moved = {"site-packages": site, "python-scripts": scripts}
     for each in listed.paths:

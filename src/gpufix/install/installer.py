@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import tomli_w
 from msgspec import Struct
 
 from gpufix.catalog.sources import DEFAULT_SOURCE
@@ -37,6 +38,15 @@ from gpufix.system.tools import ToolFailed
 _OPTIONS = ("--no-compile-bytecode", "--color", "never", "--preview-features", "pylock")
 
 
+class _UvRun(Struct, frozen=True):
+    text: str
+    """A requirements file, or a pylock.toml."""
+    variables: Mapping[str, str] = {}
+    settings: dict[str, Any] | None = None
+    """As in a uv.toml. None if the run builds nothing."""
+    is_pylock: bool = False
+
+
 class Installer(Struct, frozen=True):
     """Its methods raise ToolFailed or SourceUnreachable."""
 
@@ -50,91 +60,78 @@ class Installer(Struct, frozen=True):
         by_url = [(p, file) for p in packages if (file := chosen_file(p)) and file.url]
         by_name = [p for p in packages if not ((file := chosen_file(p)) and file.url)]
         if by_url:
-            # uv takes a host's password from any index on it. The mirrors of GPU indexes go only
-            # to this run, which looks nothing up by name.
+            # uv takes a host's password from any index on that host. The mirrors of GPU indexes
+            # are safe to add here, because this run looks nothing up by name.
             mirrors = [url for url in self.indexes.mirrors.values() if "@" in url]
             own = filter(None, (self.indexes.logins.login_for(file.url) for _, file in by_url))
             variables = _logins(list(dict.fromkeys([*self.logins, *mirrors, *own])))
-            text = _pylock(by_url, self.indexes)
+            run = _UvRun(_pylock(by_url, self.indexes), is_pylock=True, variables=variables)
             try:
-                # Online, uv fetches a cached wheel anew if its server sent no cache headers. The
-                # lock's hash vouches for the cached one.
-                self._locked("pylock.toml", text, ["--offline"], variables)
+                # Online, uv downloads a cached wheel again if its server sent no cache headers.
+                # That is needless, as the lock has the wheel's hash.
+                self._install(run, "--offline")
             except ToolFailed:
                 if self.indexes.offline:
                     raise
-                with self._listing([package for package, _ in by_url if package.by_name]):
-                    self._locked("pylock.toml", text, [], variables)
+                with self._cache_pages([package for package, _ in by_url if package.by_name]):
+                    self._install(run)
         if by_name:
-            self._locked("requirements.txt", "".join(map(_line, by_name)))
+            self._install(_UvRun("".join(map(_line, by_name))))
 
     def build(
         self, package: PipPackage, variables: Mapping[str, str], settings: dict[str, Any]
     ) -> None:
-        """`settings` are those of a uv.toml."""
         if (file := chosen_file(package)) and file.url:
             text = _pylock([(package, file)], self.indexes)
-            self._locked("pylock.toml", text, [], variables, settings)
-        elif place := Direct.parse(package.direct) if package.direct else None:
-            self._build_from(place, package, variables, settings)
+            self._install(_UvRun(text, variables, settings, is_pylock=True))
+        elif package.direct:
+            line = self.indexes.logins.in_full(_line(package))
+            self._build_direct(package, _UvRun(line, variables, settings))
         else:
-            self._locked("requirements.txt", _line(package), [], variables, settings)
-
-    def _build_from(
-        self,
-        place: Direct,
-        package: PipPackage,
-        variables: Mapping[str, str],
-        settings: dict[str, Any],
-    ) -> None:
-        """uv's cached wheel of a folder serves only if it was built from the folder as it is."""
-        folder, cache = folder_of(package), variables.get("UV_CACHE_DIR", os.getenv("UV_CACHE_DIR"))
-        key = ascii((place, self.env.python, cache, sorted(variables))).encode()
-        note = cache_dir() / "builds" / "folders" / hashlib.sha256(key).hexdigest()
-        stale = folder and not (note.is_file() and note.read_text() == stamp_of(folder))
-        options = ["--reinstall-package", package.name] if stale else []
-        line = self.indexes.logins.in_full(_line(package))
-        self._locked("requirements.txt", line, options, variables, settings)
-        built = (dist for site in sites_in(self.into) for dist in distributions_in(site))
-        for dist in (dist for dist in built if dist.name == package.name):
-            conceal_origin(dist)
-            # Taken only now, as a build can write among the sources.
-            stamp = stamp_of(folder) if folder else place.sha256 or place.commit
-            remember(note, stamp)
-            write_recorded(dist, dist.path / STAMP_NAME, stamp.encode())
+            self._install(_UvRun(_line(package), variables, settings))
 
     def install_tools(self, lines: Sequence[str], folder: Path, settings: dict[str, Any]) -> None:
         """Resolve `lines`, and put them with their dependencies in the prefix `folder`."""
-        options = ["--prefix", str(folder)]
-        with self._started("requirements.txt", "\n".join(lines), options, {}, settings) as finish:
+        with self._start(_UvRun("\n".join(lines), settings=settings), "--prefix", folder) as finish:
             finish()
 
+    def _build_direct(self, package: PipPackage, run: _UvRun) -> None:
+        """uv's cached wheel of a folder is used only if the folder has not changed since."""
+        place, folder = Direct.parse(package.direct), folder_of(package)
+        cache = run.variables.get("UV_CACHE_DIR", os.getenv("UV_CACHE_DIR"))
+        key = ascii((place, self.env.python, cache, sorted(run.variables))).encode()
+        note = cache_dir() / "builds" / "folders" / hashlib.sha256(key).hexdigest()
+        stale = folder and not (note.is_file() and note.read_text() == stamp_of(folder))
+        self._install(run, *(["--reinstall-package", package.name] if stale else []))
+        for dist in staged_distributions(self.into):
+            if dist.name == package.name:
+                conceal_origin(dist)
+                # The stamp is taken after the build, which may write in the source folder.
+                stamp = stamp_of(folder) if folder else place.sha256 or place.commit
+                remember(note, stamp)
+                write_recorded(dist, dist.path / STAMP_NAME, stamp.encode())
+
     @contextmanager
-    def _listing(self, packages: Sequence[PipPackage]) -> Iterator[None]:
-        """Meanwhile, have uv cache their index pages. Offline, a repair finds wheels by those."""
+    def _cache_pages(self, packages: Sequence[PipPackage]) -> Iterator[None]:
+        """Have uv cache their index pages while the block runs. An offline repair needs them."""
         if not packages:
             yield
             return
-        with tempfile.TemporaryDirectory(prefix="gpufix-") as nowhere:
-            options = ["--dry-run", "--quiet", "--no-deps", "--no-build", "--prefix", nowhere]
-            text = "".join(map(_line, packages))
-            gently = {"UV_CONCURRENT_DOWNLOADS": "2"}  # The wheels' own downloads come first.
-            with self._started("requirements.txt", text, options, gently, None) as finish:
-                yield
-                with suppress(OutsideError):
-                    finish()
+        # Two connections leave the bandwidth to the wheels.
+        run = _UvRun("".join(map(_line, packages)), {"UV_CONCURRENT_DOWNLOADS": "2"})
+        options = ["--dry-run", "--quiet", "--no-deps", "--no-build", "--prefix"]
+        with (
+            tempfile.TemporaryDirectory(prefix="gpufix-") as unused,
+            self._start(run, *options, unused) as finish,
+        ):
+            yield
+            with suppress(OutsideError):
+                finish()
 
-    def _locked(
-        self,
-        name: str,
-        text: str,
-        options: Sequence[str] = (),
-        variables: Mapping[str, str] = {},
-        settings: dict[str, Any] | None = None,
-    ) -> None:
-        options = ["--no-deps", "--verify-hashes", "--prefix", str(self.into), *options]
+    def _install(self, run: _UvRun, *options: str) -> None:
+        locked = ["--no-deps", "--verify-hashes", "--prefix", str(self.into)]
         try:
-            with self._started(name, text, options, variables, settings) as finish:
+            with self._start(run, *locked, *options) as finish:
                 finish()
         except ToolFailed as failure:
             said = reason_of(failure)
@@ -144,26 +141,19 @@ class Installer(Struct, frozen=True):
             raise
 
     @contextmanager
-    def _started(
-        self,
-        name: str,
-        text: str,
-        options: Sequence[str],
-        variables: Mapping[str, str],
-        settings: dict[str, Any] | None,
-    ) -> Iterator[Callable[[], None]]:
-        # As the project, this folder also keeps a pyproject.toml's overrides out of it.
+    def _start(self, run: _UvRun, *options: str | Path) -> Iterator[Callable[[], None]]:
+        # With `scratch` as the project, uv ignores the overrides of the user's pyproject.toml.
         with tempfile.TemporaryDirectory(prefix="gpufix-") as scratch, large_scratch() as roomy:
-            request = Path(scratch, name)
-            request.write_text(text, encoding="utf-8")
+            request = Path(scratch, "pylock.toml" if run.is_pylock else "requirements.txt")
+            request.write_text(run.text, encoding="utf-8")
             command = ["pip", "install", *_OPTIONS, *options]
             command += ["--python", str(self.env.interpreter), "--project", scratch]
-            command += uv_settings_in(Path(scratch), settings or {})
-            variables = {**self.indexes.uv_environment(), **_logins(self.logins), **variables}
+            command += uv_settings_in(Path(scratch), run.settings or {})
+            variables = {**self.indexes.uv_environment(), **_logins(self.logins), **run.variables}
             variables |= dict.fromkeys(("TMPDIR", "TMP"), str(roomy))  # For what compilers write.
-            if name != "pylock.toml" or settings is not None:  # It may ask an index.
+            if not run.is_pylock or run.settings is not None:  # uv may ask an index.
                 indexes = (value for key, value in variables.items() if "INDEX" in key)
-                variables |= self.indexes.logins.uv_cache_for([text, *indexes])
+                variables |= self.indexes.logins.uv_cache_for([run.text, *indexes])
             with started([*command, "--requirements", request], variables, self.indexes) as finish:
                 yield finish
 
@@ -171,6 +161,10 @@ class Installer(Struct, frozen=True):
 def sites_in(prefix: Path) -> list[Path]:
     patterns = ("lib*/py*/*-packages", "Lib/site-packages")
     return sorted(site for pattern in patterns for site in prefix.glob(pattern))
+
+
+def staged_distributions(into: Path) -> list[Distribution]:
+    return [dist for site in sites_in(into) for dist in distributions_in(site)]
 
 
 def reason_of(failure: ToolFailed) -> str:
@@ -183,8 +177,6 @@ def _logins(urls: Sequence[str]) -> dict[str, str]:
 
 
 def _pylock(files: Sequence[tuple[PipPackage, Download]], indexes: Indexes) -> str:
-    import tomli_w
-
     tables = []
     for package, file in files:
         kept = kept_copy(package, file, indexes)
@@ -193,7 +185,7 @@ def _pylock(files: Sequence[tuple[PipPackage, Download]], indexes: Indexes) -> s
         where = {"wheels": [entry]} if package.wheels else {"sdist": entry}
         # uv needs the version of an sdist, and finds out that of an archive.
         what = {"version": package.version, **where} if package.version else {"archive": entry}
-        # uv files a download under its index, so this shares it with an install by name.
+        # uv caches a download under its index. Naming it lets an install by name reuse the file.
         index = {"index": indexes.url(DEFAULT_SOURCE)} if package.by_name else {}
         tables.append({"name": package.name, **index, **what})
     return tomli_w.dumps({"lock-version": "1.0", "created-by": "gpufix", "packages": tables})
@@ -205,10 +197,10 @@ def _line(package: PipPackage) -> str:
 
 
 def kept_copy(package: PipPackage, file: Download, indexes: Indexes) -> Path | None:
-    """gpufix's own copy of `file`, which is downloaded now if uv must not be given its URL.
+    """gpufix's own copy of `file`, if it has one. A file with a secret URL is downloaded now.
 
-    uv would store a token in its cache. And a login can go only to a run that builds nothing: uv
-    takes it as an index, where a build would look for its tools.
+    uv would store a URL's token in its cache. It also accepts a login only as an index, and an
+    sdist's build would then look for its tools on that index.
     """
     logins = indexes.logins
     private = logins.has_token(file.url) or (package.sdist and logins.login_for(file.url))
@@ -226,7 +218,7 @@ def kept_copy(package: PipPackage, file: Download, indexes: Indexes) -> Path | N
 
 
 def refusal(said: str, indexes: Indexes) -> OutsideError | None:
-    """If a download that failed with `said` lacked a login, the error that says how to give it."""
+    """The error for a download that a server refused for lack of a login; otherwise None."""
     if not (REFUSAL.search(said) and (url := re.search(r"https?://[^\s`']+|\$\{\S+", said))):
         return None
     return OutsideError(said, remedy=f"Nothing was changed. {indexes.logins.advice(url[0])}")

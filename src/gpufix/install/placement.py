@@ -1,22 +1,23 @@
-"""Takes pip packages out of an environment and moves staged ones in, inside a transaction."""
+"""Takes pip packages out of an environment, moves staged ones in, and saves the user's files."""
 
 import contextlib
 import logging
 import os
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from gpufix.environment import listings
 from gpufix.environment.installed import Distribution, distributions
 from gpufix.environment.model import Environment
 from gpufix.errors import InputError
-from gpufix.install.stage import staged_distributions, staged_moves
+from gpufix.install.installer import sites_in, staged_distributions
 from gpufix.plan.edits import LARGE, Edit, edits_in
 from gpufix.plan.model import Plan
 from gpufix.system.trees import (
     bytecode_of,
     move,
+    moves,
     remove_and_prune,
     saved_name,
 )
@@ -26,7 +27,9 @@ from gpufix.transactions.transaction import Transaction
 
 log = logging.getLogger(__name__)
 
-# With these, a package that lists no files is what an interrupted install left.
+Renames = list[tuple[Path, Path]]
+
+# If a package from one of these installers lists no files, its install was interrupted.
 _MENDABLE = ("pip", "uv", "conda", "")
 
 
@@ -45,7 +48,7 @@ def check_removable(dists: Collection[Distribution]) -> None:
 
 
 def take_out(dists: Collection[Distribution], env: Environment, transaction: Transaction) -> None:
-    """Remove `dists`, except for files that a package which stays has on record too."""
+    """Remove `dists`, except for the files that they share with a package that stays."""
     if not dists or env.site_packages is None:
         return
     leaving = {dist.path for dist in dists}
@@ -54,7 +57,7 @@ def take_out(dists: Collection[Distribution], env: Environment, transaction: Tra
         if other.path not in leaving:
             files.difference_update(other.files())
     inside = f"{env.prefix}{os.sep}"
-    # A RECORD is only a text file: it does not get to name a folder, or a file elsewhere.
+    # A RECORD can name anything. Folders, and files outside the environment, are left alone.
     files = {f for f in files if str(f).startswith(inside) and (f.is_symlink() or f.is_file())}
     paths = {*files, *bytecode_of(files), *leaving}
     check_rights({path.parent for path in paths})
@@ -68,7 +71,9 @@ def make_way(
 ) -> None:
     """Rename the files at `places`, which are about to be written, if no package lists them."""
     taken = (str(path.relative_to(prefix)) for path in places if path.is_file())
-    names = {n for n in taken if not (is_litter(n) or is_of_bare_venv(n) or transaction.wrote(n))}
+    names = {
+        n for n in taken if not (is_litter(n) or is_of_bare_venv(n) or transaction.has_written(n))
+    }
     for entry in listings.entries(env) if env and names else ():
         names.difference_update(listings.files_of(prefix, entry, prefix))
     for path in (prefix / name for name in sorted(names)):
@@ -95,9 +100,10 @@ def move_in(staged: Path, env: Environment, transaction: Transaction) -> None:
 def save_edits(
     plan: Plan, env: Environment, linked: Iterable[Path], transaction: Transaction
 ) -> tuple[Edit, ...]:
-    """Look again, as the downloads may have taken a while, and save what is edited now.
+    """Copy the edited files that `plan` replaces into gpufix-edits. Only going back deletes a copy.
 
-    The staged wheels, and the files `linked` by conda, can also cover another package's files.
+    The plan's own list is not used, as the user may have edited more during the downloads. The
+    staged wheels, and the files `linked` by conda, can also overwrite another package's files.
     """
     batches = staged_moves(transaction.scratch, env.site_packages) if env.site_packages else ()
     covered = [*linked, *(target for renames in batches for _, target in renames)]
@@ -112,3 +118,27 @@ def save_edits(
         if not copy.exists():
             shutil.copy2(path, copy)
     return edits
+
+
+def staged_moves(into: Path, site_packages: Path) -> Iterator[Renames]:
+    """The renames that put what `stage` made into the environment. Make each batch before the next.
+
+    On Fedora and RHEL, compiled packages are staged under lib64 and pure ones under lib, and both
+    may have a part of one folder, such as `google` or `nvidia`. Scripts and data keep their place
+    relative to site-packages, so every RECORD stays true.
+    """
+    sites = sites_in(into)
+    for site in sites:
+        yield list(moves(site, site_packages))
+    for site in sites[:1]:
+        root = site_packages.parents[len(site.relative_to(into).parts) - 1]
+        yield _moves_around(into, root, {*sites, into / ".lock"})
+
+
+def _moves_around(source: Path, target: Path, left: set[Path]) -> Renames:
+    if source in left:
+        return []
+    if not any(source in path.parents for path in left):
+        return list(moves(source, target))
+    children = sorted(source.iterdir())
+    return [pair for child in children for pair in _moves_around(child, target / child.name, left)]

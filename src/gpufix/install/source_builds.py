@@ -1,4 +1,7 @@
-"""Builds a plan's source packages: in isolation, or against the framework that the lock has."""
+"""Builds a plan's source packages: in isolation, or against the locked host.
+
+The host is the framework that an extension compiles against: torch, for flash-attn.
+"""
 
 import logging
 import os
@@ -8,7 +11,6 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Struct
-from packaging.utils import canonicalize_name
 
 import gpufix
 from gpufix.catalog.source_packages import build_need, host, known_sdist
@@ -33,13 +35,16 @@ from gpufix.plan.downloads import chosen_file
 from gpufix.solver.pip.sdists import build_requirements_in, texts_in
 from gpufix.system.textfiles import remember
 from gpufix.system.tools import ToolFailed
-from gpufix.versions import admits
+from gpufix.versions import admits, normalised
 
 log = logging.getLogger(__name__)
 
+_OF_A_COMPILER = re.compile(r"\S:(\d+:)* (fatal )?error\b|\): (fatal )?error\b|^\w+ fatal +:|^ld: ")
+"""Errors as gcc, nvcc, MSVC and the linker write them."""
+_SHORT, _FIRST_ERRORS, _LAST_LINES = 20, 6, 6  # In lines of a build's output.
 _BACKEND_FAILED = re.compile(r"build backend returned an error|Call to `[\w.:]+` failed")
 _UNRESOLVED = "Failed to resolve requirements from"
-# Many scripts catch the ImportError and leave out their kernels. None can catch this.
+# A fake torch.py. Many a setup.py catches ImportError and skips its kernels, so this exits instead.
 _ALARM = """import os
 os.write(2, ("No module named %r" % __name__).encode())
 os._exit(1)
@@ -69,40 +74,40 @@ class Builder:
         self._setting, self._installer, self._env = setting, installer, installer.env
 
     def build_alone(self, package: PipPackage) -> Extension | None:
-        """Build `package`, or return it if it has to wait for the host."""
+        """Build `package` in isolation, or return it if it needs `build_against_host`."""
         if (file := chosen_file(package)) and not sdist_note(file.sha256).exists():
             remember(sdist_note(file.sha256), "")
         known = known_sdist(package.name, package.version)
         if known and known.hosted:
-            return self._extension(package, kernels=True)
+            return self._make_extension(package, kernels=True)
         with large_scratch() as folder:
             (folder / f"{host().name}.py").write_text(_ALARM)
             alarm = {"PYTHONPATH": str(folder)} if self._setting.host and not known else {}
             built = self._build_isolated(package, alarm)
-        return None if built else self._extension(package, kernels=False)
+        return None if built else self._make_extension(package, kernels=False)
 
     def _build_isolated(self, package: PipPackage, alarm: dict[str, str]) -> bool:
-        """False if its build wants the host. With `alarm`, any attempt to import that counts."""
+        """Returns False if the build needs the host. With `alarm`, even an optional import does."""
         name, pins, needs = host().name, self._setting.pins, list[str]()
         # Folders and repositories stay in uv's own cache, where locking has fetched them.
         own = chosen_file(package) and (pins or self._setting.host)
-        cache = {"UV_CACHE_DIR": str(self._setting.cache(*alarm))} if own else {}
+        cache = {"UV_CACHE_DIR": str(self._setting.locate_cache(*alarm))} if own else {}
         while True:
             settings = {
-                # Isolated, it would download the newest host and be built for that.
+                # Without this, uv would download the newest torch and build against that.
                 "build-constraint-dependencies": [f"{name}<0", *pins],
                 "extra-build-dependencies": needs and {package.name: needs},
             }
             try:
-                self._installer.build(package, self._variables() | cache | alarm, settings)
+                self._installer.build(package, self._make_variables() | cache | alarm, settings)
             except ToolFailed as failure:
                 said = " ".join(failure.stderr.split())
                 if f"{name}<0" in said or f"No module named '{name}'" in said:
                     return False
                 if pins and _UNRESOLVED in said:
-                    pins = []  # Its own build requirements know better.
+                    pins = []  # They conflict with the package's own build requirements.
                 else:
-                    needs.append(self._need(package, failure, needs))
+                    needs.append(self._find_need(package, failure, needs))
             else:
                 return True
 
@@ -113,19 +118,21 @@ class Builder:
         if not isinstance(toolkit, Lack):
             self._build_with(extension, _switches(package, toolkit) if toolkit else {})
             return
-        # Some scripts compile kernels only on request, as basicsr's does. Given a toolkit that is
-        # not there, the others fail, where with no CUDA_HOME they would quietly leave theirs out.
-        absent = Toolkit(self._setting.cache() / "no-toolkit", "", self._setting.capabilities)
+        # basicsr compiles its kernels only on request, so it needs no toolkit. CUDA_HOME names
+        # an absent folder so that other packages fail: unset, they would silently skip kernels.
+        absent = Toolkit(
+            self._setting.locate_cache() / "no-toolkit", "", self._setting.capabilities
+        )
         try:
             self._build_with(extension, _switches(package, absent))
         except BuildFailed as failure:
             if not self._build_isolated(package, {}):
-                raise cannot_compile(package.name, [*self._lacks(), toolkit]) from failure
+                raise cannot_compile(package.name, [*self._list_lacks(), toolkit]) from failure
         log.warning("%s is built without any optional kernels: %s.", package.name, toolkit.what)
 
     def _build_with(self, extension: Extension, switches: dict[str, str]) -> None:
         package, needs = extension.package, list[str]()
-        cache = self._setting.cache(self._setting.stamp, extension.toolkit, switches)
+        cache = self._setting.locate_cache(self._setting.stamp, extension.toolkit, switches)
         while True:
             with large_scratch() as folder:
                 settings = {
@@ -133,33 +140,33 @@ class Builder:
                     "constraint-dependencies": self._setting.pins,
                 }
                 self._installer.install_tools([*extension.requires, *needs], folder, settings)
-                variables = self._variables(folder, self._installer.into) | switches
+                variables = self._make_variables(folder, self._installer.into) | switches
                 variables |= {"UV_CACHE_DIR": str(cache), "UV_NO_BUILD_ISOLATION": "1"}
                 try:
                     return self._installer.build(package, variables, {})
                 except ToolFailed as failure:
-                    needs.append(self._need(package, failure, needs))
+                    needs.append(self._find_need(package, failure, needs))
 
-    def _extension(self, package: PipPackage, *, kernels: bool) -> Extension:
+    def _make_extension(self, package: PipPackage, *, kernels: bool) -> Extension:
         check_host(package.name, self._setting)
-        script, known = self._script(package), known_sdist(package.name, package.version)
+        script, known = self._read_script(package), known_sdist(package.name, package.version)
         wanted = kernels or script.kernels
         toolkit = toolkit_for(self._setting, self._env.prefix) if wanted else None
         if kernels and isinstance(toolkit, Lack):
-            raise cannot_compile(package.name, [*self._lacks(), toolkit])
+            raise cannot_compile(package.name, [*self._list_lacks(), toolkit])
         version = self._setting.versions[host().name]
         older = [tool for when, tool in host().tools_by_release.items() if admits(when, version)]
         requires = (*script.requires, *host().tools, *older, *(known.tools if known else ()))
         return Extension(package, requires, toolkit)
 
-    def _script(self, package: PipPackage) -> Script:
-        """A repository's files are not at hand, so it may have kernels."""
+    def _read_script(self, package: PipPackage) -> Script:
+        """A git repository cannot be read here, so it is assumed to have kernels."""
         if not (file := chosen_file(package)):
             url = Direct.parse(package.direct).url
             return _script_in(path_of(url)) if is_local(url) else Script(kernels=True)
+        note = sdist_note(file.sha256)
         with suppress(OSError, msgspec.DecodeError):
-            note = sdist_note(file.sha256).read_bytes()
-            reader, script = msgspec.json.decode(note, type=tuple[str, Script])
+            reader, script = msgspec.json.decode(note.read_bytes(), type=tuple[str, Script])
             if reader == gpufix.__version__:
                 return script
         indexes = self._installer.indexes
@@ -168,19 +175,17 @@ class Builder:
         with large_scratch() as folder:
             indexes.download(url, folder / "sdist", file.sha256)
             script = _script_in(folder / "sdist")
-        remember(
-            sdist_note(file.sha256), msgspec.json.encode((gpufix.__version__, script)).decode()
-        )
+        remember(note, msgspec.json.encode((gpufix.__version__, script)).decode())
         return script
 
-    def _need(self, package: PipPackage, failure: ToolFailed, tried: list[str]) -> str:
+    def _find_need(self, package: PipPackage, failure: ToolFailed, tried: list[str]) -> str:
         """One more build requirement to try. Raises if there is none."""
         if not _BACKEND_FAILED.search(failure.stderr):
             raise failure
         if need := build_need(failure.stderr, tried):
             log.info("  Building %s again, with %s", package.name, need)
             return need
-        lacks = self._lacks()
+        lacks = self._list_lacks()
         remedy = " ".join(f"If it compiles, {lack.what}. {lack.remedy}" for lack in lacks)
         otherwise = "" if package.direct else "Use a release that has a wheel."
         raise BuildFailed(
@@ -188,18 +193,18 @@ class Builder:
             remedy=f"Nothing was changed. {remedy or otherwise}".strip(),
         ) from failure
 
-    def _lacks(self) -> list[Lack]:
+    def _list_lacks(self) -> list[Lack]:
         return [*compiler_lacks(self._env.prefix), *header_lacks(self._env.interpreter)]
 
-    def _variables(self, *prefixes: Path) -> dict[str, str]:
-        """Those of the active environment, with the packages in `prefixes` ahead of its own."""
+    def _make_variables(self, *prefixes: Path) -> dict[str, str]:
+        """The variables of the activated environment, with the packages in `prefixes` first."""
         sites = [site for prefix in prefixes for site in sites_in(prefix)]
         everywhere = [*sites, *filter(None, [self._env.site_packages])] if sites else []
         own = [self._env.prefix] if prefixes or self._env.kind == "conda" else []
         paths = {
             "PATH": [p / name for p in (*prefixes, *own) for name in ("bin", "Scripts")],
             "PYTHONPATH": sites,
-            # The host and its CUDA libraries can lie on different sides until the move.
+            # torch may be staged while its CUDA libraries are installed, or the reverse.
             "LD_LIBRARY_PATH": [lib for s in everywhere for lib in sorted(s.glob("nvidia/*/lib"))],
         }
         variables = {k: v for k, v in conda_compilers(self._env.prefix).items() if not os.getenv(k)}
@@ -218,12 +223,12 @@ class Builder:
 def _script_in(source: Path) -> Script:
     texts = texts_in(source)
     wanted = build_requirements_in(texts)
-    requires = (str(r) for r in wanted if canonicalize_name(r.name) != host().name)
+    requires = (str(r) for r in wanted if normalised(r.name) != host().name)
     return Script(tuple(requires), host().kernels in texts.get("setup.py", ""))
 
 
 def _switches(package: PipPackage, toolkit: Toolkit) -> dict[str, str]:
-    """The user may set any of them but the architectures, which have to be the target's."""
+    """Variables such as FORCE_CUDA. The user's own values win, except for the architectures."""
     known = known_sdist(package.name, package.version)
     majors = sorted({f"{arch.partition('.')[0]}0" for arch in toolkit.archs}, key=int)
     words = {"archs": ";".join(toolkit.archs), "majors": ";".join(majors)}
@@ -234,15 +239,11 @@ def _switches(package: PipPackage, toolkit: Toolkit) -> dict[str, str]:
     }
 
 
-_OF_A_COMPILER = re.compile(r"\S:(\d+:)* (fatal )?error\b|\): (fatal )?error\b|^\w+ fatal +:|^ld: ")
-"""As gcc, nvcc, MSVC and the linker write them."""
-_SHORT = 20
-_FIRST_ERRORS = 6
-_LAST_LINES = 6
-
-
 def gist_of_build(name: str, output: str) -> str:
-    """A compiler's errors come long before the end, which is setuptools' own traceback."""
+    """Shorten a failed build's output to its first compiler errors, and save the rest in a log.
+
+    The last lines are seldom the cause: they are setuptools' own traceback.
+    """
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     if len(lines) <= _SHORT:
         return output

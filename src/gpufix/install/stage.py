@@ -1,23 +1,21 @@
 """Installs pip packages into a folder beside the environment, ready to be moved in.
 
-uv downloads, checks hashes, builds sdists and links from its cache. It is given the
-environment's own interpreter, so scripts already name the right Python, and what is left to do
-afterwards is renames alone: nothing that needs the network or can fail to build.
+uv downloads, checks hashes and builds sdists there. It is given the environment's interpreter, so
+scripts already name the right Python. Only renames are left, which need no network and no build.
 """
 
 import contextlib
 import logging
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
-from gpufix.environment.installed import Distribution, distributions_in
+from gpufix.environment.installed import Distribution
 from gpufix.environment.listings import files_of
 from gpufix.environment.model import Environment
 from gpufix.environment.provenance import record_provenance, write_recorded
 from gpufix.errors import InputError, OutsideError
 from gpufix.indexes.uv_errors import failed_download
-from gpufix.install.installer import Installer, reason_of, sites_in
+from gpufix.install.installer import Installer, reason_of, staged_distributions
 from gpufix.install.source_builds import Builder, Extension
 from gpufix.lockfiles.local_files import LocalFileChanged, find_rebuilt
 from gpufix.plan.build_settings import RECORD_NAME, is_source
@@ -25,12 +23,10 @@ from gpufix.plan.downloads import chosen_file
 from gpufix.plan.model import Installation, Plan
 from gpufix.system.hardlinks import unshare
 from gpufix.system.tools import ToolFailed
-from gpufix.system.trees import moves, remove, sha256, walk
+from gpufix.system.trees import remove, sha256, walk
 from gpufix.system.variables import variables_set
 
 log = logging.getLogger(__name__)
-
-Renames = list[tuple[Path, Path]]
 
 
 def stage(work: Installation, env: Environment, into: Path) -> None:
@@ -55,7 +51,7 @@ def stage(work: Installation, env: Environment, into: Path) -> None:
 
 
 def finish_staged(into: Path, env: Environment) -> None:
-    """uv links each file to its cache, which an edit in `env` must not reach."""
+    """Copy the files that uv has hard-linked, so that an edit in `env` cannot reach its cache."""
     unshare(f"{into}/{name}" for name in list(walk(into)))
     if env.is_relocatable and env.interpreter:
         for dist in staged_distributions(into):
@@ -63,7 +59,7 @@ def finish_staged(into: Path, env: Environment) -> None:
 
 
 def _install(plan: Plan, installer: Installer) -> list[Extension]:
-    """What builds by itself comes first, so that it fails before the large downloads."""
+    """Isolated builds come first, so that they fail before the large downloads start."""
     builder = Builder(plan.setting, installer)
     sources = [package for package in plan.pip_in if is_source(package)]
     try:
@@ -87,7 +83,10 @@ def _install(plan: Plan, installer: Installer) -> list[Extension]:
 
 
 def _replace_edited(plan: Plan, installer: Installer) -> None:
-    """uv alone links a venv's files to its cache, so an edit there may be in what it staged."""
+    """Download again each wheel that is edited in uv's cache.
+
+    Plain `uv pip install` hard-links a venv's files to the cache, so an edit there changes both.
+    """
     for dist in staged_distributions(installer.into):
         if not (edited := _edited_file(dist, installer.into)):
             continue
@@ -104,7 +103,7 @@ def _replace_edited(plan: Plan, installer: Installer) -> None:
 
 
 def _edited_file(dist: Distribution, into: Path) -> str | None:
-    """An edit makes its file the newest. Only that is hashed, as some RECORDs have wrong hashes."""
+    """Only the newest file is hashed: an edited one is newest, and some RECORDs are wrong."""
     with contextlib.suppress(OSError, ValueError):
         listed = files_of(into, str(dist.path.relative_to(into)), into)
         found = {name: os.lstat(f"{into}/{name}") for name in listed}
@@ -116,37 +115,9 @@ def _edited_file(dist: Distribution, into: Path) -> str | None:
 
 
 def _aim_scripts(dist: Distribution, folder: Path, interpreter: Path) -> None:
-    """In a relocatable venv, uv has a script find Python from its own folder, which will change."""
+    """In a relocatable venv, a script finds Python by a relative path, which the move changes."""
     from_here = os.fsencode(f"/'{os.path.relpath(interpreter, folder)}' ")
     from_there = os.fsencode(f"/'{interpreter.name}' ")
     for script in (file for file in dist.files() if file.parent == folder):
         if from_here in (text := script.read_bytes()):
             write_recorded(dist, script, text.replace(from_here, from_there, 1))
-
-
-def staged_distributions(into: Path) -> list[Distribution]:
-    return [dist for site in sites_in(into) for dist in distributions_in(site)]
-
-
-def staged_moves(into: Path, site_packages: Path) -> Iterator[Renames]:
-    """The renames that put what `stage` made into the environment. Make each batch before the next.
-
-    On Fedora and RHEL, compiled packages are staged under lib64 and pure ones under lib, and both
-    may have a part of one folder, such as `google` or `nvidia`. Scripts and data keep their place
-    relative to site-packages, so every RECORD stays true.
-    """
-    sites = sites_in(into)
-    for site in sites:
-        yield list(moves(site, site_packages))
-    for site in sites[:1]:
-        root = site_packages.parents[len(site.relative_to(into).parts) - 1]
-        yield _moves_around(into, root, {*sites, into / ".lock"})
-
-
-def _moves_around(source: Path, target: Path, left: set[Path]) -> Renames:
-    if source in left:
-        return []
-    if not any(source in path.parents for path in left):
-        return list(moves(source, target))
-    children = sorted(source.iterdir())
-    return [pair for child in children for pair in _moves_around(child, target / child.name, left)]

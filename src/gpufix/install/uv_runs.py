@@ -17,7 +17,7 @@ from gpufix.system.tools import ToolFailed
 log = logging.getLogger(__name__)
 
 _PROGRESS = re.compile(r"(Downloading|Downloaded|Building|Built) \S")
-# The lock decides these. uv takes each for a flag, and refuses to run if its opposite is given
+# The lock decides these. uv treats each as a flag, and fails if the opposite flag is given
 # too. https://docs.astral.sh/uv/reference/environment/
 _OVERRULED = (
     "UV_COMPILE_BYTECODE",
@@ -28,24 +28,15 @@ _OVERRULED = (
     "UV_VENV_SEED",
 )
 
-Words = Sequence[str | Path]
-Variables = Mapping[str, str | None]
-"""Added to gpufix's own. None takes one out."""
-
-
-def run_to_end(args: Words, variables: Variables) -> None:
-    with started(args, variables) as finish:
-        finish()
-
 
 @contextmanager
 def started(
-    args: Words, variables: Variables, indexes: Indexes | None = None
+    args: Sequence[str | Path], variables: Mapping[str, str | None], indexes: Indexes | None = None
 ) -> Iterator[Callable[[], None]]:
     """Start `uv ARGS`, and give a function that waits for it and may raise ToolFailed.
 
-    uv never outlives the block, so it cannot write into what a rollback has restored. With
-    `indexes`, it is ended if a server only trickles, and the function raises SourceUnreachable.
+    A variable that is None is unset. uv is ended with the block, so it cannot write after a
+    rollback. With `indexes`, a server that is too slow makes the function raise SourceUnreachable.
     """
     merged = {
         **os.environ,

@@ -1,4 +1,4 @@
-"""Creates a venv as `python -m venv` would leave it, pip included, in a fraction of the time."""
+"""Creates a venv with pip, as `python -m venv` does but faster, and gets its Python if needed."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ from gpufix.errors import OutsideError
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.uv import run_uv
 from gpufix.install.stage import finish_staged
-from gpufix.install.uv_runs import run_to_end, started
+from gpufix.install.uv_runs import started
 from gpufix.plan.build_settings import is_source
 from gpufix.plan.model import Installation
 from gpufix.system.hardlinks import unshare
@@ -33,24 +33,25 @@ log = logging.getLogger(__name__)
 # Where CPython keeps the wheels for ensurepip, and where Debian and Fedora move them.
 _BUNDLED = ("lib*/python{}/ensurepip/_bundled", "Lib/ensurepip/_bundled", "share/python-wheels")
 _LAST_WITH_SETUPTOOLS = (3, 11)
+_OLDEST_OF_UV = (3, 8)
 
 
 def create_venv(prefix: Path, work: Installation) -> None:
-    """Make it at `prefix`, with no packages."""
     destination = work.destination
     base = destination.base or interpreter_for(destination.prefix, work.target, work.indexes)
     # The folder has gpufix's journal, and may have files of the user's. UV_VENV_CLEAR deletes them.
     options = ["--allow-existing", "--no-project", "--no-python-downloads"]
-    run_to_end(["venv", *options, "--python", base, prefix], {"UV_VENV_CLEAR": None})
+    with started(["venv", *options, "--python", base, prefix], {"UV_VENV_CLEAR": None}) as finish:
+        finish()
 
 
 @contextmanager
 def seeding(
     env: Environment, work: Installation, into: Path, then: Callable[[], None] = lambda: None
 ) -> Iterator[None]:
-    """Install pip under the prefix `into` while the block downloads, and call `then`.
+    """Install pip under the prefix `into` while the block runs, and then call `then`.
 
-    A build may use pip, so none overlaps.
+    If the plan builds a package, pip is installed before the block, as the build may use it.
     """
     seeds = ["pip", "setuptools"] if numbers(str(env.python)) <= _LAST_WITH_SETUPTOOLS else ["pip"]
     seeds = sorted(set(seeds) - {package.name for package in work.plan.pip_in})
@@ -86,11 +87,8 @@ def _bundled(env: Environment) -> Path | None:
     return next((folder for folder in folders if any(folder.glob("pip-*.whl"))), None)
 
 
-_OLDEST_OF_UV = (3, 8)
-
-
 def interpreter_for(venv: Path, target: Target, indexes: Indexes) -> Path:
-    """The target's Python. One that is fetched stays for good, as the venv runs it."""
+    """Find or download the target's Python. A download is never deleted, as the venv needs it."""
     python, store = str(target.python), store_for(venv)
     if interpreter := find_interpreter(python, venv):
         return interpreter
@@ -113,7 +111,7 @@ def _from_conda(conda: Conda, target: Target, prefix: Path) -> None:
     conda.fetch(packages)
     with exclusive(prefix):
         remove(prefix)  # What a killed run left.
-        with creating(prefix) as transaction, transaction.adopting():
+        with creating(prefix) as transaction, transaction.adopt_writes():
             start_prefix(prefix)
             conda.install(prefix, packages)
             unshare(f"{prefix}/{name}" for name in list(walk(prefix)))

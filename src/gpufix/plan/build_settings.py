@@ -1,4 +1,4 @@
-"""What a plan's source packages are built for: the locked framework, and the target's GPUs."""
+"""What source packages are built for: the locked host (torch), and the target's GPUs."""
 
 import hashlib
 import re
@@ -23,16 +23,16 @@ from gpufix.solver.pip.sdists import texts_in
 from gpufix.target import Target
 
 RECORD_NAME = "gpufix_built_for.json"
-"""In the dist-info folder of an extension: the stamp of its setting."""
+"""A file in the dist-info folder of an extension. It holds `stamp`, as it was at the build."""
 
 
 class Setting(Struct, frozen=True, kw_only=True):
     python: str = ""
     capabilities: tuple[str, ...] = ()
     versions: dict[str, str] = {}
-    """Of what the environment will hold."""
+    """The version of each package that the environment will hold."""
     host_files: str = ""
-    """Tells builds of one version of the host apart."""
+    """The host's file hashes or conda build string, as one version has several builds."""
     host_build: Build | None = None
     host_moves: bool = False
     """The environment has another version of the host now."""
@@ -45,7 +45,7 @@ class Setting(Struct, frozen=True, kw_only=True):
 
     @property
     def pins(self) -> list[str]:
-        """For the build requirements that have to match the environment."""
+        """Such as numpy==1.26.4: the build requirements that must match the environment."""
         return [f"{n}=={self.versions[n]}" for n in tools().as_locked if self.versions.get(n)]
 
     @property
@@ -53,16 +53,15 @@ class Setting(Struct, frozen=True, kw_only=True):
         facts = {"host": self.host, "files": self.host_files, "gpus": self.capabilities}
         return msgspec.json.encode(facts)
 
-    def cache(self, *more: object) -> Path:
+    def locate_cache(self, *more: object) -> Path:
         """A uv cache for builds in this setting alone.
 
-        uv does not know what a build depends on, and also keeps its object files for the next.
+        uv would reuse a wheel, or object files, that were built for another torch or GPU.
         """
         key = repr((self.python, self.pins, more)).encode()
         return cache_dir() / "builds" / hashlib.sha256(key).hexdigest()[:16]
 
-    def mark(self, package: PipPackage) -> str:
-        """What the plan says of `package`."""
+    def describe_build(self, package: PipPackage) -> str:
         if is_source(package) and is_extension(package):
             return f"compiled against {self.host} for {', '.join(self.capabilities)}"
         if package.direct or not is_source(package):
@@ -70,8 +69,8 @@ class Setting(Struct, frozen=True, kw_only=True):
         known = known_sdist(package.name, package.version)
         return "compiled from source" if known else "built from source"
 
-    def why_rebuild(self, dist: Distribution, package: PipPackage) -> str | None:
-        """For `dist`, which came from the very source that the lock names."""
+    def explain_rebuild(self, dist: Distribution, package: PipPackage) -> str | None:
+        """Why `dist` must be built again although its source is the locked one; else None."""
         if (record := dist.path / RECORD_NAME).is_file():
             stale = record.read_bytes() != self.stamp
         else:
@@ -113,7 +112,7 @@ def is_source(package: PipPackage) -> bool:
 
 
 def is_extension(package: PipPackage) -> bool:
-    """As far as shows before any download: from the list, or from a folder's own script."""
+    """Whether it builds against the host, by the catalog or by a local folder's setup.py."""
     if known := known_sdist(package.name, package.version):
         return known.hosted
     url = Direct.parse(package.direct).url if package.direct else ""
@@ -122,5 +121,5 @@ def is_extension(package: PipPackage) -> bool:
 
 
 def sdist_note(sha256: str) -> Path:
-    """Marks the hash of an sdist: offline, nothing else tells it from a wheel's."""
+    """A file that marks this hash as an sdist's. A requirements file gives hashes but no names."""
     return cache_dir() / "builds" / "sdists" / sha256

@@ -19,7 +19,7 @@ from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.builds import Identified
 from gpufix.lockfiles.model import Lock, PipPackage
 from gpufix.plan.build_settings import Setting, setting_of
-from gpufix.plan.downloads import Sizes, chosen_file, conda_at_mirror, located
+from gpufix.plan.downloads import chosen_file, locate_conda, located
 from gpufix.plan.edits import edits_in
 from gpufix.plan.identity import difference
 from gpufix.plan.model import Orders, Plan
@@ -47,16 +47,14 @@ def make_plan(
     for package in wheels:
         draft.compare_pip(package, found, indexes)
     draft.remove_as_ordered()
-    pip_in = located(draft.pip_in, found.sources, target, indexes) if draft.pip_in else []
-    conda_in = [conda_at_mirror(package, indexes) for package in draft.conda_in]
-    if pip_in or conda_in:
-        pip_in, conda_in = Sizes(indexes).fill(pip_in, conda_in)
-    steps = tuple(draft.steps(pip_in, conda_in))
+    pip_in = located(draft.pip_in, found.sources, target, indexes)
+    conda_in = locate_conda(draft.conda_in, indexes)
+    steps = tuple(draft.list_steps(pip_in, conda_in))
     plan = Plan(
         steps=steps,
         pip_in=tuple(pip_in),
         pip_out=tuple(draft.pip_out.values()),
-        pip_replaced=tuple(draft.replaced()),
+        pip_replaced=tuple(draft.list_replaced()),
         conda_in=tuple(conda_in),
         conda_out=tuple(draft.conda_out),
         stack=found,
@@ -70,7 +68,7 @@ def make_plan(
 
 
 def rivals(name: str) -> set[str]:
-    """The other packages that write the same files as `name`."""
+    """The packages that write the same files, as onnxruntime does for onnxruntime-gpu."""
     own = packages().get(name)
     same = {p.name for p in packages().values() if own and own.owns and p.owns == own.owns}
     replacing = {p.name for p in packages().values() if name in p.replaces}
@@ -78,7 +76,7 @@ def rivals(name: str) -> set[str]:
 
 
 def _hooked(wheels: Collection[PipPackage], found: Identified) -> tuple[str, ...]:
-    """A repair's lock lacks the builds that stay, which the hook serves too."""
+    """The packages that need the import hook. A repair's lock omits the builds that stay."""
     versions = {build.name: build.version for build in found.builds if not build.conda}
     versions |= {package.name: package.version for package in wheels}
     return tuple(name for name, version in versions.items() if needs_hook(name, version))
@@ -135,7 +133,9 @@ class _Draft:
         lost = self._overwritten[package.name] - self._locked_pip
         names = {*lost, *filter(None, [distribution_of(package)])} - self._locked_pip
         others = {rival for name in names for rival in rivals(name)} - self._locked_pip
-        copies = [d for name in names | others for d in self._own(name) if not self._owners[d.path]]
+        copies = [
+            d for name in names | others for d in self._list_own(name) if not self._owners[d.path]
+        ]
         for dist in copies:
             self._take_out(dist, f"conda's {package.name} takes its place")
         if present and same_file(present, package):
@@ -148,8 +148,10 @@ class _Draft:
         self._touched_by_conda |= {distribution_of(package), *self._overwritten[package.name]}
 
     def compare_pip(self, package: PipPackage, found: Identified, indexes: Indexes) -> None:
-        copies = self._own(package.name) or self._dists[package.name][:1]
-        others = [d for name in rivals(package.name) - self._locked_pip for d in self._own(name)]
+        copies = self._list_own(package.name) or self._dists[package.name][:1]
+        others = [
+            d for name in rivals(package.name) - self._locked_pip for d in self._list_own(name)
+        ]
         reason = difference(copies[0], package, found, indexes) if copies else ""
         owners = {self._owners[dist.path] for dist in copies}
         if owners != {None} and package.name in packages():
@@ -159,13 +161,13 @@ class _Draft:
         elif reason is None and package.name in self._touched_by_conda:
             reason = "conda would write over it"
         elif reason is None:
-            reason = self._setting.why_rebuild(copies[0], package)
+            reason = self._setting.explain_rebuild(copies[0], package)
         reason = self._orders.afresh.get(("pip", package.name), reason)
         if reason is None:
             return
         self._reasons[f"pip {package.name}"] = reason if copies else ""
         self.pip_in.append(package)
-        for dist in self._own(package.name):
+        for dist in self._list_own(package.name):
             self._take_out(dist, "the wheel takes its place" if self._owners[dist.path] else None)
         for dist in others:
             self._take_out(dist, f"it writes the same files as {package.name}")
@@ -173,41 +175,40 @@ class _Draft:
     def remove_as_ordered(self) -> None:
         for (installer, name), reason in self._orders.gone.items():
             if installer == "pip":
-                for dist in self._own(name):
+                for dist in self._list_own(name):
                     if self._owners[dist.path] is None:
                         self._take_out(dist, reason)
             elif name in self._conda and name not in self.conda_out:
                 self.conda_out.append(name)
                 self._reasons[f"conda {name}"] = reason
 
-    def replaced(self) -> Iterator[Distribution]:
+    def list_replaced(self) -> Iterator[Distribution]:
         yield from self.pip_out.values()
-        yield from (d for p in self.pip_in for d in self._own(p.name) if self._owners[d.path])
+        yield from (d for p in self.pip_in for d in self._list_own(p.name) if self._owners[d.path])
 
-    def steps(
+    def list_steps(
         self, pip_in: Collection[PipPackage], conda_in: Collection[CondaPackage]
     ) -> Iterator[Step]:
+        present = {name: f"{p.version} {p.build}" for name, p in self._conda.items()}
         for conda in conda_in:
-            present = self._conda.get(conda.name)
-            before = f"{present.version} {present.build}" if present else None
-            yield self._step(
-                "conda", conda.name, before, f"{conda.version} {conda.build}", conda.size
-            )
+            after = f"{conda.version} {conda.build}"
+            yield self._make_step("conda", conda.name, present.get(conda.name), after, conda.size)
         for name in sorted(set(self.conda_out) - self._locked_conda):
-            leaving = self._conda[name]
-            yield self._step("conda", name, f"{leaving.version} {leaving.build}", None, None)
+            yield self._make_step("conda", name, present[name], None, None)
         for package in pip_in:
-            copies, file = self._own(package.name), chosen_file(package)
+            copies, file = self._list_own(package.name), chosen_file(package)
             before = copies[0].version if copies else None
             size = 0 if "file:" in package.direct else file.size if file else None
-            step = self._step("pip", package.name, before, package.version or package.direct, size)
-            reasons = filter(None, [step.reason, self._setting.mark(package)])
+            step = self._make_step(
+                "pip", package.name, before, package.version or package.direct, size
+            )
+            reasons = filter(None, [step.reason, self._setting.describe_build(package)])
             yield replace(step, reason="; ".join(reasons))
         for dist in self.pip_out.values():
             if dist.name not in self._locked_pip:
-                yield self._step("pip", dist.name, dist.version, None, None)
+                yield self._make_step("pip", dist.name, dist.version, None, None)
 
-    def _step(
+    def _make_step(
         self,
         installer: Installer,
         name: str,
@@ -226,8 +227,8 @@ class _Draft:
             or self._orders.reasons.get((installer, name), ""),
         )
 
-    def _own(self, name: str) -> list[Distribution]:
-        """Its copies in the folder that installers write to. A system's own are only shadowed."""
+    def _list_own(self, name: str) -> list[Distribution]:
+        """Its copies in site-packages. A copy in the system's own folders is never removed."""
         return [dist for dist in self._dists[name] if dist.path.parent == self._site]
 
     def _take_out(self, dist: Distribution, reason: str | None) -> None:

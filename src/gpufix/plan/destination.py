@@ -45,7 +45,7 @@ class Destination(Struct, frozen=True):
 
 
 def choose_destination(name: str | None, *, conda: bool, conda_name: str = "") -> Destination:
-    """`name` is --env. `conda` says that the lock needs conda, and `conda_name` is its own name."""
+    """`name` is --env. `conda` is true if the lock needs conda; `conda_name` is its `name:`."""
     if name is None:
         return _default(conda, conda_name)
     if env := find_environment(name):
@@ -80,7 +80,7 @@ def check_suits(destination: Destination, target: Target, *, brings_python: bool
 def _check_interpreter(env: Environment) -> None:
     if env.interpreter is None:
         return
-    # A venv's link to python3 follows an upgrade of the system, and then looks in another folder.
+    # After a system upgrade, a venv's link to python3 leads to a Python that finds no packages.
     now = re.fullmatch(r"python(\d\.\d+)t?", env.interpreter.resolve().name)
     if not env.interpreter.exists() or (env.kind == "venv" and now and now[1] != env.python):
         problem = f"the Python {env.python} that {env.prefix} was made from is gone."
@@ -128,8 +128,6 @@ def _default(conda: bool, conda_name: str) -> Destination:
 def _new(prefix: Path, conda: bool) -> Destination:
     in_use = os.path.lexists(prefix) and (not prefix.is_dir() or any(prefix.iterdir()))
     if in_use and not is_half_made(prefix.absolute()):
-        remedy = "Give --env an environment, or a new or empty folder."
-        raise InputError(
-            f"{prefix} exists, and is not an environment to install in.", remedy=remedy
-        )
+        problem = f"{prefix} exists, and is not an environment to install in."
+        raise InputError(problem, remedy="Give --env an environment, or a new or empty folder.")
     return Destination(Path(os.path.abspath(prefix)), "conda" if conda else "venv")  # noqa: PTH100

@@ -1,9 +1,8 @@
-"""Picks the one file of each locked package that this machine installs, and where to get it."""
+"""Picks the file of each locked package that this machine installs, with its URL and its size."""
 
 import contextlib
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import msgspec
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 from gpufix.catalog.sources import DEFAULT_SOURCE, wheel_sources
 from gpufix.conda.records import CondaPackage, location
 from gpufix.errors import GpufixError
-from gpufix.indexes.client import Indexes
+from gpufix.indexes.client import Indexes, concurrently
 from gpufix.lockfiles.direct import is_local
 from gpufix.lockfiles.model import Download, PipPackage
 from gpufix.lockfiles.tags import wheel_rank
@@ -20,8 +19,6 @@ from gpufix.paths import cache_dir
 from gpufix.system.redaction import without_credentials
 from gpufix.system.textfiles import remember
 from gpufix.target import Target
-
-LOOKUPS_AT_ONCE = 8
 
 
 def chosen_file(package: PipPackage) -> Download | None:
@@ -43,33 +40,42 @@ def narrowed(package: PipPackage, target: Target) -> PipPackage | None:
 def located(
     packages: Sequence[PipPackage], sources: Mapping[str, str], target: Target, indexes: Indexes
 ) -> list[PipPackage]:
-    """`packages` narrowed, at the user's mirrors, and with sizes where the index tells them.
+    """Give each package its one file, at the user's mirror, with its size if that can be learned.
 
     `sources` names the source of those that do not come from the default index.
     """
-    from concurrent.futures import ThreadPoolExecutor
 
-    def locate(package: PipPackage) -> PipPackage:
-        package = narrowed(package, target) or package
-        source = sources.get(package.name, DEFAULT_SOURCE)
-        if source != DEFAULT_SOURCE:
-            return _at_mirror(package, wheel_sources()[source].root, indexes.mirrors.get(source))
-        urls = [file.url for file in package.files]
-        if urls and (DEFAULT_SOURCE in indexes.mirrors or not all(urls)):
-            # This only adds detail. If the index does not answer, the download will say so.
-            with contextlib.suppress(GpufixError):
-                return narrowed(_as_listed(package, indexes), target) or package
+    def look_up(package: PipPackage) -> PipPackage:
+        # This only adds detail. If the index does not answer, the download will say so.
+        with contextlib.suppress(GpufixError):
+            return narrowed(_as_listed(package, indexes), target) or package
         return package
 
-    with ThreadPoolExecutor(LOOKUPS_AT_ONCE) as pool:
-        return list(pool.map(locate, packages))
+    found, unlisted = [narrowed(package, target) or package for package in packages], []
+    for at, package in enumerate(found):
+        urls = [file.url for file in package.files]
+        if (source := sources.get(package.name, DEFAULT_SOURCE)) != DEFAULT_SOURCE:
+            root = wheel_sources()[source].root
+            found[at] = _at_mirror(package, root, indexes.mirrors.get(source))
+        elif urls and (DEFAULT_SOURCE in indexes.mirrors or not all(urls)):
+            unlisted.append(package)
+    listed = dict(zip(unlisted, concurrently(look_up, unlisted, indexes), strict=True))
+    found = [listed.get(package, package) for package in found]
+    files = filter(None, map(chosen_file, found))
+    sizes = _find_sizes({file.url: file.sha256 for file in files if not file.size}, indexes)
+    return [_add_size(package, sizes) for package in found]
 
 
-def conda_at_mirror(package: CondaPackage, indexes: Indexes) -> CondaPackage:
-    channel, subdir, filename = location(package)
-    if mirror := indexes.channel_url(urlsplit(channel).path.strip("/")):
-        return replace(package, url=f"{without_credentials(mirror)}/{subdir}/{filename}")
-    return package
+def locate_conda(packages: Sequence[CondaPackage], indexes: Indexes) -> list[CondaPackage]:
+    """The same packages at the user's mirrors, with the sizes that can be learned."""
+    found = []
+    for package in packages:
+        channel, subdir, filename = location(package)
+        mirror = indexes.channel_url(urlsplit(channel).path.strip("/"))
+        url = f"{without_credentials(mirror)}/{subdir}/{filename}" if mirror else package.url
+        found.append(replace(package, url=url))
+    sizes = _find_sizes({p.url: p.sha256 or p.md5 for p in found if not p.size}, indexes)
+    return [replace(package, size=package.size or sizes.get(package.url)) for package in found]
 
 
 def _at_mirror(package: PipPackage, root: str, mirror: str | None) -> PipPackage:
@@ -81,9 +87,9 @@ def _at_mirror(package: PipPackage, root: str, mirror: str | None) -> PipPackage
 
 
 def _as_listed(package: PipPackage, indexes: Indexes) -> PipPackage:
-    """`package` with the default index's files of its hashes.
+    """Look the package's hashes up on the default index, to learn the files' names and URLs.
 
-    A signed link cannot be kept for an offline run, so there uv has to find the file by name.
+    A signed URL expires, so it is dropped, and uv finds that file by name.
     """
     has_url = {file.sha256: bool(file.url) for file in package.files}
     files = [
@@ -100,7 +106,7 @@ def _is_signed(file: Download) -> bool:
 
 
 def _listed(name: str, hashes: Collection[str], indexes: Indexes) -> list[Download]:
-    """The answer is kept, for an offline run to tell uv the same."""
+    """The answer is cached, so that an offline run gives uv the same URLs."""
     key = hashlib.sha256(ascii((indexes.url(DEFAULT_SOURCE), sorted(hashes))).encode())
     memory = cache_dir() / "files" / key.hexdigest()
     if indexes.offline:
@@ -116,43 +122,30 @@ def _listed(name: str, hashes: Collection[str], indexes: Indexes) -> list[Downlo
     return files
 
 
-class Sizes:
-    def __init__(self, indexes: Indexes) -> None:
-        self._indexes = indexes
-        self._silent: set[str] = set()
-        """The hosts that gave no size. Each further question could cost a whole timeout."""
+def _add_size(package: PipPackage, sizes: Mapping[str, int | None]) -> PipPackage:
+    if not (file := chosen_file(package)) or file.size:
+        return package
+    file = replace(file, size=sizes.get(file.url))
+    return replace(package, wheels=(file,)) if package.wheels else replace(package, sdist=file)
 
-    def fill(
-        self, pip: Sequence[PipPackage], conda: Sequence[CondaPackage]
-    ) -> tuple[list[PipPackage], list[CondaPackage]]:
-        """The same packages, with every size that can be learned."""
-        from concurrent.futures import ThreadPoolExecutor
 
-        with ThreadPoolExecutor(LOOKUPS_AT_ONCE) as pool:
-            wheels, archives = pool.map(self._of_pip, pip), pool.map(self._of_conda, conda)
-            return list(wheels), list(archives)
-
-    def _of_pip(self, package: PipPackage) -> PipPackage:
-        if not (file := chosen_file(package)) or file.size:
-            return package
-        file = replace(file, size=self._size(file.url, file.sha256))
-        return replace(package, wheels=(file,)) if package.wheels else replace(package, sdist=file)
-
-    def _of_conda(self, package: CondaPackage) -> CondaPackage:
-        size = package.size or self._size(package.url, package.sha256 or package.md5)
-        return replace(package, size=size)
-
-    def _size(self, url: str, digest: str) -> int | None:
-        if is_local(url):
-            return self._indexes.size(url)
-        memory = cache_dir() / "sizes" / Path(digest).name
+def _find_sizes(digests: Mapping[str, str], indexes: Indexes) -> dict[str, int | None]:
+    """The size of each URL in `digests`. A server is asked once, and the answer kept by hash."""
+    notes = {url: cache_dir() / "sizes" / name for url, name in digests.items() if name.isalnum()}
+    sizes = {url: indexes.size(url) for url in digests if is_local(url)}
+    for url in notes.keys() - sizes.keys():
         with contextlib.suppress(OSError, ValueError):
-            return int(memory.read_bytes())
-        host = urlsplit(url).netloc
-        if not url or self._indexes.offline or host in self._silent:
+            sizes[url] = int(notes[url].read_bytes())
+    silent: set[str] = set()  # Each further question to such a host could cost a whole timeout.
+
+    def ask(url: str) -> int | None:
+        if (host := urlsplit(url).netloc) in silent:
             return None
-        if (size := self._indexes.size(url)) is None:
-            self._silent.add(host)
-        elif digest.isalnum():
-            remember(memory, str(size))
+        if (size := indexes.size(url)) is None:
+            silent.add(host)
+        elif url in notes:
+            remember(notes[url], str(size))
         return size
+
+    unknown = [url for url in digests if url and url not in sizes and not indexes.offline]
+    return sizes | dict(zip(unknown, concurrently(ask, unknown, indexes), strict=True))

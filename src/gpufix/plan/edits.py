@@ -1,4 +1,4 @@
-"""Finds the files that someone has changed since they were installed, which a plan would lose."""
+"""Finds the installed files that the user has edited and that a plan would replace."""
 
 import os
 import stat
@@ -18,7 +18,7 @@ FOLDER = "gpufix-edits"
 LARGE = 4 << 20
 """A larger file is hashed only if its size or its time is not what the installer left."""
 
-# An installer that records no hashes writes its list of files at about the time of the files.
+# With no hash on record, a file counts as edited if it is this much newer than its file list.
 _SLACK_NANOSECONDS = 2 * 10**9
 
 

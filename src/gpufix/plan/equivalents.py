@@ -92,7 +92,7 @@ def _conda(plan: Plan, destination: Destination) -> Iterator[_Call]:
 
 
 def _explicit_file(plan: Plan, target: Target) -> Iterator[Command]:
-    """Given the URLs as arguments, mamba would solve."""
+    """The URLs go in a file, because mamba runs its solver if they are arguments."""
     urls = [f"{p.url}#{p.md5 or p.sha256}".rstrip("#") for p in in_link_order(plan.conda_in)]
     if urls:
         yield writing(_EXPLICIT, ["@EXPLICIT", *_public(urls)], target.platform)

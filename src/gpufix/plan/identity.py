@@ -1,4 +1,9 @@
-"""Decides whether an installed distribution is the very one that a lock names."""
+"""Decides whether an installed distribution is the one that a lock names.
+
+For a package from a local folder, the version does not show a change. uv looks at little more than
+pyproject.toml, setup.py and setup.cfg (https://docs.astral.sh/uv/concepts/cache/), so gpufix keeps
+a stamp of the whole folder.
+"""
 
 import contextlib
 import hashlib
@@ -23,11 +28,24 @@ from gpufix.paths import path_of
 _OTHER_BUILD = "another build of this version"
 _UNTOLD = "nothing shows which build it is"
 
+STAMP_NAME = "gpufix_source.txt"
+"""In a dist-info folder: the stamp of the source folder, or the hash of the source archive."""
+
+_PROJECT_FILES = {"pyproject.toml", "setup.py", "setup.cfg"}
+_BUILD_OUTPUT = {"build", "dist", "_skbuild", "target"}
+_NOT_SOURCE = re.compile(r"\..*|__pycache__|node_modules|.*\.egg-info")
+_NOT_A_PROJECT = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}
+# An editable install runs the folder's own Python files, so only these call for a new build.
+_BUILT_FROM = re.compile(
+    r"pyproject\.toml|setup\.(py|cfg)|CMakeLists\.txt|meson\.build|Cargo\.toml"
+    r"|.*\.(c|cc|cpp|cxx|cu|cuh|h|hpp|pyx|pxd|rs|f90)"
+)
+
 
 def difference(
     dist: Distribution, package: PipPackage, found: Identified, indexes: Indexes
 ) -> str | None:
-    """None if `dist` is `package`; else why not, or "" where their versions say it all."""
+    """None if `dist` is `package`; otherwise the reason, which is "" if the versions differ."""
     if package.version and (pep440(dist.version) or "") != pep440(package.version):
         return ""
     if dist.path.suffix == ".dist-info" and not _is_whole(dist):
@@ -43,14 +61,14 @@ def difference(
     url, sha256 = origin_of(dist)
     if sha256:
         return None if sha256 in {file.sha256 for file in package.files} else _OTHER_BUILD
-    if url:  # With no hash: the file at that address may have changed since.
+    if url:  # It has no hash, and the file at that address may have changed since.
         return _UNTOLD
     elsewhere = package.name not in found.sources and not _is_on_an_index(package, indexes)
     return _UNTOLD if elsewhere or _could_be_another(dist, found) else None
 
 
 def _is_on_an_index(package: PipPackage, indexes: Indexes) -> bool:
-    """False for a file such as a fork's wheel, which shares its version with the index's."""
+    """False for a fork's wheel at some URL, which may have the same version as the index's."""
     url = package.files[0].url if package.files else ""
     if package.by_name or not url or in_default_layout(url):
         return True
@@ -65,7 +83,7 @@ def _is_whole(dist: Distribution) -> bool:
 
 
 def _could_be_another(dist: Distribution, found: Identified) -> bool:
-    """For a package from some index: whether several have this version, and it could be either."""
+    """Whether two indexes have builds of this version, and the installed files fit both."""
     build = next((build for build in found.builds if build.name == dist.name), None)
     if build is None or build.conda:
         untagged = "+" not in dist.version
@@ -89,20 +107,6 @@ def _is_from(installed: DirectUrl, wanted: Direct) -> bool:
     return unquote(installed.url.partition("#")[0]) == unquote(wanted.url)
 
 
-STAMP_NAME = "gpufix_source.txt"
-"""In a dist-info folder: the stamp of the source folder, or the hash of the source archive."""
-
-_PROJECT_FILES = {"pyproject.toml", "setup.py", "setup.cfg"}
-_BUILD_OUTPUT = {"build", "dist", "_skbuild", "target"}
-_NOT_SOURCE = re.compile(r"\..*|__pycache__|node_modules|.*\.egg-info")
-_NOT_A_PROJECT = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}
-# An editable install runs the folder's own Python files, so only these call for a new build.
-_BUILT_FROM = re.compile(
-    r"pyproject\.toml|setup\.(py|cfg)|CMakeLists\.txt|meson\.build|Cargo\.toml"
-    r"|.*\.(c|cc|cpp|cxx|cu|cuh|h|hpp|pyx|pxd|rs|f90)"
-)
-
-
 def folder_of(package: PipPackage) -> Direct | None:
     """Where `package` comes from, if that is a folder on this machine."""
     place = Direct.parse(package.direct) if package.direct else None
@@ -124,7 +128,7 @@ def stamp_in(dist: Distribution) -> str:
 def has_changed(folder: Direct, dist: Distribution) -> bool:
     if stamp := stamp_in(dist):
         return stamp != stamp_of(folder)
-    installed = dist.path.stat().st_mtime_ns  # By another tool, so only the times can tell.
+    installed = dist.path.stat().st_mtime_ns  # Another tool installed it, and left no stamp.
     return any(found.st_mtime_ns > installed for _, found in _sources(folder))
 
 

@@ -15,7 +15,7 @@ from gpufix.transactions.record import Installer, Step
 
 
 class Orders(Struct, frozen=True, kw_only=True):
-    """What a repair wants beyond its lock. Keys are an installer and a name, values say why."""
+    """What a repair wants beyond its lock, such as gone={("pip", "onnxruntime"): "the reason"}."""
 
     afresh: dict[tuple[Installer, str], str] = {}
     """Locked packages to install even if the environment seems to have them."""
@@ -43,17 +43,17 @@ class Plan(Struct, frozen=True, kw_only=True):
     """`pip_out`, and the parts of conda packages that a wheel takes the place of."""
     conda_in: tuple[CondaPackage, ...] = ()
     conda_out: tuple[str, ...] = ()
-    """Removed before `conda_in` goes in: those that go for good, and those to be put in afresh."""
+    """Removed first. One that is also in `conda_in` is reinstalled."""
     stack: Identified = Identified()
-    """The stack afterwards, whose libraries are to be reachable."""
+    """The stack after the change."""
     hooked: tuple[str, ...] = ()
-    """The packages for which the import hook will load them."""
+    """The packages whose CUDA libraries the import hook will load."""
     setting: Setting = Setting()
     """What its source packages are built for."""
     mends_libraries: bool = False
-    """No package changes, but the libraries are not reachable as they should be."""
+    """No package changes, but the import hook is missing or out of date."""
     edits: tuple[Edit, ...] = ()
-    """The files of the packages that go which have changed since they were installed."""
+    """The files that the user has edited, in the packages that are replaced or removed."""
     of_lock: bool = True
     """False for a repair."""
 
@@ -76,6 +76,8 @@ class Plan(Struct, frozen=True, kw_only=True):
 
 
 class Installation(Struct, frozen=True):
+    """A plan, with where it goes and where its packages come from."""
+
     plan: Plan
     destination: Destination
     target: Target

@@ -1,4 +1,4 @@
-"""What can be seen to go wrong before a change: the disk, gpufix's own packages, running jobs."""
+"""Checks made before a change: disk space, gpufix's own packages, and running programs."""
 
 import glob
 import re
@@ -35,14 +35,15 @@ def check_room(folder: Path, needed: int, options: str = "--env") -> None:
 
 
 def check_room_for_wheels(plan: Plan, folder: Path, indexes: Indexes) -> None:
-    """Unpacked, they are no smaller than their download.
+    """A wheel needs at least the size of its download.
 
-    uv unpacks a wheel into its cache, once. On the same disk the environment links to that.
+    uv unpacks it into its cache. An environment on the same disk hard-links the large files.
     """
     steps = [step for step in plan.steps if step.installer == "pip" and step.size]
     needed = sum(step.size or 0 for step in steps)
     if needed <= _MARGIN:
-        return check_room(folder, 0)
+        check_room(folder, 0)
+        return
     cache = Path(run_uv(["cache", "dir"], indexes).strip()).absolute()
     apart = nearest_existing(cache).stat().st_dev != nearest_existing(folder).stat().st_dev
     if apart:
@@ -51,11 +52,10 @@ def check_room_for_wheels(plan: Plan, folder: Path, indexes: Indexes) -> None:
         absent = sum(step.size or 0 for step in steps if not _is_cached(step, cache))
         if absent or not apart:
             check_room(cache, absent, "--cache-dir" if apart else "--env and --cache-dir")
-    return None
 
 
 def _is_cached(step: Step, cache: Path) -> bool:
-    """uv files a wheel as wheels-v5/pypi/NAME/VERSION-TAGS, or one folder down for other places."""
+    """uv caches a wheel as wheels-v5/pypi/NAME/VERSION-TAGS, a level deeper for other indexes."""
     entry = glob.escape(f"{step.name}/{step.after}-")
     return any(any(cache.glob(f"wheels-v*/{place}/{entry}*")) for place in ("*", "*/*"))
 

@@ -8,13 +8,13 @@ from packaging.version import Version
 from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import locate
 from gpufix.conflicts import LockConflict
+from gpufix.indexes.client import concurrently
 from gpufix.solver.constraints import Move, RequireWheel
 from gpufix.solver.loop import Attempt
 from gpufix.solver.moves import as_specifier, forced_changes
 from gpufix.solver.pins import Pin, find_involved, nearest, pins_of, series_between
 from gpufix.solver.pip.availability import compiled_on_request
 from gpufix.solver.pip.releases import Release, releases
-from gpufix.solver.pip.stack_files import concurrently
 from gpufix.stack.remainder import index_lines
 from gpufix.system.typos import nearly
 from gpufix.versions import admits

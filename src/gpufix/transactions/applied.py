@@ -1,4 +1,8 @@
-"""The target that an environment was last changed for, for use where there is no GPU."""
+"""Two notes that a change leaves in an environment: its target, and the packages from locks.
+
+The target lets `doctor` work on a login node with no GPU. The packages tell a lock's leftovers,
+which nobody asks for any more, from what the user installed.
+"""
 
 from __future__ import annotations
 
@@ -41,7 +45,7 @@ def record_target(env: Environment, target: Target, transaction: Transaction) ->
 def machine_for(env: Environment, named: Named) -> Machine:
     """The GPUs that are named or present, else those on record, else those of the settings.
 
-    No record hides a broken driver.
+    A GPU with a broken driver counts as present.
     """
     if not _locate(env, TARGET_FILE).is_file():
         return survey(or_default_without_gpu(named))
@@ -78,7 +82,7 @@ def record_locked(
     *,
     of_lock: bool,
 ) -> None:
-    """Note the finished `steps`. After a repair, a package is whose it was before."""
+    """Note the finished `steps`. A repair does not change whether a package came from a lock."""
     versions = {dist.name: dist.version for dist in distributions(env)}
     known = {"pip": dict(before.pip), "conda": dict(before.conda)}
     for step in steps:

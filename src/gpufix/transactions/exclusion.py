@@ -1,4 +1,4 @@
-"""Keeps two runs out of one environment, and the installers of a killed run too."""
+"""Lets one run at a time change an environment, and waits for a killed run's installers."""
 
 import contextlib
 import hashlib
@@ -26,7 +26,7 @@ _held: set[tuple[int, int]] = set()
 @contextlib.contextmanager
 def exclusive(prefix: Path) -> Iterator[None]:
     """Keep other runs of gpufix out of `prefix`, which need not exist."""
-    import filelock
+    import filelock  # It loads asyncio.
 
     # This lock serves before the folder exists, on Windows, and across hosts that share a home.
     name = hashlib.sha256(os.fsencode(prefix.resolve())).hexdigest()[:32]
@@ -44,7 +44,7 @@ def exclusive(prefix: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def folder_locked(prefix: Path) -> Iterator[None]:
-    """Lock the folder itself, if it exists: that binds every user, and leaves no file."""
+    """Lock the folder itself, if it exists: this works across users, and leaves no file."""
     with contextlib.ExitStack() as stack:
         if files.locks_folders() and prefix.is_dir():
             descriptor = os.open(prefix, os.O_RDONLY)
@@ -68,12 +68,12 @@ def busy(prefix: Path) -> OutsideError:
 
 
 def marking_children(prefix: Path) -> contextlib.AbstractContextManager[None]:
-    """Let `await_orphans` know the programs that are started in this block."""
+    """Set a variable by which `await_orphans` finds the programs started in this block."""
     return variables_set({_MARK: str(prefix.resolve())})
 
 
 def await_orphans(prefix: Path) -> None:
-    """An installer outlives a gpufix that is killed, and would write over what is restored."""
+    """Wait for the uv or conda of a killed gpufix, which would overwrite the restored files."""
     deadline, told = time.monotonic() + _PATIENCE_SECONDS, False
     while names := ", ".join(_orphans(prefix)):
         if time.monotonic() > deadline:

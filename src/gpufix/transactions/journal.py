@@ -5,7 +5,8 @@
     0007/ledger/        the names of the new files, until the change has ended
     0007/record.json    what `undo` needs to know
 
-Each turn is the writing or deleting of one file. No folder is renamed, which overlayfs refuses.
+Writing or deleting one file moves a change to its next state. No folder is renamed, as overlayfs
+refuses that. `doctor` asks `was_interrupted` on every run, so this module imports little.
 """
 
 import contextlib
@@ -32,7 +33,24 @@ LEDGER, SCRATCH, MERGED = "ledger", "scratch", "merged"
 UNDELETABLE = "undeletable"
 """Beside the numbered folders: bytecode that belongs to another user."""
 
+_TOP_OF_A_VENV = {"bin", "scripts", "lib", "lib64", "include", "pyvenv.cfg", "cachedir.tag"}
+_TOP_OF_A_VENV |= {".gitignore", ".lock", FOLDER}
+under_way: set[Path] = set()
+"""The prefixes that this process is changing."""
+
 _Stored = TypeVar("_Stored", bound=Struct)
+
+
+class Pending(Struct, frozen=True, kw_only=True):
+    """The contents of pending.json. The file's mtime shows when its run was last alive."""
+
+    started: int = 0
+    created: int | None = None
+    packages: tuple[str, ...] | None = None
+    """Every package's metadata entry beforehand. None from gpufix 0.2, which kept no ledger."""
+    host: str = ""
+    reversal: dict[str, object] | None = None
+    """Not None for an undo, which its record describes."""
 
 
 class Journal(Struct, frozen=True):
@@ -41,7 +59,7 @@ class Journal(Struct, frozen=True):
 
     @classmethod
     def of(cls, env: Environment | Path) -> "Journal":
-        """A bare prefix stands for an environment that is not yet, or no longer, whole."""
+        """`env` is a path if the environment is half made or half removed."""
         if isinstance(env, Path):
             return cls(env, env / FOLDER)
         inside = env.site_packages if env.kind == "system" and env.site_packages else env.prefix
@@ -61,7 +79,7 @@ class Journal(Struct, frozen=True):
     def tidy(self) -> None:
         """Delete all but the latest record and whatever is pending."""
         for entry in sorted(set(self._entries()) - {self.pending(), self.undoable()}):
-            with contextlib.suppress(PermissionError):  # It is of a run under sudo.
+            with contextlib.suppress(PermissionError):  # A run under sudo made it.
                 discard(entry)
         for folder in (self.folder / UNDELETABLE, self.folder):
             with contextlib.suppress(OSError):
@@ -94,7 +112,7 @@ def store(path: Path, value: Struct) -> None:
 
 
 def load(path: Path, kind: type[_Stored], remedy: str) -> _Stored:
-    """`remedy` is for a file that is damaged."""
+    """`remedy` is shown if the file is damaged."""
     try:
         fields = json.loads(path.read_bytes())
         if fields["format"] > FORMAT_VERSION:
@@ -108,10 +126,21 @@ def load(path: Path, kind: type[_Stored], remedy: str) -> _Stored:
         ) from error
 
 
-_BARE_VENV = {"bin", "scripts", "lib", "lib64", "include", "pyvenv.cfg", "cachedir.tag"}
-_BARE_VENV |= {".gitignore", ".lock", FOLDER}
-under_way: set[Path] = set()
-"""The prefixes that this process is changing."""
+def load_part(entry: Path, path: Path, kind: type[_Stored]) -> _Stored:
+    """Load a file of the unfinished change `entry`."""
+    return load(path, kind, f"Delete {entry} to keep the environment as it is.")
+
+
+def load_record(entry: Path, kind: type[_Stored]) -> _Stored:
+    return load(entry / RECORD, kind, "Nothing was changed. `gpufix undo --drop` deletes it.")
+
+
+def read_pending(entry: Path) -> Pending:
+    """An undo leaves the file empty, so that it can start on a full disk."""
+    if (entry / PENDING).stat().st_size:
+        return load_part(entry, entry / PENDING, Pending)
+    created = load_record(entry, Pending).created if os.path.lexists(entry / RECORD) else None
+    return Pending(created=created, reversal={})
 
 
 def was_interrupted(env: Environment | Path) -> bool:
@@ -124,19 +153,16 @@ def was_interrupted(env: Environment | Path) -> bool:
 
 def is_half_made(prefix: Path) -> bool:
     """Whether `prefix` is what a killed run left of an environment that it made or removed."""
-    if entry := Journal.of(prefix).pending():
-        from gpufix.transactions.recovery import read_pending
-
-        if read_pending(entry).created is not None:
-            return True
+    if (entry := Journal.of(prefix).pending()) and read_pending(entry).created is not None:
+        return True
     if os.path.lexists(mark_beside(prefix)):
-        # The mark may have outlived the folder. One with more than a bare venv is someone's own.
+        # The mark may be old. A folder that holds more than an empty venv is the user's.
         names = {path.name.lower() for path in prefix.glob("*")}
         packages = (path.name.partition("-")[0] for path in prefix.glob("[lL]ib/**/*-info"))
-        return names <= _BARE_VENV and {"pip", "setuptools"}.issuperset(packages)
+        return names <= _TOP_OF_A_VENV and {"pip", "setuptools"}.issuperset(packages)
     return [path.name for path in prefix.glob("*")] == [FOLDER]
 
 
 def mark_beside(prefix: Path) -> Path:
-    """A file with a byte for each folder that was made."""
+    """A file that marks `prefix` as being created. It has one byte for each folder made."""
     return prefix.parent / f".{prefix.name}{FOLDER}-new"

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from gpufix.system.trees import is_bytecode
-from gpufix.transactions.journal import LEDGER, load, store
+from gpufix.transactions.journal import LEDGER, load_part, store
 
 # ruff: noqa: PTH120
 
@@ -44,18 +44,17 @@ class Ledger:
     def note(self, files: Mapping[str, Stamp | None]) -> None:
         """By name in the prefix. None is for a file whose contents are not known yet."""
         if files:
-            store(self._folder / f"{len(self._pages()):04}.json", _Page(dict(files)))
+            store(self._folder / f"{len(self._list_pages()):04}.json", _Page(dict(files)))
 
     def read(self) -> dict[str, set[Stamp | None]]:
-        """Each name with all that the change has put there. A stamp replaces an earlier None."""
+        """Each name, with every stamp that the change gave it. A stamp replaces an earlier None."""
         found: dict[str, set[Stamp | None]] = {}
-        remedy = f"Delete {self._folder.parent} to keep the environment as it is."
-        for page in self._pages():
-            for name, stamp in load(page, _Page, remedy).files.items():
+        for page in self._list_pages():
+            for name, stamp in load_part(self._folder.parent, page, _Page).files.items():
                 found[name] = found.get(name, set()) - {None} | {stamp}
         return found
 
-    def _pages(self) -> list[Path]:
+    def _list_pages(self) -> list[Path]:
         return sorted(self._folder.glob("*.json"))
 
 

@@ -13,7 +13,7 @@ from gpufix.environment.listings import Listed
 from gpufix.environment.model import Environment
 from gpufix.system.hardlinks import unshare
 from gpufix.system.trees import are_alike, sha256
-from gpufix.transactions.journal import RECORD, load
+from gpufix.transactions.journal import load_record
 
 # ruff: noqa: PTH115, PTH118
 
@@ -22,7 +22,7 @@ Installer = Literal["pip", "conda"]
 
 
 class Step(Struct, frozen=True, kw_only=True, rename={"before": "from", "after": "to"}):
-    """One line of a plan, as it is shown."""
+    """What a change does to one package: one line of a plan, which the undo record keeps too."""
 
     action: Literal["add", "change", "remove"]
     name: str
@@ -41,11 +41,11 @@ class State(Struct, frozen=True, array_like=True):
     size: int = 0
     modified: int = 0
     changed: int = 0
-    """The ctime, which no edit can keep. A new hard link moves it too."""
+    """The ctime. Every edit changes it, even one that restores the mtime. So does a new link."""
 
     @classmethod
-    def now(cls, path: str | Path, digest: str = "") -> "State | None":
-        """None if `path` is absent. With no `digest`, only a file's times vouch for it."""
+    def read(cls, path: str | Path, digest: str = "") -> "State | None":
+        """None if `path` is absent. With no `digest`, only size and mtime are compared later."""
         try:
             found = os.lstat(path)
         except (FileNotFoundError, NotADirectoryError):
@@ -58,8 +58,8 @@ class State(Struct, frozen=True, array_like=True):
     def is_folder(self) -> bool:
         return stat.S_ISDIR(self.mode)
 
-    def holds_at(self, path: str) -> bool:
-        """Whether `path` is still like this. It is hashed unless its times vouch for it."""
+    def matches(self, path: str) -> bool:
+        """Whether `path` is still like this. It is hashed only if its times have changed."""
         try:
             found = os.lstat(path)
         except (FileNotFoundError, NotADirectoryError):
@@ -94,7 +94,7 @@ class Record(Struct, frozen=True, kw_only=True):
 
 
 def read_record(entry: Path) -> Record:
-    return load(entry / RECORD, Record, "Nothing was changed. `gpufix undo --drop` deletes it.")
+    return load_record(entry, Record)
 
 
 def compare(
@@ -107,7 +107,7 @@ def compare(
     same = {name for name in both if are_alike(originals[name], os.path.join(prefix, name))}
     old = _hashes({n: entry / steps[n] for n in _packages(originals, steps.keys() - same)}, env)
     new = _hashes(dict.fromkeys(_packages(present, present - same), env.prefix), env)
-    # A replaced package is kept whole, as the user may replace or remove the new one in turn.
+    # Keep all files of a replaced package, even unchanged ones: the user may remove the new one.
     same.difference_update(old)
     # A kept file may be a link to the live one, to uv's or conda's cache, or to another venv's.
     unshare((path for name, path in originals.items() if name not in same), precious=True)
@@ -142,5 +142,5 @@ def _is_condas(installer: Path) -> bool:
 def _state(path: str, listed: Listed | None) -> State | None:
     found = os.lstat(path)
     if listed and listed.size == found.st_size and found.st_mtime_ns <= listed.written:
-        return State.now(path, listed.sha256)
-    return State.now(path, sha256(path) if stat.S_ISREG(found.st_mode) else "")
+        return State.read(path, listed.sha256)
+    return State.read(path, sha256(path) if stat.S_ISREG(found.st_mode) else "")

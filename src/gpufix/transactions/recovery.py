@@ -1,4 +1,4 @@
-"""Ends a pending change by going back, as the undo of a record does."""
+"""Takes back a change that failed or was killed, in the same way as an undo."""
 
 import contextlib
 import logging
@@ -6,8 +6,6 @@ import os
 import shlex
 from collections.abc import Collection
 from pathlib import Path
-
-from msgspec import Struct
 
 from gpufix.environment import listings
 from gpufix.environment.layout import environment_at
@@ -24,7 +22,7 @@ from gpufix.transactions.journal import (
     UNDELETABLE,
     Journal,
     discard,
-    load,
+    read_pending,
 )
 from gpufix.transactions.ledger import (
     Ledger,
@@ -45,26 +43,7 @@ log = logging.getLogger(__name__)
 
 # An installer may write on for a while after the gpufix that started it was killed.
 _GRACE = 60 * 10**9
-_SOMETHING_ELSE = State(0)
-
-
-class Pending(Struct, frozen=True, kw_only=True):
-    """The file's own time is the last sign of life of the run that wrote it."""
-
-    started: int = 0
-    created: int | None = None
-    packages: tuple[str, ...] | None = None
-    """Every package's metadata entry beforehand. None from gpufix 0.2, which kept no ledger."""
-    host: str = ""
-    reversal: dict[str, object] | None = None
-    """Not None for an undo, which its record describes."""
-
-
-def read_pending(entry: Path) -> Pending:
-    """An undo leaves the file empty, so that it can start on a full disk."""
-    if (entry / PENDING).stat().st_size:
-        return load(entry / PENDING, Pending, f"Delete {entry} to keep the environment as it is.")
-    return Pending(created=read_record(entry).created if _has_record(entry) else None, reversal={})
+_SOMETHING_ELSE = State(0)  # No file matches it, so the file counts as edited by the user.
 
 
 def way_back(env: Environment | Path) -> Undoing:
@@ -74,7 +53,7 @@ def way_back(env: Environment | Path) -> Undoing:
     entry = journal.pending()
     if entry is None:  # A creation, killed before it had a journal.
         bare = filter(is_of_bare_venv, walk(env.prefix, skipped=[FOLDER]))
-        paths = {name: Altered(None, State.now(env.prefix / name)) for name in bare}
+        paths = {name: Altered(None, State.read(env.prefix / name)) for name in bare}
         record = Record(started=0, created=0, paths=paths)
     else:
         record = read_record(entry) if _has_record(entry) else _record_so_far(env, entry)
@@ -106,14 +85,14 @@ def go_back(journal: Journal, reversal: Reversal, created: int | None) -> None:
 
 
 def in_reach(prefix: Path, entry: Path, created: int | None) -> set[str]:
-    """What is now in the places that the change of `entry` may write in."""
+    """The names that now exist where the change `entry` may have written."""
     if created is None:
-        return Snapshot(prefix, entry / SNAPSHOT).present()
+        return Snapshot(prefix, entry / SNAPSHOT).list_present()
     return set(walk(prefix, skipped=[FOLDER]))
 
 
 def known_among(present: set[str], written: Collection[str], kept: Collection[str]) -> set[str]:
-    """`present` less the files that someone else has put there."""
+    """`present`, without the files that the user has put there."""
     known = {*written, *folders_around(written), *kept}
     return {name for name in present if name in known or is_litter(name)}
 
@@ -135,9 +114,9 @@ def _remains_at(prefix: Path) -> Environment:
 
 def _record_so_far(env: Environment, entry: Path) -> Record:
     pending, top = read_pending(entry), str(env.prefix)
-    if pending.reversal is not None:  # All was done but deleting the undo data.
+    if pending.reversal is not None:  # An undo, killed while it deleted its own data.
         return Record(started=2**63, packages=tuple(listings.entries(env)))
-    originals = Snapshot(env.prefix, entry / SNAPSHOT).originals()
+    originals = Snapshot(env.prefix, entry / SNAPSHOT).find_originals()
     present = in_reach(env.prefix, entry, pending.created)
     if (packages := pending.packages) is None:
         written, packages = _without_ledger(env, entry, originals, present)
@@ -148,9 +127,9 @@ def _record_so_far(env: Environment, entry: Path) -> Record:
             written.setdefault(name, {None})
     limit = (entry / PENDING).stat().st_mtime_ns + _GRACE
 
-    def after(name: str) -> State | None:
+    def find_after(name: str) -> State | None:
         path, stamps = os.path.join(top, name), written.get(name, set())
-        if (now := State.now(path)) is None or now.is_folder or is_litter(name):
+        if (now := State.read(path)) is None or now.is_folder or is_litter(name):
             return now
         if stamp_of(path) in stamps or (None in stamps and now.modified <= limit):
             return now
@@ -163,8 +142,8 @@ def _record_so_far(env: Environment, entry: Path) -> Record:
     paths, inside = {}, len(str(entry)) + 1
     for name in {*known_among(present, written, originals), *written, *originals}:
         if kept := originals.get(name):
-            paths[name] = Altered(State.now(kept), after(name), kept[inside : -len(name) - 1])
-        elif state := after(name):
+            paths[name] = Altered(State.read(kept), find_after(name), kept[inside : -len(name) - 1])
+        elif state := find_after(name):
             paths[name] = Altered(None, state)
     return Record(started=pending.started, created=pending.created, packages=packages, paths=paths)
 
@@ -172,9 +151,9 @@ def _record_so_far(env: Environment, entry: Path) -> Record:
 def _without_ledger(
     env: Environment, entry: Path, originals: Collection[str], present: set[str]
 ) -> tuple[dict[str, set[Stamp | None]], tuple[str, ...]]:
-    """What gpufix 0.2 wrote, by the packages' own lists, and the packages that it left alone."""
+    """gpufix 0.2 kept no ledger. Infer from RECORDs what it wrote, and what it left alone."""
     prefix, scratch = env.prefix, entry / SCRATCH
-    names = {*originals, *Snapshot(prefix, entry / SNAPSHOT).roots(), HISTORY}
+    names = {*originals, *Snapshot(prefix, entry / SNAPSHOT).list_roots(), HISTORY}
     for top, places in ((prefix, present), (scratch, set(walk(scratch)))):
         for package in filter(listings.package_of, places):
             names.update(listings.files_of(top, package, prefix), walk(top, package))

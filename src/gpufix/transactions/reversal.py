@@ -1,4 +1,4 @@
-"""The moves that take a change back. Each can be repeated, so a kill among them is harmless."""
+"""The file moves that take a change back. After a kill, they can all safely be run again."""
 
 import contextlib
 import errno
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 class Reversal(Struct, frozen=True, kw_only=True):
-    """In the order of the moves. Names are relative to the prefix."""
+    """The fields are in the order of the moves. Names are relative to the prefix."""
 
     prefix: Path
     entry: Path
@@ -35,9 +35,9 @@ class Reversal(Struct, frozen=True, kw_only=True):
     prune: tuple[str, ...]
     """Folders that go if they are empty by then."""
     folders: dict[str, int]
-    """Those to have, with their modes."""
+    """The folders to restore, with their modes."""
     files: dict[str, str]
-    """Those to put back, each with its step."""
+    """The files to restore, each with the folder under `entry` that holds it."""
 
     def check(self) -> None:
         """Raise if a move would fail for want of rights or space."""
@@ -93,7 +93,7 @@ def check_rights(folders: Iterable[Path]) -> None:
 
 @contextlib.contextmanager
 def refusing_if_full(prefix: Path) -> Iterator[None]:
-    """For a write that comes before any change."""
+    """Report a full disk as "nothing was changed". Use it only before the first change."""
     try:
         yield
     except OSError as error:
@@ -130,7 +130,7 @@ def _set_aside(path: Path) -> None:
 
 
 def _put_back(source: str, target: str, may_move: bool) -> None:
-    """A link takes no space, and leaves the kept file for a second run."""
+    """Restore by a hard link: it takes no space, and the kept file stays for a second run."""
     if os.path.isdir(target) and not os.path.islink(target):
         _set_aside(Path(target))
     elif os.path.lexists(target):

@@ -1,6 +1,6 @@
 """Keeps the files that a change is about to touch.
 
-They are kept as hard links, and as few as can be: on overlayfs a link copies its file up.
+They are kept as hard links, and as few as possible: overlayfs copies a file to link it.
 Each `save` is a numbered step with a manifest, written before the files are touched,
 so the folder alone is enough to restore from.
 """
@@ -17,7 +17,7 @@ from msgspec import Struct
 from gpufix.system.files import sync_disk
 from gpufix.system.hardlinks import is_editable
 from gpufix.system.trees import is_under, remove, walk
-from gpufix.transactions.journal import load, store
+from gpufix.transactions.journal import load_part, store
 
 # A prefix has tens of thousands of files, and pathlib is slow.
 # ruff: noqa: PTH103, PTH112, PTH115, PTH118, PTH120, PTH122, PTH208, PTH211
@@ -43,7 +43,7 @@ class Snapshot:
 
     def save(self, paths: Iterable[Path], skipped: Collection[str] = ()) -> None:
         """Record each of `paths` as it is now: a file, a folder less `skipped`, or absent."""
-        step = self._folder / f"{len(self._manifests()):04}"
+        step = self._folder / f"{len(self._list_manifests()):04}"
         remove(step)
         step.mkdir(parents=True)
         kept, absent = [], []
@@ -59,18 +59,20 @@ class Snapshot:
             sync_disk(step)  # Some are copies, and their originals are about to go.
         store(step.with_suffix(".json"), _Manifest(tuple(kept), tuple(absent), tuple(skipped)))
 
-    def roots(self) -> set[str]:
+    def list_roots(self) -> set[str]:
         """The names that were saved, present or not."""
         return {
-            root for _, manifest in self._steps() for root in (*manifest.kept, *manifest.absent)
+            root
+            for _, manifest in self._read_steps()
+            for root in (*manifest.kept, *manifest.absent)
         }
 
-    def originals(self) -> dict[str, str]:
-        """Where each path that was saved is kept, as it first was, by its name in the prefix."""
+    def find_originals(self) -> dict[str, str]:
+        """Map each saved name to the path of its earliest saved version."""
         found: dict[str, str] = {}
         covered: set[str] = set()
-        roots = self.roots()
-        for step, manifest in self._steps():
+        roots = self.list_roots()
+        for step, manifest in self._read_steps():
             for name in walk(step):
                 path = os.path.join(step, name)
                 # A folder on the way to a saved path matters only if it was ever pruned.
@@ -80,21 +82,20 @@ class Snapshot:
             covered.update(manifest.kept, manifest.absent)
         return found
 
-    def present(self) -> set[str]:
+    def list_present(self) -> set[str]:
         """The names of what is now at or under the saved paths."""
         return {
             name
-            for _, manifest in self._steps()
+            for _, manifest in self._read_steps()
             for root in (*manifest.kept, *manifest.absent)
             for name in walk(self._prefix, root, manifest.skipped)
         }
 
-    def _steps(self) -> Iterator[tuple[Path, _Manifest]]:
-        remedy = f"Delete {self._folder.parent} to keep the environment as it is."
-        for path in self._manifests():
-            yield path.with_suffix(""), load(path, _Manifest, remedy)
+    def _read_steps(self) -> Iterator[tuple[Path, _Manifest]]:
+        for path in self._list_manifests():
+            yield path.with_suffix(""), load_part(self._folder.parent, path, _Manifest)
 
-    def _manifests(self) -> list[Path]:
+    def _list_manifests(self) -> list[Path]:
         return sorted(self._folder.glob("*.json"))
 
 
@@ -130,12 +131,8 @@ def _mirror_entry(
         os.symlink(os.readlink(source), target)
     else:
         edited = copy_small or os.path.splitext(source)[1] in _EDITED_IN_PLACE
-        _keep(source, target, copy=edited and is_editable(source, wanted))
-
-
-def _keep(source: str, target: str, *, copy: bool) -> None:
-    if not copy:
-        with contextlib.suppress(OSError):  # The file system may have no hard links.
-            return os.link(source, target)
-    shutil.copy2(source, target)
-    return None
+        if not (edited and is_editable(source, wanted)):
+            with contextlib.suppress(OSError):  # The file system may have no hard links.
+                os.link(source, target)
+                return
+        shutil.copy2(source, target)

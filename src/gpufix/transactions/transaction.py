@@ -27,19 +27,19 @@ from gpufix.transactions.journal import (
     SNAPSHOT,
     UNDELETABLE,
     Journal,
+    Pending,
     discard,
     mark_beside,
+    read_pending,
     store,
     under_way,
 )
 from gpufix.transactions.ledger import Ledger, Stamp, is_of_bare_venv, stamp_of
 from gpufix.transactions.record import Record, Step, compare
 from gpufix.transactions.recovery import (
-    Pending,
     go_back,
     in_reach,
     known_among,
-    read_pending,
     way_back,
 )
 from gpufix.transactions.reversal import Reversal, refusing_if_full
@@ -55,7 +55,7 @@ _PULSE_SECONDS = 5
 
 
 class Transaction:
-    """Whoever is about to write or delete a path in the environment says so here first."""
+    """Call `keep` before deleting a path of the environment, and `protect` before writing one."""
 
     def __init__(self, env: Environment | Path, created: int | None) -> None:
         self._env, self._journal, self._created = env, Journal.of(env), created
@@ -68,12 +68,12 @@ class Transaction:
         self._unstamped: set[str] = set()
         self._needless: Sequence[str] = ()
         self.scratch = self._entry / SCRATCH / "packages"
-        """A folder on the environment's file system. It and any beside it go at the end."""
+        """A folder on the environment's file system. Its parent is deleted at the end."""
         self.creates = created is not None
         self.undeletable = self._journal.folder / UNDELETABLE
 
     def _begin(self) -> None:
-        """From here on, a kill is recovered from."""
+        """Write pending.json. From then on, the next run can recover from a kill."""
         self._entry.mkdir(parents=True)
         self._started = self._entry.stat().st_mtime_ns
         packages = () if isinstance(self._env, Path) else tuple(listings.entries(self._env))
@@ -86,14 +86,13 @@ class Transaction:
         store(self._entry / PENDING, pending)
 
     def keep(self, paths: Collection[Path]) -> None:
-        """For paths that are about to be deleted."""
         if paths and not self._covered:
             self._snapshot.save(paths)
 
     def protect(self, paths: Collection[Path]) -> None:
         """For files that are about to be written. Call `settle` when they are."""
         self.keep(paths)
-        names = set(map(self._name, paths))
+        names = set(map(self._relate, paths))
         self._ledger.note(dict.fromkeys(names))
         self._written |= names
         self._unstamped |= names
@@ -103,18 +102,18 @@ class Transaction:
         self.keep([target for _, target in renames])
         stamps = {}
         for source, target in renames:
-            top, name = str(source.parent), self._name(target)
+            top, name = str(source.parent), self._relate(target)
             for moved in walk(source.parent, source.name):
                 stamps[name + moved[len(source.name) :]] = stamp_of(os.path.join(top, moved))
         self._ledger.note(stamps)
         self._written.update(stamps)
         self._unstamped.difference_update(stamps)
 
-    def wrote(self, name: str) -> bool:
+    def has_written(self, name: str) -> bool:
         return name in self._written
 
     def save_as(self, path: Path, name: Path) -> None:
-        """Rename a file of the user's. Going back gives it its name again, if it had it before."""
+        """Rename a file of the user's. Going back renames it back, except in a new environment."""
         if not self.creates:
             self.protect_moves([(path, name)])
             self.keep([path])
@@ -126,8 +125,8 @@ class Transaction:
         `also` names files that a tool has written unforeseen.
         """
         if unforeseen := set(also) - self._written:
-            unforeseen &= in_reach(self._prefix, self._entry, self._created)
-        self._ledger.note(self._stamps(self._unstamped | unforeseen))
+            unforeseen &= self._list_present()
+        self._ledger.note(self._read_stamps(self._unstamped | unforeseen))
         self._written |= unforeseen
         self._unstamped.clear()
 
@@ -135,12 +134,12 @@ class Transaction:
         self.settle(filter(is_of_bare_venv, walk(self._prefix)))
 
     @contextlib.contextmanager
-    def adopting(self) -> Iterator[None]:
-        """Take whatever is written during the block for the change's own."""
-        before = self._stamps(in_reach(self._prefix, self._entry, self._created))
+    def adopt_writes(self) -> Iterator[None]:
+        """Count every file that is written during the block as part of the change."""
+        before = self._read_stamps(self._list_present())
 
         def adopt() -> None:
-            now = self._stamps(in_reach(self._prefix, self._entry, self._created))
+            now = self._read_stamps(self._list_present())
             self.settle(name for name, stamp in now.items() if before.get(name) != stamp)
 
         try:
@@ -151,26 +150,27 @@ class Transaction:
             raise
         adopt()
 
-    def _stamps(self, names: Iterable[str]) -> dict[str, Stamp]:
+    def _list_present(self) -> set[str]:
+        return in_reach(self._prefix, self._entry, self._created)
+
+    def _read_stamps(self, names: Iterable[str]) -> dict[str, Stamp]:
         top = str(self._prefix)
         return {name: stamp_of(os.path.join(top, name)) for name in names}
 
-    def _name(self, path: Path) -> str:
+    def _relate(self, path: Path) -> str:
         return str(path.relative_to(self._prefix))
 
     def protect_everything(self) -> None:
         """For a tool whose writes cannot be known beforehand, such as conda's link scripts."""
         if not self._covered:
-            self._snapshot.save([self._journal.prefix], skipped=NOT_ITS_OWN)
+            self._snapshot.save([self._prefix], skipped=NOT_ITS_OWN)
             self._covered = True
 
     def keep_for_undo(self, env: Environment, steps: Sequence[Step]) -> None:
         """Call this last. Without it, the environment is left with nothing to undo."""
         remove(self.scratch.parent)
-        originals = self._snapshot.originals()
-        present = known_among(
-            in_reach(env.prefix, self._entry, self._created), self._written, originals
-        )
+        originals = self._snapshot.find_originals()
+        present = known_among(self._list_present(), self._written, originals)
         record = Record(
             started=self._started,
             created=self._created,
@@ -204,7 +204,7 @@ class Transaction:
             log.info("Put %s back as it was.", self._prefix)
 
     @contextlib.contextmanager
-    def _running(self) -> Iterator["Transaction"]:
+    def _run(self) -> Iterator["Transaction"]:
         end, prefix = self._roll_back, self._journal.prefix
         under_way.add(prefix)
         with _on_stop_signals(_interrupt), marking_children(prefix), _pulse(self._entry / PENDING):
@@ -222,7 +222,7 @@ class Transaction:
 
 def changing(env: Environment) -> contextlib.AbstractContextManager[Transaction]:
     """Change `env`. On any failure or interruption its files are put back."""
-    return Transaction(env, None)._running()
+    return Transaction(env, None)._run()
 
 
 @contextlib.contextmanager
@@ -233,14 +233,14 @@ def creating(prefix: Path) -> Iterator[Transaction]:
     with folder_locked(prefix):
         if environment_at(prefix) or Journal.of(prefix).pending():
             raise busy(prefix)
-        with contextlib.suppress(OSError):  # It stands in for the journal, until there is one.
+        with contextlib.suppress(OSError):  # Until the journal exists, this shows a kill.
             mark_beside(prefix).write_text("+" * missing)
-        with Transaction(prefix, missing)._running() as transaction:
+        with Transaction(prefix, missing)._run() as transaction:
             yield transaction
 
 
 def check_not_elsewhere(journal: Journal) -> None:
-    """On NFS, a folder's lock binds one host only. The pulse of another host's change shows."""
+    """On NFS, a folder's lock holds on one host only. A live run keeps touching pending.json."""
     if (entry := journal.pending()) and read_pending(entry).host not in ("", socket.gethostname()):
         log.info("Checking whether another host is still making that change.")
         earlier = _last_beat(entry / PENDING)

@@ -1,9 +1,10 @@
-"""Works out how to take a change back, and what of the user's that would cost."""
+"""Works out how to take a change back, and which of the user's later work that would lose."""
 
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Literal
 
 from msgspec import Struct
 
@@ -19,22 +20,23 @@ from gpufix.transactions.reversal import Reversal, refusing_if_full
 # ruff: noqa: PTH112, PTH114, PTH118, PTH120, PTH208
 
 HISTORY = os.path.join("conda-meta", "history")
+_Difference = Literal["added", "edited", "deleted"]
 
 
 class Loss(Struct, frozen=True, order=True):
     name: str
     """A package with its version, or a path relative to the prefix."""
-    what: str
-    """What the user did: installed, edited or deleted."""
+    what: Literal["installed", "edited", "deleted"]
+    """What the user did."""
 
 
 def check_kept_files(record: Record, entry: Path) -> None:
-    """A large binary is kept as a hard link, which follows an edit made through another one."""
+    """Raise if an old file is damaged. A large one is a hard link, and may be edited elsewhere."""
     top = str(entry)
     damaged = [
         name
         for name, path in record.paths.items()
-        if path.before and not path.before.holds_at(os.path.join(top, path.step, name))
+        if path.before and not path.before.matches(os.path.join(top, path.step, name))
     ]
     if damaged:
         more = f" and {len(damaged) - 3} more" if damaged[3:] else ""
@@ -46,7 +48,7 @@ def check_kept_files(record: Record, entry: Path) -> None:
 
 
 class Undoing:
-    """Looks at the environment once. Only `reversal` writes, and only beside the record."""
+    """Compares the environment with an undo record, once. It writes only in the journal."""
 
     def __init__(
         self, env: Environment, record: Record, entry: Path, *, interrupted: bool = False
@@ -55,19 +57,19 @@ class Undoing:
         self._env, self._record, self._entry = env, record, entry
         self._top, self._interrupted = str(env.prefix), interrupted
         self.created = record.created
-        self._later_history = self._appended_history()
-        self._differing = dict(self._differences())
+        self._later_history = self._read_later_history()
+        self._differing = dict(self._find_differences())
         self._rivals: dict[str, set[str]] = {}
         self._spared: set[str] = set()
         self._sort_newcomers()
         self._rival_files = {name for files in self._rivals.values() for name in files}
-        self._added = set(self._additions()) - self._spared
+        self._added = set(self._find_additions()) - self._spared
 
     def losses(self) -> list[Loss]:
         packages = {" ".join(listings.package_of(entry) or ()) for entry in self._rivals}
-        edits = [Loss(name, "edited") for name in self._changed("edited")]
+        edits = [Loss(name, "edited") for name in self._list_changed("edited")]
         if not (packages or self.created is not None):
-            edits += [Loss(name, "deleted") for name in self._changed("deleted")]
+            edits += [Loss(name, "deleted") for name in self._list_changed("deleted")]
         return [Loss(name, "installed") for name in sorted(packages)] + sorted(edits)
 
     def kept(self) -> list[str]:
@@ -76,14 +78,19 @@ class Undoing:
         return sorted(name for name in added if not (is_litter(name) or self._is_folder(name)))
 
     def reversal(self, *, save_edits: bool = False) -> Reversal:
-        """`save_edits` is for when nobody could be asked about them."""
+        """`save_edits` renames edited files. A rollback uses it, as it cannot ask the user."""
         paths, prefix = self._record.paths, self._env.prefix
         old = {name: path.before for name, path in paths.items() if path.before}
         files = {name: paths[name].step for name, state in old.items() if not state.is_folder}
         folders = {name: state.mode for name, state in old.items() if state.is_folder}
-        extra = {*self._rival_files, *filter(is_litter, self._added), *self._new_bytecode()}
+        extra = {*self._rival_files, *filter(is_litter, self._added), *self._find_new_bytecode()}
         going = {*paths, *extra} - set(files) - self._spared
-        emptied = {*going, *files, *self._folders_of(extra), *(folders_around(extra) & self._added)}
+        emptied = {
+            *going,
+            *files,
+            *self._list_folders(extra),
+            *(folders_around(extra) & self._added),
+        }
         if self._later_history and HISTORY in files:
             self._merge_history(files[HISTORY], old[HISTORY].mode)
             files[HISTORY] = MERGED
@@ -92,7 +99,10 @@ class Undoing:
         return Reversal(
             prefix=prefix,
             entry=self._entry,
-            aside=(*self._changed("added"), *(self._changed("edited") if save_edits else ())),
+            aside=(
+                *self._list_changed("added"),
+                *(self._list_changed("edited") if save_edits else ()),
+            ),
             # The lists of files go last, so that a second run still finds what they list.
             delete=tuple(sorted(going, key=lambda name: name.endswith(("RECORD", ".json")))),
             prune=tuple(sorted(filter(self._is_folder, emptied - set(folders)), reverse=True)),
@@ -100,11 +110,11 @@ class Undoing:
             files=files,
         )
 
-    def _changed(self, how: str) -> list[str]:
+    def _list_changed(self, how: _Difference) -> list[str]:
         differing = self._differing.items()
         return [name for name, what in differing if what == how and name not in self._rival_files]
 
-    def _new_bytecode(self) -> Iterator[str]:
+    def _find_new_bytecode(self) -> Iterator[str]:
         if site := self._env.site_packages:
             # A conda environment has the standard library too.
             top = site.parent if self._env.kind == "conda" else site
@@ -125,7 +135,7 @@ class Undoing:
             return merged.parent.is_dir()
         return merged.samefile(live)
 
-    def _appended_history(self) -> bytes:
+    def _read_later_history(self) -> bytes:
         """The revisions that conda has logged since, for other packages."""
         path, altered = self._env.prefix / HISTORY, self._record.paths.get(HISTORY)
         if not (altered and (after := altered.after) and after.mode and path.is_file()):
@@ -134,11 +144,11 @@ class Undoing:
         intact = after.content in ("", hashlib.sha256(data[: after.size]).hexdigest())
         return data[after.size :] if intact else b""
 
-    def _differences(self) -> Iterator[tuple[str, str]]:
+    def _find_differences(self) -> Iterator[tuple[str, _Difference]]:
         merged = self._later_history or (self._interrupted and self._has_merged_history())
         for name, altered in self._record.paths.items():
             path = os.path.join(self._top, name)
-            if (altered.after and altered.after.holds_at(path)) or is_litter(name):
+            if (altered.after and altered.after.matches(path)) or is_litter(name):
                 continue
             if name == HISTORY and merged:
                 continue
@@ -157,7 +167,7 @@ class Undoing:
         return not os.path.lexists(kept) or are_alike(kept, os.path.join(self._top, name))
 
     def _sort_newcomers(self) -> None:
-        """A package installed since either stands in the way, or keeps all its files."""
+        """Sort the packages installed since: rivals clash with the undo, and the rest stay."""
         record, prefix = self._record, self._env.prefix
         touched = {package[0] for package in map(listings.package_of, record.paths) if package}
         known = {*record.packages, *(record.paths if self._interrupted else ())}
@@ -178,7 +188,7 @@ class Undoing:
                 for files in self._rivals.values():
                     files.difference_update(theirs)
 
-    def _additions(self) -> Iterator[str]:
+    def _find_additions(self) -> Iterator[str]:
         """What has appeared in the folders that the change made."""
         paths = self._record.paths
         made = [
@@ -191,7 +201,7 @@ class Undoing:
                 if (name := os.path.join(folder, child)) not in paths and name != FOLDER:
                     yield from walk(self._env.prefix, name)
 
-    def _folders_of(self, names: Iterable[str]) -> set[str]:
+    def _list_folders(self, names: Iterable[str]) -> set[str]:
         """The folders around `names`, inside site-packages, and any for bytecode."""
         site = self._env.site_packages
         inside = f"{site.relative_to(self._env.prefix)}{os.sep}" if site else os.sep

@@ -10,13 +10,13 @@ from packaging.utils import canonicalize_name
 from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.conda.specs import pep440
-from gpufix.indexes.client import Indexes
+from gpufix.indexes.client import Indexes, concurrently
 from gpufix.indexes.pages import IndexFile
 from gpufix.lockfiles.direct import is_direct
 from gpufix.lockfiles.model import PipPackage
 from gpufix.project.model import Entry, Project
 from gpufix.solver.pip.releases import installs, releases
-from gpufix.solver.pip.stack_files import concurrently, release
+from gpufix.solver.pip.stack_files import release
 from gpufix.solver.pip.uv_compile import fails_to_build
 from gpufix.stack.request import applies
 from gpufix.target import Target

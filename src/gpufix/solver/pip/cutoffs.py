@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gpufix.catalog.sources import DEFAULT_SOURCE
-from gpufix.indexes.client import Indexes
+from gpufix.indexes.client import Indexes, concurrently
 from gpufix.lockfiles.model import Lock, PipPackage
 from gpufix.project.model import Project
 from gpufix.solver.pip.releases import releases
-from gpufix.solver.pip.stack_files import concurrently, release
+from gpufix.solver.pip.stack_files import release
 from gpufix.solver.pip.uv_failures import Failure
 from gpufix.stack.model import Resolution
 from gpufix.target import Target

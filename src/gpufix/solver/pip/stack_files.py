@@ -1,8 +1,6 @@
 """Finds the file of each GPU build on its own source's index, and what that file requires."""
 
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
@@ -13,7 +11,7 @@ from gpufix.catalog.packages import packages
 from gpufix.catalog.requirements import requirement_texts, specifier_on
 from gpufix.catalog.sources import DEFAULT_SOURCE, wheel_sources
 from gpufix.conflicts import BuildsUnavailable
-from gpufix.indexes.client import Indexes, asking
+from gpufix.indexes.client import Indexes, asking, concurrently
 from gpufix.indexes.contents import described, fetched
 from gpufix.indexes.pages import IndexFile
 from gpufix.lockfiles.model import Download, PipPackage
@@ -22,29 +20,10 @@ from gpufix.solver.pip.stubs import Stub
 from gpufix.target import Target
 from gpufix.versions import exact_version
 
-T = TypeVar("T")
-R = TypeVar("R")
-
-_FEWEST_CONNECTIONS, _MOST_CONNECTIONS = 3, 16
-_ITEMS_FOR_ONE_MORE = 12
-
 
 class Pinned(Struct, frozen=True):
     package: PipPackage
     stub: Stub
-
-
-def concurrently(function: Callable[[T], R], items: Sequence[T], indexes: Indexes) -> list[R]:
-    """`function` of each item, in order, for work that waits on `indexes`."""
-    # Each connection costs a TLS handshake and a DNS query. Resolvers that limit bursts drop a
-    # query, which is then repeated only after 5 s.
-    connections = _FEWEST_CONNECTIONS + len(items) // _ITEMS_FOR_ONE_MORE
-    with ThreadPoolExecutor(min(connections, _MOST_CONNECTIONS)) as pool:
-        if items:
-            # Both are made once, before the threads ask. The first mostly waits for uv.
-            address = pool.submit(indexes.url, DEFAULT_SOURCE)
-            _ = indexes.session, address.result()
-        return list(pool.map(function, items))
 
 
 def pin_builds(builds: Sequence[Build], target: Target, indexes: Indexes) -> list[Pinned]:
