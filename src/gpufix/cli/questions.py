@@ -2,16 +2,20 @@
 
 import argparse
 import sys
+from contextlib import AbstractContextManager
 
 from gpufix.cli import output
 from gpufix.errors import InputError
 
 
-class Asking:
-    def __init__(self, args: argparse.Namespace) -> None:
-        self._args = args
+class TerminalUser:
+    """The `User` of `gpufix.commands.common.recovery`. Options such as --yes answer for them."""
+
+    def __init__(self, args: argparse.Namespace, activity: str) -> None:
+        self._args, self._activity = args, activity
 
     def tell(self, lines: list[str]) -> None:
+        """With --json, on standard error, so that standard output holds only the JSON."""
         if lines:
             (output.say if self._args.json else output.show)("\n".join(lines))
 
@@ -19,9 +23,18 @@ class Asking:
         remedy = "Add --yes to go ahead, or --dry-run to see the plan alone."
         return self._args.yes or _ask(question, remedy)
 
-    def gives_up(self, question: str) -> bool:
+    def accepts_loss(self, question: str) -> bool:
         remedy = "Save what you need. `gpufix undo --force` then goes ahead and loses the rest."
         return getattr(self._args, "force", False) or _ask(question, remedy)
+
+    def accepts_breaks(self) -> bool | None:
+        if self._args.allow_breaks or self._args.no_check:
+            return self.agrees("Go ahead?")
+        can_ask = not self._args.yes and sys.stdin and sys.stdin.isatty()
+        return self.agrees("Go ahead, and break those?") if can_ask else None
+
+    def show_progress(self) -> AbstractContextManager[None]:
+        return output.working(self._activity)
 
 
 def _ask(question: str, remedy: str) -> bool:

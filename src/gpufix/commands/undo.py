@@ -1,14 +1,14 @@
-"""The job of `undo`: back to the environment as it was before the last `apply`."""
+"""`gpufix undo`: restores the environment as it was before the last `apply`."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpufix.commands.common.recovery import Asked, recovered, warn_of_users
+from gpufix.commands.common.recovery import User, offer_recovery, warn_of_users
 from gpufix.environment.discovery import DEFAULT_FOLDER, default_environments, find_environment
 from gpufix.environment.installed import distributions
 from gpufix.environment.model import Environment
@@ -32,7 +32,7 @@ _OPPOSITE: dict[str, Literal["add", "change", "remove"]] = {
 }
 
 
-class Outcome(Struct, frozen=True, kw_only=True):
+class UndoResult(Struct, frozen=True, kw_only=True):
     status: Status
     steps: tuple[Step, ...] = ()
     removes_environment: bool = False
@@ -41,11 +41,6 @@ class Outcome(Struct, frozen=True, kw_only=True):
     """The user's files in folders that the change made, which stay."""
     breaks: tuple[str, ...] = ()
     """Requirements of packages installed since, which would no longer be met."""
-
-
-class User(Asked, Protocol):
-    def review(self, outcome: Outcome) -> None:
-        """Show what is planned."""
 
 
 def choose(name: str | None) -> Environment | Path:
@@ -69,34 +64,40 @@ def choose(name: str | None) -> Environment | Path:
     return found[0]
 
 
-def undo(env: Environment | Path, user: User, *, dry_run: bool = False) -> Outcome:
+def undo(
+    env: Environment | Path,
+    user: User,
+    review: Callable[[UndoResult], None],
+    *,
+    dry_run: bool = False,
+) -> UndoResult:
     journal = Journal.of(env)
     with exclusive(journal.prefix):
         if isinstance(env, Path) or was_interrupted(env):
             gone = is_half_made(journal.prefix)
-            done = recovered(env, user, dry_run=dry_run)
+            done = offer_recovery(env, user, dry_run=dry_run)
             status: Status = "recovered" if done else "planned" if dry_run else "declined"
-            return Outcome(status=status, removes_environment=gone)
+            return UndoResult(status=status, removes_environment=gone)
         if not dry_run:
             journal.tidy()
         if (entry := journal.undoable()) is None:
-            return Outcome(status="nothing")
+            return UndoResult(status="nothing")
         record = read_record(entry)
         undoing = Undoing(env, record, entry)
-        outcome = _planned(env, record, entry, undoing)
-        user.review(outcome)
+        result = _planned(env, record, entry, undoing)
+        review(result)
         warn_of_users(users_of(record.paths, env.prefix))
         if dry_run:
-            return outcome
-        if not (user.gives_up("Lose that?") if outcome.losses else user.agrees("Go ahead?")):
-            return replace(outcome, status="declined")
+            return result
+        if not (user.accepts_loss("Lose that?") if result.losses else user.agrees("Go ahead?")):
+            return replace(result, status="declined")
         check_not_in_use(record.paths, env.prefix)
-        with user.waiting():
+        with user.show_progress():
             transaction.undo(journal, undoing.reversal(), record.created)
-    return replace(outcome, status="undone")
+    return replace(result, status="undone")
 
 
-def drop(env: Environment | Path, user: Asked, *, dry_run: bool = False) -> Outcome:
+def drop(env: Environment | Path, user: User, *, dry_run: bool = False) -> UndoResult:
     """Delete the undo data, whatever its state."""
     journal = Journal.of(env)
     with exclusive(journal.prefix):
@@ -104,15 +105,15 @@ def drop(env: Environment | Path, user: Asked, *, dry_run: bool = False) -> Outc
             problem = "the last change was cut short, and its undo data is needed to mend that."
             raise InputError(problem, remedy="Run this without --drop.")
         if journal.undoable() is None:
-            return Outcome(status="nothing")
+            return UndoResult(status="nothing")
         if dry_run or not user.agrees("Delete the undo data, and keep the last change for good?"):
-            return Outcome(status="planned" if dry_run else "declined")
+            return UndoResult(status="planned" if dry_run else "declined")
         journal.drop_records()
         journal.tidy()
-    return Outcome(status="dropped")
+    return UndoResult(status="dropped")
 
 
-def _planned(env: Environment, record: Record, entry: Path, undoing: Undoing) -> Outcome:
+def _planned(env: Environment, record: Record, entry: Path, undoing: Undoing) -> UndoResult:
     steps = tuple(
         replace(s, action=_OPPOSITE[s.action], before=s.after, after=s.before, size=None, reason="")
         for s in record.steps
@@ -120,7 +121,7 @@ def _planned(env: Environment, record: Record, entry: Path, undoing: Undoing) ->
     check_writable(Destination.of(env), system=True)
     check_own_environment(steps, env)
     check_kept_files(record, entry)
-    return Outcome(
+    return UndoResult(
         status="planned",
         steps=steps,
         removes_environment=record.created is not None,

@@ -1,15 +1,12 @@
-"""`gpufix apply`."""
+"""`gpufix apply`, with a file or with --repair."""
 
 import argparse
-import sys
-from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from gpufix.cli import output
-from gpufix.cli.handlers.after_apply import verification
 from gpufix.cli.options import (
     add_env_option,
     add_source_options,
@@ -19,14 +16,16 @@ from gpufix.cli.options import (
     sources_from,
     target_from,
 )
-from gpufix.cli.output import working
-from gpufix.cli.questions import Asking
+from gpufix.cli.questions import TerminalUser
 from gpufix.cli.views import plan as plan_view
-from gpufix.commands.apply.main import Outcome, apply
+from gpufix.cli.views.text import target_lines
+from gpufix.commands.apply.main import apply
 from gpufix.commands.apply.outdated import Outdated, outdated
 from gpufix.commands.apply.request import Applicable, Options, applicable
+from gpufix.commands.common.plan import PlanOptions
 from gpufix.environment.layout import environment_at
-from gpufix.errors import InputError
+from gpufix.environment.model import Environment
+from gpufix.errors import GpufixError, InputError
 from gpufix.lockfiles.local_files import LocalFileChanged
 from gpufix.machine.flags import as_flags
 from gpufix.machine.host import host_platform
@@ -84,63 +83,70 @@ def run(args: argparse.Namespace) -> int:
     if args.download_only and (file is None or args.no_cache):
         problem = "--download-only needs a file to apply, and a cache to keep its packages in."
         raise InputError(problem, remedy="Name the file, and leave out --repair and --no-cache.")
-    if file is None:
-        from gpufix.cli.handlers import repair
+    activity = "Downloading" if args.download_only else "Downloading and installing"
+    user = TerminalUser(args, activity)
+    options = PlanOptions(
+        dry_run=args.dry_run,
+        system=args.system,
+        check=not args.no_check,
+        keep_undo=not args.no_undo,
+    )
+    return _apply_file(file, args, options, user) if file else _repair(args, options, user)
 
-        return repair.run(args)
+
+def _apply_file(
+    file: Path, args: argparse.Namespace, options: PlanOptions, user: TerminalUser
+) -> int:
     machine = target_from(args, required=False)
-    options = Options(
+    arguments = Options(
         env=args.env,
         machine=machine,
         python=machine.python if machine else named_in(args).python,
         sources=sources_from(args),
         indexes=partial(indexes_from, args),
     )
-    job = applicable(file, options)
-    user = _Terminal(args)
-    user.tell([plan_view.environment_line(job)])
-    stale = _warn_if_outdated(job, args)
+    request = applicable(file, arguments)
+    user.tell([plan_view.environment_line(request)])
+    stale = _warn_if_outdated(request, args)
     try:
-        outcome = apply(
-            job,
+        result = apply(
+            request,
+            options,
             user,
-            dry_run=args.dry_run,
+            lambda plan: user.tell(plan_view.review_lines(plan)),
             download_only=args.download_only,
-            system=args.system,
-            check=not args.no_check,
-            keep_undo=not args.no_undo,
         )
     except LocalFileChanged as error:
         if not stale:
             raise
         remedy = f"Nothing was changed. To update the lock: {stale.remedy}"
         raise LocalFileChanged(error.message, remedy=remedy) from error
-    if outcome.status == "refused" and outcome.breaks:
+    if result.status == "refused" and result.breaks:
         kept = ("system", "no_undo", "no_verify", "no_cache", "offline", "json")
         switches = [f"--{name.replace('_', '-')}" for name in kept if getattr(args, name)]
         remedy = _again(file, args, "--yes", "--allow-breaks", *switches)
-        outcome = replace(outcome, remedy=remedy)
-    elif outcome.status == "refused":
-        user.review(outcome)
-    user.tell(["", *plan_view.closing_lines(job, outcome, undoable=not args.no_undo)])
-    if outcome.status == "downloaded":
+        result = replace(result, remedy=remedy)
+    user.tell(["", *plan_view.closing_lines(request, result, undoable=not args.no_undo)])
+    if result.status == "downloaded":
         user.tell([f"  {_again(file, args, '--offline')}"])
     verified = None
-    if outcome.status == "applied":
-        verified = verification(job.destination.env or environment_at(job.destination.prefix), args)
+    if result.status == "applied":
+        verified = _verify(
+            request.destination.env or environment_at(request.destination.prefix), args, user
+        )
     if args.json:
         more = {"out_of_date": stale, "verification": verified}
-        output.show_json(plan_view.as_json(job, outcome) | more)
-    return int(outcome.status in ("refused", "declined"))
+        output.show_json(plan_view.as_json(request, result) | more)
+    return int(result.status in ("refused", "declined"))
 
 
-def _warn_if_outdated(job: Applicable, args: argparse.Namespace) -> Outdated | None:
+def _warn_if_outdated(request: Applicable, args: argparse.Namespace) -> Outdated | None:
     # The updated lock has to suit the Python of an environment that exists.
-    said = {"python": job.destination.env and job.target.python, "mirror": args.mirror}
-    stale = outdated(job.file, job.lock, job.indexes.content, as_flags(said, *said))
+    said = {"python": request.destination.env and request.target.python, "mirror": args.mirror}
+    stale = outdated(request.file, request.lock, request.indexes.content, as_flags(said, *said))
     if stale:
         changed = "a variable in " * stale.by_variable + ", ".join(stale.files)
-        output.say(f"warning: {job.file} is out of date: {changed} changed. To update it:")
+        output.say(f"warning: {request.file} is out of date: {changed} changed. To update it:")
         output.say(f"  {stale.remedy}")
     return stale
 
@@ -153,15 +159,51 @@ def _again(file: Path, args: argparse.Namespace, *options: str) -> str:
     return command_line(words, host_platform() or "")
 
 
-class _Terminal(Asking):
-    def review(self, outcome: Outcome) -> None:
-        self.tell(plan_view.review_lines(outcome))
+def _repair(args: argparse.Namespace, options: PlanOptions, user: TerminalUser) -> int:
+    from gpufix.cli.views import repair as repair_view
+    from gpufix.commands.repair import environment_to_repair, machine_to_repair_for, repair
 
-    def accepts_breaks(self) -> bool | None:
-        if self._args.allow_breaks or self._args.no_check:
-            return self.agrees("Go ahead?")
-        can_ask = not self._args.yes and sys.stdin and sys.stdin.isatty()
-        return self.agrees("Go ahead, and break those?") if can_ask else None
+    sources, named = sources_from(args), named_in(args)
+    env = environment_to_repair(args.env, named)
+    user.tell([f"Environment: {env}"])
+    machine = machine_to_repair_for(env, named)
+    user.tell(target_lines(machine.target, machine.applied))
+    result = repair(
+        env,
+        machine,
+        sources,
+        indexes_from(args),
+        options,
+        user,
+        lambda plan: user.tell(repair_view.review_lines(plan)),
+    )
+    user.tell(repair_view.closing_lines(env, result, undoable=options.keep_undo))
+    verified = _verify(env, args, user) if result.status == "applied" else None
+    if args.json:
+        more = {"target_as_applied": machine.applied, "verification": verified}
+        output.show_json(repair_view.as_json(env, result) | more)
+    return int(bool(result.errors) or result.status in ("refused", "declined"))
 
-    def waiting(self) -> AbstractContextManager[None]:
-        return working("Downloading" if self._args.download_only else "Downloading and installing")
+
+def _verify(
+    env: Environment | None, args: argparse.Namespace, user: TerminalUser
+) -> dict[str, object] | None:
+    """Verify the changed environment, show the result, and return its JSON. The change stays."""
+    if env is None or args.no_verify:
+        return None
+    from gpufix.cli.views import verify as verify_view
+    from gpufix.verification.applied import verify_applied
+
+    try:
+        with output.working("Verifying"):
+            found = verify_applied(env)
+    except (GpufixError, OSError) as error:
+        output.say(f"Nothing was verified: {error}")
+        return None
+    if found is None:
+        return None
+    lines = verify_view.lines(found)
+    if found.status == "faulty":
+        lines += ["The change stays.", *([] if args.no_undo else [plan_view.undo_line(env)])]
+    user.tell(lines)
+    return verify_view.as_json(found)

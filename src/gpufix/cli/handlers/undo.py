@@ -1,15 +1,13 @@
 """`gpufix undo`."""
 
 import argparse
-from contextlib import AbstractContextManager
 
 from gpufix.cli import output
 from gpufix.cli.options import add_env_option
-from gpufix.cli.output import working
-from gpufix.cli.questions import Asking
+from gpufix.cli.questions import TerminalUser
 from gpufix.cli.views.plan import step_lines
 from gpufix.commands.common.recovery import listed, listed_losses
-from gpufix.commands.undo import Outcome, choose, drop, undo
+from gpufix.commands.undo import UndoResult, choose, drop, undo
 from gpufix.transactions.journal import Journal
 
 _CLOSING = {
@@ -32,43 +30,42 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     args.yes |= args.force
-    env, user = choose(args.env), _Terminal(args)
+    env, user = choose(args.env), TerminalUser(args, "Restoring")
     prefix = Journal.of(env).prefix
     user.tell([f"Environment: {env}"])
-    outcome = (drop if args.drop else undo)(env, user, dry_run=args.dry_run)
-    removed = outcome.removes_environment and outcome.status in _CLOSING
-    closing = _CLOSING.get(outcome.status, "Nothing was changed.")
+    if args.drop:
+        result = drop(env, user, dry_run=args.dry_run)
+    else:
+        result = undo(env, user, lambda plan: user.tell(_format_review(plan)), dry_run=args.dry_run)
+    removed = result.removes_environment and result.status in _CLOSING
+    closing = _CLOSING.get(result.status, "Nothing was changed.")
     rest = " The folder stays, with what was not part of it." if prefix.exists() else ""
     user.tell(["", f"Done: the environment {prefix} is removed.{rest}" if removed else closing])
     if args.json:
         output.show_json(
             {
-                "status": outcome.status,
+                "status": result.status,
                 "environment": {"prefix": str(prefix)},
-                "changes": outcome.steps,
-                "removes_environment": outcome.removes_environment,
-                "losses": outcome.losses,
-                "kept": outcome.kept,
-                "breaks": outcome.breaks,
+                "changes": result.steps,
+                "removes_environment": result.removes_environment,
+                "losses": result.losses,
+                "kept": result.kept,
+                "breaks": result.breaks,
             }
         )
-    return int(outcome.status == "declined")
+    return int(result.status == "declined")
 
 
-class _Terminal(Asking):
-    def review(self, outcome: Outcome) -> None:
-        if outcome.steps:
-            self.tell(["", *step_lines(outcome.steps)])
-        if outcome.removes_environment:
-            self.tell(["", "The last apply created this environment, so undo removes it."])
-        if outcome.kept:
-            self.tell(["", "These files were added since, and stay:", listed(outcome.kept)])
-        if outcome.breaks:
-            words = "warning: these were installed since, and would lack what they need:"
-            self.tell(["", words, listed(outcome.breaks)])
-        if outcome.losses:
-            lines = listed_losses(outcome.losses)
-            self.tell(["", "These changes were made since, and would be lost:", lines])
-
-    def waiting(self) -> AbstractContextManager[None]:
-        return working("Restoring")
+def _format_review(result: UndoResult) -> list[str]:
+    lines = ["", *step_lines(result.steps)] if result.steps else []
+    if result.removes_environment:
+        lines += ["", "The last apply created this environment, so undo removes it."]
+    if result.kept:
+        lines += ["", "These files were added since, and stay:", listed(result.kept)]
+    if result.breaks:
+        words = "warning: these were installed since, and would lack what they need:"
+        lines += ["", words, listed(result.breaks)]
+    if result.losses:
+        words = "These changes were made since, and would be lost:"
+        lines += ["", words, listed_losses(result.losses)]
+    return lines

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpufix.cli.views.text import finding_lines, paragraph, table
-from gpufix.commands.apply.main import Outcome
+from gpufix.commands.apply.main import ApplyResult
 from gpufix.commands.apply.request import Applicable
 from gpufix.commands.common.recovery import listed
 from gpufix.environment.model import Environment
@@ -18,48 +18,48 @@ from gpufix.transactions.record import Step
 _SIGNS = {"add": "+", "change": "~", "remove": "-"}
 
 
-def as_json(job: Applicable, outcome: Outcome) -> dict[str, object]:
-    destination = job.destination
+def as_json(request: Applicable, result: ApplyResult) -> dict[str, object]:
+    destination = request.destination
     return {
-        "status": outcome.status,
-        "file": str(job.file),
+        "status": result.status,
+        "file": str(request.file),
         "environment": {
             "prefix": str(destination.prefix),
             "kind": destination.kind,
-            "python": job.target.python,
+            "python": request.target.python,
             "new": destination.env is None,
         },
-        "changes": outcome.plan.steps,
-        "edits": outcome.plan.edits,
-        "breaks": outcome.breaks,
-        "leftovers": outcome.leftovers,
-        "download_bytes": outcome.plan.download_bytes,
-        "downloads_python": outcome.downloads_python,
-        "findings": outcome.verdict.findings,
-        "unknown": outcome.verdict.unknown,
-        "remedy": outcome.remedy,
-        "commands": [str(command) for command in outcome.commands],
+        "changes": result.plan.steps,
+        "edits": result.plan.edits,
+        "breaks": result.breaks,
+        "leftovers": result.leftovers,
+        "download_bytes": result.plan.download_bytes,
+        "downloads_python": result.downloads_python,
+        "findings": result.findings,
+        "unknown": result.unknown,
+        "remedy": result.remedy,
+        "commands": [str(command) for command in result.commands],
     }
 
 
-def environment_line(job: Applicable) -> str:
-    destination = job.destination
+def environment_line(request: Applicable) -> str:
+    destination = request.destination
     kind = "conda environment" if destination.kind == "conda" else "venv"
-    new = f"{destination.prefix} (a new {kind}, Python {job.target.python})"
+    new = f"{destination.prefix} (a new {kind}, Python {request.target.python})"
     return f"Environment: {destination.env or new}"
 
 
-def review_lines(outcome: Outcome) -> list[str]:
-    """The plan, then what speaks against it, where it is seen last."""
-    plan, verdict = outcome.plan, outcome.verdict
+def review_lines(result: ApplyResult) -> list[str]:
+    """Warnings come after the plan, so that they stand right above the question."""
+    plan = result.plan
     return spaced(
         step_lines(plan.steps),
-        [line for finding in verdict.findings for line in finding_lines(finding)],
-        [line for sentence in verdict.unknown for line in paragraph(sentence)],
-        summary_lines(plan, outcome.downloads_python) if outcome.status == "planned" else [],
+        [line for finding in result.findings for line in finding_lines(finding)],
+        [line for sentence in result.unknown for line in paragraph(sentence)],
+        summary_lines(plan, result.downloads_python) if result.status == "planned" else [],
         edit_lines(plan),
-        _break_lines("Left from an earlier lock, and no longer satisfied:", outcome.leftovers),
-        _break_lines("This would break packages that stay:", outcome.breaks),
+        _break_lines("Left from an earlier lock, and no longer satisfied:", result.leftovers),
+        _break_lines("This would break packages that stay:", result.breaks),
     )
 
 
@@ -91,30 +91,30 @@ def _break_lines(heading: str, breaks: Sequence[Break]) -> list[str]:
     return [heading, *lines] if lines else []
 
 
-def closing_lines(job: Applicable, outcome: Outcome, *, undoable: bool) -> list[str]:
-    if outcome.status == "refused" and outcome.breaks:
-        names = ", ".join(dict.fromkeys(each.name for each in outcome.breaks))
+def closing_lines(request: Applicable, result: ApplyResult, *, undoable: bool) -> list[str]:
+    if result.status == "refused" and result.breaks:
+        names = ", ".join(dict.fromkeys(each.name for each in result.breaks))
         advice = (
             f"Nothing was changed. For versions that go together, add {names} to the project's "
             "requirements, and resolve again if this file is a lock. To go ahead and break them:"
         )
-        return [*paragraph(advice, ""), f"  {outcome.remedy}"]
-    if outcome.status == "refused":
+        return [*paragraph(advice, ""), f"  {result.remedy}"]
+    if result.status == "refused":
         return [
-            f"{job.file} would not work here, so nothing was changed. For builds that fit:",
-            f"  {outcome.remedy}",
+            f"{request.file} would not work here, so nothing was changed. For builds that fit:",
+            f"  {result.remedy}",
         ]
-    if outcome.status == "unchanged":
-        return [f"Nothing to change: the environment already matches {job.file}."]
-    if outcome.status == "downloaded":
+    if result.status == "unchanged":
+        return [f"Nothing to change: the environment already matches {request.file}."]
+    if result.status == "downloaded":
         return ["The packages are in the cache, and no environment was changed. To install them:"]
-    if outcome.status != "applied":
-        by_hand = command_lines(outcome.commands, outcome.plan)
+    if result.status != "applied":
+        by_hand = command_lines(result.commands, result.plan)
         return [*by_hand, *([""] if by_hand else []), "Nothing was changed."]
-    done = f"Done: the environment matches {job.file}."
-    if (env := job.destination.env) is None:
-        return [done, f"To use it: {_activation(job)}"]
-    return [done, *saved_lines(outcome.plan), *([undo_line(env)] if undoable else [])]
+    done = f"Done: the environment matches {request.file}."
+    if (env := request.destination.env) is None:
+        return [done, f"To use it: {_activation(request)}"]
+    return [done, *saved_lines(result.plan), *([undo_line(env)] if undoable else [])]
 
 
 def command_lines(commands: tuple[Command, ...], plan: Plan) -> list[str]:
@@ -165,10 +165,10 @@ def summary_lines(plan: Plan, downloads_python: bool = False) -> list[str]:
     return lines
 
 
-def _activation(job: Applicable) -> str:
-    destination = job.destination
+def _activation(request: Applicable) -> str:
+    destination = request.destination
     if destination.kind == "conda":
         return f"conda activate {shlex.quote(str(destination.prefix))} (or micromamba activate)"
-    if job.target.platform == "win-64":
+    if request.target.platform == "win-64":
         return str(destination.prefix / "Scripts" / "activate")
     return f"source {shlex.quote(str(destination.prefix / 'bin' / 'activate'))}"

@@ -10,18 +10,18 @@ from gpufix.cli.views.plan import (
     undo_line,
 )
 from gpufix.cli.views.text import finding_lines, paragraph
-from gpufix.commands.repair import Outcome
+from gpufix.commands.repair import RepairResult
 from gpufix.environment.model import Environment
 from gpufix.repair.cure import Cure
 
 _NEXT_SYNC = {"uv": "`uv sync` or `uv run`", "poetry": "`poetry install`"}
 
 
-def as_json(env: Environment, outcome: Outcome) -> dict[str, object]:
-    cure = outcome.cure
-    proposal = cure.resolution.changes if cure and outcome.status == "refused" else ()
+def as_json(env: Environment, result: RepairResult) -> dict[str, object]:
+    cure = result.cure
+    proposal = cure.resolution.changes if cure and result.status == "refused" else ()
     return {
-        "status": outcome.status,
+        "status": result.status,
         "file": None,
         "environment": {
             "prefix": str(env.prefix),
@@ -29,30 +29,30 @@ def as_json(env: Environment, outcome: Outcome) -> dict[str, object]:
             "python": env.python,
             "new": False,
         },
-        "target": outcome.target,
+        "target": result.target,
         "faults": cure.faults if cure else (),
-        "changes": outcome.plan.steps,
-        "edits": outcome.plan.edits,
-        "download_bytes": outcome.plan.download_bytes,
-        "commands": [str(command) for command in outcome.commands],
+        "changes": result.plan.steps,
+        "edits": result.plan.edits,
+        "download_bytes": result.plan.download_bytes,
+        "commands": [str(command) for command in result.commands],
         "breaks": list(cure.breaks) if cure else [],
         "pyproject": cure.lasting if cure else None,
         "proposal": [change.as_json() for change in proposal],
         "notes": [*cure.resolution.notes, *filter(None, [cure.other_way])] if cure else (),
-        "findings": outcome.findings,
-        "unknown": outcome.unknown,
+        "findings": result.findings,
+        "unknown": result.unknown,
     }
 
 
-def review_lines(outcome: Outcome) -> list[str]:
-    """Why, then what, then the side effects, where they are seen last."""
-    if not (cure := outcome.cure) or outcome.status != "planned":
+def review_lines(result: RepairResult) -> list[str]:
+    """The faults, the plan, and then the warnings, which so stand right above the question."""
+    if not (cure := result.cure) or result.status != "planned":
         return []
     return spaced(
         [line for fault in cure.faults for line in finding_lines(fault, fix=False)],
-        step_lines(cure.plan.steps),
-        summary_lines(cure.plan),
-        edit_lines(cure.plan),
+        step_lines(result.plan.steps),
+        summary_lines(result.plan),
+        edit_lines(result.plan),
         paragraph(cure.other_way, "") if cure.other_way else [],
         [
             line
@@ -66,17 +66,17 @@ def review_lines(outcome: Outcome) -> list[str]:
     )
 
 
-def closing_lines(env: Environment, outcome: Outcome, *, undoable: bool) -> list[str]:
-    cure, refused = outcome.cure, outcome.status == "refused"
+def closing_lines(env: Environment, result: RepairResult, *, undoable: bool) -> list[str]:
+    cure, refused = result.cure, result.status == "refused"
     hints = _way_out(cure) if cure and refused else []
-    undo = [undo_line(env)] if undoable and outcome.status == "applied" else []
-    saved = saved_lines(outcome.plan) if outcome.status == "applied" else []
+    undo = [undo_line(env)] if undoable and result.status == "applied" else []
+    saved = saved_lines(result.plan) if result.status == "applied" else []
     return spaced(
-        *map(finding_lines, outcome.findings),
-        [line for sentence in (*hints, *outcome.unknown) for line in paragraph(sentence)],
-        _lasting(cure) if cure and outcome.status != "declined" else [],
-        command_lines(outcome.commands, outcome.plan),
-        [_verdict(outcome), *saved, *undo],
+        *map(finding_lines, result.findings),
+        [line for sentence in (*hints, *result.unknown) for line in paragraph(sentence)],
+        _lasting(cure) if cure and result.status != "declined" else [],
+        command_lines(result.commands, result.plan),
+        [_verdict(result), *saved, *undo],
     )
 
 
@@ -96,15 +96,15 @@ def _lasting(cure: Cure) -> list[str]:
     return [*paragraph(words, ""), "", *lasting.lines]
 
 
-def _verdict(outcome: Outcome) -> str:
-    if outcome.status == "refused":
+def _verdict(result: RepairResult) -> str:
+    if result.status == "refused":
         return "No install that gpufix knows cures this, so nothing was changed."
-    if outcome.status == "unchanged" and outcome.errors:
+    if result.status == "unchanged" and result.errors:
         return "No install cures this, so nothing was changed. Take the step under Fix."
-    if outcome.status == "unchanged":
+    if result.status == "unchanged":
         return "Nothing to repair: doctor finds no error in this environment."
-    if outcome.status != "applied":
+    if result.status != "applied":
         return "Nothing was changed."
-    if outcome.errors:
+    if result.errors:
         return "The packages are changed. What is left needs the step under Fix."
     return "Done: doctor finds no error now."

@@ -1,1 +1,1 @@
-"""The job of `apply` with a file. `job` is the way in."""
+"""`gpufix apply FILE`: `request` reads the file, and `main` makes an environment match it."""

@@ -1,4 +1,4 @@
-"""The check inside an `apply` or a repair: has the change itself broken something?"""
+"""Runs doctor before and after a change, to see whether the change itself broke something."""
 
 import os
 from collections.abc import Callable, Collection, Mapping
@@ -6,21 +6,24 @@ from collections.abc import Callable, Collection, Mapping
 from gpufix.doctor.examination import diagnose
 from gpufix.environment.model import Environment
 from gpufix.errors import GpufixError
-from gpufix.findings import Finding
+from gpufix.findings import Cause, Finding
 from gpufix.target import Target
 
 # With these variables alone, no fault comes from the user's shell or their own site-packages.
 _NO_SHELL = {"PYTHONNOUSERSITE": "1"}
 
+Fault = tuple[Cause, tuple[str, ...]]
+"""A finding's cause and first package, which stay the same when versions change."""
+
 
 def no_new_errors(
-    env: Environment | None, target: Target, accepted: Collection[Finding] = ()
+    env: Environment | None, target: Target, accepted: Collection[Fault] = ()
 ) -> Callable[[Environment], None]:
     """Diagnose `env` now, and return a check that raises for errors that it does not yet have.
 
     `env` is None if it is still to be created. The user has seen `accepted` in the plan.
     """
-    known = {*map(_key, accepted), *(_errors(env, target, os.environ) if env else ())}
+    known = {*accepted, *(_errors(env, target, os.environ) if env else ())}
 
     def check(changed: Environment) -> None:
         new = {
@@ -37,10 +40,9 @@ def no_new_errors(
     return check
 
 
-def _errors(env: Environment, target: Target, environ: Mapping[str, str]) -> dict[object, Finding]:
-    return {_key(finding): finding for finding in diagnose(env, target, environ=environ).errors}
+def _errors(env: Environment, target: Target, environ: Mapping[str, str]) -> dict[Fault, Finding]:
+    return {identify_fault(f): f for f in diagnose(env, target, environ=environ).errors}
 
 
-def _key(finding: Finding) -> object:
-    """What stays the same when a fault outlives a change of versions."""
+def identify_fault(finding: Finding) -> Fault:
     return finding.cause, finding.packages[:1]

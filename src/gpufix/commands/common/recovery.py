@@ -1,4 +1,4 @@
-"""What `apply` and `undo` share: the user who is asked, and mending a change that was killed."""
+"""The user who is asked before a change, and the recovery from a change that was killed."""
 
 import logging
 from collections.abc import Sequence
@@ -15,20 +15,24 @@ from gpufix.transactions.undo import Loss
 
 log = logging.getLogger(__name__)
 
-_NAMED = 20
+_MOST_LISTED = 20
 
 
-class Asked(Protocol):
+class User(Protocol):
+    """The person who runs the command. `gpufix.cli.questions` asks on a terminal."""
+
     def agrees(self, question: str) -> bool: ...
 
-    def gives_up(self, question: str) -> bool:
-        """As `agrees`, where work of theirs would be lost: --yes is no answer to this."""
+    def accepts_loss(self, question: str) -> bool:
+        """Like `agrees`, when the user's own files would be lost. --yes does not answer this."""
 
-    def waiting(self) -> AbstractContextManager[None]:
-        """Show that work is going on."""
+    def accepts_breaks(self) -> bool | None:
+        """Like `agrees`, for a plan that breaks other packages. None if there is no way to ask."""
+
+    def show_progress(self) -> AbstractContextManager[None]: ...
 
 
-def recovered(env: Environment | Path, user: Asked, *, dry_run: bool) -> bool:
+def offer_recovery(env: Environment | Path, user: User, *, dry_run: bool) -> bool:
     """Offer to take back an interrupted change. False if one remains. Hold `exclusive` for it."""
     journal = Journal.of(env)
     if not was_interrupted(env):
@@ -47,15 +51,15 @@ def recovered(env: Environment | Path, user: Asked, *, dry_run: bool) -> bool:
         question = f"Delete the half-made {journal.prefix}?"
     else:
         question = "Put the environment back as it was before that?"
-    if dry_run or not (user.gives_up if later else user.agrees)(question):
+    if dry_run or not (user.accepts_loss if later else user.agrees)(question):
         return False
     transaction.recover(env, undoing)
     return True
 
 
 def listed(lines: Sequence[str]) -> str:
-    more = [f"and {len(lines) - _NAMED:,} more"] if lines[_NAMED:] else []
-    return "\n".join(f"  {line}" for line in (*lines[:_NAMED], *more))
+    more = [f"and {len(lines) - _MOST_LISTED:,} more"] if lines[_MOST_LISTED:] else []
+    return "\n".join(f"  {line}" for line in (*lines[:_MOST_LISTED], *more))
 
 
 def listed_losses(losses: Sequence[Loss]) -> str:
