@@ -27,7 +27,7 @@ from gpufix.catalog.sources import DEFAULT_SOURCE, locate
 from gpufix.environment.interpreters import find_interpreter
 from gpufix.errors import GpufixError
 from gpufix.indexes.client import Indexes
-from gpufix.indexes.uv import uv_program
+from gpufix.indexes.uv_settings import uv_program
 from gpufix.lockfiles.direct import Direct, is_direct, is_local
 from gpufix.paths import path_of
 from gpufix.project.files import read_project

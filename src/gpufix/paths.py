@@ -2,9 +2,11 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import unquote, urlsplit
 
 from gpufix.errors import InputError
@@ -46,7 +48,6 @@ def cache_dir() -> Path:
 @contextmanager
 def large_scratch() -> Iterator[Path]:
     """A temporary folder for what may take gigabytes: in the chosen cache, if that is writable."""
-    from tempfile import TemporaryDirectory
 
     folder = None
     if cache := chosen_cache():
@@ -91,7 +92,6 @@ def caching(folder: Path | None = None, *, keep: bool = True) -> Iterator[None]:
 @contextmanager
 def _thrown_away() -> Iterator[Path]:
     """A cache that starts with the builds that the user has measured, which are no download."""
-    import shutil
 
     # An environment must not be left with symbolic links into it.
     linking = {

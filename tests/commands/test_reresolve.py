@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from gpufix.indexes.uv import uv_program
+from gpufix.indexes.uv_settings import uv_program
 from support.cli import gpufix
 from support.clinic import Clinic
 from support.locking import isolate, source_tree

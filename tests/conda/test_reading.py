@@ -6,9 +6,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
-from gpufix.conda.names import distribution_of
 from gpufix.conda.prefixes import environment_prefix, installed, new_prefix
-from gpufix.conda.records import admits, in_link_order
+from gpufix.conda.records import admits, distribution_of, in_link_order
 from gpufix.conda.specs import spec_from
 from gpufix.errors import InputError
 from gpufix.project.files import read_project

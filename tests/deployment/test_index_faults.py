@@ -39,7 +39,7 @@ def test_a_default_index_that_forbids_everything_has_failed(node, pages, status)
 
 def test_a_slow_index_is_reported_long_before_the_timeout(node, monkeypatch):
     monkeypatch.setenv("PIP_DEFAULT_TIMEOUT", "180")
-    monkeypatch.setattr("gpufix.indexes.uv_watch.REPORT_SECONDS", 0.3)
+    monkeypatch.setattr("gpufix.indexes.uv.REPORT_SECONDS", 0.3)
     Path("plain.txt").write_text("plain\n")
     node.pypi.server.lasting = {"/plain/$": 0.005}
     assert "Its last request went to 127.0.0.1" in node.resolve(file="plain.txt").err

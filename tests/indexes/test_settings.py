@@ -11,7 +11,8 @@ import pytest
 from gpufix.errors import InputError, SourceUnreachable
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.settings import read_settings
-from gpufix.indexes.uv import built_in_index, run_uv
+from gpufix.indexes.uv import run_uv
+from gpufix.indexes.uv_settings import built_in_index
 from support.servers import dead_url, lay_out_pypi, serve
 from support.wheels import make_wheel
 

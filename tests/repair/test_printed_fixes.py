@@ -12,7 +12,7 @@ import pytest
 
 from gpufix.catalog.builds import Code
 from gpufix.cli.main import main
-from gpufix.indexes.uv import uv_program
+from gpufix.indexes.uv_settings import uv_program
 from support.applying import AMPERE, teach
 from support.compilers import c_library
 from support.forge import SITE

@@ -12,7 +12,7 @@ from gpufix.conda.prefixes import installed
 from gpufix.environment.installed import distributions
 from gpufix.environment.interpreters import find_interpreter
 from gpufix.environment.layout import environment_at
-from gpufix.indexes.uv import uv_program
+from gpufix.indexes.uv_settings import uv_program
 from support.cli import gpufix
 from support.repairing import fingerprint
 

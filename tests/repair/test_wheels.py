@@ -12,7 +12,7 @@ from msgspec import toml
 from gpufix.catalog.builds import Code
 from gpufix.cli.main import main
 from gpufix.environment.layout import environment_at
-from gpufix.indexes.uv import uv_program
+from gpufix.indexes.uv_settings import uv_program
 from gpufix.machine.host import running_python
 from gpufix.transactions.applied import read_locked
 from support.applying import teach

@@ -7,7 +7,7 @@ import pytest
 
 from gpufix.catalog.rules import limits
 from gpufix.environment.interpreters import find_interpreter
-from gpufix.indexes.uv import uv_program
+from gpufix.indexes.uv_settings import uv_program
 from gpufix.solver.as_written import lock_project
 from gpufix.versions import admits, requirement_parts
 from support.locking import isolate, project, resolution, site_in, versions

@@ -15,7 +15,7 @@ from gpufix.catalog.lookup import builds_file, stamp_of, user_knowledge
 from gpufix.cli.main import main
 from gpufix.environment.discovery import find_environment
 from gpufix.environment.installed import distributions
-from gpufix.indexes.uv import uv_program
+from gpufix.indexes.uv_settings import uv_program
 from gpufix.lockfiles.model import Download, Header, Lock, PipPackage
 from gpufix.machine.host import running_python
 from gpufix.output.files import write_lock

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from gpufix.catalog.builds import Build
 from gpufix.indexes.client import Indexes
-from gpufix.indexes.uv import uv_program
+from gpufix.indexes.uv_settings import uv_program
 from gpufix.project.files import read_project
 from gpufix.stack.model import Choice, Resolution
 from gpufix.target import Gpu, Target

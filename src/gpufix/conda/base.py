@@ -11,18 +11,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpufix.catalog.sources import is_conda, source_of_channel
+from gpufix.catalog.sources import is_conda
 from gpufix.conda.history import one_revision, records_of
-from gpufix.conda.logins import settings_texts
+from gpufix.conda.logins import copy_of, forget_indexes, restore_urls, settings_texts
+from gpufix.conda.messages import is_refusal
 from gpufix.conda.prefixes import broken_pins, installed, is_prefix
 from gpufix.conda.records import CondaPackage, exact_spec, in_link_order, location, same_file, stem
 from gpufix.conda.specs import split_spec
-from gpufix.conda.tokens import copy_of, forget_indexes, restore_urls
 from gpufix.conflicts import LockConflict
-from gpufix.errors import InputError, OutsideError, SourceUnreachable
+from gpufix.errors import InputError, OutsideError
 from gpufix.indexes.addresses import without_login
 from gpufix.indexes.client import Indexes
-from gpufix.indexes.logins import REFUSAL, Logins, holds_token
+from gpufix.indexes.logins import Logins, holds_token
 from gpufix.system.files import has_files_in_memory
 from gpufix.system.redaction import with_escaped_logins, without_credentials
 from gpufix.system.variables import braced, expanded, variables_set
@@ -129,7 +129,7 @@ class Conda(ABC):
                     self._copy(package)
                 self._fetch(list(map(self._for_tool, in_link_order(packages))))
             except OutsideError as error:
-                if not REFUSAL.search(error.message):
+                if not is_refusal(error.message):
                     raise
                 named = (p.url for p in packages if location(p)[2] in error.message)
                 logins = self.indexes.logins if self.indexes.logins.unset else self.logins
@@ -283,25 +283,6 @@ def too_slow(tool: str) -> OutsideError:
     return OutsideError(
         f"{tool} gave no answer within {solve_seconds()} s",
         remedy=f"List only the packages that the project imports, or raise {_SOLVE_LIMIT}.",
-    )
-
-
-def unreachable(addresses: dict[str, str], said: str) -> SourceUnreachable:
-    """The error for the channel whose address comes up in what a tool `said`."""
-    said = without_credentials(said).strip()
-
-    def named(channel: str) -> bool:
-        path = without_credentials(addresses[channel] + "/").rpartition("://")[2].rstrip("/")
-        return any(f"/{path}{end}" in said for end in "/>")
-
-    # `defaults` stands for several URLs, none of which holds its name.
-    channel = next(filter(named, addresses), "defaults" if "defaults" in addresses else "")
-    source = source_of_channel(without_credentials(channel or next(iter(addresses))))
-    return SourceUnreachable(
-        source,
-        f"cannot reach the source {source}: {said.splitlines()[0]}",
-        remedy=f"Check the network and your credentials, give --mirror {source}=URL, "
-        "or leave it out with --source.",
     )
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from gpufix.conda.base import solve_seconds
 from gpufix.conda.logins import netrc_for
-from gpufix.conda.programs import Program, Report, report_in, scratch
+from gpufix.conda.messages import Report, read_conda_failure, report_in
+from gpufix.conda.programs import Program, scratch
 from gpufix.conda.records import CondaPackage
 from gpufix.errors import OutsideError
 from gpufix.paths import cache_dir
@@ -31,6 +32,8 @@ except Exception as error:
 
 
 class CondaProgram(Program):
+    _read_failure = staticmethod(read_conda_failure)
+
     def configured_channels(self) -> tuple[str, ...]:
         channels = self._json("config", "--show", "channels").get("channels") or ()
         # It masks a token, which `address` finds again in the settings.
@@ -63,14 +66,6 @@ class CondaProgram(Program):
                 return report_in(path.read_text("utf-8"))
         problem = f"conda's package cache has no record of {dist_name}"
         raise OutsideError(problem, remedy="Run `conda clean --tarballs` and try again.")
-
-    def _explain(self, report: Report, stderr: str) -> tuple[str, bool]:
-        kind = report.get("exception_name", "")
-        errors = [str(each.get("error", "")) for each in report.get("errors") or [report]]
-        said = "\n".join(dict.fromkeys(errors)) or stderr
-        unsolvable = bool(re.search("Unsatisfiable|Packages?NotFound|SpecsConfigurationConf", kind))
-        said = said.partition("To search for alternate channels")[0]
-        return (said.removeprefix(f"{kind}: ") if unsolvable else said).strip(), unsolvable
 
     def _fetch(self, packages: list[CondaPackage]) -> None:
         wanted = [(p.url, _identity(p)) for p in packages]

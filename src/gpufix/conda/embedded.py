@@ -14,13 +14,13 @@ import rattler
 from rattler import exceptions
 from rattler.networking import middleware
 
-from gpufix.conda.base import REMEDY, Conda, solve_seconds, too_slow, unreachable
+from gpufix.conda.base import REMEDY, Conda, solve_seconds, too_slow
 from gpufix.conda.logins import headers_for
+from gpufix.conda.messages import Failure, explain_solve, is_timeout, unreachable
 from gpufix.conda.prefixes import pins_of
 from gpufix.conda.records import CondaPackage, Record, location, stem
 from gpufix.conda.specs import spec_name
 from gpufix.conda.virtual import virtual_packages
-from gpufix.conflicts import LockConflict, find_names
 from gpufix.errors import InputError, OutsideError
 from gpufix.paths import cache_dir
 from gpufix.system.redaction import without_credentials
@@ -88,10 +88,10 @@ class Rattler(Conda):
         try:
             records = asyncio.run(solving)
         except exceptions.SolverError as error:
-            if "cancelled" in str(error):
+            if is_timeout(str(error)):
                 raise too_slow(self.name) from error
-            said = without_credentials(str(error)).strip()
-            raise LockConflict(said, packages=find_names(said)) from error
+            failure = Failure(without_credentials(str(error)).strip(), unsolvable=True)
+            raise explain_solve(self.name, failure, addresses) from error
         except exceptions.GatewayError as error:
             raise unreachable(addresses, " ".join(str(error).split())) from error
         return [msgspec.json.decode(record.to_json(), type=Record).package() for record in records]

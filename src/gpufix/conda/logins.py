@@ -1,22 +1,27 @@
-"""Finds a channel's password, and hands it to a conda tool without putting it in a URL.
+"""Keeps a channel's password and token out of what conda's tools show and store.
 
-The tool would show such a URL in the list of processes, and keep it in its cache and in conda-meta.
+A tool shows its URLs in the list of processes, and keeps them in its cache and in conda-meta. So a
+password goes to it apart from the URL. A /t/TOKEN cannot, so gpufix downloads such packages itself,
+and removes what a solve has cached of their channel.
 """
 
 import base64
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from gpufix.conda.prefixes import executables
+from gpufix.conda.records import CondaPackage, location, stem
 from gpufix.errors import InputError
 from gpufix.indexes.logins import Logins
+from gpufix.paths import cache_dir
 from gpufix.system.files import has_files_in_memory, in_memory
 from gpufix.system.textfiles import read_text
+from gpufix.system.trees import remove, replace_file
 
 
 def settings_texts() -> Iterator[str]:
@@ -73,3 +78,36 @@ def headers_for(logins: Logins, host: str, path: str) -> dict[str, str] | None:
 def _word(text: str) -> str:
     plain = unquote(text)
     return plain if re.fullmatch(r'[^\s"\\#]+', plain) else json.dumps(plain, ensure_ascii=False)
+
+
+_LARGEST_NOTE = 2**16
+
+
+def copy_of(package: CondaPackage) -> Path:
+    """Where gpufix keeps its archive, laid out as a channel."""
+    _, subdir, filename = location(package)
+    return cache_dir() / "conda" / (package.sha256 or package.md5)[:16] / subdir / filename
+
+
+def restore_urls(prefix: Path, packages: Iterable[CondaPackage]) -> None:
+    """Make the records of `packages`, which were linked from copies, name their channels."""
+    for package in packages:
+        path = prefix / "conda-meta" / f"{stem(package)}.json"
+        record = json.loads(path.read_bytes())
+        record |= {"url": package.url, "channel": location(package)[0]}
+        replace_file(path, json.dumps(record, indent=2).encode())
+
+
+def forget_indexes(folders: Iterable[Path], addresses: Sequence[str]) -> None:
+    """Remove what `folders` hold of the channels at `addresses`.
+
+    An index is cached as KEY.json and others. The small ones, such as KEY.info.json, have its URL.
+    """
+    marks = [address.partition("://")[2].encode() for address in addresses]
+    for path in [path for folder in folders for path in folder.rglob("*.*")]:
+        with suppress(OSError):
+            with path.open("rb") as file:
+                start = file.read(_LARGEST_NOTE)
+            if any(mark in start for mark in marks):
+                for related in path.parent.glob(f"{path.name.partition('.')[0]}.*"):
+                    remove(related)

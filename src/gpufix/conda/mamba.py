@@ -7,13 +7,15 @@ from pathlib import Path
 
 from gpufix.conda.base import solve_seconds
 from gpufix.conda.logins import netrc_for
+from gpufix.conda.messages import Report, read_mamba_failure
 from gpufix.conda.prefixes import installed, start_prefix
-from gpufix.conda.programs import Program, Report, explicit_file
+from gpufix.conda.programs import Program, explicit_file
 from gpufix.conda.records import CondaPackage, stem
 from gpufix.target import Target
 
 
 class Mamba(Program):
+    _read_failure = staticmethod(read_mamba_failure)
     priority_variable = "MAMBA_CHANNEL_PRIORITY"
 
     def configured_channels(self) -> tuple[str, ...]:
@@ -28,14 +30,6 @@ class Mamba(Program):
         options = ["--platform", target.platform, "--log-level=error"]
         report = self._json(*arguments, *options, env=env, seconds=solve_seconds())
         return dict(report.get("actions", {}))
-
-    def _explain(self, report: Report, stderr: str) -> tuple[str, bool]:
-        logged = [e["message"] for e in report.get("log_history", ()) if e["level"] != "warning"]
-        # It logs this as an error when it has to wait for another process, and then goes on.
-        logged = [message for message in logged if "Could not set lock" not in message]
-        problems = report.get("solver_problems", [])
-        said = "\n".join(logged[:1] if problems else logged) or "\n".join([stderr, *problems])
-        return said.partition("If you run into this error")[0].strip(), bool(problems)
 
     def _solve_within(
         self, prefix: Path, specs: list[str], addresses: dict[str, str], target: Target

@@ -1,34 +1,31 @@
 """The user's own conda, mamba or micromamba, run as a program so that its settings hold."""
 
-import json
-import re
 import tempfile
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from gpufix.conda.base import Conda, too_slow, unreachable
+from gpufix.conda.base import Conda, too_slow
 from gpufix.conda.logins import netrc_for
+from gpufix.conda.messages import Failure, Report, explain_solve, report_in
 from gpufix.conda.prefixes import installed, is_prefix
 from gpufix.conda.records import CondaPackage, Record
 from gpufix.conda.virtual import virtual_packages
-from gpufix.conflicts import LockConflict, find_names
 from gpufix.errors import OutsideError
 from gpufix.indexes.client import Indexes
 from gpufix.paths import cache_dir
 from gpufix.system.tools import TimedOut, ToolFailed, run_tool
 from gpufix.target import Target
 
-Report = dict[str, Any]
-
 
 class Program(Conda):
+    _read_failure: Callable[[ToolFailed], Failure]
+
     def __init__(self, path: Path, indexes: Indexes) -> None:
         super().__init__(indexes)
         self.path = path
@@ -54,10 +51,6 @@ class Program(Conda):
 
         It is ended after `solve_seconds()`.
         """
-
-    @abstractmethod
-    def _explain(self, report: Report, stderr: str) -> tuple[str, bool]:
-        """What went wrong, and whether it is that the specs have no solution."""
 
     def _solve(
         self,
@@ -89,14 +82,7 @@ class Program(Conda):
         except TimedOut as error:
             raise too_slow(self.name) from error
         except ToolFailed as failure:
-            said, unsolvable = self._explain(report_in(failure.stdout), failure.stderr)
-            if unsolvable:
-                raise LockConflict(said, packages=find_names(said)) from failure
-            if trouble := re.search(r"(?m)^.*(HTTP \d|Download error|status: \d).*://.*", said):
-                raise unreachable(addresses, trouble[0]) from failure
-            if re.search(r"ProxyError|SSLError|not loaded", said):
-                raise unreachable(addresses, said) from failure
-            raise OutsideError(f"{self.name} could not solve: {said}") from failure
+            raise explain_solve(self.name, self._read_failure(failure), addresses) from failure
         linked = [msgspec.convert(record, Record).package() for record in actions.get("LINK", ())]
         gone = {record["name"] for record in actions.get("UNLINK", ())}
         return [*(package for package in installed(prefix) if package.name not in gone), *linked]
@@ -110,7 +96,7 @@ class Program(Conda):
         try:
             self._json(*arguments, "--yes", env=env)
         except ToolFailed as failure:
-            said, _ = self._explain(report_in(failure.stdout), failure.stderr)
+            said = self._read_failure(failure).said
             raise OutsideError(f"{self.name} could not {what}: {said}") from failure
 
     def _unlink(self, prefix: Path, packages: Sequence[CondaPackage]) -> None:
@@ -124,15 +110,6 @@ class Program(Conda):
             command = ["install"] if is_prefix(prefix) else ["create", *creating]
             with explicit_file(lines) as file:
                 self._do("install", *command, "--prefix", prefix, "--offline", "--file", file)
-
-
-def report_in(output: str) -> Report:
-    """The JSON object in what a tool printed; empty if there is none."""
-    start = re.search(r"(?m)^\{", output)
-    try:
-        return dict(json.JSONDecoder().raw_decode(output, start.start())[0]) if start else {}
-    except ValueError:
-        return {}
 
 
 @contextmanager

@@ -6,9 +6,12 @@ from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
+from gpufix.catalog.conda import names
+from gpufix.catalog.packages import name_for_conda
 from gpufix.conda.specs import spec_name, version_and_build
 from gpufix.conda.versions import meets
 from gpufix.system.redaction import without_credentials
+from gpufix.versions import normalised
 
 ARCHIVE_URL = re.compile(
     r"(?P<channel>\w+://\S+|\$\{\w+\}\S*)/[\w-]+/"
@@ -101,3 +104,10 @@ def admits(spec: str, package: CondaPackage) -> bool | None:
         return False
     options = (option.split(",") for option in versions.split("|"))
     return any(all(meets(package.version, term) for term in terms) for terms in options)
+
+
+def distribution_of(package: CondaPackage) -> str | None:
+    """Its normalised PyPI name; None if it is no Python distribution."""
+    if "python" not in dependency_names(package) or package.name in names().not_distributions:
+        return None
+    return normalised(names().distributions.get(package.name) or name_for_conda(package.name))

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library, packages
-from gpufix.conda.names import distribution_of
+from gpufix.conda.records import distribution_of
 from gpufix.conda.specs import pep440
 from gpufix.doctor.causes import root_causes
 from gpufix.doctor.checks.cpu_builds import cpu_stand_ins, weighed

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpufix.environment.layout import environment_at
-from gpufix.indexes.uv import uv_program
+from gpufix.indexes.uv_settings import uv_program
 from gpufix.paths import chosen_cache
 from gpufix.system.tools import ToolFailed, run_tool
 

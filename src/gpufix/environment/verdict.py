@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from gpufix.catalog.packages import packages
-from gpufix.conda.names import distribution_of
+from gpufix.conda.records import distribution_of
 from gpufix.conda.specs import pep440
 from gpufix.environment.model import Environment
 from gpufix.environment.preload import supplied_by

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, cast
 from urllib.parse import quote
 
+from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.sources import (
     DEFAULT_SOURCE,
     locate,
@@ -29,6 +30,7 @@ from gpufix.paths import path_of
 from gpufix.system.redaction import without_credentials
 from gpufix.system.textfiles import SIZE_LIMIT
 from gpufix.system.variables import expanded
+from gpufix.versions import normalised
 
 if TYPE_CHECKING:
     import requests
@@ -125,9 +127,8 @@ class Indexes:
         An index whose address ends in ".html" is one page of links for all its packages. Some
         mirrors have such a page in place of each index. Raises SourceUnreachable.
         """
-        from packaging.utils import canonicalize_name
 
-        name, url = canonicalize_name(name), self.url(source, index)
+        name, url = normalised(name), self.url(source, index)
         page = self._page_url(source, index, name)
         files = self._page(source, url, page)
         if files is not None and page != url:
@@ -137,7 +138,7 @@ class Indexes:
         if files is None:
             self._check_is_there(source, page)
         named = re.compile(rf"{name}-\d")
-        return [file for file in files or () if named.match(canonicalize_name(file.filename))]
+        return [file for file in files or () if named.match(normalised(file.filename))]
 
     def has_listed(self, source: str, index: str, name: str) -> bool:
         """Whether `files` would answer without asking the index."""
@@ -231,10 +232,9 @@ class Indexes:
 
     @cached_property
     def _default(self) -> str:
-        from gpufix.indexes.uv import built_in_index
 
         chosen = self.mirrors.get(DEFAULT_SOURCE) or self._project_index
-        return as_url(chosen or self._settings.default_index or built_in_index())
+        return as_url(chosen or self._settings.find_default_index())
 
     def _chunks(self, url: str) -> Iterator[bytes]:
         from gpufix.indexes.downloads import local_chunks, remote_chunks
@@ -255,8 +255,7 @@ class Indexes:
         return self._pages[url]
 
     def _fetch(self, source: str, url: str) -> list[IndexFile] | None:
-        from gpufix.indexes.listings import local_listing, remote_listing
-        from gpufix.indexes.mirrors import through_mirror
+        from gpufix.indexes.listings import local_listing, remote_listing, through_mirror
 
         known, root = wheel_sources()[source], self._below_root(source, "", "")
         if url.startswith("file:"):
@@ -285,7 +284,6 @@ class Indexes:
 
     def _landmarks(self, source: str) -> Iterator[str]:
         """Pages that must exist. A mirror may have only some indexes, so each of them follows."""
-        from gpufix.catalog.lookup import Catalog
 
         index, name = wheel_sources()[source].landmark or ("", "")
         yield self._page_url(source, index, name)

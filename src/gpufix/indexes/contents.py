@@ -16,6 +16,7 @@ from gpufix.indexes import kept_files
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.pages import IndexFile
 from gpufix.paths import cache_dir, large_scratch, path_of
+from gpufix.system import trees
 from gpufix.system.textfiles import remember
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ def fetched(file: IndexFile, indexes: Indexes) -> Iterator[tuple[IndexFile, Path
     """`file` with its hash and size, and a copy of it, which the cache keeps if it can."""
     if file.url.startswith("file:") and path_of(file.url).is_file():
         path = path_of(file.url)
-        yield replace(file, sha256=kept_files.hash_of(path), size=path.stat().st_size), path
+        yield replace(file, sha256=trees.sha256(path), size=path.stat().st_size), path
         return
     # Taken before the download: if the file changes meanwhile, the next stamp will not match.
     stamp = "" if file.sha256 else _fingerprint(file, indexes)
@@ -92,8 +93,7 @@ def _from_parts(wheel: IndexFile, indexes: Indexes) -> tuple[IndexFile, str] | N
     from remotezip import RemoteZipError
     from urllib3.exceptions import HTTPError
 
-    from gpufix.indexes.archives import remote_zip
-    from gpufix.indexes.downloads import remote_stamp
+    from gpufix.indexes.downloads import remote_stamp, remote_zip
 
     with suppress(RemoteZipError, zipfile.BadZipFile, OSError, HTTPError):
         wheel = replace(wheel, size=wheel.size or remote_stamp(indexes.session, wheel.url).size)

@@ -1,13 +1,17 @@
-"""Copies a URL to a file, which appears only once it is whole and has the right hash."""
+"""Reads a remote file: whole and checked against its hash, or only the parts that are needed."""
 
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
+from zipfile import BadZipFile, ZipFile
 
 import requests
 from msgspec import Struct
+from remotezip import RemoteFetcher, RemoteZip, RemoteZipError
 
 from gpufix.errors import OutsideError
 from gpufix.indexes.pages import FalseAnswer, is_archive
@@ -135,3 +139,33 @@ def save(
                 remedy="The file is corrupt or was replaced. Try again, or use another mirror.",
             )
     return digest.hexdigest()
+
+
+def remote_zip(url: str, session: requests.Session, size: int | None = None) -> ZipFile | None:
+    """Open a zip file on a server, fetching only the parts that are read.
+
+    None if the server takes no range requests. Giving `size` spares a request.
+    """
+    if not (size := size or remote_stamp(session, url).size):
+        return None
+    try:
+        archive: ZipFile = RemoteZip(
+            url,
+            session=session,
+            fetcher=partial(_Sized, size),
+            # The default index's file host and Microsoft's refuse ranges that count from the end.
+            support_suffix_range=False,
+            headers={"Accept-Encoding": "identity"},
+        )
+    except (RemoteZipError, BadZipFile):
+        return None
+    return archive
+
+
+class _Sized(RemoteFetcher):  # type: ignore[misc]
+    def __init__(self, size: int, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._size = size
+
+    def get_file_size(self) -> int:
+        return self._size

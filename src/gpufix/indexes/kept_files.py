@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpufix.paths import cache_dir
+from gpufix.system import trees
 from gpufix.system.textfiles import remember
 
 _UNTOUCHED = 10**9
@@ -28,7 +29,9 @@ def is_sha256(text: str) -> bool:
 def find(sha256: str, filename: str) -> Path | None:
     path = _path(sha256, filename)
     with suppress(OSError):
-        if is_sha256(sha256) and (path.stat().st_mtime == _UNTOUCHED or hash_of(path) == sha256):
+        if is_sha256(sha256) and (
+            path.stat().st_mtime == _UNTOUCHED or trees.sha256(path) == sha256
+        ):
             return path
     return None
 
@@ -60,11 +63,3 @@ def _path(sha256: str, filename: str) -> Path:
 
 def _stamp_file(url: str, stamp: str) -> Path:
     return folder() / "stamps" / hashlib.sha256(f"{url} {stamp}".encode()).hexdigest()
-
-
-def hash_of(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(2**20):
-            digest.update(chunk)
-    return digest.hexdigest()

@@ -4,17 +4,21 @@ Settings that would tie a lock to this machine (find-links, extra indexes on its
 files) are left out; docs/sources.md has the table.
 """
 
+import configparser
 import os
 import re
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+import platformdirs
 from msgspec import Struct
 
 from gpufix.catalog.sources import locate
-from gpufix.indexes.pip_settings import pip_settings
-from gpufix.indexes.uv_settings import UvSettings, uv_settings
+from gpufix.errors import InputError
+from gpufix.indexes.uv_settings import UvSettings, built_in_index, uv_settings
 from gpufix.system.redaction import with_escaped_logins
+from gpufix.system.textfiles import read_text
 
 # These would let the machine's own packages, or another GPU index, into a lock.
 _BLANKED = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_CONSTRAINT", "UV_OVERRIDE")
@@ -43,6 +47,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     @property
     def read_seconds(self) -> int:
         return self.timeout or _READ_SECONDS
+
+    def find_default_index(self) -> str:
+        return self.default_index or built_in_index()
 
     def uv_variables(self) -> dict[str, str]:
         bundle = "SSL_CERT_DIR" if Path(self.certificates).is_dir() else "SSL_CERT_FILE"
@@ -101,3 +108,42 @@ def _first(values: Iterable[str | None]) -> str:
 
 def _file(path: str) -> str:
     return path and str(Path(path).expanduser().absolute())
+
+
+def pip_settings() -> dict[str, str]:
+    """The options of `pip install`: https://pip.pypa.io/en/stable/topics/configuration/."""
+    parser = _PipParser(strict=False)
+    for path in filter(os.path.isfile, _list_pip_files()):
+        try:
+            parser.read_string(read_text(path))
+        except configparser.Error:
+            # The parser's own message quotes the line, which may hold a password.
+            remedy = "Correct it; `pip config list` shows the fault."
+            raise InputError("not a pip settings file", where=str(path), remedy=remedy) from None
+    sections = [parser[name] for name in ("global", "install") if name in parser]
+    pairs = [pair for section in sections for pair in section.items()]
+    pairs += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_")]
+    return {parser.optionxform(name): value.strip() for name, value in pairs if value}
+
+
+class _PipParser(configparser.RawConfigParser):
+    def optionxform(self, optionstr: str) -> str:
+        """pip takes `index_url` and `--index-url` for `index-url`, in any file."""
+        name = optionstr.lower().replace("_", "-").removeprefix("--")
+        return "timeout" if name == "default-timeout" else name
+
+
+def _list_pip_files() -> list[Path]:
+    """In rising priority."""
+    chosen = os.environ.get("PIP_CONFIG_FILE")
+    if chosen == os.devnull:
+        return []
+    folders = platformdirs.PlatformDirs("pip", appauthor=False, roaming=True, multipath=True)
+    name, legacy = ("pip.ini", "pip") if os.name == "nt" else ("pip.conf", ".pip")
+    system = [*folders.site_config_dir.split(os.pathsep), "/etc"]
+    on_mac = [f"{Path.home()}/.config/pip"] if sys.platform == "darwin" else []
+    user = [f"{Path.home()}/{legacy}", *on_mac, folders.user_config_dir]
+    active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.prefix
+    if chosen and Path(chosen).is_file():
+        return [*(Path(folder, name) for folder in (*system, active)), Path(chosen)]
+    return [Path(folder, name) for folder in (*system, *user, active)]

@@ -1,62 +1,35 @@
-"""Runs the uv that gpufix depends on."""
+"""Runs the uv that gpufix depends on, and watches its requests."""
 
+import logging
 import os
 import subprocess
-import sys
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import TYPE_CHECKING, Any
+from threading import Event, Thread
+from time import monotonic
+from urllib.parse import urlsplit
 
-from gpufix.errors import OutsideError
-from gpufix.paths import cache_dir
-from gpufix.system.textfiles import read_text, remember
-from gpufix.system.tools import ToolFailed, run_tool
-
-if TYPE_CHECKING:
-    from gpufix.indexes.client import Indexes
-
-# Indexes and proxies may hold passwords, and reach uv through its variables.
-_NOT_COPIED = (
-    "torch-backend",
-    "index",
-    "index-url",
-    "extra-index-url",
-    "http-proxy",
-    "https-proxy",
+from gpufix.catalog.sources import DEFAULT_SOURCE, INDEX_PREFIX, in_default_layout, locate
+from gpufix.errors import GpufixError, OutsideError, SourceUnreachable
+from gpufix.indexes.addresses import without_login
+from gpufix.indexes.client import Indexes
+from gpufix.indexes.pace import REPORT_SECONDS, TooSlow
+from gpufix.indexes.pages import FalseAnswer, SignInPage, is_archive
+from gpufix.indexes.uv_messages import (
+    LOG_REQUESTS,
+    has_unreadable_answer,
+    list_absent_packages,
+    read_request,
 )
-
-
-@cache
-def uv_program() -> str:
-    from uv import find_uv_bin
-
-    return find_uv_bin()
-
-
-@cache
-def built_in_index() -> str:
-    """The index that uv uses when nothing is set. Asking takes 40 ms, so the answer is kept."""
-    program = Path(uv_program()).stat()
-    kept = cache_dir() / "uv-index" / f"{program.st_size}-{program.st_mtime_ns}"
-    if kept.is_file():
-        return kept.read_text("utf-8")
-    remember(kept, address := _ask_for_index())
-    return address
-
-
-def _ask_for_index() -> str:
-    command = ["pip", "compile", "-", "--emit-index-url", "--no-header", "--python", sys.executable]
-    unset = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_CONSTRAINT", "UV_OVERRIDE")
-    alone = ["--no-config", "--no-cache", "--offline"]
-    words = run_tool([uv_program(), *command, *alone], env=dict.fromkeys(unset, "")).split()
-    return words[words.index("--index-url") + 1]
+from gpufix.indexes.uv_settings import uv_program
+from gpufix.system.tools import ToolFailed
 
 
 def run_uv(
     args: Sequence[str | Path],
-    indexes: "Indexes",
+    indexes: Indexes,
     cwd: Path | None = None,
     env: Mapping[str, str] = {},
 ) -> str:
@@ -64,7 +37,6 @@ def run_uv(
 
     Raises SourceUnreachable if an index misled uv or only trickled, and otherwise ToolFailed.
     """
-    from gpufix.indexes.uv_watch import LOG_REQUESTS, Watch
 
     variables = {**os.environ, **indexes.uv_environment(), **env, **LOG_REQUESTS}
     variables |= indexes.logins.uv_cache_for(
@@ -99,27 +71,96 @@ def run_uv(
     return answer
 
 
-def uv_settings_in(project: Path, settings: dict[str, Any]) -> list[str]:
-    """Add `settings` to the user's own, for uv with `--project`. Returns the options it needs."""
-    import msgspec
-    import tomli_w
-
-    from gpufix.indexes.uv_settings import settings_files
-
-    path, named = project / "uv.toml", os.environ.get("UV_CONFIG_FILE")
-    path.write_text("", "utf-8")  # It hides those of the folders above.
-    layers = [msgspec.toml.decode(read_text(file)) for file in settings_files(project)]
-    pips = [layer.get("pip", {}) for layer in layers]
-    theirs = layers[0] if named else {}
-    # No option or file of uv's takes a torch backend back, so uv gets a copy without it.
-    if backend := any("torch-backend" in table for table in (*layers, *pips)):
-        theirs = _merged(layers) | {"pip": _merged(pips)}
-    elif not settings:
-        return []
-    path.write_text(tomli_w.dumps(theirs | {k: v for k, v in settings.items() if v}), "utf-8")
-    alone = named or backend or os.environ.get("UV_NO_CONFIG")
-    return ["--config-file", str(path)] if alone else []
+log = logging.getLogger(__name__)
 
 
-def _merged(tables: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    return {k: v for table in reversed(tables) for k, v in table.items() if k not in _NOT_COPIED}
+class Watch:
+    """Finds out whether an index is why a uv process waits or fails. Start uv with LOG_REQUESTS.
+
+    uv has no floor on throughput, and takes a sign-in page for a package with no releases. Its log
+    names each address that it requests, and gpufix asks the doubtful ones itself.
+    """
+
+    def __init__(self, process: subprocess.Popen[str], indexes: Indexes) -> None:
+        self._process, self._indexes = process, indexes
+        self._requested: list[str] = []
+        self._last_request = self._last_line = monotonic()
+        self._ended = Event()
+        self._failure: SourceUnreachable | None = None
+
+    def lines(self, output: Iterable[str]) -> Iterator[str]:
+        """uv's `output` less the log. If an index only trickles: ends uv, and SourceUnreachable."""
+        Thread(target=self._guard, daemon=True).start()
+        Thread(target=self._report, daemon=True).start()
+        try:
+            for line in output:
+                self._last_line = monotonic()
+                if (url := read_request(line)) is None:
+                    yield line
+                elif url:
+                    self._requested.append(url)
+                    self._last_request = monotonic()
+        finally:
+            self._ended.set()
+        if self._failure:
+            raise self._failure
+
+    def check_answers(self, error: str) -> None:
+        """Raise SourceUnreachable if an index misled uv. `error` is empty if uv succeeded."""
+        pages = [url for url in self._requested if not is_archive(url)]
+        last_pages = {url.rstrip("/").rpartition("/")[0]: url for url in pages}.values()
+        lacking = {f"/{name}/" for name in list_absent_packages(error)}
+        if lacking or has_unreadable_answer(error):
+            files = {urlsplit(u).netloc: u for u in self._requested if is_archive(u)}.values()
+            named = (url for url in pages if url.endswith(tuple(lacking)))
+            for url in dict.fromkeys([*named, *last_pages, *files]):
+                self._probe(url, FalseAnswer)
+        # uv passes over a find-links page that lists nothing, and takes a namesake elsewhere.
+        for url in last_pages:
+            if not url.startswith(self._indexes.url(DEFAULT_SOURCE)):
+                self._probe(url, SignInPage)
+
+    def _report(self) -> None:
+        """Say that uv is silent after 5, 10 and 20 s, and then every 30 s. It costs no request."""
+        since, due = self._last_line, REPORT_SECONDS
+        while not self._ended.wait(REPORT_SECONDS / 10):
+            if since != self._last_line:
+                since, due = self._last_line, REPORT_SECONDS
+            if self._requested and monotonic() - since >= due:
+                host = urlsplit(self._requested[-1]).hostname
+                log.info("  Waiting for uv (%g s). Its last request went to %s", due, host)
+                due += min(due, 30)
+
+    def _guard(self) -> None:
+        probed: set[str] = set()
+        patience = self._indexes.read_seconds / 3
+        while not self._ended.wait(patience):
+            for url in self._requested[::-1]:
+                if self._ended.is_set() or monotonic() - self._last_request < patience:
+                    break
+                try:
+                    if url not in probed:
+                        probed.add(url)
+                        self._probe(url, TooSlow)
+                except SourceUnreachable as failure:
+                    self._failure = failure
+                    self._process.kill()
+                    return
+
+    def _probe(self, url: str, fault: type[Exception]) -> None:
+        """Other faults are for uv to report: it may have a login that gpufix lacks."""
+        failure = None
+        with suppress(GpufixError):
+            failure = self._indexes.probe(self._source_of(url), url)
+        if failure and isinstance(failure.__cause__, fault):
+            raise failure
+
+    def _source_of(self, url: str) -> str:
+        """The default index keeps its files on another host, so their layout tells."""
+        if url.startswith(self._indexes.url(DEFAULT_SOURCE)) or in_default_layout(url):
+            return DEFAULT_SOURCE
+        for source, mirror in self._indexes.mirrors.items():
+            if url.startswith(f"{without_login(mirror)}/"):
+                return source
+        place = locate(url)
+        return place[0] if place else f"{INDEX_PREFIX}{urlsplit(url).hostname}"

@@ -1,19 +1,36 @@
-"""What uv's files and variables say: https://docs.astral.sh/uv/concepts/configuration-files/.
+"""Finds uv, and reads and extends its settings.
 
+https://docs.astral.sh/uv/concepts/configuration-files/
 uv can print its indexes, but not their passwords, and the only command that does so also obeys
 an `output-file` setting. A pyproject.toml is a project's file, and is not read here.
 """
 
 import os
 import re
+import sys
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from gpufix.errors import InputError
-from gpufix.system.textfiles import read_text
+from gpufix.paths import cache_dir
+from gpufix.system.textfiles import read_text, remember
+from gpufix.system.tools import run_tool
 from gpufix.system.variables import UV_LOGIN, expanded, with_named_login
+
+# Indexes and proxies may hold passwords, and reach uv through its variables.
+_NOT_COPIED = (
+    "torch-backend",
+    "index",
+    "index-url",
+    "extra-index-url",
+    "http-proxy",
+    "https-proxy",
+)
 
 
 class _Index(Struct, frozen=True):
@@ -116,3 +133,52 @@ def _is_on(variable: str) -> bool:
 def _with_login(index: _Index) -> str:
     url = with_named_login(index.url, index.name, UV_LOGIN)
     return url if url == index.url else expanded(url)
+
+
+def uv_settings_in(project: Path, settings: dict[str, Any]) -> list[str]:
+    """Add `settings` to the user's own, for uv with `--project`. Returns the options it needs."""
+    import tomli_w
+
+    path, named = project / "uv.toml", os.environ.get("UV_CONFIG_FILE")
+    path.write_text("", "utf-8")  # It hides those of the folders above.
+    layers = [msgspec.toml.decode(read_text(file)) for file in settings_files(project)]
+    pips = [layer.get("pip", {}) for layer in layers]
+    theirs = layers[0] if named else {}
+    # No option or file of uv's takes a torch backend back, so uv gets a copy without it.
+    if backend := any("torch-backend" in table for table in (*layers, *pips)):
+        theirs = _merged(layers) | {"pip": _merged(pips)}
+    elif not settings:
+        return []
+    path.write_text(tomli_w.dumps(theirs | {k: v for k, v in settings.items() if v}), "utf-8")
+    alone = named or backend or os.environ.get("UV_NO_CONFIG")
+    return ["--config-file", str(path)] if alone else []
+
+
+def _merged(tables: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    return {k: v for table in reversed(tables) for k, v in table.items() if k not in _NOT_COPIED}
+
+
+@cache
+def uv_program() -> str:
+    from uv import find_uv_bin
+
+    return find_uv_bin()
+
+
+@cache
+def built_in_index() -> str:
+    """The index that uv uses when nothing is set. Asking takes 40 ms, so the answer is kept."""
+    program = Path(uv_program()).stat()
+    kept = cache_dir() / "uv-index" / f"{program.st_size}-{program.st_mtime_ns}"
+    if kept.is_file():
+        return kept.read_text("utf-8")
+    remember(kept, address := _ask_for_index())
+    return address
+
+
+def _ask_for_index() -> str:
+    command = ["pip", "compile", "-", "--emit-index-url", "--no-header", "--python", sys.executable]
+    unset = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_CONSTRAINT", "UV_OVERRIDE")
+    alone = ["--no-config", "--no-cache", "--offline"]
+    words = run_tool([uv_program(), *command, *alone], env=dict.fromkeys(unset, "")).split()
+    return words[words.index("--index-url") + 1]

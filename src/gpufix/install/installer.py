@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -21,10 +20,9 @@ from gpufix.errors import OutsideError
 from gpufix.indexes import kept_files
 from gpufix.indexes.client import DownloadFailed, Indexes
 from gpufix.indexes.contents import fetched
-from gpufix.indexes.logins import REFUSAL
 from gpufix.indexes.pages import IndexFile
-from gpufix.indexes.uv import uv_settings_in
-from gpufix.indexes.uv_errors import failed_download
+from gpufix.indexes.uv_messages import find_refused_url, read_failed_transfer
+from gpufix.indexes.uv_settings import uv_settings_in
 from gpufix.install.uv_runs import started
 from gpufix.lockfiles.direct import Direct
 from gpufix.lockfiles.model import Download, PipPackage
@@ -134,8 +132,7 @@ class Installer(Struct, frozen=True):
             with self._start(run, *locked, *options) as finish:
                 finish()
         except ToolFailed as failure:
-            said = reason_of(failure)
-            said = failed_download(said) or (said if "Git operation failed" in said else "")
+            said = read_failed_transfer(failure.stderr)
             if refused := refusal(f"uv could not get the packages: {said}", self.indexes):
                 raise refused from failure
             raise
@@ -165,11 +162,6 @@ def sites_in(prefix: Path) -> list[Path]:
 
 def staged_distributions(into: Path) -> list[Distribution]:
     return [dist for site in sites_in(into) for dist in distributions_in(site)]
-
-
-def reason_of(failure: ToolFailed) -> str:
-    said = failure.stderr
-    return said[max(said.find("error:"), 0) :].removeprefix("error:").strip()
 
 
 def _logins(urls: Sequence[str]) -> dict[str, str]:
@@ -219,9 +211,9 @@ def kept_copy(package: PipPackage, file: Download, indexes: Indexes) -> Path | N
 
 def refusal(said: str, indexes: Indexes) -> OutsideError | None:
     """The error for a download that a server refused for lack of a login; otherwise None."""
-    if not (REFUSAL.search(said) and (url := re.search(r"https?://[^\s`']+|\$\{\S+", said))):
+    if not (url := find_refused_url(said)):
         return None
-    return OutsideError(said, remedy=f"Nothing was changed. {indexes.logins.advice(url[0])}")
+    return OutsideError(said, remedy=f"Nothing was changed. {indexes.logins.advice(url)}")
 
 
 def conceal_origin(dist: Distribution) -> None:

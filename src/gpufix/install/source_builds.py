@@ -16,6 +16,12 @@ import gpufix
 from gpufix.catalog.source_packages import build_need, host, known_sdist
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.errors import OutsideError
+from gpufix.indexes.uv_messages import (
+    has_failed_script,
+    has_unresolved_build_requirements,
+    is_needed_to_build,
+    read_reason,
+)
 from gpufix.install.build_tools import (
     Lack,
     Toolkit,
@@ -26,7 +32,7 @@ from gpufix.install.build_tools import (
     header_lacks,
     toolkit_for,
 )
-from gpufix.install.installer import Installer, reason_of, sites_in
+from gpufix.install.installer import Installer, sites_in
 from gpufix.lockfiles.direct import Direct, is_local
 from gpufix.lockfiles.model import PipPackage
 from gpufix.paths import cache_dir, large_scratch, path_of
@@ -42,8 +48,6 @@ log = logging.getLogger(__name__)
 _OF_A_COMPILER = re.compile(r"\S:(\d+:)* (fatal )?error\b|\): (fatal )?error\b|^\w+ fatal +:|^ld: ")
 """Errors as gcc, nvcc, MSVC and the linker write them."""
 _SHORT, _FIRST_ERRORS, _LAST_LINES = 20, 6, 6  # In lines of a build's output.
-_BACKEND_FAILED = re.compile(r"build backend returned an error|Call to `[\w.:]+` failed")
-_UNRESOLVED = "Failed to resolve requirements from"
 # A fake torch.py. Many a setup.py catches ImportError and skips its kernels, so this exits instead.
 _ALARM = """import os
 os.write(2, ("No module named %r" % __name__).encode())
@@ -101,10 +105,9 @@ class Builder:
             try:
                 self._installer.build(package, self._make_variables() | cache | alarm, settings)
             except ToolFailed as failure:
-                said = " ".join(failure.stderr.split())
-                if f"{name}<0" in said or f"No module named '{name}'" in said:
+                if is_needed_to_build(name, failure.stderr):
                     return False
-                if pins and _UNRESOLVED in said:
+                if pins and has_unresolved_build_requirements(failure.stderr):
                     pins = []  # They conflict with the package's own build requirements.
                 else:
                     needs.append(self._find_need(package, failure, needs))
@@ -180,7 +183,7 @@ class Builder:
 
     def _find_need(self, package: PipPackage, failure: ToolFailed, tried: list[str]) -> str:
         """One more build requirement to try. Raises if there is none."""
-        if not _BACKEND_FAILED.search(failure.stderr):
+        if not has_failed_script(failure.stderr):
             raise failure
         if need := build_need(failure.stderr, tried):
             log.info("  Building %s again, with %s", package.name, need)
@@ -189,7 +192,7 @@ class Builder:
         remedy = " ".join(f"If it compiles, {lack.what}. {lack.remedy}" for lack in lacks)
         otherwise = "" if package.direct else "Use a release that has a wheel."
         raise BuildFailed(
-            f"{package.name} did not build: {gist_of_build(package.name, reason_of(failure))}",
+            f"{package.name} did not build: {gist_of_build(package.name, read_reason(failure.stderr))}",
             remedy=f"Nothing was changed. {remedy or otherwise}".strip(),
         ) from failure
 

@@ -14,8 +14,8 @@ from gpufix.environment.listings import files_of
 from gpufix.environment.model import Environment
 from gpufix.environment.provenance import record_provenance, write_recorded
 from gpufix.errors import InputError, OutsideError
-from gpufix.indexes.uv_errors import failed_download
-from gpufix.install.installer import Installer, reason_of, staged_distributions
+from gpufix.indexes.uv_messages import failed_download, read_reason
+from gpufix.install.installer import Installer, staged_distributions
 from gpufix.install.source_builds import Builder, Extension
 from gpufix.lockfiles.local_files import LocalFileChanged, find_rebuilt
 from gpufix.plan.build_settings import RECORD_NAME, is_source
@@ -75,9 +75,9 @@ def _install(plan: Plan, installer: Installer) -> list[Extension]:
                 remedy="Nothing was changed. Put the locked file back, or make the lock again.",
             ) from error
         again = " Run it again without --offline." if installer.indexes.offline else ""
-        if brief := failed_download(reason_of(error)):
+        if brief := failed_download(read_reason(error.stderr)):
             again = again or " Check the network and your credentials, or give another --mirror."
-        problem = f"uv could not get the packages: {brief or reason_of(error)[-4000:]}"
+        problem = f"uv could not get the packages: {brief or read_reason(error.stderr)[-4000:]}"
         raise OutsideError(problem, remedy=f"Nothing was changed.{again}") from error
     return extensions
 

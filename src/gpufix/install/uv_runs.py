@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,13 +9,13 @@ from functools import partial
 from pathlib import Path
 
 from gpufix.indexes.client import Indexes
-from gpufix.indexes.uv import uv_program
-from gpufix.indexes.uv_watch import LOG_REQUESTS, Watch
+from gpufix.indexes.uv import Watch
+from gpufix.indexes.uv_messages import LOG_REQUESTS, is_progress
+from gpufix.indexes.uv_settings import uv_program
 from gpufix.system.tools import ToolFailed
 
 log = logging.getLogger(__name__)
 
-_PROGRESS = re.compile(r"(Downloading|Downloaded|Building|Built) \S")
 # The lock decides these. uv treats each as a flag, and fails if the opposite flag is given
 # too. https://docs.astral.sh/uv/reference/environment/
 _OVERRULED = (
@@ -64,7 +63,7 @@ def _finish(process: "subprocess.Popen[str]", watch: Watch | None) -> None:
     said, output = [], process.stdout or ()
     for line in watch.lines(output) if watch else output:
         said.append(line)
-        if _PROGRESS.match(line.strip()):
+        if is_progress(line.strip()):
             log.info("  %s", line.strip())
     if status := process.wait():
         if watch:

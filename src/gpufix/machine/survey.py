@@ -11,6 +11,7 @@ from gpufix.errors import InputError
 from gpufix.machine.fleet import join
 from gpufix.machine.host import host_glibc, host_platform
 from gpufix.machine.model import Machine
+from gpufix.machine.target_file import read_target
 from gpufix.target import Gpu, Platform, Target
 
 log = logging.getLogger(__name__)
@@ -67,8 +68,6 @@ def no_gpu(machine: Machine) -> InputError:
 def survey(named: Named) -> Machine:
     """All that the user and this machine say. The driver is asked only for what is not named."""
     if named.files:
-        from gpufix.machine.target_file import read_target
-
         files = {str(path): overridden(read_target(path), named) for path in named.files}
         machine = Machine(target=join(files))
         if named.gpus:

@@ -1,6 +1,7 @@
 """Reads the parts of a target as people write them, and rejects what cannot be meant."""
 
 import re
+from datetime import date
 
 from gpufix.errors import InputError
 from gpufix.target import Platform
@@ -68,7 +69,6 @@ def parse_glibc(text: str) -> str:
 
 def parse_day(text: str) -> str:
     """YYYY-MM-DD, or empty for no day."""
-    from datetime import date
 
     try:
         return text and date.fromisoformat(text.strip()[:10]).isoformat()

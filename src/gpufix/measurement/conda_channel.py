@@ -12,8 +12,8 @@ from rattler import exceptions
 from rattler.package_streaming import extract
 
 from gpufix.catalog.conda import names
-from gpufix.conda.base import unreachable
 from gpufix.conda.embedded import Rattler
+from gpufix.conda.messages import unreachable
 from gpufix.conda.records import Record, location
 from gpufix.errors import InputError
 from gpufix.indexes.addresses import without_login

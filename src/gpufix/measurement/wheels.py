@@ -15,8 +15,8 @@ from urllib3.exceptions import HTTPError
 
 from gpufix.binaries.native import Unreadable
 from gpufix.errors import InputError, OutsideError
-from gpufix.indexes.archives import remote_zip
 from gpufix.indexes.client import Indexes
+from gpufix.indexes.downloads import remote_zip
 from gpufix.indexes.pages import IndexFile
 from gpufix.indexes.session import failure_reason
 from gpufix.measurement.binary import Binary, read_binary

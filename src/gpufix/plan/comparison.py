@@ -8,9 +8,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpufix.catalog.packages import packages
-from gpufix.conda.names import distribution_of
 from gpufix.conda.prefixes import installed
-from gpufix.conda.records import CondaPackage, same_file
+from gpufix.conda.records import CondaPackage, distribution_of, same_file
 from gpufix.environment.installed import Distribution, distributions
 from gpufix.environment.model import Environment
 from gpufix.environment.ownership import Ownership

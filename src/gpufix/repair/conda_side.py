@@ -9,8 +9,7 @@ from packaging.specifiers import SpecifierSet
 from gpufix.catalog.builds import Build
 from gpufix.catalog.conda import names
 from gpufix.catalog.packages import name_for_conda, packages
-from gpufix.conda.names import distribution_of
-from gpufix.conda.records import CondaPackage, exact_spec, location
+from gpufix.conda.records import CondaPackage, distribution_of, exact_spec, location
 from gpufix.conda.specs import pep440, spec_from
 from gpufix.conda.tools import find_conda
 from gpufix.conflicts import LockConflict

@@ -12,8 +12,8 @@ from packaging.specifiers import SpecifierSet
 
 from gpufix.catalog.packages import name_for_conda, packages
 from gpufix.catalog.requirements import marker_holds
-from gpufix.conda.names import distribution_of
 from gpufix.conda.prefixes import installed, pins_of
+from gpufix.conda.records import distribution_of
 from gpufix.conda.specs import pep440, spec_name
 from gpufix.environment.installed import Distribution, distributions, distributions_in
 from gpufix.environment.inventory.sites import import_sites

@@ -9,8 +9,7 @@ from packaging.specifiers import SpecifierSet
 from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import DEFAULT_SOURCE
-from gpufix.conda.names import distribution_of
-from gpufix.conda.records import CondaPackage
+from gpufix.conda.records import CondaPackage, distribution_of
 from gpufix.conda.specs import pep440, spec_from
 from gpufix.conflicts import BuildsUnavailable
 from gpufix.doctor.simulation.shortfalls import Shortfall

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from gpufix.catalog.packages import name_for_conda
-from gpufix.conda.names import distribution_of
+from gpufix.conda.records import distribution_of
 from gpufix.findings import Change, make_pin_change
 from gpufix.lockfiles.model import Lock
 from gpufix.solver.conda.changes import conda_changes

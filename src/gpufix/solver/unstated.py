@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gpufix.catalog.packages import packages
 from gpufix.catalog.rules import Limit, limits
-from gpufix.conda.names import distribution_of
+from gpufix.conda.records import distribution_of
 from gpufix.conda.specs import pep440
 from gpufix.findings import Hold
 from gpufix.lockfiles.model import Lock

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryFile
 
 _RUN_ON_WINDOWS = (".dll", ".pyd", ".exe")
 
@@ -63,7 +64,6 @@ def has_files_in_memory() -> bool:
 @contextmanager
 def in_memory(content: bytes) -> Iterator[str]:
     """A path by which this user's programs can read `content`, which is on no disk."""
-    from tempfile import TemporaryFile
 
     # Pythons that were built for an old glibc lack the call. The other file has no name either.
     create = getattr(os, "memfd_create", None)

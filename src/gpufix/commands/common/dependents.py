@@ -4,8 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from gpufix.conda.names import distribution_of
-from gpufix.conda.records import CondaPackage, admits, dependency_names
+from gpufix.conda.records import CondaPackage, admits, dependency_names, distribution_of
 from gpufix.conda.specs import pep440, spec_name
 from gpufix.lockfiles.model import Lock
 from gpufix.plan.model import Break

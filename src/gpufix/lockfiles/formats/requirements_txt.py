@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 from packaging.markers import Marker
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
 from gpufix.lockfiles.direct import Direct, filename_of, is_direct, is_local
 from gpufix.lockfiles.formats.header import header_comment, read_header
@@ -15,7 +15,7 @@ from gpufix.lockfiles.model import Download, Lock, PipPackage
 from gpufix.lockfiles.pip_lines import logical_lines, split_line
 from gpufix.paths import path_of
 from gpufix.target import Target
-from gpufix.versions import pinned_version
+from gpufix.versions import normalised, pinned_version
 
 _HASH_OPTIONS = ("--hash", "--require-hashes", "--no-require-hashes")
 _SHA256 = re.compile(r"sha256:([0-9a-fA-F]{64})")
@@ -91,7 +91,7 @@ def _package(words: str, hashes: Sequence[str], label: str, folder: Path) -> Pip
     if not (version and hashes):
         return None
     return PipPackage(
-        name=canonicalize_name(requirement.name),
+        name=normalised(requirement.name),
         version=str(version),
         wheels=tuple(Download("", "", digest) for digest in hashes),
         by_name=True,
@@ -107,9 +107,9 @@ def _placed(direct: Direct, hashes: Sequence[str], label: str) -> PipPackage | N
         wheel = PipPackage(name=name, version=str(release), wheels=(file,))
         return wheel if file.sha256 else None
     if labelled := _LABEL.fullmatch(label):
-        package = PipPackage(name=canonicalize_name(labelled[1]), version=labelled[2] or "")
+        package = PipPackage(name=normalised(labelled[1]), version=labelled[2] or "")
     elif direct.name:
-        package = PipPackage(name=canonicalize_name(direct.name), version="")
+        package = PipPackage(name=normalised(direct.name), version="")
     else:
         name, release = parse_sdist_filename(filename)
         package = PipPackage(name=name, version=str(release))

@@ -6,8 +6,7 @@ from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
 from gpufix.catalog.conda import names
-from gpufix.conda.names import distribution_of
-from gpufix.conda.records import CondaPackage, admits
+from gpufix.conda.records import CondaPackage, admits, distribution_of
 from gpufix.conda.specs import spec_from, spec_name, split_spec, version_and_build
 from gpufix.findings import Change, make_pin_change
 from gpufix.lockfiles.model import Lock

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from packaging.specifiers import SpecifierSet
 
 from gpufix.catalog.packages import packages
-from gpufix.conda.names import distribution_of
-from gpufix.conda.records import CondaPackage, dependency_names
+from gpufix.conda.records import CondaPackage, dependency_names, distribution_of
 from gpufix.conda.specs import pep440, spec_from
 from gpufix.conflicts import SecondCopy
 from gpufix.lockfiles.direct import is_direct

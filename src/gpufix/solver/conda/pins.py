@@ -8,9 +8,8 @@ that it needs, and any version before any build.
 import re
 from collections.abc import Callable, Sequence
 
-from gpufix.conda.names import distribution_of
 from gpufix.conda.preferences import Preference
-from gpufix.conda.records import CondaPackage, admits, in_link_order
+from gpufix.conda.records import CondaPackage, admits, distribution_of, in_link_order
 from gpufix.conda.specs import as_dependency, spec_name, version_and_build
 from gpufix.project.bystanders import bystander
 from gpufix.project.syntax.conda_specs import conda_entry

@@ -10,7 +10,8 @@ from msgspec import Struct, field
 from gpufix.catalog.builds import Build
 from gpufix.catalog.source_packages import build_need, host
 from gpufix.indexes.client import Indexes
-from gpufix.indexes.uv import run_uv, uv_settings_in
+from gpufix.indexes.uv import run_uv
+from gpufix.indexes.uv_settings import uv_settings_in
 from gpufix.paths import cache_dir
 
 _UNNAMED = ""

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.indexes.client import Indexes, concurrently
+from gpufix.indexes.uv_messages import Failure
 from gpufix.lockfiles.model import Lock, PipPackage
 from gpufix.project.model import Project
 from gpufix.solver.pip.releases import releases
 from gpufix.solver.pip.stack_files import release
-from gpufix.solver.pip.uv_failures import Failure
 from gpufix.stack.model import Resolution
 from gpufix.target import Target
 from gpufix.versions import admits, pinned_version

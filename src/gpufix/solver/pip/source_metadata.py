@@ -24,7 +24,9 @@ from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.errors import OutsideError
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.pages import IndexFile
-from gpufix.indexes.uv import run_uv, uv_settings_in
+from gpufix.indexes.uv import run_uv
+from gpufix.indexes.uv_messages import NO_SETUPTOOLS, Failure, read_failure
+from gpufix.indexes.uv_settings import uv_settings_in
 from gpufix.lockfiles.formats.pylock import packages_in
 from gpufix.lockfiles.model import Download
 from gpufix.paths import cache_dir, large_scratch
@@ -32,7 +34,6 @@ from gpufix.project.syntax.pip_specs import modernised
 from gpufix.solver.pip.build_scripts import BuildScripts
 from gpufix.solver.pip.sdists import Stated, stated_in, texts_in
 from gpufix.solver.pip.stack_files import best_wheel, pin_wheel, release
-from gpufix.solver.pip.uv_failures import NO_SETUPTOOLS, Failure, read_failure
 from gpufix.system.redaction import without_credentials
 from gpufix.system.textfiles import remember
 from gpufix.system.tools import ToolFailed

@@ -14,6 +14,7 @@ from gpufix.conflicts import LockConflict
 from gpufix.environment.interpreters import find_interpreter
 from gpufix.errors import GpufixError
 from gpufix.indexes.client import Indexes
+from gpufix.indexes.uv_messages import explained, read_failure
 from gpufix.lockfiles.direct import absolute_url, is_fixed
 from gpufix.lockfiles.formats.pylock import packages_in
 from gpufix.lockfiles.model import PipPackage
@@ -25,7 +26,6 @@ from gpufix.solver.pip.build_scripts import BuildScripts
 from gpufix.solver.pip.cutoffs import Cutoffs
 from gpufix.solver.pip.own_indexes import uv_inputs
 from gpufix.solver.pip.source_metadata import Places, SourceMetadata
-from gpufix.solver.pip.uv_failures import explained, read_failure
 from gpufix.stack.remainder import index_lines
 from gpufix.system.textfiles import remember
 from gpufix.system.tools import ToolFailed

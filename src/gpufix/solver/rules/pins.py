@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from functools import partial
 
-from gpufix.conda.names import distribution_of
+from gpufix.conda.records import distribution_of
 from gpufix.conflicts import CondaConflict, LockConflict, SecondCopy
 from gpufix.lockfiles.model import PipPackage
 from gpufix.solver.conda.changes import objection_to_pip

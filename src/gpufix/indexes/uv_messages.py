@@ -1,7 +1,4 @@
-"""Turns what a failed `uv pip compile` said into gpufix's errors.
-
-uv reports in prose only, so this is the one place that reads it.
-"""
+"""Reads what uv prints. uv reports only in prose, and no other module knows its wording."""
 
 import re
 from pathlib import Path
@@ -12,11 +9,13 @@ from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.conflicts import LockConflict, NotInCache, find_names
 from gpufix.errors import GpufixError, InputError, SourceUnreachable
 from gpufix.indexes.client import Indexes
-from gpufix.indexes.uv_errors import failed_download
+from gpufix.indexes.logins import REFUSAL
 from gpufix.system.tools import ToolFailed
 
 NO_SETUPTOOLS = "setuptools<0"
 """A build constraint that stops uv at the first sdist which it would build."""
+LOG_REQUESTS = {"RUST_LOG": "uv_client::cached_client=debug"}
+"""With these variables, uv logs each address that it requests."""
 
 _BAD_BUILD = re.compile(r"build backend|Failed to parse metadata|metadata (name|version)")
 _UNBUILT = re.compile(r"Failed to (?:download and )?build\s+`([\w.-]+)(?:==([^`]+)|\s+@|`)")
@@ -38,6 +37,18 @@ _BAD_INPUT = re.compile(
     r"Distribution not found|Couldn't parse|Failed to parse|not appear to be a Python"
     r"|invalid value|Unsupported (editable|URL)|Failed to read `--find-links` dir"
 )
+_FETCHED = re.compile(r"Failed to (?:fetch|download):? `?(https?://[^\s`]+)")
+_OF_TRANSFER = re.compile(
+    r"error sending request|HTTP status (client|server) error|response body|Hash mismatch"
+)
+_STATUS = re.compile(r"HTTP status \w+ error \((.*?)\).*")
+_LOGGED = re.compile(r"DEBUG (?:.* request for: (https?://[^\s#]+))?")
+_LACKING = re.compile(r"no\s+versions?\s+of\s+([\w.-]+)|([\w.-]+)\s+was\s+not\s+found\s+in")
+_UNREADABLE = re.compile(
+    r"Failed to (unzip|extract)|invalid\s+package\s+format|unexpected (JSON|HTML)|`Content-Type`"
+)
+_PROGRESS = re.compile(r"(Downloading|Downloaded|Building|Built) \S")
+_BACKEND_FAILED = re.compile(r"build backend returned an error|Call to `[\w.:]+` failed")
 
 
 class Failure(Struct, frozen=True, kw_only=True):
@@ -114,10 +125,72 @@ def _tidied(output: str, scratch: Path) -> str:
         name = name.replace("_", "-")
         missing = rf"there (is no version|are no versions) of {name}(\[[^]]*\])?([<>=!~]\S+ )+"
         output = re.sub(missing, f"{name} is fixed at {version} ", output)
-    return output[max(output.find("error: "), 0) :].strip().removeprefix("error: ")
+    return read_reason(output)
 
 
 def _shortened(output: str) -> str:
     """A build's output has its subject at the top and its cause at the bottom."""
     lines = output.splitlines()
     return output if len(lines) <= 20 else "\n".join([*lines[:3], "  ...", *lines[-16:]])
+
+
+def failed_download(said: str) -> str | None:
+    """One line with the package, its address and the root cause. None for any other failure."""
+    first, *causes = (" ".join(part.split()) for part in re.split(r"\n\s*cause: ", said))
+    if "build backend" in said or not any(map(_OF_TRANSFER.search, causes)):
+        return None
+    address = _FETCHED.search(" ".join(causes))
+    source = f" from {address[1]}" if address and address[1] not in first else ""
+    root = _STATUS.sub(r"HTTP \1", causes[-1].partition(" hint: ")[0])
+    return f"{first}{source}: {root}"
+
+
+def read_reason(said: str) -> str:
+    """The error, without the warnings and the progress that came before it."""
+    return said[max(said.find("error:"), 0) :].removeprefix("error:").strip()
+
+
+def read_failed_transfer(said: str) -> str:
+    """What went wrong with a download or a git clone. Empty for any other failure."""
+    reason = read_reason(said)
+    return failed_download(reason) or (reason if "Git operation failed" in reason else "")
+
+
+def find_refused_url(reason: str) -> str | None:
+    """The URL for which a server wanted a login, if that is the `reason`."""
+    url = REFUSAL.search(reason) and re.search(r"https?://[^\s`']+|\$\{\S+", reason)
+    return url[0] if url else None
+
+
+def read_request(line: str) -> str | None:
+    """The URL in a line of the LOG_REQUESTS log, or "" if it has none. None for other output."""
+    return (logged[1] or "") if (logged := _LOGGED.match(line)) else None
+
+
+def is_progress(line: str) -> bool:
+    return bool(_PROGRESS.match(line))
+
+
+def list_absent_packages(said: str) -> list[str]:
+    """Those of which uv found no release, or not the one required."""
+    return [one or other for one, other in _LACKING.findall(said)]
+
+
+def has_unreadable_answer(said: str) -> bool:
+    """Whether a server sent uv something that was not the page or the archive it asked for."""
+    return bool(_UNREADABLE.search(said))
+
+
+def has_failed_script(said: str) -> bool:
+    """Whether a package's own build script ran and failed."""
+    return bool(_BACKEND_FAILED.search(said))
+
+
+def has_unresolved_build_requirements(said: str) -> bool:
+    return "Failed to resolve requirements from" in " ".join(said.split())
+
+
+def is_needed_to_build(name: str, said: str) -> bool:
+    """Whether a build stopped at the constraint `name<0`, or at an import of `name`."""
+    said = " ".join(said.split())
+    return f"{name}<0" in said or f"No module named '{name}'" in said
