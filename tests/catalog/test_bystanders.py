@@ -2,7 +2,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from gpufix.project.bystanders import bystander
-from gpufix.project.model import Entry
+from gpufix.project.model import Entry, Origin
 
 
 @pytest.mark.parametrize(
@@ -18,5 +18,7 @@ from gpufix.project.model import Entry
 )
 def test_the_cuda_in_a_name_or_a_tag(text, cuda):
     wanted = Requirement(text)
-    entry = Entry(text=text, installer="pip", origin="", name=wanted.name, requirement=wanted)
+    entry = Entry(
+        text=text, installer="pip", origin=Origin(""), name=wanted.name, requirement=wanted
+    )
     assert bystander(entry)[1] == cuda

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpufix.errors import InputError
+from gpufix.project.model import Origin
 from gpufix.project.syntax.conda_specs import conda_entry
 
 FILE = """\
@@ -32,7 +33,7 @@ def test_a_whole_file(read, name, space, caplog):
     assert (project.name, project.python, project.conda) == ("demo", "==3.10.*", True)
     assert project.channels == ("pytorch", "conda-forge")
     assert project.extra_index_urls == ("https://a.example",)
-    assert [(e.installer, e.name, e.text, e.origin) for e in project.entries] == [
+    assert [(e.installer, e.name, e.text, str(e.origin)) for e in project.entries] == [
         ("conda", "_libgcc_mutex", "_libgcc_mutex=0.1=main", f"{name}:5"),
         ("conda", "torch", "pytorch=1.7.0", f"{name}:6"),
         ("pip", "scikit-learn", "scikit-learn", "more.txt:1"),
@@ -64,7 +65,7 @@ def test_a_whole_file(read, name, space, caplog):
     ],
 )
 def test_match_specs(spec, specifier, channel, build):
-    entry = conda_entry(spec, "here")
+    entry = conda_entry(spec, Origin("here"))
     assert (entry.name, str(entry.requirement.specifier)) == ("torch", specifier)
     assert (entry.channel, entry.build) == (channel, build)
 
@@ -79,7 +80,7 @@ versions = st.lists(st.integers(0, 2).map(str), min_size=3, max_size=3).map(".".
 )
 def test_versions_mean_what_they_mean_to_conda(operator, pinned, version):
     rattler = pytest.importorskip("rattler")
-    entry = conda_entry(f"demo{operator}{pinned}", "here")
+    entry = conda_entry(f"demo{operator}{pinned}", Origin("here"))
     record = rattler.PackageRecord("demo", version, rattler.BuildString("h_0"), 0, "linux-64")
     expected = rattler.MatchSpec(entry.text).matches(record)
     assert entry.requirement.specifier.contains(version) == expected
@@ -88,7 +89,9 @@ def test_versions_mean_what_they_mean_to_conda(operator, pinned, version):
 def test_every_alternative_counts(read):
     project = read("dependencies:\n- python 3.8.*|3.9.*\n- tqdm 3|4", "e.yml")
     assert (project.python, project.changes) == ("==3.8.*|==3.9.*", ())
-    assert conda_entry("demo (1.0|2.0),<3|4.0", "here").specifier == "<3,==1.0|==4.0|<3,==2.0"
+    assert (
+        conda_entry("demo (1.0|2.0),<3|4.0", Origin("here")).specifier == "<3,==1.0|==4.0|<3,==2.0"
+    )
     assert project.entries[0].text == "tqdm 3|4"
 
 

@@ -22,4 +22,8 @@ def test_the_file_beside_a_project_names_its_python(read, written, python):
 def test_the_projects_own_limit_outranks_it(read):
     Path(".python-version").write_text("3.8\n")
     text = '[project]\nname = "a"\nrequires-python = ">=3.10"\ndependencies = ["torch"]\n'
-    assert read(text, "pyproject.toml").python == ">=3.10"
+    project = read(text, "pyproject.toml")
+    assert project.python == ">=3.10"
+    assert [(change.before, change.reason) for change in project.changes] == [
+        ("python==3.8.*", "pyproject.toml:3 overrules it (.python-version:1)")
+    ]

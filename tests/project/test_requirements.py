@@ -41,7 +41,7 @@ def texts(entries):
 def test_a_line_is_understood_and_kept(read, line, name, specifier):
     project = read(f"# first\n\n  {line}\t# why\n")
     (entry,) = project.entries
-    assert (entry.text, entry.name, entry.origin) == (line, name, "requirements.txt:3")
+    assert (entry.text, entry.name, str(entry.origin)) == (line, name, "requirements.txt:3")
     assert (entry.requirement and str(entry.requirement.specifier)) == specifier
     assert project.changes == ()
 
@@ -90,7 +90,7 @@ def test_options_count_wherever_they_stand(read):
 
 def test_hashes_and_continuations(read):
     project = read("a==1 \\\n  --hash=sha256:AB \\ \n  --hash sha256:cd\n  # via b \\\nb \\")
-    assert [(e.text, e.hashes, e.origin[-1]) for e in project.entries] == [
+    assert [(e.text, e.hashes, str(e.origin)[-1]) for e in project.entries] == [
         ("a==1", ("sha256:ab", "sha256:cd"), "1"),
         ("b", (), "5"),
     ]
@@ -102,7 +102,9 @@ def test_includes_are_read_in_place_and_once(read):
     Path("sub/limits.txt").write_text("numpy<2")
     project = read("a\n-r sub/base.txt\nc\n-r ./sub/../sub/base.txt")
     assert texts(project.entries) == ["a", "b", "-e .", "c"]
-    assert [(e.text, e.origin) for e in project.constraints] == [("numpy<2", "sub/limits.txt:1")]
+    assert [(e.text, str(e.origin)) for e in project.constraints] == [
+        ("numpy<2", "sub/limits.txt:1")
+    ]
     assert len(project.files) == 3
 
 

@@ -35,7 +35,7 @@ def with_extra(name):
 
 def test_plain_values_are_read_and_nothing_runs(read):
     project = read(SCRIPT, "setup.py")
-    assert [(entry.text, entry.origin) for entry in project.entries] == [
+    assert [(entry.text, str(entry.origin)) for entry in project.entries] == [
         ("torch>=2.1", "setup.py:3"),
         ("numpy", "setup.py:3"),
         ("scikit-learn", "setup.py:4"),
@@ -43,7 +43,7 @@ def test_plain_values_are_read_and_nothing_runs(read):
         ("colorama ; os_name == 'nt'", "setup.py:15"),
     ]
     assert project.python == ">=3.9"
-    assert with_extra("all").entries[-1].origin == "setup.py:6"
+    assert str(with_extra("all").entries[-1].origin) == "setup.py:6"
     with pytest.raises(InputError, match=r"setup\.py:16: it works out the extra dev"):
         with_extra("dev")
     assert not Path("ran").exists()

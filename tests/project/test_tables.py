@@ -52,7 +52,7 @@ def indexes(project):
 
 
 def selected(name, extras="", groups=""):
-    return read_project([Path(name)], selection=Selection.of([extras], [groups]))
+    return read_project([Path(name)], selection=Selection.parse([extras], [groups]))
 
 
 def test_uv_takes_the_gpu_extra_with_its_index(read):
@@ -65,7 +65,7 @@ def test_uv_takes_the_gpu_extra_with_its_index(read):
     limits = [(entry.text, entry.overrides) for entry in project.constraints]
     assert limits == [("six<2", False), ("numpy==2.1", True)]
     assert [(c.before, c.after) for c in project.changes] == [("numpy<2", "numpy==2.1")]
-    assert project.entries[0].origin == "pyproject.toml:5"
+    assert str(project.entries[0].origin) == "pyproject.toml:5"
 
 
 def test_extras_and_groups_are_chosen_by_name(read):
@@ -162,7 +162,7 @@ def test_setup_cfg(read):
         "setup.cfg",
     )
     assert (texts(project), project.python) == (["torch>=2,<2.4", "six; os_name == 'nt'"], ">=3.8")
-    assert project.entries[0].origin == "setup.cfg:5"
+    assert str(project.entries[0].origin) == "setup.cfg:5"
     assert sorted(texts(selected("setup.cfg", "all"))[2:]) == ["b", "rich", "tqdm"]
 
 

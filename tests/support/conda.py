@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 
 from gpufix.catalog.builds import Build, Conda
 from gpufix.conda.records import CondaPackage
-from gpufix.project.model import Entry, Project
+from gpufix.project.model import Entry, Origin, Project
 from gpufix.project.syntax.conda_specs import conda_entry
 from gpufix.stack.model import Choice, Resolution
 from gpufix.target import Gpu, Target
@@ -65,11 +65,13 @@ def resolved(*builds, target=TURING, **fields):
 
 
 def project(pip=(), conda=(), **fields):
-    entries = [conda_entry(text, "environment.yml:1") for text in conda]
+    entries = [conda_entry(text, Origin("environment.yml", 1)) for text in conda]
     for text in pip:
         wanted = Requirement(text)
         name = wanted.name.lower()
-        entries.append(Entry(text=text, installer="pip", origin="", name=name, requirement=wanted))
+        entries.append(
+            Entry(text=text, installer="pip", origin=Origin(""), name=name, requirement=wanted)
+        )
     return Project(entries=tuple(entries), conda=bool(conda), **fields)
 
 

@@ -13,7 +13,7 @@ from gpufix.target import Target
 
 
 def selection_of(extra: str | Sequence[str], group: str | Sequence[str]) -> Selection:
-    return Selection.of([*map(str, listed(extra))], [*map(str, listed(group))])
+    return Selection.parse([*map(str, listed(extra))], [*map(str, listed(group))])
 
 
 def named_project(

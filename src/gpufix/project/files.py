@@ -9,17 +9,24 @@ from gpufix.errors import InputError
 from gpufix.lockfiles.pip_lines import logical_lines
 from gpufix.paths import shipped
 from gpufix.project.discovery import SIGNED, project_file
-from gpufix.project.draft import Draft
-from gpufix.project.model import Project, Selection
-from gpufix.project.readers import python_version, requirements
+from gpufix.project.merge import merge
+from gpufix.project.model import Origin, Project, Selection
+from gpufix.project.readers import requirements
+from gpufix.project.statements import (
+    Context,
+    Setting,
+    Statement,
+    read_file,
+)
 from gpufix.system.redaction import with_escaped_logins
 
 READERS = (
+    ("python_version", r"\.python-version", ""),
     ("pipfile", r"pipfile(\.lock)?", ""),
     ("uv_lock", r".*\.lock", r"(?m)^\s*source\s*=\s*\{"),
     ("poetry_lock", r"(?!pdm).*\.lock", r"(?m)^\s*\[\[package\]\]"),
-    ("locked", r"pylock(\..+)?\.toml", ""),
-    ("locked", r".*lock\.ya?ml", r"(?m)^package *:"),
+    ("lockfiles", r"pylock(\..+)?\.toml", ""),
+    ("lockfiles", r".*lock\.ya?ml", r"(?m)^package *:"),
     ("pyproject", r".*\.toml", ""),
     ("setup_cfg", r".*\.cfg", ""),
     ("setup_py", r"setup.*\.py", ""),
@@ -27,8 +34,11 @@ READERS = (
     ("environment", r".*", r"(?mi)^dependencies *:"),
     ("requirements", r"(?!.*\.(py|json|ipynb)$|(pdm|pixi).*\.lock$).*", ""),
 )
-"""A module with `read(path, text, draft)`, and patterns on the name and the text of its files.
-The first that matches is imported."""
+"""A module of `readers/`, and patterns on the name and the text of the files that it reads.
+
+The first row that matches wins, and only its module is imported. To add a format, write a module
+with `read(path, text, context)` (see `statements.py`) and add a row. Which file stands for a whole
+folder is decided in `discovery.py`."""
 
 
 def read_project(
@@ -44,31 +54,41 @@ def read_project(
     """
     files = [project_file(path) for path in files]
     own = next((path.parent for path in files if path.parent != shipped("recipes")), None)
-    draft = Draft(own or Path(), fetch, selection or Selection())
+    context = Context(own or Path(), fetch, selection or Selection())
+    statements: list[Statement] = []
     signed = False
     for path in dict.fromkeys(files):
-        text = with_escaped_logins(draft.text_of(path))
+        text, record = read_file(path)
         signed = signed or bool(SIGNED.search(text))
-        import_module(f"gpufix.project.readers.{_reader_for(path, text)}").read(path, text, draft)
-    lines = (("the command line", line) for spec in specs for _, line in logical_lines(spec))
-    requirements.read_lines(lines, requirements.Scope(Path()), draft)
-    if own and not signed and not draft.conda:
-        python_version.read(draft)
-    _check_selection(draft)
-    return draft.project()
+        statements += [record, *_run_reader(path, text, context)]
+    typed = Origin("the command line")
+    lines = ((typed, line) for spec in specs for _, line in logical_lines(spec))
+    statements += requirements.read_lines(lines, requirements.Scope(context, Path()))
+    # pyenv and uv do not choose the Python of a conda environment, nor that of a lock.
+    beside = context.folder / ".python-version"
+    if own and not signed and not _list_values("conda", statements) and beside.is_file():
+        text, record = read_file(beside)
+        statements += [record, *_run_reader(beside, text, context)]
+    _check_selection(context.selection, statements)
+    return merge(statements, context.folder)
 
 
-def _reader_for(path: Path, text: str) -> str:
-    for reader, name, content in READERS:
+def _run_reader(path: Path, text: str, context: Context) -> list[Statement]:
+    text = with_escaped_logins(text)
+    for module, name, content in READERS:
         if re.fullmatch(name, path.name.lower(), re.DOTALL) and re.search(content, text):
-            return reader
+            return list(import_module(f"gpufix.project.readers.{module}").read(path, text, context))
     remedy = "Give a requirements file, environment.yml, pyproject.toml, setup.py or Pipfile."
     raise InputError("gpufix does not read this format", where=str(path), remedy=remedy)
 
 
-def _check_selection(draft: Draft) -> None:
+def _list_values(kind: str, statements: Sequence[Statement]) -> list[str]:
+    return [one.value for one in statements if isinstance(one, Setting) and one.kind == kind]
+
+
+def _check_selection(selection: Selection, statements: Sequence[Statement]) -> None:
     for kind in ("extra", "group"):
-        offered = sorted(draft.offered.get(kind, ()))
-        if unknown := [name for name in draft.selection.names(kind) if name not in offered]:
+        offered = sorted(set(_list_values(kind, statements)))
+        if unknown := [name for name in selection.get_names(kind) if name not in offered]:
             remedy = f"It has {', '.join(offered)}." if offered else f"Leave out --{kind}."
             raise InputError(f"the project has no {kind} {unknown[0]!r}", remedy=remedy)

@@ -13,31 +13,33 @@ _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
 def within_sources(project: Project, sources: Collection[str] | None) -> tuple[Project, list[str]]:
-    """`project` less the extra indexes and link pages of other hosts, and a note on each host.
+    """`project` without the extra indexes and link pages of other hosts, and a note on each.
 
-    Its `--index-url` is its default index. The lines of gpufix's own sources stay, since they say
-    which builds are meant, and uv never sees them.
+    `--index-url` stays, as the default index. So does a line for a source that gpufix knows, such
+    as PyTorch's cu118 index: it only says which builds are meant, and uv never sees it.
     """
 
-    def barred_host(url: str) -> str:
+    def find_barred_host(url: str) -> str:
         host = urlsplit(url).hostname if url.lower().startswith(("http:", "https:")) else None
         free = sources is None or locate(url) or host in _THIS_MACHINE
         return host if host and not free and INDEX_PREFIX + host not in (sources or ()) else ""
 
     for entry in project.entries:
-        if host := barred_host(entry.index):
+        if host := find_barred_host(entry.index):
             raise InputError(
                 f"{entry.name} is to come from {host} only, which --source leaves out",
-                where=entry.origin,
+                where=str(entry.origin),
                 remedy=f"Add {INDEX_PREFIX}{host} to --source.",
             )
-    hosts = dict.fromkeys(map(barred_host, (*project.extra_index_urls, *project.find_links)))
+    hosts = dict.fromkeys(map(find_barred_host, (*project.extra_index_urls, *project.find_links)))
     notes = [
         f"The index at {host} is left out. To use it, add {INDEX_PREFIX}{host} to --source."
         for host in filter(None, hosts)
     ]
     return replace(
         project,
-        extra_index_urls=tuple(url for url in project.extra_index_urls if not barred_host(url)),
-        find_links=tuple(url for url in project.find_links if not barred_host(url)),
+        extra_index_urls=tuple(
+            url for url in project.extra_index_urls if not find_barred_host(url)
+        ),
+        find_links=tuple(url for url in project.find_links if not find_barred_host(url)),
     ), notes

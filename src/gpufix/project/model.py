@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -16,14 +17,37 @@ if TYPE_CHECKING:  # Its parser is slow to import, and doctor needs these record
     from packaging.requirements import Requirement
 
 
+class Strength(IntEnum):
+    """How far a statement is trusted. `merge.py` lets no weaker one contradict a stronger one."""
+
+    INFERRED = 1
+    """Worked out from the code, as from `import torch`."""
+    SUGGESTED = 2
+    """Written beside the dependency files, as in `.python-version` or a README."""
+    DECLARED = 3
+    """In a dependency file or on the command line."""
+
+
+class Origin(Struct, frozen=True):
+    """Where something was read. It is shown as "requirements.txt:9"."""
+
+    file: str
+    """A path, a URL, or words such as "the command line"."""
+    line: int = 0
+    """Counted from 1, or 0 if unknown."""
+    strength: Strength = Strength.DECLARED
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
 class Entry(Struct, frozen=True, kw_only=True):
     """One dependency."""
 
     text: str
     """What its installer is given: a requirements line (no comment, no hashes) or a match spec."""
     installer: Literal["pip", "conda"]
-    origin: str
-    """Such as "requirements.txt:9" or "the command line"."""
+    origin: Origin
     name: str | None
     """Normalised, as the knowledge base names it ("torch" for conda's "pytorch"). None for a URL
     or path that names no package."""
@@ -54,23 +78,23 @@ class Entry(Struct, frozen=True, kw_only=True):
 
 
 class Selection(Struct, frozen=True):
-    """The optional parts of a project that the user asks for."""
+    """The extras and groups that the user asks for."""
 
     extras: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     target: Callable[[], Target] | None = None
-    """Asked only where the project has a part for each of several CUDA versions."""
+    """Called only to choose between extras such as "cu118" and "cu124": detection is slow."""
 
-    def names(self, kind: str) -> tuple[str, ...]:
+    def get_names(self, kind: str) -> tuple[str, ...]:
         return self.extras if kind == "extra" else self.groups
 
     @classmethod
-    def of(cls, extras: Iterable[str], groups: Iterable[str]) -> Selection:
-        def names(typed: Iterable[str]) -> tuple[str, ...]:
+    def parse(cls, extras: Iterable[str], groups: Iterable[str]) -> Selection:
+        def split(typed: Iterable[str]) -> tuple[str, ...]:
             words = " ".join(typed).replace(",", " ").split()
             return tuple(dict.fromkeys(map(normalised, words)))
 
-        return cls(names(extras), names(groups))
+        return cls(split(extras), split(groups))
 
 
 class Project(Struct, frozen=True, kw_only=True):
@@ -81,7 +105,7 @@ class Project(Struct, frozen=True, kw_only=True):
     extra_index_urls: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
     logins: tuple[str, ...] = ()
-    """The URLs of its named indexes whose login is in variables, with those variables' names."""
+    """Index URLs whose login is in variables, such as https://${USER}:${PASSWORD}@host/simple."""
     pip_options: tuple[str, ...] = ()
     """Other option lines, such as "--pre" or "--no-binary foo"."""
     channels: tuple[str, ...] = ()

@@ -83,7 +83,6 @@ class Wish(Struct, frozen=True, kw_only=True):
     places: tuple[Place, ...] = ()
     """Where the project takes it from."""
     conda: bool = False
-    origin: str = ""
 
     def __str__(self) -> str:
         return f"{self.name}{self.specifier}"
@@ -207,7 +206,7 @@ def _wishes(
     for entry in entries:
         if not entry.name or not entry.requirement:
             continue
-        before = wishes.get(entry.name) or Wish(name=entry.name, origin=entry.origin)
+        before = wishes.get(entry.name) or Wish(name=entry.name)
         written = entry.specifier
         local = _LOCAL.search(written)
         places = _places(entry, project, lines)

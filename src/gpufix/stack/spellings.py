@@ -74,10 +74,10 @@ def gpu_extras(build: Build) -> frozenset[str]:
 
 
 def rewritten(project: Project, rewrites: Sequence[Rewrite]) -> Project:
-    new = {rewrite.before.origin + rewrite.before.text: rewrite.after for rewrite in rewrites}
+    new = {(rewrite.before.origin, rewrite.before.text): rewrite.after for rewrite in rewrites}
 
     def each(entries: Sequence[Entry]) -> tuple[Entry, ...]:
-        return tuple(filter(None, (new.get(e.origin + e.text, e) for e in entries)))
+        return tuple(filter(None, (new.get((e.origin, e.text), e) for e in entries)))
 
     return replace(project, entries=each(project.entries), constraints=each(project.constraints))
 

@@ -19,7 +19,7 @@ from gpufix.lockfiles.direct import is_local
 from gpufix.lockfiles.model import Lock
 from gpufix.output.keys import can_drift, local_state, lock_key
 from gpufix.paths import cache_dir, path_of
-from gpufix.project.model import Entry, Project
+from gpufix.project.model import Entry, Origin, Project
 from gpufix.solver.as_written import lock_project
 from gpufix.stack.model import Resolution
 from gpufix.system.textfiles import remember
@@ -80,7 +80,7 @@ def _installed_versions(project: Project, env: Environment) -> Iterator[Entry]:
             yield Entry(
                 text=text,
                 installer="pip",
-                origin=str(env.prefix),
+                origin=Origin(str(env.prefix)),
                 name=dist.name,
                 requirement=Requirement(text),
             )

@@ -81,8 +81,8 @@ def _unmet_files(project: Project, lock: Lock, header: Header) -> list[str]:
     unmet += [
         entry for entry in project.constraints if _is_unmet(entry, lock, header, needed=False)
     ]
-    origins = (re.sub(r":\d+$", "", entry.origin) for entry in unmet)
-    return list(dict.fromkeys(origin for origin in origins if Path(origin).is_file()))
+    files = dict.fromkeys(entry.origin.file for entry in unmet)
+    return [file for file in files if Path(file).is_file()]
 
 
 def _is_unmet(entry: Entry, lock: Lock, header: Header, *, needed: bool) -> bool:

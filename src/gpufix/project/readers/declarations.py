@@ -1,8 +1,8 @@
-"""A project that declares its dependencies in parts: the main ones, extras and groups."""
+"""What pyproject.toml, setup.py, Pipfile and locks share: main dependencies, extras, groups."""
 
 import logging
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,11 +13,18 @@ from packaging.utils import canonicalize_name
 
 from gpufix.catalog.packages import is_library, packages
 from gpufix.errors import InputError
-from gpufix.project.draft import Draft
-from gpufix.project.model import Entry
+from gpufix.project.model import Entry, Origin, Selection
+from gpufix.project.readers import requirements
 from gpufix.project.readers.parts import chosen_parts
-from gpufix.project.readers.requirements import parsed_entry
-from gpufix.project.renames import installable
+from gpufix.project.readers.requirements import parse_entry
+from gpufix.project.renames import rename_for_pip
+from gpufix.project.statements import (
+    Context,
+    Edit,
+    Setting,
+    Statement,
+    read_file,
+)
 from gpufix.project.syntax.markers import both, given_extras, group_as_extra
 
 log = logging.getLogger(__name__)
@@ -27,7 +34,7 @@ class Line(Struct, frozen=True):
     """A requirement, or where a requirement of that name is to come from."""
 
     text: str
-    origin: str
+    origin: Origin
     marker: str = ""
     index: str = ""
     place: str = ""
@@ -44,6 +51,8 @@ Parts = dict[str, list[Line]]
 
 @dataclass
 class Declared:
+    """The dependencies of one file, before its extras and groups are chosen."""
+
     path: Path
     name: str = ""
     main: list[Line] = field(default_factory=list)
@@ -53,52 +62,70 @@ class Declared:
     conflicts: list[list[str]] = field(default_factory=list)
     """Names of extras or groups that exclude each other."""
     sources: Parts = field(default_factory=dict)
-    """By package. The text of one is a further specifier."""
+    """Where packages come from, by name. A source's `text` is only a specifier, such as ">=2"."""
 
 
-def add_declared(declared: Declared, draft: Draft) -> set[str]:
-    """Add its main dependencies and the chosen parts. Returns those parts, as markers name them."""
-    extras, groups = _chosen(declared, "extra", draft), _chosen(declared, "group", draft)
+def read_declared(declared: Declared, context: Context) -> Generator[Statement, None, set[str]]:
+    """The main dependencies and the chosen parts. Returns those parts, as markers name them."""
+    file = Origin(str(declared.path))
+    yield from (Setting("extra", name, file) for name in declared.extras)
+    yield from (Setting("group", name, file) for name in declared.groups)
+    extras, groups = (_chosen(declared, kind, context.selection) for kind in ("extra", "group"))
     lines = [*declared.main, *(line for name in groups for line in declared.groups[name])]
     lines += [line for name in extras for line in declared.extras[name]]
     active = {*extras, *map(group_as_extra, groups)}
-    for line in list(_expanded(lines, declared, active, draft)):
-        draft.entries += entries_of(line, declared, active, draft)
+    for one in list(_expanded(lines, declared, active, context)):
+        yield from read_line(one, declared, active, context) if isinstance(one, Line) else [one]
     return active
 
 
-def entries_of(
-    line: Line, declared: Declared, active: Collection[str], draft: Draft
-) -> Iterator[Entry]:
-    """`line` once for each of its sources, and as it is for the platforms that they leave."""
-    entry = _parsed(line, declared, draft)
+def read_line(
+    line: Line, declared: Declared, active: Collection[str], context: Context
+) -> Iterator[Statement]:
+    """`line` once for each of its sources, and as it is for the platforms that have no source."""
+    entry, edits = _parse(line, declared, context)
+    yield from edits
     everywhere = False
     for source in declared.sources.get(entry.name or "", ()):
         marker = _settled(source.marker, active, source.origin)
         if marker is not None and entry.requirement and not entry.requirement.url:
             wanted = Requirement(str(entry.requirement))
             wanted.specifier &= source.text
-            sourced = replace(source, text=str(wanted), marker=both(line.marker, marker))
-            yield from _entry(replace(sourced, origin=line.origin), declared, active, draft)
+            whole = both(line.marker, marker)
+            sourced = replace(source, text=str(wanted), marker=whole, origin=line.origin)
+            parsed, _ = _parse(sourced, declared, context)
+            yield from _complete(parsed, sourced, declared, active, context)
             everywhere = everywhere or not marker
     if not everywhere:
-        yield from _entry(line, declared, active, draft, entry)
+        yield from _complete(entry, line, declared, active, context)
 
 
-def _parsed(line: Line, declared: Declared, draft: Draft) -> Entry:
+def read_listed(paths: Iterable[Path], context: Context) -> Generator[Statement, None, list[Line]]:
+    """Returns the requirements of the files that `install_requires = file: base.txt` names.
+
+    All else that they say, such as an index line, is yielded.
+    """
+    lines = []
+    for path in paths:
+        text, record = read_file(path)
+        for one in (record, *requirements.read(path, text, context)):
+            if isinstance(one, Entry):
+                lines.append(Line(one.text.removeprefix("-e "), one.origin))
+            else:
+                yield one
+    return lines
+
+
+def _parse(line: Line, declared: Declared, context: Context) -> tuple[Entry, list[Edit]]:
     editable = line.editable and not line.place  # Then the text is the place.
     start = declared.path.parent
-    return parsed_entry(line.text.strip(), line.origin, start, draft, editable=editable)
+    return parse_entry(line.text.strip(), line.origin, start, context, editable=editable)
 
 
-def _entry(
-    line: Line,
-    declared: Declared,
-    active: Collection[str],
-    draft: Draft,
-    entry: Entry | None = None,
-) -> Iterator[Entry]:
-    entry = entry or _parsed(line, declared, draft)
+def _complete(
+    entry: Entry, line: Line, declared: Declared, active: Collection[str], context: Context
+) -> Iterator[Statement]:
+    """`entry` with the marker, place and index of `line`; nothing if its extra is not chosen."""
     if wanted := entry.requirement:
         own = str(wanted.marker or "")
         marker = _settled(both(own, line.marker), active, line.origin)
@@ -107,14 +134,12 @@ def _entry(
         if line.place or marker != own:
             text = _spelled(wanted, line) + (f" ; {marker}" if marker else "")
             start = declared.path.parent
-            entry = parsed_entry(text, line.origin, start, draft, editable=line.editable)
+            entry, _ = parse_entry(text, line.origin, start, context, editable=line.editable)
             if not entry.name:
                 text = f"{_spelled(wanted, replace(line, editable=False))} ; {marker}"
-                named = parsed_entry(text.removesuffix(" ; "), line.origin, start, draft)
+                named, _ = parse_entry(text.removesuffix(" ; "), line.origin, start, context)
                 entry = replace(entry, name=named.name, requirement=named.requirement)
-    entry = replace(entry, index=line.index, alternatives=line.alternatives)
-    if kept := installable(entry, draft):
-        yield kept
+    yield from rename_for_pip(replace(entry, index=line.index, alternatives=line.alternatives))
 
 
 def _spelled(wanted: Requirement, line: Line) -> str:
@@ -127,31 +152,31 @@ def _spelled(wanted: Requirement, line: Line) -> str:
     return wanted.name + extras + (f" @ {place}" if place else str(wanted.specifier))
 
 
-def _settled(marker: str, active: Collection[str], origin: str) -> str | None:
+def _settled(marker: str, active: Collection[str], origin: Origin) -> str | None:
     try:
         return given_extras(marker, active)
     except (ValueError, RecursionError):
         remedy = "Write it as in PEP 508, such as sys_platform == 'linux'."
-        raise InputError(f"not a marker: {marker[:200]!r}", where=origin, remedy=remedy) from None
+        raise InputError(
+            f"not a marker: {marker[:200]!r}", where=str(origin), remedy=remedy
+        ) from None
 
 
 def _expanded(
-    lines: list[Line], declared: Declared, active: set[str], draft: Draft
-) -> Iterator[Line]:
-    """`lines`, with those of the extras that the project asks of itself, which join `active`."""
+    lines: list[Line], declared: Declared, active: set[str], context: Context
+) -> Iterator[Line | Edit]:
+    """A line such as `myproject[gpu]` becomes the lines of that extra, which joins `active`."""
     waiting, seen = list(dict.fromkeys(lines)), {(name, "") for name in active}
     for line in waiting:
         if line.fault:
             raise line.fault
         if not declared.name or _name(line) != canonicalize_name(declared.name):
             yield line
-        elif wanted := _parsed(line, declared, draft).requirement:
+        elif wanted := _parse(line, declared, context)[0].requirement:
             own = str(wanted.marker or "")
             for extra in sorted(map(canonicalize_name, wanted.extras)):
                 if extra not in declared.extras:
-                    draft.report(
-                        wanted.name, line.text, "", f"it has no extra {extra}", line.origin
-                    )
+                    yield Edit(wanted.name, line.text, "", f"it has no extra {extra}", line.origin)
                 elif (extra, own) not in seen:
                     seen.add((extra, own))
                     active.add(extra)
@@ -165,12 +190,11 @@ def _name(line: Line) -> str:
     return canonicalize_name(re.split(r"[^\w.-]", line.text.strip())[0])
 
 
-def _chosen(declared: Declared, kind: str, draft: Draft) -> list[str]:
+def _chosen(declared: Declared, kind: str, selection: Selection) -> list[str]:
     parts = declared.extras if kind == "extra" else declared.groups
-    draft.offered[kind] = {*draft.offered.get(kind, ()), *parts}
     defaults = declared.default_groups if kind == "group" else []
     rivals = {name for names in declared.conflicts for name in names}
-    chosen = chosen_parts(kind, parts, draft.selection, defaults, rivals)
+    chosen = chosen_parts(kind, parts, selection, defaults, rivals)
     for names in declared.conflicts:
         if len(clash := [name for name in names if name in chosen]) > 1:
             problem = f"the {kind}s {' and '.join(clash)} exclude each other"

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import logging
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpufix.errors import InputError
 from gpufix.lockfiles.pip_lines import logical_lines
-from gpufix.project.draft import Draft
-from gpufix.project.readers.conda_lines import add_spec
+from gpufix.project.model import Origin
+from gpufix.project.readers.conda_lines import read_spec
 from gpufix.project.readers.requirements import Scope, read_lines
+from gpufix.project.statements import (
+    Context,
+    Edit,
+    Setting,
+    Statement,
+)
 from gpufix.project.syntax.selectors import selector_marker
 
 if TYPE_CHECKING:
@@ -25,7 +32,7 @@ _COMMENT_SELECTOR = re.compile(r"\s#\s*\[([^][]*)\]\s*$")
 _SHAPE = "List conda packages under `dependencies:`, and pip's under a `- pip:` item there."
 
 
-def read(path: Path, text: str, draft: Draft) -> None:
+def read(path: Path, text: str, context: Context) -> Iterator[Statement]:
     from gpufix.system.yaml_nodes import parse_yaml
 
     root = parse_yaml(text, str(path))
@@ -33,49 +40,55 @@ def read(path: Path, text: str, draft: Draft) -> None:
     if "dependencies" not in dict(sections):
         problem = "not an environment.yml: it has no `dependencies:`"
         raise InputError(problem, where=str(path), remedy=_SHAPE)
-    draft.conda = True
+    yield Setting("conda", "", Origin(str(path)))
     comments = enumerate(map(_COMMENT_SELECTOR.search, text.split("\n")))
     markers = {number: selector_marker(found[1]) for number, found in comments if found}
     for key, node in sections:
         if key == "name":
-            draft.name = draft.name or _text(node, path)
+            yield Setting("name", _text(node, path), _at(node, path))
         elif key == "channels":
-            draft.channels += filter(None, (_text(item, path) for item in _items(node, path)))
+            for item in _items(node, path):
+                if channel := _text(item, path):
+                    yield Setting("channel", channel, _at(item, path))
         elif key == "dependencies":
             for item in _items(node, path):
-                _read_dependency(item, path, markers, draft)
+                yield from _read_dependency(item, path, markers, context)
         elif key == "pip":
             raise InputError(
-                "`pip:` is outside `dependencies:`", where=_at(node, path), remedy=_SHAPE
+                "`pip:` is outside `dependencies:`", where=str(_at(node, path)), remedy=_SHAPE
             )
         elif key == "variables" and node.tag == _MAPPING:
             reason = "a lock holds no variables; `conda env config vars set` sets them"
             listed = ", ".join(
                 variable.value for variable, _ in node.value if _text(variable, path)
             )
-            draft.report(key, listed, "", reason, _at(node, path))
+            yield Edit(key, listed, "", reason, _at(node, path))
         else:
             log.info("%s: `%s:` is no dependency, and is left out.", path, key)
 
 
-def _read_dependency(item: Node, path: Path, markers: dict[int, str], draft: Draft) -> None:
+def _read_dependency(
+    item: Node, path: Path, markers: dict[int, str], context: Context
+) -> Iterator[Statement]:
     """`markers` has those of the lines that end in a selector, by their number from 0."""
     if item.tag != _MAPPING:
         if text := _text(item, path):
-            add_spec(text, _at(item, path), draft, markers.get(item.start_mark.line, ""))
+            yield from read_spec(text, _at(item, path), markers.get(item.start_mark.line, ""))
         return
     for key, section in _pairs(item, path):
         if (found := _KEY_SELECTOR.fullmatch(key)) and (marker := selector_marker(found[1])):
-            add_spec(_text(section, path), _at(item, path), draft, marker)
+            yield from read_spec(_text(section, path), _at(item, path), marker)
             continue
         if key != "pip":
-            raise InputError(f"unknown section {key[:40]!r}", where=_at(item, path), remedy=_SHAPE)
+            raise InputError(
+                f"unknown section {key[:40]!r}", where=str(_at(item, path)), remedy=_SHAPE
+            )
         lines = (
             (_at(node, path), _with_marker(line, markers.get(node.start_mark.line, "")))
             for node in _items(section, path)
             for _, line in logical_lines(_text(node, path))
         )
-        read_lines(lines, Scope(path.parent, (str(path),)), draft)
+        yield from read_lines(lines, Scope(context, path.parent, (str(path),)))
 
 
 def _with_marker(line: str, marker: str) -> str:
@@ -87,7 +100,7 @@ def _with_marker(line: str, marker: str) -> str:
 
 def _pairs(node: Node, path: Path) -> list[tuple[str, Node]]:
     if not all(isinstance(pair, tuple) for pair in node.value):
-        raise InputError("expected keys and values", where=_at(node, path), remedy=_SHAPE)
+        raise InputError("expected keys and values", where=str(_at(node, path)), remedy=_SHAPE)
     return [(_text(key, path).lower(), value) for key, value in node.value]
 
 
@@ -97,14 +110,14 @@ def _items(node: Node, path: Path) -> list[Node]:
     if node.tag == _NULL:
         return []
     remedy = "Start each item with a dash and a space."
-    raise InputError("expected a list", where=_at(node, path), remedy=remedy)
+    raise InputError("expected a list", where=str(_at(node, path)), remedy=remedy)
 
 
 def _text(node: Node, path: Path) -> str:
     if not isinstance(node.value, str):
-        raise InputError("expected one line of text", where=_at(node, path), remedy=_SHAPE)
+        raise InputError("expected one line of text", where=str(_at(node, path)), remedy=_SHAPE)
     return "" if node.tag == _NULL else node.value.strip()
 
 
-def _at(node: Node, path: Path) -> str:
-    return f"{path}:{node.start_mark.line + 1}"
+def _at(node: Node, path: Path) -> Origin:
+    return Origin(str(path), node.start_mark.line + 1)

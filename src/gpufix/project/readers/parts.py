@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Collection, Sequence
 
+from gpufix.fit import runs_cuda
 from gpufix.project.model import Selection
 from gpufix.target import Target
 
@@ -25,7 +26,7 @@ def chosen_parts(
 
     `kind` is "extra" or "group". `rivals` are the parts that exclude some other.
     """
-    chosen = [name for name in selection.names(kind) if name in names]
+    chosen = [name for name in selection.get_names(kind) if name in names]
     defaults = [name for name in defaults if name in names]
     for_cpu = [name for name in names if _CPU.fullmatch(name)]
     for_gpu = [name for name in names if _GPU.fullmatch(name) and (for_cpu or name in rivals)]
@@ -37,10 +38,8 @@ def chosen_parts(
 
 
 def _best(names: list[str], defaults: Sequence[str], target: Callable[[], Target] | None) -> str:
-    """Of those that the target can run: a default, the plainest name, the newest CUDA."""
+    """Of those that the target can run, prefer a default, then fewer words, then a newer CUDA."""
     if target and len(names) > 1:
-        from gpufix.fit import runs_cuda
-
         cudas = {name: ".".join(map(str, _cuda(name))) for name in names}
         fitting = [name for name, cuda in cudas.items() if not cuda or runs_cuda(cuda, target())]
         names = fitting or [name for name in names if _cuda(name) == min(map(_cuda, names))]

@@ -1,7 +1,7 @@
 """Reads a Pipfile or a Pipfile.lock."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,14 @@ from packaging.utils import canonicalize_name
 
 from gpufix.catalog.sources import locate
 from gpufix.errors import InputError
-from gpufix.project.draft import Draft
-from gpufix.project.readers.declarations import Declared, Line, add_declared
+from gpufix.project.model import Origin
+from gpufix.project.readers.declarations import Declared, Line, read_declared
+from gpufix.project.statements import (
+    Context,
+    Setting,
+    Statement,
+    parse_python_limit,
+)
 from gpufix.project.syntax.markers import both
 from gpufix.project.syntax.pip_specs import repository_url, with_subdirectory
 from gpufix.project.syntax.tables import Origins, Table, decoded
@@ -50,15 +56,16 @@ class _Package(Table, frozen=True):
     editable: bool = False
 
 
-def read(path: Path, text: str, draft: Draft) -> None:
+def read(path: Path, text: str, context: Context) -> Iterator[Statement]:
     tables, origins = decoded(path, text, dict[str, Any]), Origins(path, text)
     try:
         settings = msgspec.convert(tables.get("_meta", tables), _Settings)
+        sources = settings.source or settings.sources
         listed = {key: table for key, table in tables.items() if key not in _SETTINGS}
         parts = msgspec.convert(listed, dict[str, dict[str, str | dict[str, Any]]])
-        indexes = _indexes(settings, str(path), draft)
+        indexes = _name_indexes(sources)
         lines = {
-            key: [_line(name, value, indexes, origins.of(name)) for name, value in table.items()]
+            key: [_line(name, value, indexes, origins.find(name)) for name, value in table.items()]
             for key, table in parts.items()
         }
     except msgspec.ValidationError as error:
@@ -66,33 +73,36 @@ def read(path: Path, text: str, draft: Draft) -> None:
         raise InputError(f"cannot be read: {error}", where=str(path), remedy=remedy) from None
     if not any(lines.values()):
         raise InputError("it lists no packages", where=str(path), remedy="Add [packages].")
+    yield from (Setting("index-url", source.url, origins.file) for source in sources[:1])
+    yield from (
+        Setting("extra-index-url", s.url, origins.file) for s in sources[1:] if locate(s.url)
+    )
     python = settings.requires.get("python_full_version") or settings.requires.get("python_version")
     if python:
         python = re.sub(r"^(?=\d)", "==", re.sub(r"^\d$", r"\g<0>.*", python))
-        draft.limit_python(python, str(path))
-    draft.pip_options += ["--pre"] if settings.pipenv.get("allow_prereleases") else []
+        yield parse_python_limit(python, origins.file)
+    if settings.pipenv.get("allow_prereleases"):
+        yield Setting("pip-option", "--pre", origins.find("allow_prereleases"))
     main = [line for key in _MAIN for line in lines.pop(key, ())]
     groups = {
         "dev" if k in _DEVELOPMENT else canonicalize_name(k): v for k, v in lines.items() if v
     }
-    add_declared(Declared(path, main=main, groups=groups), draft)
+    yield from read_declared(Declared(path, main=main, groups=groups), context)
 
 
-def _indexes(settings: _Settings, origin: str, draft: Draft) -> dict[str, str]:
+def _name_indexes(sources: tuple[_Source, ...]) -> dict[str, str]:
     """Each source's address by name. The first is the default; the others serve only by name."""
-    sources = settings.source or settings.sources
-    if sources:
-        draft.set_index(sources[0].url, origin)
-    draft.extra_index_urls += [source.url for source in sources[1:] if locate(source.url)]
     return {"": "", "pypi": ""} | {s.name: "" if s is sources[0] else s.url for s in sources}
 
 
-def _line(name: str, value: str | dict[str, Any], indexes: Mapping[str, str], origin: str) -> Line:
+def _line(
+    name: str, value: str | dict[str, Any], indexes: Mapping[str, str], origin: Origin
+) -> Line:
     table = {"version": value} if isinstance(value, str) else value
     package = msgspec.convert(table, _Package)
     if package.index not in indexes and "://" not in package.index:
         remedy = "Add it as a [[source]]."
-        raise InputError(f"unknown index {package.index!r}", where=origin, remedy=remedy)
+        raise InputError(f"unknown index {package.index!r}", where=str(origin), remedy=remedy)
     version = re.sub(r"^(?=\d)", "==", package.version.strip().removeprefix("*"))
     extras = f"[{','.join(package.extras)}]" if package.extras else ""
     markers = (f"{key} {test}" for key, test in table.items() if key in default_environment())

@@ -11,8 +11,16 @@ from packaging.utils import canonicalize_name
 from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import locate
 from gpufix.errors import InputError
-from gpufix.project.draft import Draft
+from gpufix.project.model import Origin
 from gpufix.project.readers.declarations import Declared, Line
+from gpufix.project.statements import (
+    Edit,
+    Setting,
+    SettingKind,
+    Statement,
+    parse_python_limit,
+    read_login,
+)
 from gpufix.project.syntax.markers import both
 from gpufix.project.syntax.pip_specs import repository_url, with_subdirectory
 from gpufix.project.syntax.poetry_specs import platform_marker, python_marker, specifiers
@@ -63,20 +71,30 @@ class Poetry(Table, frozen=True):
     source: tuple[_Source, ...] = ()
 
 
-def declare(
-    poetry: Poetry, declared: Declared, origins: Origins, draft: Draft, *, enriching: bool
-) -> None:
+def read_settings(poetry: Poetry, origins: Origins) -> Iterator[Statement]:
+    """Its indexes, its limit on Python, and the edits to its dependencies."""
+    yield from _read_indexes(poetry.source, origins)
+    groups = (group.dependencies for group in poetry.group.values())
+    for table in (poetry.dependencies, *groups, poetry.dev_dependencies):
+        for name, wanted in _each(table):
+            origin = origins.find(name)
+            ranges = specifiers(wanted.version, str(origin))
+            if name.lower() == "python" and table is poetry.dependencies:
+                yield parse_python_limit("|".join(ranges), origin)
+            elif len(ranges) > 1 and canonicalize_name(name) not in packages():
+                reason = "uv takes one range, so of the alternatives gpufix gives it the last"
+                yield Edit(name, f"{name} {wanted.version}", name + ranges[-1], reason, origin)
+
+
+def declare(poetry: Poetry, declared: Declared, origins: Origins, *, enriching: bool) -> None:
     """With `enriching`, `[project]` lists the dependencies, and this table only adds to them."""
     indexes = {"pypi": ""} | {source.name.lower(): source.url for source in poetry.source}
-    _add_indexes(poetry.source, origins, draft)
     declared.name = declared.name or poetry.name
     optional: dict[str, list[Line]] = {}
     for name, dependency in _each(poetry.dependencies):
-        origin = origins.of(name)
         if name.lower() == "python":
-            draft.limit_python("|".join(specifiers(dependency.version, origin)), origin)
             continue
-        line = _line(name, dependency, indexes, origin, draft)
+        line = _line(name, dependency, indexes, origins.find(name))
         if enriching:
             source = replace(line, text=line.text.removeprefix(name).rpartition("]")[2])
             declared.sources.setdefault(canonicalize_name(name), []).append(source)
@@ -90,7 +108,7 @@ def declare(
     groups = [(name, group.dependencies) for name, group in poetry.group.items()]
     for group, table in [*groups, ("dev", poetry.dev_dependencies)]:
         for name, dependency in _each(table):
-            line = _line(name, dependency, indexes, origins.of(name), draft)
+            line = _line(name, dependency, indexes, origins.find(name))
             into = (
                 declared.main
                 if group == "main"
@@ -105,25 +123,22 @@ def _each(table: Dependencies) -> Iterator[tuple[str, Dependency]]:
             yield name, Dependency(version=one) if isinstance(one, str) else one
 
 
-def _line(
-    name: str, wanted: Dependency, indexes: Mapping[str, str], origin: str, draft: Draft
-) -> Line:
+def _line(name: str, wanted: Dependency, indexes: Mapping[str, str], origin: Origin) -> Line:
     if wanted.source and wanted.source.lower() not in indexes:
         remedy = "Add it as a [[tool.poetry.source]]."
-        raise InputError(f"unknown source {wanted.source!r}", where=origin, remedy=remedy)
+        raise InputError(f"unknown source {wanted.source!r}", where=str(origin), remedy=remedy)
     extras = f"[{','.join(wanted.extras)}]" if wanted.extras else ""
     revision = wanted.rev or wanted.tag or wanted.branch
     repository = wanted.git and repository_url(wanted.git, revision, wanted.subdirectory)
     archive = wanted.url or wanted.path or wanted.file
-    *others, last = specifiers(wanted.version, origin)
-    if others and canonicalize_name(name) not in packages():
-        reason = "uv takes one range, so of the alternatives gpufix gives it the last"
-        draft.report(name, f"{name} {wanted.version}", name + last, reason, origin)
+    *others, last = specifiers(wanted.version, str(origin))
     return Line(
         name + extras + last,
         origin,
         both(
-            wanted.markers, python_marker(wanted.python, origin), platform_marker(wanted.platform)
+            wanted.markers,
+            python_marker(wanted.python, str(origin)),
+            platform_marker(wanted.platform),
         ),
         index=indexes.get(wanted.source.lower(), ""),
         place=repository or with_subdirectory(archive, wanted.subdirectory),
@@ -132,15 +147,13 @@ def _line(
     )
 
 
-def _add_indexes(sources: tuple[_Source, ...], origins: Origins, draft: Draft) -> None:
+def _read_indexes(sources: tuple[_Source, ...], origins: Origins) -> Iterator[Setting]:
     for source in sources:
-        draft.add_login(source.url, source.name, POETRY_LOGIN)
+        yield from read_login(source.url, source.name, POETRY_LOGIN, origins.find(source.url))
     shared = [source for source in sources if source.url and source.priority != "explicit"]
     first = [s for s in shared if s.priority in ("primary", "default") and not s.secondary]
     keeps_pypi = any(source.name.lower() == "pypi" for source in sources)
     default = None if keeps_pypi else next((s for s in reversed(first) if not locate(s.url)), None)
     for source in shared:
-        if source is default:
-            draft.set_index(source.url, origins.of(source.url))
-        else:
-            draft.extra_index_urls.append(source.url)
+        kind: SettingKind = "index-url" if source is default else "extra-index-url"
+        yield Setting(kind, source.url, origins.find(source.url))

@@ -7,8 +7,13 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from gpufix.errors import InputError
-from gpufix.project.draft import Draft
-from gpufix.project.readers.declarations import Declared, Line, add_declared
+from gpufix.project.model import Origin
+from gpufix.project.readers.declarations import Declared, Line, read_declared
+from gpufix.project.statements import (
+    Context,
+    Statement,
+    parse_python_limit,
+)
 from gpufix.project.syntax.pip_specs import repository_url
 from gpufix.project.syntax.poetry_specs import specifiers
 from gpufix.project.syntax.tables import Origins, Table, decoded
@@ -42,18 +47,18 @@ class _File(Table, frozen=True):
     metadata: _Metadata = _Metadata()
 
 
-def read(path: Path, text: str, draft: Draft) -> None:
+def read(path: Path, text: str, context: Context) -> Iterator[Statement]:
     file, origins = decoded(path, text, _File), Origins(path, text)
     unmarked = Counter(package.name for package in file.package if not package.markers)
     if twice := [name for name, count in unmarked.items() if count > 1]:
         problem = f"it has several versions of {twice[0]}, and does not say where each applies"
         remedy = "Give --for the pyproject.toml, or lock again with Poetry 2."
-        raise InputError(problem, where=origins.of(twice[0]), remedy=remedy)
-    draft.limit_python(specifiers(file.metadata.python_versions, str(path))[-1], str(path))
+        raise InputError(problem, where=str(origins.find(twice[0])), remedy=remedy)
+    yield parse_python_limit(specifiers(file.metadata.python_versions, str(path))[-1], origins.file)
     declared = Declared(path, extras={canonicalize_name(name): [] for name in file.extras})
     for package in file.package:
         for group in package.groups or (package.category,):
-            line = _line(package, group, origins.of(package.name))
+            line = _line(package, group, origins.find(package.name))
             if group != "main":
                 declared.groups.setdefault(canonicalize_name(group), []).append(line)
             elif line.marker or not package.optional:
@@ -61,7 +66,7 @@ def read(path: Path, text: str, draft: Draft) -> None:
             else:
                 for extra in _extras_with(package.name, file):
                     declared.extras[extra].append(line)
-    add_declared(declared, draft)
+    yield from read_declared(declared, context)
 
 
 def _extras_with(name: str, file: _File) -> Iterator[str]:
@@ -71,7 +76,7 @@ def _extras_with(name: str, file: _File) -> Iterator[str]:
             yield canonicalize_name(extra)
 
 
-def _line(package: _Package, group: str, origin: str) -> Line:
+def _line(package: _Package, group: str, origin: Origin) -> Line:
     source, markers = package.source, package.markers
     marker = markers if isinstance(markers, str) else markers.get(group, "")
     if source.type in ("", "legacy"):

@@ -1,20 +1,24 @@
 """Reads a pyproject.toml: PEP 621, dependency groups, and the tables of uv, Poetry and PDM."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from gpufix.errors import InputError
-from gpufix.project.draft import Draft
-from gpufix.project.readers import pdm, poetry, uv_table
-from gpufix.project.readers.declarations import Declared, Line, Parts, add_declared
-from gpufix.project.readers.groups import flattened
-from gpufix.project.readers.pdm import Pdm
+from gpufix.project.readers import poetry, uv_table
+from gpufix.project.readers.declarations import Declared, Line, Parts, read_declared, read_listed
 from gpufix.project.readers.poetry import Poetry
-from gpufix.project.readers.requirements import lines_in
+from gpufix.project.readers.requirements import INCLUDE_DEPTH
+from gpufix.project.statements import (
+    Context,
+    Setting,
+    SettingKind,
+    Statement,
+    parse_python_limit,
+)
 from gpufix.project.syntax.tables import Origins, Table, decoded
 from gpufix.system.textfiles import read_text
 
@@ -40,10 +44,22 @@ class _Setuptools(Table, frozen=True):
     dynamic: _Dynamic = _Dynamic()
 
 
+class _PdmSource(Table, frozen=True):
+    name: str = ""
+    url: str = ""
+    type: str = "index"
+
+
+class _Pdm(Table, frozen=True):
+    """https://pdm-project.org/latest/usage/config/"""
+
+    source: tuple[_PdmSource, ...] = ()
+
+
 class _Tools(Table, frozen=True):
     uv: uv_table.Uv = uv_table.Uv()
     poetry: Poetry | None = None
-    pdm: Pdm = Pdm()
+    pdm: _Pdm = _Pdm()
     setuptools: _Setuptools = _Setuptools()
 
 
@@ -53,18 +69,20 @@ class _File(Table, frozen=True):
     tool: _Tools = _Tools()
 
 
-def read(path: Path, text: str, draft: Draft) -> None:
+def read(path: Path, text: str, context: Context) -> Iterator[Statement]:
     file, origins = decoded(path, text, _File), Origins(path, text)
-    declared = _standard(file, path, origins, draft)
+    declared = yield from _read_standard(file, path, origins, context)
     if file.tool.poetry:
+        yield from poetry.read_settings(file.tool.poetry, origins)
         enriching = bool(file.project.dependencies)
-        poetry.declare(file.tool.poetry, declared, origins, draft, enriching=enriching)
-    pdm.add_sources(file.tool.pdm, origins, draft)
+        poetry.declare(file.tool.poetry, declared, origins, enriching=enriching)
+    yield from _read_pdm_sources(file.tool.pdm, origins)
     uv, members = _with_workspace(file.tool.uv, path)
-    uv_table.declare(uv, declared, members, origins, draft)
-    declared.groups = flattened(declared.groups, _includes(file), origins)
+    uv_table.declare(uv, declared, members, origins)
+    yield from uv_table.read_settings(uv, origins)
+    declared.groups = _flatten_groups(declared.groups, _includes(file), origins)
     if not file.project.name and file.tool.uv.workspace:
-        origin = origins.of("members")
+        origin = origins.find("members")
         declared.main += [Line(n, origin, place=str(p), editable=True) for n, p in members.items()]
     unknown = (
         "dependencies" in file.project.dynamic and not file.tool.setuptools.dynamic.dependencies
@@ -77,38 +95,85 @@ def read(path: Path, text: str, draft: Draft) -> None:
         )
         remedy = "Give --for the file that lists them, such as requirements.txt or setup.py."
         raise InputError(problem, where=str(path), remedy=remedy)
-    uv_table.add_limits(uv, declared, add_declared(declared, draft), origins, draft)
+    active = yield from read_declared(declared, context)
+    yield from uv_table.read_limits(uv, declared, active, origins, context)
 
 
-def _standard(file: _File, path: Path, origins: Origins, draft: Draft) -> Declared:
-    def listed(texts: Sequence[str]) -> list[Line]:
-        return [Line(text, origins.of(text)) for text in texts if text.strip()]
+def _read_standard(
+    file: _File, path: Path, origins: Origins, context: Context
+) -> Generator[Statement, None, Declared]:
+    """Returns the dependencies of `[project]` and `[dependency-groups]`."""
 
-    def filed(files: _Files) -> list[Line]:
+    def make_lines(texts: Sequence[str]) -> list[Line]:
+        return [Line(text, origins.find(text)) for text in texts if text.strip()]
+
+    def list_paths(files: _Files) -> list[Path]:
         names = [files.file] if isinstance(files.file, str) else files.file
-        return [Line(*line) for name in names for line in lines_in(path.parent / name, draft)]
+        return [path.parent / name for name in names]
 
     project, dynamic = file.project, file.tool.setuptools.dynamic
-    draft.limit_python(project.requires_python, origins.of("requires-python"))
-    extras = {name: listed(texts) for name, texts in project.optional_dependencies.items()}
-    extras |= {name: filed(files) for name, files in dynamic.optional_dependencies.items()}
+    yield parse_python_limit(project.requires_python, origins.find("requires-python"))
+    extras = {name: make_lines(texts) for name, texts in project.optional_dependencies.items()}
+    for name, files in dynamic.optional_dependencies.items():
+        extras[name] = yield from read_listed(list_paths(files), context)
     groups: Parts = {}
     for name, items in file.dependency_groups.items():
         if (key := canonicalize_name(name)) in groups:
             problem, remedy = f"there are two groups named {key}", "Rename or merge them."
-            raise InputError(problem, where=origins.of(name), remedy=remedy)
-        groups[key] = listed([item for item in items if isinstance(item, str)])
+            raise InputError(problem, where=str(origins.find(name)), remedy=remedy)
+        groups[key] = make_lines([item for item in items if isinstance(item, str)])
         if not all(isinstance(item, str) or _included(item) for item in items):
             problem = f"the group {key} has an item that is no requirement and no include-group"
-            fault = InputError(problem, where=origins.of(name), remedy="Correct it.")
-            groups[key].append(Line("", fault.where, fault=fault))
+            fault = InputError(problem, where=str(origins.find(name)), remedy="Correct it.")
+            groups[key].append(Line("", origins.find(name), fault=fault))
+    main = yield from read_listed(list_paths(dynamic.dependencies or _Files()), context)
     return Declared(
         path,
         project.name,
-        listed(project.dependencies or ()) + filed(dynamic.dependencies or _Files()),
+        make_lines(project.dependencies or ()) + main,
         {canonicalize_name(name): lines for name, lines in extras.items()},
         groups,
     )
+
+
+def _read_pdm_sources(pdm: _Pdm, origins: Origins) -> Iterator[Setting]:
+    """Without them, a private package's name would be looked up on the default index."""
+    for source in (source for source in pdm.source if source.url):
+        kind: SettingKind = "index-url" if source.name == "pypi" else "extra-index-url"
+        kind = "find-links" if source.type == "find_links" else kind
+        yield Setting(kind, source.url, origins.find(source.url))
+
+
+def _flatten_groups(groups: Parts, includes: Iterable[tuple[str, str]], origins: Origins) -> Parts:
+    """Each group with the lines of those that it includes. `includes` has pairs of their names.
+
+    A fault in a group stops only those who use it, as the standard asks:
+    https://packaging.python.org/en/latest/specifications/dependency-groups/
+    """
+    included: dict[str, list[str]] = {}
+    for name, other in includes:
+        included.setdefault(name, []).append(other)
+
+    def make_fault(name: str, problem: str) -> Line:
+        where, remedy = origins.find(name), "Correct the include that names it."
+        return Line(
+            "",
+            where,
+            fault=InputError(f"the group {name} {problem}", where=str(where), remedy=remedy),
+        )
+
+    def walk(name: str, chain: tuple[str, ...], seen: set[str]) -> Iterator[Line]:
+        if name in chain or len(chain) > INCLUDE_DEPTH:
+            yield make_fault(name, "includes itself, or is nested too deep")
+        elif name not in groups and name not in included:
+            yield make_fault(name, "does not exist")
+        elif name not in seen:
+            seen.add(name)
+            for other in included.get(name, ()):
+                yield from walk(other, (*chain, name), seen)
+            yield from groups.get(name, ())
+
+    return {name: list(walk(name, (), set())) for name in {**groups, **included}}
 
 
 def _included(item: object) -> str:

@@ -2,19 +2,27 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote, urljoin
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from gpufix.errors import InputError
 from gpufix.lockfiles.pip_lines import FILE_WIDE, check_length, logical_lines, split_line
-from gpufix.project.draft import Draft
-from gpufix.project.model import Entry
-from gpufix.project.readers.listings import CONDA_LISTING, without_pip_list
-from gpufix.project.renames import installable
+from gpufix.project.model import Entry, Origin
+from gpufix.project.readers.listings import CONDA_LISTING, TextLine, read_conda_list, read_pip_list
+from gpufix.project.renames import rename_for_pip
+from gpufix.project.statements import (
+    Context,
+    Edit,
+    Setting,
+    SettingKind,
+    Statement,
+    make_constraints,
+    read_file,
+)
 from gpufix.project.syntax.pip_specs import modernised, pip_entry, with_plain_variables
 from gpufix.system.redaction import without_credentials
 from gpufix.system.textfiles import decode_text
@@ -22,36 +30,41 @@ from gpufix.system.variables import expanded
 
 INCLUDE_DEPTH = 50
 _REMOTE = re.compile(r"(?i)https?://")
+_INDEX_OPTIONS: dict[str, SettingKind] = {
+    "--index-url": "index-url",
+    "--extra-index-url": "extra-index-url",
+    "--find-links": "find-links",
+}
 
 
 class Scope(Struct, frozen=True):
     """Where lines are being read."""
 
+    context: Context
     start: Path
     """What relative requirements start from. Unlike -r, they do not follow an include."""
     chain: tuple[str, ...] = ()
     """The paths or URLs of the files that led here, this one last."""
     constraints: bool = False
+    included: set[tuple[str, bool]] = field(default_factory=set)
+    """The files that were included so far, and whether by -c. Each is read only once."""
 
 
-def read(path: Path, text: str, draft: Draft) -> None:
-    _read_text(text, str(path), Scope(path.parent, (str(path),)), draft)
+def read(path: Path, text: str, context: Context) -> Iterator[Statement]:
+    return _read_text(text, str(path), Scope(context, path.parent, (str(path),)))
 
 
-def _read_text(text: str, name: str, scope: Scope, draft: Draft) -> None:
-    lines = ((f"{name}:{number}", line) for number, line in logical_lines(text))
-    if CONDA_LISTING.search(text) and not scope.constraints:
-        from gpufix.project.readers.conda_lines import read_listing
-
-        read_listing(lines, scope, draft)
-    else:
-        read_lines(without_pip_list(lines, draft), scope, draft)
+def _read_text(text: str, name: str, scope: Scope) -> Iterator[Statement]:
+    lines = ((Origin(name, number), line) for number, line in logical_lines(text))
+    conda = CONDA_LISTING.search(text) and not scope.constraints
+    for one in read_conda_list(lines, Origin(name)) if conda else read_pip_list(lines):
+        yield from read_lines([one], scope) if isinstance(one, tuple) else [one]
 
 
-def read_lines(lines: Iterable[tuple[str, str]], scope: Scope, draft: Draft) -> None:
-    """Add `lines`, each an origin and a logical line, to `draft`."""
+def read_lines(lines: Iterable[TextLine], scope: Scope) -> Iterator[Statement]:
+    """Each of `lines` has no comment, and its continuations are joined."""
     for origin, line in lines:
-        text, options = split_line(line, origin)
+        text, options = split_line(line, str(origin))
         editable, hashes = False, []
         for name, value in options:
             if name == "--editable":
@@ -59,62 +72,52 @@ def read_lines(lines: Iterable[tuple[str, str]], scope: Scope, draft: Draft) -> 
             elif name == "--hash":
                 hashes.append(_checked_hash(value, text, origin))
             else:
-                _take_option(name, value, origin, scope, draft)
+                yield from _read_option(name, value, origin, scope)
         if text:
-            entry = parsed_entry(text, origin, scope.start, draft, editable=editable)
-            if kept := installable(replace(entry, hashes=tuple(hashes)), draft):
-                (draft.constraints if scope.constraints else draft.entries).append(kept)
+            entry, edits = parse_entry(text, origin, scope.start, scope.context, editable=editable)
+            found = [*edits, *rename_for_pip(replace(entry, hashes=tuple(hashes)))]
+            yield from make_constraints(found) if scope.constraints else found
 
 
-def parsed_entry(
-    text: str, origin: str, start: Path, draft: Draft, *, editable: bool = False
-) -> Entry:
-    """One requirement, whose relative path starts from `start`."""
-    check_length(text, origin)
-    text = _mended(text, origin, draft)
-    return pip_entry(text, origin, start=start, folder=draft.folder, editable=editable)
+def parse_entry(
+    text: str, origin: Origin, start: Path, context: Context, *, editable: bool = False
+) -> tuple[Entry, list[Edit]]:
+    """One requirement, whose relative path starts from `start`.
+
+    It comes with an edit if its spelling had to be mended: `>=1.7.*` is now `>=1.7`.
+    """
+    check_length(text, str(origin))
+    text = with_plain_variables(text, str(origin))
+    modern = modernised(text)
+    entry = pip_entry(modern, origin, start=start, folder=context.folder, editable=editable)
+    if modern == text:
+        return entry, []
+    name = re.split(r"[^\w.-]", text)[0]
+    return entry, [Edit(name, text, modern, "today's installers refuse the old spelling", origin)]
 
 
-def lines_in(path: Path, draft: Draft) -> list[tuple[str, str]]:
-    """The text and origin of each requirement in a file that another format refers to."""
-    before, draft.entries = draft.entries, []
-    read(path, draft.text_of(path), draft)
-    found, draft.entries = draft.entries, before
-    return [(entry.text.removeprefix("-e "), entry.origin) for entry in found]
-
-
-def _checked_hash(value: str, requirement: str, origin: str) -> str:
+def _checked_hash(value: str, requirement: str, origin: Origin) -> str:
     if not requirement:
         remedy = "End the line before it with a backslash."
-        raise InputError("--hash follows no requirement", where=origin, remedy=remedy)
+        raise InputError("--hash follows no requirement", where=str(origin), remedy=remedy)
     if not re.fullmatch(r"(?i)sha(256|384|512):[0-9a-f]+", value):
-        raise InputError("malformed --hash", where=origin, remedy="Write --hash=sha256:DIGEST.")
+        raise InputError(
+            "malformed --hash", where=str(origin), remedy="Write --hash=sha256:DIGEST."
+        )
     return value.lower()
 
 
-def _mended(text: str, origin: str, draft: Draft) -> str:
-    text = with_plain_variables(text, origin)
-    if (modern := modernised(text)) != text:
-        name = re.split(r"[^\w.-]", text)[0]
-        draft.report(name, text, modern, "today's installers refuse the old spelling", origin)
-    return modern
-
-
-def _take_option(name: str, value: str, origin: str, scope: Scope, draft: Draft) -> None:
+def _read_option(name: str, value: str, origin: Origin, scope: Scope) -> Iterator[Statement]:
     written = f"{name} {value}".strip()
     if name in ("--requirement", "--constraint"):
         constraints = name == "--constraint"  # pip installs even a -r file that a -c file names.
-        _include(value, origin, replace(scope, constraints=constraints), draft)
-    elif name == "--index-url":
-        draft.set_index(_place(value, scope), origin)
-    elif name == "--extra-index-url":
-        draft.extra_index_urls.append(_place(value, scope))
-    elif name == "--find-links":
-        draft.find_links.append(_place(value, scope))
+        yield from _include(value, origin, replace(scope, constraints=constraints))
+    elif name in _INDEX_OPTIONS:
+        yield Setting(_INDEX_OPTIONS[name], _place(value, scope), origin)
     elif name in FILE_WIDE:
-        draft.pip_options.append(written)
+        yield Setting("pip-option", written, origin)
     else:
-        draft.report(name, written, "", "a lock cannot hold this option", origin)
+        yield Edit(name, written, "", "a lock cannot hold this option", origin)
 
 
 def _place(value: str, scope: Scope) -> str:
@@ -135,34 +138,36 @@ def _beside(value: str, scope: Scope) -> str:
     return str(Path(current).parent / value.replace("\\", "/"))
 
 
-def _include(value: str, origin: str, scope: Scope, draft: Draft) -> None:
-    place = _beside(expanded(value, where=origin), scope)
+def _include(value: str, origin: Origin, scope: Scope) -> Iterator[Statement]:
+    place = _beside(expanded(value, where=str(origin)), scope)
     shown = without_credentials(value if _REMOTE.match(place) else place)
     identity = _identity(place)
     if identity in map(_identity, scope.chain):
         problem = f"{shown} includes itself, directly or through other files"
-        raise InputError(problem, where=origin, remedy="Remove this line.")
+        raise InputError(problem, where=str(origin), remedy="Remove this line.")
     if len(scope.chain) > INCLUDE_DEPTH:
         problem = f"includes are nested more than {INCLUDE_DEPTH} deep"
-        raise InputError(problem, where=origin, remedy="Include the files from one place.")
-    if (identity, scope.constraints) not in draft.included:
-        draft.included.add((identity, scope.constraints))
+        raise InputError(problem, where=str(origin), remedy="Include the files from one place.")
+    if (identity, scope.constraints) not in scope.included:
+        scope.included.add((identity, scope.constraints))
         try:
-            text = _text_at(place, draft)
+            text, records = _fetch_text(place, scope.context)
         except InputError as error:
             raise InputError(
-                f"{shown}: {error.message}", where=origin, remedy=error.remedy
+                f"{shown}: {error.message}", where=str(origin), remedy=error.remedy
             ) from None
-        _read_text(text, shown, replace(scope, chain=(*scope.chain, place)), draft)
+        yield from records
+        yield from _read_text(text, shown, replace(scope, chain=(*scope.chain, place)))
 
 
 def _identity(place: str) -> str:
     return place if _REMOTE.match(place) else os.path.realpath(place)
 
 
-def _text_at(place: str, draft: Draft) -> str:
+def _fetch_text(place: str, context: Context) -> tuple[str, list[Setting]]:
     if not _REMOTE.match(place):
-        return draft.text_of(Path(place))
-    if draft.fetch is None:
+        text, record = read_file(Path(place))
+        return text, [record]
+    if context.fetch is None:
         raise InputError("this file is not on disk", remedy="Download it, and include the copy.")
-    return decode_text(draft.fetch(place), where="")
+    return decode_text(context.fetch(place), where=""), []

@@ -2,21 +2,27 @@
 
 import configparser
 import re
+from collections.abc import Generator, Iterator
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from gpufix.errors import InputError
 from gpufix.lockfiles.pip_lines import logical_lines
-from gpufix.project.draft import Draft
-from gpufix.project.readers.declarations import Declared, Line, add_declared
-from gpufix.project.readers.requirements import lines_in
+from gpufix.project.model import Origin
+from gpufix.project.readers.declarations import Declared, Line, read_declared, read_listed
+from gpufix.project.statements import (
+    Context,
+    Edit,
+    Statement,
+    parse_python_limit,
+)
 
 _REFERENCE = re.compile(r"%\(([\w.-]+)\)s")
 _MARKER = r"[(\s]*(?:(?:python|sys|platform|os|implementation)[_.]|extra\b)"
 
 
-def read(path: Path, text: str, draft: Draft) -> None:
+def read(path: Path, text: str, context: Context) -> Iterator[Statement]:
     sections = _sections(path, text)
     options = {key.replace("-", "_"): value for key, value in sections.get("options", {}).items()}
     extras = sections.get("options.extras_require", {})
@@ -25,30 +31,31 @@ def read(path: Path, text: str, draft: Draft) -> None:
         raise InputError("it lists no dependencies", where=str(path), remedy=remedy)
     numbers = {line: number for number, line in reversed(list(logical_lines(text)))}
 
-    def listed(value: str) -> list[Line]:
+    def read_value(value: str) -> Generator[Statement, None, list[Line]]:
         if value.startswith("file:"):
             files = (path.parent / name.strip() for name in value[5:].split(","))
-            return [Line(*line) for file in files for line in lines_in(file, draft)]
+            return (yield from read_listed(files, context))
         value = value if "\n" in value else re.sub(rf";(?!{_MARKER})", "\n", value)
-        texts = (line for _, line in logical_lines(value))
-        return [Line(t, f"{path}:{numbers[t]}" if t in numbers else str(path)) for t in texts]
+        return [Line(t, Origin(str(path), numbers.get(t, 0))) for _, t in logical_lines(value)]
 
-    def extra(name: str) -> list[Line]:
-        """An extra may repeat others, as `%(other)s`."""
-        names, lines = [name], []
-        for one in names:
-            names += [
-                n for n in _REFERENCE.findall(extras[one].lower()) if n in extras.keys() - names
-            ]
-            lines += listed(_REFERENCE.sub("", extras[one]))
-        return lines
+    yield parse_python_limit(options.get("python_requires", ""), Origin(str(path)))
+    for link in (yield from read_value(options.get("dependency_links", ""))):
+        yield Edit("dependency_links", link.text, "", "pip ignores it too", link.origin)
+    declared = Declared(path, sections.get("metadata", {}).get("name", ""))
+    for name in extras:
+        lines = declared.extras[canonicalize_name(name)] = []
+        for value in _list_values(name, extras):
+            lines += yield from read_value(value)
+    declared.main = yield from read_value(options.get("install_requires", ""))
+    yield from read_declared(declared, context)
 
-    draft.limit_python(options.get("python_requires", ""), str(path))
-    for link in listed(options.get("dependency_links", "")):
-        draft.report("dependency_links", link.text, "", "pip ignores it too", link.origin)
-    name = sections.get("metadata", {}).get("name", "")
-    parts = {str(canonicalize_name(key)): extra(key) for key in extras}
-    add_declared(Declared(path, name, listed(options.get("install_requires", "")), parts), draft)
+
+def _list_values(name: str, extras: dict[str, str]) -> Iterator[str]:
+    """The text of the extra `name`, and of each other that it repeats as `%(other)s`."""
+    names = [name]
+    for one in names:
+        names += [n for n in _REFERENCE.findall(extras[one].lower()) if n in extras.keys() - names]
+        yield _REFERENCE.sub("", extras[one])
 
 
 def _sections(path: Path, text: str) -> dict[str, dict[str, str]]:

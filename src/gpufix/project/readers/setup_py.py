@@ -2,13 +2,20 @@
 
 import ast
 import warnings
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from gpufix.errors import InputError
 from gpufix.lockfiles.pip_lines import logical_lines
-from gpufix.project.draft import Draft
-from gpufix.project.readers.declarations import Declared, Line, add_declared
+from gpufix.project.model import Origin
+from gpufix.project.readers.declarations import Declared, Line, read_declared
+from gpufix.project.statements import (
+    Context,
+    Edit,
+    Statement,
+    parse_python_limit,
+)
 from gpufix.project.syntax.python_literals import Computed, Script
 from gpufix.versions import normalised
 
@@ -16,21 +23,21 @@ _LIMIT = 2**20
 _REMEDY = "Give --for the file that lists them, or name the packages. gpufix never runs a setup.py."
 
 
-def read(path: Path, text: str, draft: Draft) -> None:
+def read(path: Path, text: str, context: Context) -> Iterator[Statement]:
     script = _parsed(path, text)
     calls = script.calls_of("setup")
     if len(calls) != 1:
         problem = f"it has {len(calls)} calls of setup(), not one"
         raise InputError(problem, where=str(path), remedy=_REMEDY)
     try:
-        declared = _declared(script, script.table(calls[0]), path, draft)
+        declared = yield from _read_call(script, script.table(calls[0]), path)
     except (Computed, RecursionError) as error:
         where = f"{path}:{error.line}" if isinstance(error, Computed) else str(path)
         problem = "it works out its dependencies as it runs"
         raise InputError(problem, where=where, remedy=_REMEDY) from None
     if not (declared.main or declared.extras):
         raise InputError("it lists no dependencies", where=str(path), remedy=_REMEDY)
-    add_declared(declared, draft)
+    yield from read_declared(declared, context)
 
 
 def _parsed(path: Path, text: str) -> Script:
@@ -47,10 +54,14 @@ def _parsed(path: Path, text: str) -> Script:
         raise InputError("nested too deep", where=str(path), remedy=_REMEDY) from None
 
 
-def _declared(script: Script, given: dict[str, ast.expr], path: Path, draft: Draft) -> Declared:
+def _read_call(
+    script: Script, given: dict[str, ast.expr], path: Path
+) -> Generator[Statement, None, Declared]:
+    """Returns the dependencies among `given`, the keywords of `setup()`."""
+
     def lines(node: ast.expr | None, marker: str = "") -> list[Line]:
         return [
-            Line(line, f"{path}:{text.line + number - 1}", marker)
+            Line(line, Origin(str(path), text.line + number - 1), marker)
             for text in (script.texts(node) if node else ())
             for number, line in logical_lines(text.value)
         ]
@@ -59,15 +70,15 @@ def _declared(script: Script, given: dict[str, ast.expr], path: Path, draft: Dra
     with suppress(Computed):
         declared.name = "".join(line.text for line in lines(given.get("name")))
     for python in lines(given.get("python_requires")):
-        draft.limit_python(python.text, python.origin)
+        yield parse_python_limit(python.text, python.origin)
     with suppress(Computed):  # pip has ignored them since 19.0, so they decide nothing.
         for link in lines(given.get("dependency_links")):
-            draft.report("dependency_links", link.text, "", "pip ignores it too", link.origin)
+            yield Edit("dependency_links", link.text, "", "pip ignores it too", link.origin)
     try:
         extras = script.table(given["extras_require"]) if "extras_require" in given else {}
     except Computed as error:
         reason = "it works out its extras as it runs"
-        draft.report("extras_require", "extras_require", "", reason, f"{path}:{error.line}")
+        yield Edit("extras_require", "extras_require", "", reason, Origin(str(path), error.line))
         return declared
     for key, node in extras.items():
         name, _, marker = key.partition(":")  # setuptools' own "extra:marker" and ":marker"
@@ -78,6 +89,11 @@ def _declared(script: Script, given: dict[str, ast.expr], path: Path, draft: Dra
         try:
             part += lines(node, marker)
         except Computed as error:
-            problem, where = f"it works out the extra {name} as it runs", f"{path}:{error.line}"
-            part.append(Line("", where, fault=InputError(problem, where=where, remedy=_REMEDY)))
+            problem, where = (
+                f"it works out the extra {name} as it runs",
+                Origin(str(path), error.line),
+            )
+            part.append(
+                Line("", where, fault=InputError(problem, where=str(where), remedy=_REMEDY))
+            )
     return declared

@@ -1,4 +1,4 @@
-"""Reads a uv.lock: the project's own dependencies as pins, and all that they bring as limits."""
+"""Reads a uv.lock: the project's own dependencies as pins, and theirs as constraints."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -8,10 +8,17 @@ from urllib.parse import parse_qs, urlsplit
 from msgspec.structs import replace
 
 from gpufix.errors import InputError
-from gpufix.project.draft import Draft
-from gpufix.project.readers.declarations import Declared, Line, add_declared, entries_of
-from gpufix.project.readers.lockfiles import sharing_an_index
+from gpufix.project.model import Entry
+from gpufix.project.readers.declarations import Declared, Line, read_declared, read_line
+from gpufix.project.readers.lockfiles import find_usual_index
 from gpufix.project.readers.uv_table import Part
+from gpufix.project.statements import (
+    ConstraintLine,
+    Context,
+    Setting,
+    Statement,
+    parse_python_limit,
+)
 from gpufix.project.syntax.markers import both, given_extras, group_as_extra
 from gpufix.project.syntax.pip_specs import repository_url, with_subdirectory
 from gpufix.project.syntax.tables import Origins, Table, decoded
@@ -52,30 +59,36 @@ class _File(Table, frozen=True):
     package: tuple[_Package, ...] = ()
 
 
-def read(path: Path, text: str, draft: Draft) -> None:
+def read(path: Path, text: str, context: Context) -> Iterator[Statement]:
     text = _PART.sub(_plain_part, text)
     file = decoded(path, text, _File)
     if file.version > 1:
         problem = f"this is version {file.version} of the format, and gpufix reads version 1"
         raise InputError(problem, where=str(path), remedy="Give --for the pyproject.toml.")
-    graph = _Graph(file, Origins(path, text), str(path), draft)
-    draft.limit_python(file.requires_python, str(path))
+    origins = Origins(path, text)
+    index = find_usual_index(package.source.get("registry", "") for package in file.package)
+    if index:
+        yield Setting("index-url", index, origins.file)
+    graph = _Graph(file, origins, index)
+    yield parse_python_limit(file.requires_python, origins.file)
     root = graph.root
     declared = Declared(
         path,
-        main=[graph.line(edge) for edge in root.dependencies],
-        extras={n: list(map(graph.line, edges)) for n, edges in root.optional_dependencies.items()},
-        groups={n: list(map(graph.line, edges)) for n, edges in root.dev_dependencies.items()},
+        main=[graph.make_line(edge) for edge in root.dependencies],
+        extras={
+            n: list(map(graph.make_line, edges)) for n, edges in root.optional_dependencies.items()
+        },
+        groups={n: list(map(graph.make_line, edges)) for n, edges in root.dev_dependencies.items()},
         conflicts=[[part.name for part in parts] for parts in file.conflicts],
     )
-    active = add_declared(declared, draft)
+    active = yield from read_declared(declared, context)
     overridden = {edge.name for edge in file.manifest.overrides}
-    for line in dict.fromkeys(graph.reached(active)):
-        for entry in entries_of(line, declared, active, draft):
-            if line.place or line.index:
-                draft.entries.append(entry)
+    for line in dict.fromkeys(graph.list_reached(active)):
+        for one in read_line(line, declared, active, context):
+            if isinstance(one, Entry) and not (line.place or line.index):
+                yield ConstraintLine(replace(one, overrides=one.name in overridden))
             else:
-                draft.constraints.append(replace(entry, overrides=entry.name in overridden))
+                yield one
 
 
 def _plain_part(found: re.Match[str]) -> str:
@@ -84,19 +97,17 @@ def _plain_part(found: re.Match[str]) -> str:
 
 
 class _Graph:
-    def __init__(self, file: _File, origins: Origins, where: str, draft: Draft) -> None:
-        self._origins, self._where = origins, where
+    def __init__(self, file: _File, origins: Origins, default_index: str) -> None:
+        self._origins, self._default = origins, default_index
         self._packages: dict[str, list[_Package]] = {}
         for package in file.package:
             self._packages.setdefault(package.name, []).append(package)
-        registries = (package.source.get("registry", "") for package in file.package)
-        self._default = sharing_an_index(registries, where, draft)
         members = tuple(_Edge(name=name) for name in file.manifest.members)
         roots = (p for p in file.package if "." in p.source.values())
         self.root = next(roots, _Package(name="", source={}, dependencies=members))
 
-    def line(self, edge: _Edge) -> Line:
-        package = self._target(edge)
+    def make_line(self, edge: _Edge) -> Line:
+        package = self._find_package(edge)
         source, extras = package.source, f"[{','.join(edge.extra)}]" if edge.extra else ""
         index = source.get("registry", "")
         place = next(
@@ -112,13 +123,13 @@ class _Graph:
         place = with_subdirectory(place, source.get("subdirectory", ""))
         pin = f"=={package.version}" if index else ""
         index = "" if index == self._default else index
-        origin = self._origins.of(package.name)
+        origin = self._origins.find(package.name)
         return Line(
             package.name + extras + pin, origin, edge.marker, index, place, "editable" in source
         )
 
-    def reached(self, active: Collection[str]) -> Iterator[Line]:
-        """What the chosen dependencies bring."""
+    def list_reached(self, active: Collection[str]) -> Iterator[Line]:
+        """The packages that the chosen dependencies need, directly or through others."""
         root = self.root
         parts = root.optional_dependencies | {
             group_as_extra(n): e for n, e in root.dev_dependencies.items()
@@ -129,10 +140,10 @@ class _Graph:
         for position, edge in enumerate(waiting):
             if given_extras(edge.marker, active) is None:
                 continue
-            package = self._target(edge)
+            package = self._find_package(edge)
             forked = len(self._packages[edge.name]) > 1
             if package is not root and (position >= own or "registry" in package.source):
-                line = self.line(replace(edge, extra=()))
+                line = self.make_line(replace(edge, extra=()))
                 marked = forked or line.place or line.index
                 if position >= own or not marked:
                     marker = both(line.marker, " or ".join(package.resolution_markers))
@@ -142,9 +153,9 @@ class _Graph:
                 optional = package.optional_dependencies.get(extra, ())
                 waiting += optional if extra else package.dependencies
 
-    def _target(self, edge: _Edge) -> _Package:
+    def _find_package(self, edge: _Edge) -> _Package:
         for package in self._packages.get(edge.name, ()):
             if edge.version in ("", package.version) and edge.source in (None, package.source):
                 return package
         problem = f"it needs {edge.name}, and does not list it"
-        raise InputError(problem, where=self._where, remedy="Run `uv lock` again.")
+        raise InputError(problem, where=str(self._origins.file), remedy="Run `uv lock` again.")

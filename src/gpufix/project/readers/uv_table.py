@@ -10,9 +10,18 @@ from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from gpufix.errors import InputError
-from gpufix.project.draft import Draft
-from gpufix.project.model import Entry
-from gpufix.project.readers.declarations import Declared, Line, entries_of
+from gpufix.project.model import Entry, Origin
+from gpufix.project.readers.declarations import Declared, Line, read_line
+from gpufix.project.statements import (
+    Context,
+    Edit,
+    Overrides,
+    Setting,
+    SettingKind,
+    Statement,
+    make_constraints,
+    read_login,
+)
 from gpufix.project.syntax.markers import both, group_as_extra
 from gpufix.project.syntax.pip_specs import repository_url, with_subdirectory
 from gpufix.project.syntax.tables import Origins, Table
@@ -82,63 +91,58 @@ class Uv(Table, frozen=True):
     resolution: object = None
 
 
-def declare(
-    uv: Uv, declared: Declared, members: dict[str, Path], origins: Origins, draft: Draft
-) -> None:
+def declare(uv: Uv, declared: Declared, members: dict[str, Path], origins: Origins) -> None:
     """`members` has the folders of the workspace's packages."""
     for text in uv.dev_dependencies:
-        declared.groups.setdefault("dev", []).append(Line(text, origins.of(text)))
+        declared.groups.setdefault("dev", []).append(Line(text, origins.find(text)))
     named = declared.groups if uv.default_groups == "all" else uv.default_groups
     declared.default_groups = [canonicalize_name(name) for name in named]
     declared.conflicts = [[part.name for part in parts] for parts in uv.conflicts]
     for name, sources in uv.sources.items():
         declared.sources[canonicalize_name(name)] = [
-            _line(source, uv, members.get(canonicalize_name(name)), origins.of(name))
+            _line(source, uv, members.get(canonicalize_name(name)), origins.find(name))
             for source in (sources if isinstance(sources, list) else [sources])
         ]
-    _add_indexes(uv, origins, draft)
-    draft.pip_options += ["--pre"] if uv.prerelease == "allow" else []
+
+
+def read_settings(uv: Uv, origins: Origins) -> Iterator[Statement]:
+    """Its indexes and options, and the keys that gpufix does not follow."""
+    yield from _read_indexes(uv, origins)
+    if uv.prerelease == "allow":
+        yield Setting("pip-option", "--pre", origins.find("prerelease"))
     for field in ("exclude_newer", "exclude_dependencies", "dependency_metadata", "resolution"):
         if getattr(uv, field):
             key = field.replace("_", "-")
-            draft.report(key, f"tool.uv.{key}", "", "gpufix does not follow it", origins.of(key))
+            yield Edit(key, f"tool.uv.{key}", "", "gpufix does not follow it", origins.find(key))
 
 
-def add_limits(
-    uv: Uv, declared: Declared, active: set[str], origins: Origins, draft: Draft
-) -> None:
-    """Add its constraints and overrides. An override also displaces the project's own line."""
+def read_limits(
+    uv: Uv, declared: Declared, active: set[str], origins: Origins, context: Context
+) -> Iterator[Statement]:
+    """Its constraints and overrides."""
     for text in uv.constraint_dependencies:
-        draft.constraints += entries_of(
-            Line(text, origins.of(text)), Declared(declared.path), active, draft
-        )
-    overrides: list[Entry] = []
+        line = Line(text, origins.find(text))
+        yield from make_constraints(read_line(line, Declared(declared.path), active, context))
+    key = "override-dependencies"
+    found: list[Statement] = []
     for item in uv.override_dependencies:
         if isinstance(item, str):
-            overrides += entries_of(Line(item, origins.of(item)), declared, active, draft)
+            found += read_line(Line(item, origins.find(item)), declared, active, context)
         else:
-            key = "override-dependencies"
-            draft.report(key, str(item), "", "gpufix follows only plain overrides", origins.of(key))
-    draft.constraints += [replace(entry, overrides=True) for entry in overrides]
-    names, listed = {entry.name for entry in overrides}, {entry.name for entry in draft.entries}
-    for entry in draft.entries:
-        instead = [o.text for o in overrides if o.name == entry.name] if entry.name in names else []
-        if entry.name and instead and entry.text not in instead:
-            draft.report(
-                entry.name, entry.text, instead[0], "the project overrides it", entry.origin
-            )
-    draft.entries = [entry for entry in draft.entries if entry.name not in names]
-    draft.entries += [entry for entry in overrides if entry.name in listed]
+            reason = "gpufix follows only plain overrides"
+            found.append(Edit(key, str(item), "", reason, origins.find(key)))
+    yield from (one for one in found if not isinstance(one, Entry))
+    yield Overrides(tuple(one for one in found if isinstance(one, Entry)), origins.find(key))
 
 
-def _line(source: _Source, uv: Uv, member: Path | None, origin: str) -> Line:
+def _line(source: _Source, uv: Uv, member: Path | None, origin: Origin) -> Line:
     index = next((i.url for i in uv.index if source.index and i.name == source.index), "")
     if source.index and not index:
         remedy = "Add it as a [[tool.uv.index]]."
-        raise InputError(f"unknown index {source.index!r}", where=origin, remedy=remedy)
+        raise InputError(f"unknown index {source.index!r}", where=str(origin), remedy=remedy)
     if source.workspace and member is None:
         remedy = "Check that its folder is there, and in `members` of [tool.uv.workspace]."
-        raise InputError("the workspace has no such package", where=origin, remedy=remedy)
+        raise InputError("the workspace has no such package", where=str(origin), remedy=remedy)
     part = group_as_extra(source.name) if source.group else source.name
     marker = both(source.marker, part and f'extra == "{part}"')
     if source.workspace:
@@ -149,21 +153,16 @@ def _line(source: _Source, uv: Uv, member: Path | None, origin: str) -> Line:
     return Line("", origin, marker, index, place, bool(source.editable))
 
 
-def _add_indexes(uv: Uv, origins: Origins, draft: Draft) -> None:
-    if uv.index_url:
-        draft.set_index(uv.index_url, origins.of(uv.index_url))
+def _read_indexes(uv: Uv, origins: Origins) -> Iterator[Setting]:
+    lines: list[tuple[SettingKind, str]] = [("index-url", uv.index_url)] if uv.index_url else []
     for index in uv.index:
-        draft.add_login(index.url, index.name, UV_LOGIN)
-        if index.explicit:
-            continue
-        if index.format == "flat":
-            draft.find_links.append(index.url)
-        elif index.default:
-            draft.set_index(index.url, origins.of(index.url))
-        else:
-            draft.extra_index_urls.append(index.url)
-    draft.extra_index_urls += uv.extra_index_url
-    draft.find_links += uv.find_links
+        yield from read_login(index.url, index.name, UV_LOGIN, origins.find(index.url))
+        if not index.explicit:
+            kind: SettingKind = "index-url" if index.default else "extra-index-url"
+            lines.append(("find-links" if index.format == "flat" else kind, index.url))
+    lines += [("extra-index-url", url) for url in uv.extra_index_url]
+    lines += [("find-links", url) for url in uv.find_links]
+    yield from (Setting(kind, url, origins.find(url)) for kind, url in lines)
 
 
 def rooted(uv: Uv, root: Path) -> dict[str, _Source | list[_Source]]:

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from gpufix.catalog.packages import name_for_conda
 from gpufix.conda.records import ARCHIVE_URL
 from gpufix.errors import InputError
-from gpufix.project.model import Entry
+from gpufix.project.model import Entry, Origin
 from gpufix.system.redaction import without_credentials
 
 _LIMIT = 2048
@@ -30,14 +30,14 @@ _KEY = re.compile(r"""(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s,]+))""")
 _SUBDIR = re.compile(r"/(noarch|(linux|osx|win)-\w+)$")
 
 
-def conda_entry(text: str, origin: str) -> Entry:
+def conda_entry(text: str, origin: Origin) -> Entry:
     """Its requirement never allows more than `text` does, where PEP 440 can spell the version."""
     text = " ".join(text.split())
     parts = _parts(text) if len(text) <= _LIMIT and text.count("(") <= _MOST_GROUPS else None
     if parts is None:
         raise InputError(
             f"not a conda package spec: {without_credentials(text)[:200]!r}",
-            where=origin,
+            where=str(origin),
             remedy="Write it as `numpy=1.26`. What only pip understands goes under `- pip:`.",
         )
     text, channel, conda_name, version, build = parts

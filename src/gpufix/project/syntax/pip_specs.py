@@ -12,7 +12,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 
 from gpufix.errors import InputError
 from gpufix.lockfiles.direct import NAME_AT_PLACE, URL_START, is_direct
-from gpufix.project.model import Entry
+from gpufix.project.model import Entry, Origin
 from gpufix.system.redaction import without_credentials
 from gpufix.system.variables import VARIABLE, expanded
 
@@ -20,15 +20,15 @@ _MARKER = re.compile(r"\s+;|;\s|;(?=[(\s]*(?:python|sys|platform|os|implementati
 _EGG = re.compile(r"[#&]egg=([A-Za-z0-9][\w.-]*?)(?:-\d+\.[\w.]*|==[^&]*)?(\[[^\]]*\])?(?:&|$)")
 
 
-def pip_entry(text: str, origin: str, *, start: Path, folder: Path, editable: bool) -> Entry:
+def pip_entry(text: str, origin: Origin, *, start: Path, folder: Path, editable: bool) -> Entry:
     """A relative path in `text` starts from `start`; in the entry it starts from `folder`."""
     try:
         if editable or is_direct(text) or VARIABLE.fullmatch(text):
-            text, requirement = _direct(text, start, folder, origin)
+            text, requirement = _direct(text, start, folder, str(origin))
         else:
             requirement = Requirement(text)
     except (ValueError, RecursionError) as error:
-        raise _invalid(text, error, origin) from None
+        raise _invalid(text, error, str(origin)) from None
     return Entry(
         text=f"-e {text}" if editable else text,
         installer="pip",
@@ -38,9 +38,9 @@ def pip_entry(text: str, origin: str, *, start: Path, folder: Path, editable: bo
     )
 
 
-def named_entry(name: str, specifier: str, origin: str) -> Entry:
-    """A pip requirement that gpufix adds itself. `name` is normalised."""
-    text = name + specifier
+def named_entry(name: str, specifier: str, source: str) -> Entry:
+    """One that gpufix adds itself, for `source`: "a repair". `name` is normalised."""
+    text, origin = name + specifier, Origin(source)
     return Entry(
         text=text, installer="pip", origin=origin, name=name, requirement=Requirement(text)
     )

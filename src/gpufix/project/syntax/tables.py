@@ -7,13 +7,14 @@ from typing import TypeVar
 import msgspec
 
 from gpufix.errors import InputError
+from gpufix.project.model import Origin
 from gpufix.system.redaction import without_credentials
 
 T = TypeVar("T")
 
 
 class Table(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
-    """Keys that it has no field for are not about dependencies."""
+    """A TOML table or JSON object. Keys that it has no field for are ignored."""
 
 
 def decoded(path: Path, text: str, kind: type[T]) -> T:
@@ -31,15 +32,14 @@ def decoded(path: Path, text: str, kind: type[T]) -> T:
 
 
 class Origins:
-    """Parsers keep no positions, so a value is placed on the first line that spells it."""
+    """TOML parsers keep no positions, so a value's origin is the first line that has it."""
 
     def __init__(self, path: Path, text: str) -> None:
-        self._path = path
+        self.file = Origin(str(path))
         self._lines: dict[str, int] = {}
         for number, line in enumerate(text.split("\n"), 1):
             for words in re.findall(r"""^\s*([\w.-]+)\s*=|"([^"]*)"|'([^']*)'|#.*""", line):
                 self._lines.setdefault("".join(words), number)
 
-    def of(self, value: str) -> str:
-        line = self._lines.get(value)
-        return f"{self._path}:{line}" if line else str(self._path)
+    def find(self, value: str) -> Origin:
+        return Origin(self.file.file, self._lines.get(value, 0))

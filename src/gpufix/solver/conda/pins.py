@@ -12,6 +12,7 @@ from gpufix.conda.preferences import Preference
 from gpufix.conda.records import CondaPackage, admits, distribution_of, in_link_order
 from gpufix.conda.specs import as_dependency, spec_name, version_and_build
 from gpufix.project.bystanders import bystander
+from gpufix.project.model import Origin
 from gpufix.project.syntax.conda_specs import conda_entry
 
 SolvePreferring = Callable[[Sequence[str], Sequence[Preference]], list[CondaPackage]]
@@ -110,7 +111,7 @@ def _less_build(pin: str) -> str:
 
 def _follows_cuda(pin: str) -> bool:
     """Another series of such a package belongs to another CUDA, so it had better be left out."""
-    known = bystander(conda_entry(pin, ""))
+    known = bystander(conda_entry(pin, Origin("a pin")))
     return known is not None and known[0].role in ("part", "toolkit")
 
 

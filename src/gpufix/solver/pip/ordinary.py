@@ -46,7 +46,7 @@ def _with_hashes_of(entry: Entry | None, package: PipPackage) -> PipPackage:
         raise LockConflict(
             f"no file of {package.name} {package.version} for this target has one of these hashes",
             packages=[package.name],
-            where=entry.origin,
+            where=str(entry.origin),
             remedy="If they were made for another platform or Python, remove them.",
         )
     return replace(package, wheels=wheels, sdist=sdist)

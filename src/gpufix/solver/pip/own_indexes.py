@@ -17,7 +17,7 @@ def uv_inputs(project: Project, target: Target, scratch: Path, logins: Logins) -
     import tomli_w
 
     def address(entry: Entry) -> str:
-        index = logins.with_login(expanded(entry.index, where=entry.origin))
+        index = logins.with_login(expanded(entry.index, where=str(entry.origin)))
         return index if is_fixed(index) else absolute_url(index, project.folder)
 
     names = {url: f"own-{n}" for n, url in enumerate(dict.fromkeys(map(address, tied.values())))}

@@ -195,7 +195,7 @@ def _option_lines(project: Project) -> Iterator[str]:
 def _lines(project: Project) -> Iterator[str]:
     yield from _option_lines(project)
     for entry in project.entries:
-        expanded(entry.text, where=entry.origin)
+        expanded(entry.text, where=str(entry.origin))
         if _EDITABLE_URL.match(entry.text):
             log.info("%s: locked to a commit, which is not editable", entry.origin)
         yield _EDITABLE_URL.sub("", entry.text)
