@@ -191,8 +191,9 @@ class Builder:
         lacks = self._list_lacks()
         remedy = " ".join(f"If it compiles, {lack.what}. {lack.remedy}" for lack in lacks)
         otherwise = "" if package.direct else "Use a release that has a wheel."
+        gist = gist_of_build(package.name, read_reason(failure.stderr))
         raise BuildFailed(
-            f"{package.name} did not build: {gist_of_build(package.name, read_reason(failure.stderr))}",
+            f"{package.name} did not build: {gist}",
             remedy=f"Nothing was changed. {remedy or otherwise}".strip(),
         ) from failure
 
