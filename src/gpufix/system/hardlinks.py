@@ -5,10 +5,9 @@ import os
 import shutil
 import stat
 from collections.abc import Iterable
-from io import FileIO
 
 # A prefix has tens of thousands of files, and pathlib is slow.
-# ruff: noqa: PTH101, PTH105, PTH108, PTH118, PTH120, PTH123
+# ruff: noqa: PTH101, PTH105, PTH108, PTH116, PTH118, PTH120, PTH123
 
 _LARGE = 1 << 20
 _HEAD = 8000  # git calls a file binary if it has a zero byte this early.
@@ -24,9 +23,7 @@ def unshare(paths: Iterable[str], *, precious: bool = False) -> None:
             if precious or os.name == "nt":  # Windows cannot delete an open file.
                 copy_over(path, path)
             else:
-                with open(path, "rb", 0) as old:
-                    os.unlink(path)
-                    _write(old, found, path)
+                _copy(path, found, path)
 
 
 def is_editable(path: str, found: os.stat_result) -> bool:
@@ -38,8 +35,10 @@ def copy_over(source: str, target: str) -> None:
     """Put a copy, with the mode and times of `source`, at `target` in one step."""
     draft = os.path.join(os.path.dirname(target), f".gpufix-{os.urandom(6).hex()}.part")
     try:
-        with open(source, "rb", 0) as old:
-            _write(old, os.fstat(old.fileno()), draft)
+        if os.name == "nt":  # It cannot set a mode or times by descriptor.
+            shutil.copy2(source, draft)
+        else:
+            _copy(source, os.stat(source), draft)
         os.replace(draft, target)
     except BaseException:
         with contextlib.suppress(OSError):
@@ -47,16 +46,30 @@ def copy_over(source: str, target: str) -> None:
         raise
 
 
-def _write(old: FileIO, found: os.stat_result, path: str) -> None:
-    with open(path, "xb") as new:
-        done = 0
-        with contextlib.suppress(AttributeError, OSError):  # Linux alone has the call.
-            # On XFS and Btrfs it clones: the data is shared until one file is written to.
-            done = os.copy_file_range(old.fileno(), new.fileno(), found.st_size)
-        if done < found.st_size:
-            shutil.copyfileobj(old, new)
-    os.chmod(path, stat.S_IMODE(found.st_mode))
-    os.utime(path, ns=(found.st_atime_ns, found.st_mtime_ns))
+def _copy(source: str, found: os.stat_result, target: str) -> None:
+    """`target` may be `source` itself. Bare descriptors are faster than file objects."""
+    old = os.open(source, os.O_RDONLY)
+    try:
+        if target == source:
+            os.unlink(source)
+        new = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            _transfer(old, new, found.st_size)
+            os.chmod(new, stat.S_IMODE(found.st_mode))
+            os.utime(new, ns=(found.st_atime_ns, found.st_mtime_ns))
+        finally:
+            os.close(new)
+    finally:
+        os.close(old)
+
+
+def _transfer(old: int, new: int, size: int) -> None:
+    with contextlib.suppress(AttributeError, OSError):  # Linux alone has the call.
+        # On XFS and Btrfs it clones: the data is shared until one file is written to.
+        if not size or os.copy_file_range(old, new, size) == size:
+            return
+    with open(old, "rb", closefd=False) as source, open(new, "wb", closefd=False) as target:
+        shutil.copyfileobj(source, target)
 
 
 def _is_text(path: str) -> bool:
