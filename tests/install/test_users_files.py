@@ -169,3 +169,18 @@ def test_a_journal_with_no_ledger_goes_by_the_packages_own_lists(shop):
     Path(".venv/.gpufix/0001/pending.json").write_text(as_of_0_2)
     plant()
     assert main(["undo", "--yes"]) == 0 and files() == set(PLACES)
+
+
+@pytest.mark.parametrize("inside", ["", "/inner"])
+def test_one_in_the_way_of_a_wheel_is_renamed(shop, inside):
+    shop.lock(shop.wheel("a"))
+    shop.apply()
+    plant([f"{SITE}/helpers.py{inside}", f"{SITE}/same.py"])
+    before = state(".venv")
+    shop.lock(shop.wheel("b", files={"helpers.py": "theirs = 1", "same.py": "mine"}))
+    shop.apply()
+    assert {name for name in files() if "gpufix-saved" in name and ".gpufix/" not in name} == {
+        saved := f"{SITE}/helpers.py.gpufix-saved{inside}"
+    }
+    assert survive([saved]) and shop.python("import helpers; print(helpers.theirs)") == "1"
+    assert main(["undo", "--yes"]) == 0 and state(".venv") == before

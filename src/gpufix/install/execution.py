@@ -142,7 +142,7 @@ def _run_conda(
     plan, prefix = work.plan, work.destination.prefix
     if not touched.is_complete:
         transaction.protect_everything()
-    make_way(touched.incoming, prefix, work.destination.env, transaction)
+    make_way(filter(Path.is_file, touched.incoming), prefix, work.destination.env, transaction)
     transaction.protect(touched.paths)
     with nullcontext() if touched.is_complete else transaction.adopt_writes():
         if afresh := {package.name for package in plan.conda_in} & set(plan.conda_out):

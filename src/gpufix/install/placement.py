@@ -1,6 +1,7 @@
 """Takes pip packages out of an environment, moves staged ones in, and saves the user's files."""
 
 import contextlib
+import filecmp
 import logging
 import os
 import shutil
@@ -69,8 +70,8 @@ def take_out(dists: Collection[Distribution], env: Environment, transaction: Tra
 def make_way(
     places: Iterable[Path], prefix: Path, env: Environment | None, transaction: Transaction
 ) -> None:
-    """Rename the files at `places`, which are about to be written, if no package lists them."""
-    taken = (str(path.relative_to(prefix)) for path in places if path.is_file())
+    """Rename what is at `places`, which are about to be written, if no package lists it."""
+    taken = (str(path.relative_to(prefix)) for path in places if os.path.lexists(path))
     names = {
         n for n in taken if not (is_litter(n) or is_of_bare_venv(n) or transaction.has_written(n))
     }
@@ -90,11 +91,16 @@ def move_in(staged: Path, env: Environment, transaction: Transaction) -> None:
     take_out([dist for dist in present if dist.name in names], env, transaction)
     for renames in staged_moves(staged, env.site_packages):
         check_rights({target.parent for _, target in renames})
-        if transaction.creates:  # The folder may have files from before.
-            make_way((target for _, target in renames), env.prefix, None, transaction)
+        # A new environment has no snapshot, so there even an identical file must be renamed.
+        places = (old for new, old in renames if transaction.creates or not _are_equal(new, old))
+        make_way(places, env.prefix, None if transaction.creates else env, transaction)
         transaction.protect_moves(renames)
         for source, target in renames:
             move(source, target)
+
+
+def _are_equal(one: Path, other: Path) -> bool:
+    return one.is_file() and other.is_file() and filecmp.cmp(one, other, shallow=False)
 
 
 def save_edits(
