@@ -1,6 +1,7 @@
 """Refusals and warnings before a change, the check after it, and unusual file systems."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -120,6 +121,9 @@ def test_a_change_that_gives_doctor_a_new_error_is_rolled_back(shop):
     shop.lock(shop.wheel("torch", "99.0"))
     result = shop.run("--yes")
     assert (result.status, contents(".venv")) == (1, before) and "torchvision" in result.err
+    suggested = shlex.split(result.err.split("`")[-2])
+    assert suggested[:2] == ["gpufix", "resolve"]
+    assert {"--python", running_python(), "--env", str(shop.folder / ".venv")} <= {*suggested}
     shop.apply("--no-check")
     shop.lock(shop.wheel("a"))
     assert shop.apply().changes == {("add", "a")}

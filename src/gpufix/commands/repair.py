@@ -1,13 +1,20 @@
 """`gpufix apply --repair`: diagnoses an environment, and hands the plan of a cure to `run_plan`."""
 
 import os
+import shlex
 from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
 from gpufix.catalog.lookup import Catalog
 from gpufix.commands.common.checks import Fault, no_new_errors
-from gpufix.commands.common.plan import PlanOptions, PlanResult, run_plan
+from gpufix.commands.common.plan import (
+    PlanOptions,
+    PlanResult,
+    list_frameworks,
+    list_target_flags,
+    run_plan,
+)
 from gpufix.commands.common.recovery import User
 from gpufix.doctor.examination import diagnose
 from gpufix.doctor.report import Report
@@ -92,6 +99,11 @@ def repair(
         result = _plan_repair(env, replace(machine, target=target), sources, indexes)
         return result, Installation(result.plan, Destination.of(env), target, indexes)
 
+    def make_check(result: RepairResult, work: Installation) -> Callable[[Environment], None]:
+        words = [*list_frameworks(work.plan.stack), *list_target_flags(target)]
+        resolve = shlex.join(["gpufix", "resolve", *words])
+        return no_new_errors(env, target, _list_foreseen(result), resolve)
+
     result = run_plan(
         env,
         user,
@@ -99,7 +111,7 @@ def repair(
         unplanned=RepairResult(status="unchanged", target=target),
         prepare=prepare,
         review=review,
-        make_check=lambda result, _: no_new_errors(env, target, _list_foreseen(result)),
+        make_check=make_check,
     )
     if result.status != "applied":
         return result

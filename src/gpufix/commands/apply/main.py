@@ -10,13 +10,18 @@ from msgspec.structs import replace
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import name_for_conda
 from gpufix.commands.apply.request import Applicable
-from gpufix.commands.common.plan import PlanOptions, PlanResult, run_plan
+from gpufix.commands.common.plan import (
+    PlanOptions,
+    PlanResult,
+    list_frameworks,
+    list_target_flags,
+    run_plan,
+)
 from gpufix.commands.common.recovery import User
 from gpufix.environment.interpreters import find_interpreter
 from gpufix.environment.layout import environment_at
 from gpufix.environment.model import Environment
 from gpufix.environment.verdict import judge_lock, meant_for
-from gpufix.fit import family
 from gpufix.install.build_tools import check_build_tools
 from gpufix.install.execution import Check, prefetch
 from gpufix.lockfiles.builds import Identified, identify
@@ -25,7 +30,6 @@ from gpufix.lockfiles.inputs import resolve_words
 from gpufix.plan.comparison import make_plan
 from gpufix.plan.destination import check_suits
 from gpufix.plan.model import Break, Installation
-from gpufix.target import Target
 
 _PROJECT_FILES = ("environment.yml", "environment.yaml", "requirements.txt")
 
@@ -77,7 +81,7 @@ def apply(
         unplanned=judged,
         prepare=prepare,
         review=review,
-        make_check=partial(_make_check, request.target),
+        make_check=partial(_make_check, request),
     )
 
 
@@ -139,17 +143,18 @@ def _add_breaks(result: ApplyResult, request: Applicable) -> ApplyResult:
     return replace(result, breaks=counted, leftovers=leftovers)
 
 
-def _make_check(target: Target, result: ApplyResult, work: Installation) -> Check:
+def _make_check(request: Applicable, result: ApplyResult, work: Installation) -> Check:
     """A fault that the user has seen in the plan and accepted does not roll the change back."""
     from gpufix.commands.apply.built_packages import check_built
     from gpufix.commands.common.checks import identify_fault, no_new_errors
 
     accepted = [*map(identify_fault, result.findings)]
     accepted += [("package-mismatch", (name_for_conda(each.name),)) for each in result.breaks]
-    by_doctor = no_new_errors(work.destination.env, target, accepted)
+    resolve = _resolve_command(request, work.plan.stack)
+    by_doctor = no_new_errors(work.destination.env, request.target, accepted, resolve)
 
     def check(env: Environment) -> None:
-        check_built(env, work.plan, target)
+        check_built(env, work.plan, request.target)
         by_doctor(env)
 
     return check
@@ -171,10 +176,7 @@ def _resolve_command(request: Applicable, found: Identified) -> str:
     words = (
         resolve_words(recorded, request.file.parent) if recorded else ["gpufix", "resolve", *inputs]
     )
-    for gpu in dict.fromkeys(target.gpus):
-        words += ["--gpu", gpu.compute_capability]
-    words += ["--driver", target.driver] if target.driver else []
-    words += ["--python", str(target.python)]
+    words += list_target_flags(target)
     words += ["--env", str(request.destination.prefix)] if request.destination.env else []
     words += (
         ["--source", ",".join(request.sources)]
@@ -194,4 +196,4 @@ def _inputs(file: Path, found: Identified, ours: bool) -> list[str]:
         return ["--for", str(file)]
     if projects:
         return ["--for", str(projects[0])]
-    return [build.name for build in found.builds if family(build).kind != "library"]
+    return list_frameworks(found)

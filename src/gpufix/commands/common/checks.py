@@ -17,11 +17,12 @@ Fault = tuple[Cause, tuple[str, ...]]
 
 
 def no_new_errors(
-    env: Environment | None, target: Target, accepted: Collection[Fault] = ()
+    env: Environment | None, target: Target, accepted: Collection[Fault], resolve: str
 ) -> Callable[[Environment], None]:
     """Diagnose `env` now, and return a check that raises for errors that it does not yet have.
 
     `env` is None if it is still to be created. The user has seen `accepted` in the plan.
+    `resolve` is the command to suggest.
     """
     known = {*accepted, *(_errors(env, target, os.environ) if env else ())}
 
@@ -33,7 +34,7 @@ def no_new_errors(
         if summaries := [finding.summary for key, finding in new.items() if key in own]:
             raise GpufixError(
                 f"the change would break the environment: {' '.join(summaries)}",
-                remedy="Nothing was changed. `gpufix resolve` finds builds that go together; "
+                remedy=f"Nothing was changed. `{resolve}` finds builds that go together; "
                 "--no-check installs these regardless.",
             )
 

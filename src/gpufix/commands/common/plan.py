@@ -10,12 +10,16 @@ from msgspec.structs import replace
 from gpufix.commands.common.recovery import User, offer_recovery, warn_of_users
 from gpufix.environment.model import Environment
 from gpufix.findings import Findings
+from gpufix.fit import family
 from gpufix.install import execution
+from gpufix.lockfiles.builds import Identified
+from gpufix.machine.flags import as_flags
 from gpufix.plan.destination import check_writable
 from gpufix.plan.equivalents import equivalent_commands
 from gpufix.plan.model import Break, Installation, Plan
 from gpufix.plan.preflight import users_of_old_libraries
 from gpufix.system.shell import Command
+from gpufix.target import Target
 from gpufix.transactions.exclusion import exclusive
 
 
@@ -77,3 +81,14 @@ def run_plan(
             check = make_check(result, work) if options.check else None
             edits = execution.execute(work, afterwards=check, keep_undo=options.keep_undo)
     return replace(result, status="applied", plan=replace(result.plan, edits=edits))
+
+
+def list_target_flags(target: Target) -> list[str]:
+    """Such as --gpu 8.6 --driver 550 --python 3.11, for a suggested `gpufix resolve`."""
+    gpus = list(dict.fromkeys(gpu.compute_capability for gpu in target.gpus))
+    named = {"gpu": gpus, "driver": target.driver, "python": target.python}
+    return as_flags(named, *named)
+
+
+def list_frameworks(stack: Identified) -> list[str]:
+    return [build.name for build in stack.builds if family(build).kind != "library"]
