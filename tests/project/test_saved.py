@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from gpufix.commands.resolve.previous import Previous, header_of, recorded_answer
 from gpufix.conda.records import CondaPackage
 from gpufix.errors import InputError
 from gpufix.lockfiles.model import Download, Lock, PipPackage
@@ -13,7 +14,7 @@ from gpufix.project.discovery import project_file
 from gpufix.project.files import read_project
 from gpufix.solver.moves import amended
 from gpufix.stack.conda_request import conda_request
-from support.stacks import builds, moves, resolve, target
+from support.stacks import SHIPPED, builds, moves, resolve, target
 
 
 @pytest.mark.parametrize(
@@ -185,3 +186,26 @@ def test_a_tools_own_dependencies_are_not_the_projects(tmp_path):
     (tmp_path / "pyproject.toml").write_text(tables)
     (tmp_path / "setup.py").write_text("NEEDS = ['a']\nsetup(install_requires=NEEDS)")
     assert project_file(tmp_path).name == "setup.py"
+
+
+def test_a_lock_has_no_line_numbers_and_its_answer_has_the_present_ones(tmp_path):
+    def answer(name, text, machine):
+        (tmp_path / name).write_text(text)
+        project = read_project([tmp_path / name])
+        resolution = resolve(tmp_path / name, machine)
+        return project, resolution, header_of(resolution, project, header_for(resolution))
+
+    export = "channels: [pytorch, defaults]\ndependencies:\n" + "".join(
+        f"- {spec}\n" for spec in EXPORT.split(", ")
+    )
+    for name, text, machine in [
+        ("environment.yml", export, target("8.6", "550", "3.7")),
+        ("requirements.txt", "torch\nspconv-cu118\n", target("12.0", "580", "3.12")),
+    ]:
+        *_, header = answer(name, text, machine)
+        project, moved, again = answer(name, "# A comment\n" * 9 + text, machine)
+        assert again == header
+        previous = Previous(tmp_path / "lock", header, None, untouched=True)
+        recorded = recorded_answer(previous, project, SHIPPED)
+        assert f"{name}:1" in str((recorded.changes, recorded.findings))
+        assert (recorded.changes, recorded.findings) == (moved.changes, moved.findings)

@@ -14,7 +14,7 @@ _PYPROJECT = (
     r"(?m)^\s*(\[ *project *\].*\n(?:(?! *\[[\[ ]*[a-z]).*\n)*?\s*dependencies\s*=\s*\[(?!\s*\])"
     r"|\[tool\.poetry\.dependencies\]|dependencies\s*=\s*\{\s*file)"
 )
-_SETUP_PY = (  # A list in place, or by its name.
+_SETUP_PY = (  # install_requires is a list, or the name of one.
     r"(?ms)install_requires[\"']?\s*[=:]\s*\[\s*[\"'#]"
     r"|^(\w+) *= *\[\s*[\"'#].*install_requires\s*=\s*\1\b"
 )
@@ -42,7 +42,7 @@ _ORDER = (
     (r"requirements/(gpu|cuda|nvidia)\.(txt|in)", ""),
     (rf"{_MAIN}requirements/[^/]*\.(txt|in)", ""),
 )
-"""Patterns on a file's name, each with one that its text must have."""
+"""The best first: a pattern on the file's name, and one that its text must match."""
 _UNREADABLE = (
     (r"setup\.py", r"install_requires"),
     (r"pyproject\.toml", r"(?m)^\s*\[project\b"),
@@ -79,7 +79,7 @@ def has_project_file(folder: Path) -> bool:
 
 
 def _plainest(files: list[Path]) -> Path | None:
-    """The one whose name all others extend, as env_macos.yml does env.yml."""
+    """The one whose name starts all the others: env.yml, beside env_macos.yml."""
     plain = [one for one in files if all(file.stem.startswith(one.stem) for file in files)]
     return plain[0] if len(plain) == 1 else None
 

@@ -12,12 +12,7 @@ from gpufix.project.discovery import SIGNED, project_file
 from gpufix.project.merge import merge
 from gpufix.project.model import Origin, Project, Selection
 from gpufix.project.readers import requirements
-from gpufix.project.statements import (
-    Context,
-    Setting,
-    Statement,
-    read_file,
-)
+from gpufix.project.statements import Context, Setting, Statement, read_file
 from gpufix.system.redaction import with_escaped_logins
 
 READERS = (

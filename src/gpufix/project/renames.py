@@ -9,11 +9,7 @@ from packaging.requirements import Requirement
 
 from gpufix.catalog.spellings import renames
 from gpufix.project.model import Entry
-from gpufix.project.statements import (
-    Edit,
-    Statement,
-    parse_python_limit,
-)
+from gpufix.project.statements import Edit, Statement, parse_python_limit
 from gpufix.project.syntax.conda_specs import conda_entry
 
 # What `pip freeze` prints for a package that conda installed: the folder that conda-build used,

@@ -70,6 +70,7 @@ def header_of(resolution: Resolution, project: Project, request: Header) -> Head
         holds=resolution.holds,
         findings=resolution.findings,
     )
+    answer = _substitute(answer, _label_origins(project))
     stack = header_for(resolution).stack
     header = replace(request, target=resolution.target, stack=stack, answer=answer)
     return replace(msgspec.convert(scrubbed(msgspec.to_builtins(header)), Header), seal=BLANK)
@@ -81,15 +82,38 @@ def recorded_answer(previous: Previous, project: Project, catalog: Catalog) -> R
     builds = [_build_of(entry, header.target, catalog) for entry in header.stack]
     if not header.answer or not all(builds):
         return None
+    origins = {label: origin for origin, label in reversed(_label_origins(project).items())}
+    answer = _substitute(header.answer, origins)
     stack = (Choice(b, e.reason) for b, e in zip(builds, header.stack, strict=True) if b)
     return Resolution(
-        status="relaxed" if header.answer.relaxed else "resolved",
+        status="relaxed" if answer.relaxed else "resolved",
         target=header.target,
         stack=tuple(stack),
-        holds=header.answer.holds,
-        changes=(*header.answer.changes, *project.changes),
-        findings=header.answer.findings,
+        holds=answer.holds,
+        changes=(*answer.changes, *project.changes),
+        findings=answer.findings,
     )
+
+
+def _label_origins(project: Project) -> dict[str, str]:
+    """What a lock has in place of each origin: "numpy in env.yml" for "env.yml:9".
+
+    So a lock stays the same when a comment moves the lines.
+    """
+    entries = (entry for entry in project.entries if entry.name and entry.origin.line)
+    return {str(e.origin): f"{e.name} in {Path(e.origin.file).name}" for e in entries}
+
+
+def _substitute(answer: Answer, phrases: dict[str, str]) -> Answer:
+    def swap(text: str) -> str:
+        for old in [old for old in phrases if old in text]:
+            whole = rf"(?<![\w./-]){re.escape(old)}(?!\w)"
+            text = phrases[old].join(re.split(whole, text))
+        return text
+
+    changes = (replace(change, before=swap(change.before)) for change in answer.changes)
+    findings = (replace(f, evidence=tuple(map(swap, f.evidence))) for f in answer.findings)
+    return replace(answer, changes=tuple(changes), findings=tuple(findings))
 
 
 def locked_builds(previous: Previous, target: Target, catalog: Catalog) -> list[Build]:

@@ -18,20 +18,14 @@ from gpufix.project.readers import requirements
 from gpufix.project.readers.parts import chosen_parts
 from gpufix.project.readers.requirements import parse_entry
 from gpufix.project.renames import rename_for_pip
-from gpufix.project.statements import (
-    Context,
-    Edit,
-    Setting,
-    Statement,
-    read_file,
-)
+from gpufix.project.statements import Context, Edit, Setting, Statement, read_file
 from gpufix.project.syntax.markers import both, given_extras, group_as_extra
 
 log = logging.getLogger(__name__)
 
 
 class Line(Struct, frozen=True):
-    """A requirement, or where a requirement of that name is to come from."""
+    """A requirement as the file declares it, or a source such as `torch = {index = "cu118"}`."""
 
     text: str
     origin: Origin
@@ -207,7 +201,7 @@ def _chosen(declared: Declared, kind: str, selection: Selection) -> list[str]:
 
 
 def _gpu_packages(lines: list[Line], besides: Collection[str]) -> str:
-    """Such as " (has jax)": a project's GPU packages may all be in an extra."""
+    """Such as " (has jax)". Some projects list their GPU packages only in an extra."""
     names = (name for name in dict.fromkeys(map(_name, lines)) if name not in besides)
     known = [name for name in names if name in packages() and not is_library(name)]
     return f" (has {known[0]})" if known else ""

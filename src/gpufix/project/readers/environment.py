@@ -1,28 +1,20 @@
 """Reads conda's environment.yml, hand-written or exported."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from yaml import Node
 
 from gpufix.errors import InputError
 from gpufix.lockfiles.pip_lines import logical_lines
 from gpufix.project.model import Origin
 from gpufix.project.readers.conda_lines import read_spec
 from gpufix.project.readers.requirements import Scope, read_lines
-from gpufix.project.statements import (
-    Context,
-    Edit,
-    Setting,
-    Statement,
-)
+from gpufix.project.statements import Context, Edit, Setting, Statement
 from gpufix.project.syntax.selectors import selector_marker
-
-if TYPE_CHECKING:
-    from yaml import Node
+from gpufix.system.yaml_nodes import parse_yaml
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +25,6 @@ _SHAPE = "List conda packages under `dependencies:`, and pip's under a `- pip:` 
 
 
 def read(path: Path, text: str, context: Context) -> Iterator[Statement]:
-    from gpufix.system.yaml_nodes import parse_yaml
-
     root = parse_yaml(text, str(path))
     sections = _pairs(root, path) if root and root.tag == _MAPPING else []
     if "dependencies" not in dict(sections):

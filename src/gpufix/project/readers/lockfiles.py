@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from gpufix.catalog.sources import locate
+from gpufix.lockfiles.formats.header import header_from
 from gpufix.lockfiles.formats.pylock_tables import File, Package, Place
 from gpufix.project.model import Origin
 from gpufix.project.readers.conda_lines import read_channels, read_spec
@@ -23,8 +24,6 @@ def read(path: Path, text: str, context: Context) -> Iterator[Statement]:
     if path.suffix.lower() != ".toml":
         yield from _read_conda_lock(path, text, context)
         return
-    from gpufix.lockfiles.formats.header import header_from
-
     file = decoded(path, text, File)
     if "gpufix" in file.tool:
         header_from(file.tool["gpufix"], str(path))
@@ -50,7 +49,7 @@ def _most_common(words: Iterable[str]) -> str:
 
 
 def _read_conda_lock(path: Path, text: str, context: Context) -> Iterator[Statement]:
-    from gpufix.lockfiles.formats.conda_lock import loads
+    from gpufix.lockfiles.formats.conda_lock import loads  # It loads yaml.
 
     lock, origin = loads(text, str(path)), Origin(str(path))
     yield Setting("conda", "", origin)

@@ -13,12 +13,7 @@ from gpufix.catalog.sources import locate
 from gpufix.errors import InputError
 from gpufix.project.model import Origin
 from gpufix.project.readers.declarations import Declared, Line, read_declared
-from gpufix.project.statements import (
-    Context,
-    Setting,
-    Statement,
-    parse_python_limit,
-)
+from gpufix.project.statements import Context, Setting, Statement, parse_python_limit
 from gpufix.project.syntax.markers import both
 from gpufix.project.syntax.pip_specs import repository_url, with_subdirectory
 from gpufix.project.syntax.tables import Origins, Table, decoded

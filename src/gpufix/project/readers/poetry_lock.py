@@ -9,11 +9,7 @@ from packaging.utils import canonicalize_name
 from gpufix.errors import InputError
 from gpufix.project.model import Origin
 from gpufix.project.readers.declarations import Declared, Line, read_declared
-from gpufix.project.statements import (
-    Context,
-    Statement,
-    parse_python_limit,
-)
+from gpufix.project.statements import Context, Statement, parse_python_limit
 from gpufix.project.syntax.pip_specs import repository_url
 from gpufix.project.syntax.poetry_specs import specifiers
 from gpufix.project.syntax.tables import Origins, Table, decoded

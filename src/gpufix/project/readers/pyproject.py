@@ -12,13 +12,7 @@ from gpufix.project.readers import poetry, uv_table
 from gpufix.project.readers.declarations import Declared, Line, Parts, read_declared, read_listed
 from gpufix.project.readers.poetry import Poetry
 from gpufix.project.readers.requirements import INCLUDE_DEPTH
-from gpufix.project.statements import (
-    Context,
-    Setting,
-    SettingKind,
-    Statement,
-    parse_python_limit,
-)
+from gpufix.project.statements import Context, Setting, SettingKind, Statement, parse_python_limit
 from gpufix.project.syntax.tables import Origins, Table, decoded
 from gpufix.system.textfiles import read_text
 

@@ -11,12 +11,7 @@ from gpufix.errors import InputError
 from gpufix.lockfiles.pip_lines import logical_lines
 from gpufix.project.model import Origin
 from gpufix.project.readers.declarations import Declared, Line, read_declared, read_listed
-from gpufix.project.statements import (
-    Context,
-    Edit,
-    Statement,
-    parse_python_limit,
-)
+from gpufix.project.statements import Context, Edit, Statement, parse_python_limit
 
 _REFERENCE = re.compile(r"%\(([\w.-]+)\)s")
 _MARKER = r"[(\s]*(?:(?:python|sys|platform|os|implementation)[_.]|extra\b)"

@@ -10,12 +10,7 @@ from gpufix.errors import InputError
 from gpufix.lockfiles.pip_lines import logical_lines
 from gpufix.project.model import Origin
 from gpufix.project.readers.declarations import Declared, Line, read_declared
-from gpufix.project.statements import (
-    Context,
-    Edit,
-    Statement,
-    parse_python_limit,
-)
+from gpufix.project.statements import Context, Edit, Statement, parse_python_limit
 from gpufix.project.syntax.python_literals import Computed, Script
 from gpufix.versions import normalised
 
@@ -50,7 +45,7 @@ def _parsed(path: Path, text: str) -> Script:
     except SyntaxError as error:
         problem, where = f"not Python 3: {error.msg}", f"{path}:{error.lineno}"
         raise InputError(problem, where=where, remedy=_REMEDY) from None
-    except (RecursionError, MemoryError):  # The parser's ways to say the same thing.
+    except (RecursionError, MemoryError):  # The parser raises either for deep nesting.
         raise InputError("nested too deep", where=str(path), remedy=_REMEDY) from None
 
 

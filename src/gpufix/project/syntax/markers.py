@@ -1,4 +1,4 @@
-"""Combines environment markers, and settles their clauses on extras and groups."""
+"""Combines environment markers, and evaluates their clauses on extras and groups."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -25,7 +25,8 @@ def group_as_extra(name: str) -> str:
 def given_extras(marker: str, extras: Collection[str]) -> str | None:
     """What is left of `marker` once `extras` are chosen; None if it can no longer hold.
 
-    A group is among them as `group_as_extra` names it.
+    With the extra "gpu", `extra == "gpu" and os_name == "nt"` gives `os_name == "nt"`.
+    A group is among `extras` under the name that `group_as_extra` gives it.
     """
     if "extra" not in marker and "dependency_groups" not in marker:
         return marker

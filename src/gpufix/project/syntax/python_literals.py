@@ -80,7 +80,7 @@ class Script:
         return isinstance(plain, ast.List | ast.Tuple)
 
     def _plain(self, node: ast.expr) -> ast.expr:
-        """What a name stands for. Lists that repeat each other could grow without end."""
+        """The value of a name. Steps are counted: `b = a + a`, `c = b + b` doubles each time."""
         self._steps += 1
         if self._steps > _STEP_LIMIT:
             raise Computed(node)
