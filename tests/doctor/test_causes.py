@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpufix.doctor.causes import root_causes
-from gpufix.environment.installed import Distribution
-from gpufix.environment.inventory.records import recorded
+from gpufix.environment.distribution import Distribution
 from gpufix.findings import Cause, Finding
 
 NAMES = ["torch", "torchvision", "onnxruntime-gpu", "nvidia-cudnn-cu12", "homemade"]
@@ -38,4 +37,4 @@ def test_sizes_are_read_from_any_record_that_csv_writes(tmp_path_factory, stems,
         writer = csv.writer(file, lineterminator="\r\n" if crlf else "\n")
         writer.writerows([*rows, ("a.source.py", "sha256=x", 1), ("RECORD", "", "")])
     dist = Distribution(name="a", version="1", installer="pip", direct_url=None, path=folder)
-    assert recorded(dist).native == sizes
+    assert dist.library_sizes == sizes

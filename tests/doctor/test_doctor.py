@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from gpufix.catalog.builds import Code
-from gpufix.environment.inventory.sites import import_sites
 from gpufix.environment.layout import environment_at
+from gpufix.environment.sites import import_sites
 from gpufix.transactions.journal import PENDING, Journal
 from support.applying import contents, teach
 from support.cli import gpufix

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from gpufix.environment.discovery import find_environment
-from gpufix.environment.installed import distributions
+from gpufix.environment.distribution import distributions
 from gpufix.errors import InputError
 
 

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from gpufix.cli.main import main
 from gpufix.environment.discovery import find_environment
-from gpufix.environment.installed import distributions, record_rows
-from gpufix.environment.provenance import origin_of
+from gpufix.environment.distribution import distributions, origin_of
+from gpufix.environment.record import read_rows
 from gpufix.lockfiles.model import PipPackage
 from support.applying import contents
 from support.forge import SITE
@@ -33,7 +33,7 @@ def distribution(name):
 
 
 def assert_record_is_true(dist):
-    rows = record_rows(dist.path)
+    rows = read_rows(dist.path)
     assert len({row[0] for row in rows}) == len(rows)
     for name, digest, _ in (row for row in rows if row[1]):
         found = hashlib.sha256((dist.path.parent / name).read_bytes()).digest()

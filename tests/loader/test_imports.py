@@ -10,9 +10,10 @@ import pytest
 
 from gpufix.catalog.builds import Build
 from gpufix.doctor.simulation.environment import load_environment
-from gpufix.doctor.simulation.present import Present
 from gpufix.doctor.simulation.program import examine_program
+from gpufix.environment import sites
 from gpufix.environment.model import Environment
+from gpufix.environment.package import InstalledPackage
 from gpufix.errors import InputError
 from gpufix.machine.host import host_platform
 from gpufix.target import Gpu, Target
@@ -55,7 +56,10 @@ class Site:
     def add(self, name, version, *files, **fields):
         known = {"name": name, "version": version, "platform": self.platform}
         build = Build(source="pypi", evidence="measured", **known, **fields) if fields else None
-        self.present.append(Present(name=name, version=version, build=build, files=files))
+        site = sites.Site(self.path, "environment")
+        self.present.append(
+            InstalledPackage(name=name, version=version, site=site, build=build, files=files)
+        )
         return files[0]
 
     def load(self, target=None, python="3.11", **environ):

@@ -10,10 +10,10 @@ import pytest
 
 from gpufix.catalog.libraries import parse_library
 from gpufix.doctor.simulation.environment import load_environment
-from gpufix.doctor.simulation.present import Present
-from gpufix.environment.installed import distributions
+from gpufix.environment.distribution import distributions, native_files
 from gpufix.environment.model import Environment
-from gpufix.environment.preload import native_files
+from gpufix.environment.package import InstalledPackage
+from gpufix.environment.sites import Site
 from support.compilers import run_tool
 
 pytestmark = pytest.mark.large
@@ -31,8 +31,9 @@ def loaded(site, platform, python, wheels, environ):
         site_packages=site,
         platform=platform,
     )
+    site = Site(env.site_packages, "environment")
     present = [
-        Present(name=dist.name, version=dist.version, files=native_files(dist))
+        InstalledPackage(name=dist.name, version=dist.version, site=site, files=native_files(dist))
         for dist in distributions(env)
     ]
     return load_environment(env, present, environ)

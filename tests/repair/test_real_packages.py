@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from gpufix.conda.prefixes import installed
-from gpufix.environment.installed import distributions
+from gpufix.environment.distribution import distributions
 from gpufix.environment.interpreters import find_interpreter
 from gpufix.environment.layout import environment_at
 from gpufix.indexes.uv_settings import uv_program

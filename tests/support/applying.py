@@ -14,7 +14,7 @@ from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import builds_file, stamp_of, user_knowledge
 from gpufix.cli.main import main
 from gpufix.environment.discovery import find_environment
-from gpufix.environment.installed import distributions
+from gpufix.environment.distribution import distributions
 from gpufix.indexes.uv_settings import uv_program
 from gpufix.lockfiles.model import Download, Header, Lock, PipPackage
 from gpufix.machine.host import running_python

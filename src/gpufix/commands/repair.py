@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from gpufix.catalog.lookup import Catalog
 from gpufix.commands.common.checks import Fault, no_new_errors
 from gpufix.commands.common.plan import (
     PlanOptions,
@@ -19,7 +18,8 @@ from gpufix.commands.common.recovery import User
 from gpufix.doctor.examination import diagnose
 from gpufix.doctor.report import Report
 from gpufix.doctor.subjects import environment_to_examine
-from gpufix.environment.inventory.scan import inventory, platform_of
+from gpufix.environment.inventory import Inventory
+from gpufix.environment.layout import platform_of
 from gpufix.environment.model import Environment
 from gpufix.errors import InputError
 from gpufix.findings import Cause, Finding
@@ -122,7 +122,7 @@ def repair(
 def _plan_repair(
     env: Environment, machine: Machine, sources: tuple[str, ...] | None, indexes: Indexes
 ) -> RepairResult:
-    target, found = machine.target, inventory(env, Catalog())
+    target, found = machine.target, Inventory(env, os.environ)
     report = diagnose(env, target, machine.problem, os.environ, found=found)
     findings = _left(report.findings, report)
     as_it_is = RepairResult(

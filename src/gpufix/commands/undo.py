@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpufix.commands.common.recovery import User, offer_recovery, warn_of_users
 from gpufix.environment.discovery import DEFAULT_FOLDER, default_environments, find_environment
-from gpufix.environment.installed import distributions
+from gpufix.environment.distribution import distributions
 from gpufix.environment.model import Environment
 from gpufix.errors import InputError
 from gpufix.lockfiles.model import Lock
@@ -139,12 +139,12 @@ def stranded(env: Environment, record: Record, steps: Sequence[Step]) -> Iterato
     if not later:
         return
     from gpufix.commands.common.dependents import breaks_of
-    from gpufix.environment.inventory.scan import platform_of
-    from gpufix.repair.holdings import Holdings
+    from gpufix.environment.inventory import Inventory
+    from gpufix.environment.layout import platform_of
 
     target = Target(gpus=(), driver=None, python=env.python, platform=platform_of(env))
-    holdings = Holdings(env, target)
-    names = {holdings.owners[name] or name for name in later}
-    for broken in breaks_of(holdings, steps, Lock(header=None)):
+    inventory = Inventory(env, target=target)
+    names = {inventory.owners[name] or name for name in later}
+    for broken in breaks_of(inventory, steps, Lock(header=None)):
         if broken.name in names:
             yield f"{broken.name} needs {broken.requirement}"

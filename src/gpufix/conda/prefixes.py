@@ -7,7 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from gpufix.conda.records import CondaPackage, Record, admits
+from gpufix.conda.meta import read_prefix_records
+from gpufix.conda.records import CondaPackage, admits
 from gpufix.conda.specs import spec_name
 from gpufix.errors import InputError
 from gpufix.system.textfiles import read_text
@@ -40,15 +41,7 @@ def start_prefix(prefix: Path) -> None:
 
 def installed(prefix: Path) -> list[CondaPackage]:
     """The conda packages of `prefix`, by name; none if it does not exist."""
-    packages = []
-    for path in (prefix / "conda-meta").glob("*.json"):
-        try:
-            packages.append(msgspec.json.decode(path.read_bytes(), type=Record).package())
-        except (OSError, msgspec.DecodeError) as error:
-            remedy = "Delete this file and install its package again with conda."
-            problem = f"cannot read this record: {error}"
-            raise InputError(problem, where=str(path), remedy=remedy) from error
-    return sorted(packages, key=lambda package: (package.name, package.version, package.build))
+    return [record.package() for record in read_prefix_records(prefix)]
 
 
 def pins_of(prefix: Path) -> list[str]:

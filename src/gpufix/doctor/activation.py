@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpufix.environment.inventory.records import text_of
+from gpufix.environment.distribution import text_of
 from gpufix.environment.model import Environment
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpufix.catalog.builds import Build
-from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import packages
 from gpufix.catalog.rules import rules_for
 from gpufix.doctor.causes import root_causes
@@ -31,10 +30,9 @@ from gpufix.doctor.coverage import describe_unchecked
 from gpufix.doctor.fixes import for_repair, with_fix
 from gpufix.doctor.report import Report, unchecked
 from gpufix.doctor.simulation.environment import Loading, load_environment
-from gpufix.doctor.simulation.present import Present
 from gpufix.doctor.usage import in_use
-from gpufix.environment.inventory.model import Inventory
-from gpufix.environment.inventory.scan import inventory, platform_of
+from gpufix.environment.inventory import Inventory
+from gpufix.environment.layout import platform_of
 from gpufix.environment.model import Environment
 from gpufix.findings import Finding, errors_first
 from gpufix.fit import Verdict, judge
@@ -63,13 +61,13 @@ def diagnose(
     if interrupted := tuple(_interrupted(env)):
         # Whatever else a half-changed environment shows, the same one step mends it.
         return Report(target=target, findings=(*interrupted, *_broken(problem)))
-    found = found or inventory(env, Catalog(), environ)
-    loading = load_environment(env, list(_present(found)), environ, target)
+    found = found or Inventory(env, environ)
+    loading = load_environment(env, [*found.gpu.packages, *found.gpu.linked], environ, target)
     used = in_use(found.builds, _loaded_packages(found, loading))
     verdict = _judged(used, found, target, loading.reachable)
     of_packages = [
         *weighed(verdict.findings, used, target),
-        *cpu_stand_ins(used, found.versions, target),
+        *cpu_stand_ins(used, found.other_versions, target),
         *hostless_extensions(found, target),
         *companion_findings(found, target),
     ]
@@ -92,7 +90,7 @@ def diagnose(
     theirs = [build for build in libraries_required_by(strangers, found) if build not in used]
     findings += judge_alone([*theirs, *builds_by_name(strangers, target)], target, "warning")
     altered = altered_libraries(found, {build.name for build in used} - damaged)
-    unknown = [*_lost_python(env), *found.unknown, *altered, *verdict.unknown]
+    unknown = [*_lost_python(env), *found.gpu.unknown, *altered, *verdict.unknown]
     unknown += describe_unchecked(strangers)
     return Report(
         target=target,
@@ -130,21 +128,12 @@ def _broken(problem: Finding | None) -> list[Finding]:
     return [problem] if problem and problem.severity == "error" else []
 
 
-def _present(found: Inventory) -> Iterator[Present]:
-    for package in found.packages:
-        yield Present(
-            name=package.name, version=package.version, build=package.build, files=package.files
-        )
-    for name, files in found.linked.items():
-        yield Present(name=name, version=found.versions[name], files=files)
-
-
 def _loaded_packages(found: Inventory, loading: Loading) -> set[str]:
     """A file that two packages list counts for neither: one is left over from another CUDA."""
     loaded = {library.path for libraries in loading.libraries.values() for library in libraries}
     names = {path.name for path in loaded}
     owners: dict[Path, list[str]] = {}
-    for package in found.packages:
+    for package in found.gpu.packages:
         for file in package.files:
             if file.name in names and file.resolve() in loaded:
                 owners.setdefault(file, []).append(package.name)
@@ -170,9 +159,9 @@ def _is_foreseen(finding: Finding) -> bool:
 def _held_versions(builds: Sequence[Build], found: Inventory) -> Iterator[tuple[str, str]]:
     """The ordinary packages that the rules about `builds` name, with their versions."""
     holds = {rule.hold for build in builds for rule in rules_for(build.name) if rule.hold}
-    for name in {requirement_parts(hold)[0] for hold in holds} & found.versions.keys():
+    for name in {requirement_parts(hold)[0] for hold in holds} & found.other_versions.keys():
         try:
-            yield name, f"=={version(found.versions[name]).public}"
+            yield name, f"=={version(found.other_versions[name]).public}"
         except ValueError:
             continue
 

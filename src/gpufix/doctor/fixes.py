@@ -10,8 +10,9 @@ from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library, packages
 from gpufix.doctor.checks.shadows import OUTSIDE, step_to_hide
 from gpufix.doctor.commands import pip_install
-from gpufix.environment.inventory.model import Installed, Inventory
+from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
+from gpufix.environment.package import InstalledPackage
 from gpufix.findings import Finding
 from gpufix.fit import judge_build
 from gpufix.target import Target
@@ -34,7 +35,7 @@ def with_fix(
     """
     if finding.remedy != "repair":
         return finding
-    env, everything = found.env, (*found.packages, *found.unreadable)
+    env, everything = found.env, (*found.gpu.packages, *found.gpu.unreadable)
     about = next((p for p in everything if p.name == finding.packages[0]), None)
     if about and about.site.place in OUTSIDE and env.kind != "system":
         own = any(c.name == about.name and c.site.place == "environment" for c in found.copies)
@@ -72,7 +73,7 @@ def repair_command(env: Environment, flags: Sequence[str]) -> str:
     return shlex.join(["gpufix", "apply", "--repair", "--env", env.option, *flags])
 
 
-def _reinstall(package: Installed, env: Environment) -> str:
+def _reinstall(package: InstalledPackage, env: Environment) -> str:
     origin = package.distribution.direct_url if package.distribution else None
     if origin and not origin.url.endswith(".whl"):
         wanted = ["--no-build-isolation", *_source(package)]
@@ -81,7 +82,7 @@ def _reinstall(package: Installed, env: Environment) -> str:
     return f"Install it again: {pip_install(env, '--force-reinstall', '--no-deps', *wanted)}"
 
 
-def _rebuild(package: Installed, env: Environment, target: Target) -> str:
+def _rebuild(package: InstalledPackage, env: Environment, target: Target) -> str:
     capabilities = ";".join(dict.fromkeys(gpu.compute_capability for gpu in target.gpus))
     options = ("--force-reinstall", "--no-deps", "--no-cache-dir", "--no-build-isolation")
     command = pip_install(env, *options, *_source(package))
@@ -89,10 +90,11 @@ def _rebuild(package: Installed, env: Environment, target: Target) -> str:
     return f"Compile it again, without its old build folder: {archs}{command}"
 
 
-def _source(package: Installed) -> list[str]:
+def _source(package: InstalledPackage) -> list[str]:
     """What pip has to be told to build it from where it came from."""
     origin = package.distribution.direct_url if package.distribution else None
     if origin is None or origin.url.endswith(".whl"):
+        assert package.build
         return ["--no-binary", package.name, f"{package.name}=={package.build.version}"]
     url = origin.url
     if origin.vcs_info:

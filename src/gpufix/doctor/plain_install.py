@@ -15,7 +15,7 @@ from gpufix.catalog.packages import packages
 from gpufix.catalog.requirements import Required, required_by
 from gpufix.catalog.sources import DEFAULT_SOURCE, locate, source_of_channel
 from gpufix.doctor.coverage import unchecked_entries
-from gpufix.environment.inventory.builds import for_host
+from gpufix.environment.builds import for_host
 from gpufix.fit import family, runs_on_python
 from gpufix.project.model import Project
 from gpufix.stack.request import Wish, applicable, request_of

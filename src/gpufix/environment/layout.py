@@ -3,8 +3,12 @@
 import os
 import re
 from pathlib import Path
+from typing import cast, get_args
 
 from gpufix.environment.model import Environment, Kind
+from gpufix.errors import InputError
+from gpufix.machine.host import host_platform
+from gpufix.target import Platform
 
 _INTERPRETERS = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
 _ELF_MACHINES = {62: "linux-64", 183: "linux-aarch64", 21: "linux-ppc64le", 3: "linux-32"}
@@ -109,3 +113,9 @@ def _platform(interpreter: Path) -> str | None:
         return None
     is_elf = head.startswith(b"\x7fELF")
     return _ELF_MACHINES.get(int.from_bytes(head[18:20], "little")) if is_elf else None
+
+
+def platform_of(env: Environment) -> Platform:
+    if env.platform and env.platform not in get_args(Platform):
+        raise InputError(f"gpufix does not cover {env.platform}", where=str(env.prefix))
+    return cast(Platform, env.platform or host_platform() or "linux-64")

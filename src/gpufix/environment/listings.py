@@ -1,16 +1,17 @@
 """The files of each installed package, pip's or conda's, and the hashes that it gives for them."""
 
-import base64
 import contextlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
-from gpufix.environment.installed import record_rows
+from gpufix.conda.meta import read_prefix_record
+from gpufix.environment.distribution import read_egg_files
 from gpufix.environment.model import Environment
+from gpufix.environment.record import read_rows
+from gpufix.errors import InputError
 from gpufix.versions import normalised
 
 # ruff: noqa: PTH118, PTH120, PTH122
@@ -21,31 +22,6 @@ class Listed(Struct, frozen=True):
     sha256: str
     written: int
     """When the installer finished. The hash says nothing of a file that was modified later."""
-
-
-class CondaPath(Struct, frozen=True, rename={"path": "_path"}):
-    path: str
-    size_in_bytes: int | None = None
-    sha256: str | None = None
-    sha256_in_prefix: str | None = None
-    prefix_placeholder: str | None = None
-
-    @property
-    def installed_sha256(self) -> str | None:
-        """Some tools record a second hash only for a file in which they replaced the prefix."""
-        return self.sha256_in_prefix or (None if self.prefix_placeholder else self.sha256)
-
-
-class CondaPaths(Struct, frozen=True):
-    paths: tuple[CondaPath, ...] = ()
-
-
-class CondaRecord(Struct, frozen=True):
-    """A file of conda-meta, as far as it lists a package's files."""
-
-    name: str = ""
-    files: tuple[str, ...] = ()
-    paths_data: CondaPaths | None = None
 
 
 def entries(env: Environment) -> set[str]:
@@ -70,7 +46,7 @@ def package_of(entry: str) -> tuple[str, str] | None:
 
 def files_of(top: Path, entry: str, prefix: Path) -> dict[str, Listed | None]:
     """The files, relative to `prefix`, of the package whose `entry` is found under `top`."""
-    with contextlib.suppress(OSError, ValueError, msgspec.DecodeError):
+    with contextlib.suppress(OSError, ValueError, InputError):
         if entry.endswith(".json"):
             return _of_conda(top / entry)
         if (top / entry / "installed-files.txt").is_file():
@@ -91,11 +67,11 @@ def hashes(listings: Iterable[dict[str, Listed | None]]) -> dict[str, Listed | N
 
 
 def _of_conda(path: Path) -> dict[str, Listed | None]:
-    record = msgspec.json.decode(path.read_bytes(), type=CondaRecord)
+    record = read_prefix_record(path)
     written = path.stat().st_mtime_ns
     known = {
         each.path: Listed(each.size_in_bytes or 0, each.installed_sha256, written)
-        for each in (record.paths_data.paths if record.paths_data else ())
+        for each in record.paths
         if each.installed_sha256
     }
     # conda can list a noarch file by its path in the archive, which starts at site-packages.
@@ -107,19 +83,17 @@ def _of_conda(path: Path) -> dict[str, Listed | None]:
 
 def _of_egg(top: Path, entry: str) -> dict[str, Listed | None]:
     """`setup.py install` records no hashes."""
-    lines = os.fsdecode((top / entry / "installed-files.txt").read_bytes()).splitlines()
+    lines = read_egg_files(top / entry)
     names = (os.path.normpath(os.path.join(entry, line)) for line in lines if line)
     return {name: None for name in names if not name.startswith((os.sep, os.pardir))}
 
 
 def _of_wheel(dist_info: Path, site: str, prefix: Path) -> dict[str, Listed | None]:
     written, found = (dist_info / "RECORD").stat().st_mtime_ns, {}
-    for row in record_rows(dist_info):
-        name, digest, size = [*row, "", ""][:3]
-        name = os.path.normpath(os.path.join(site, name)).removeprefix(f"{prefix}{os.sep}")
-        kind, _, value = digest.partition("=")
-        usable = kind == "sha256" and len(value) == 43 and size.isdecimal()
-        sha256 = base64.urlsafe_b64decode(f"{value}=").hex() if usable else ""
+    for row in read_rows(dist_info):
+        name = os.path.normpath(os.path.join(site, row.path)).removeprefix(f"{prefix}{os.sep}")
+        sha256 = row.sha256
         if not (os.path.isabs(name) or name.startswith(os.pardir)):  # noqa: PTH117
-            found[name] = Listed(int(size), sha256, written) if usable else None
+            usable = sha256 and row.size.isdecimal()
+            found[name] = Listed(int(row.size), sha256, written) if usable else None
     return found

@@ -25,6 +25,11 @@ class Environment(Struct, frozen=True, kw_only=True):
     """A venv of uv's whose scripts find Python by a relative path."""
 
     @property
+    def sites(self) -> list[Path]:
+        """Its own package folders, in import order."""
+        return [site for site in (self.site_packages, *self.other_sites) if site]
+
+    @property
     def is_conda_base(self) -> bool:
         marks = ("condabin", "envs")
         return self.kind == "conda" and any((self.prefix / mark).is_dir() for mark in marks)

@@ -8,7 +8,6 @@ libraries by full path first: `preload_hook` does that, from the list that this 
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,7 +18,7 @@ from msgspec import Struct
 from gpufix.binaries.native import Unreadable, read_native
 from gpufix.catalog.libraries import libraries, parse_library
 from gpufix.catalog.packages import packages
-from gpufix.environment.installed import Distribution, distributions
+from gpufix.environment.distribution import Distribution, distributions, native_files
 from gpufix.environment.model import Environment
 from gpufix.errors import InputError
 
@@ -30,7 +29,6 @@ FORMAT_VERSION = 1
 HOOK = "_gpufix_libraries"
 
 _CONDA_FOLDERS = ("lib", "Library/bin", "bin")
-_SHARED = re.compile(r"\.(so(\.\d+)*|dll|pyd)$", re.IGNORECASE)
 
 
 class Preload(Struct, frozen=True):
@@ -86,10 +84,6 @@ def supplied_by(env: Environment, leaving: Collection[str]) -> set[str]:
     """The GPU libraries that the hook could offer, were the packages `leaving` gone."""
     staying = [d for d in distributions(env) if d.name in packages() and d.name not in leaving]
     return set(_available(env, staying, (), False))
-
-
-def native_files(dist: Distribution) -> list[Path]:
-    return dist.files(matching=_SHARED)
 
 
 def _preloads(env: Environment, site: Path, found: Identified) -> list[Preload]:

@@ -6,7 +6,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpufix.catalog.builds import Build
-from gpufix.catalog.lookup import Catalog
 from gpufix.machine.survey import Named, survey
 from gpufix.target import Target
 
@@ -27,11 +26,12 @@ def known_of(named: Named, env: str | None) -> Known:
 def _of_environment(name: str, named: Named) -> Known:
     from gpufix.doctor.subjects import environment_to_examine
     from gpufix.doctor.usage import in_use
-    from gpufix.environment.inventory.scan import inventory, platform_of
+    from gpufix.environment.inventory import Inventory
+    from gpufix.environment.layout import platform_of
 
     env, _ = environment_to_examine(name, named)
     return Known(
         target=replace(survey(named).target, python=env.python, platform=platform_of(env)),
-        builds=tuple(in_use(inventory(env, Catalog(), os.environ).builds)),
+        builds=tuple(in_use(Inventory(env, os.environ).builds)),
         env=env.option,
     )

@@ -9,8 +9,9 @@ import msgspec
 from msgspec import Struct
 
 from gpufix.conda.base import Conda
+from gpufix.conda.meta import CondaPaths
 from gpufix.conda.records import CondaPackage, location, stem
-from gpufix.environment.listings import CondaPaths, files_of
+from gpufix.environment.listings import files_of
 from gpufix.environment.model import Environment
 from gpufix.plan.preflight import check_room
 from gpufix.system.trees import bytecode_of, nearest_existing

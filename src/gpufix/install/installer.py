@@ -13,7 +13,7 @@ import tomli_w
 from msgspec import Struct
 
 from gpufix.catalog.sources import DEFAULT_SOURCE
-from gpufix.environment.installed import Distribution, distributions_in
+from gpufix.environment.distribution import Distribution, distributions_in
 from gpufix.environment.model import Environment
 from gpufix.environment.provenance import write_recorded
 from gpufix.errors import OutsideError

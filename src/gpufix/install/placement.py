@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from gpufix.environment import listings
-from gpufix.environment.installed import Distribution, distributions
+from gpufix.environment.distribution import Distribution, distributions
 from gpufix.environment.model import Environment
 from gpufix.errors import InputError
 from gpufix.install.installer import sites_in, staged_distributions

@@ -9,7 +9,7 @@ import logging
 import os
 from pathlib import Path
 
-from gpufix.environment.installed import Distribution
+from gpufix.environment.distribution import Distribution
 from gpufix.environment.listings import files_of
 from gpufix.environment.model import Environment
 from gpufix.environment.provenance import record_provenance, write_recorded

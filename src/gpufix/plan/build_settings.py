@@ -11,9 +11,8 @@ from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import name_for_conda
 from gpufix.catalog.source_packages import host, known_sdist, tools
 from gpufix.conda.prefixes import installed
-from gpufix.environment.installed import Distribution, distributions
+from gpufix.environment.distribution import Distribution, distributions, origin_of
 from gpufix.environment.model import Environment
-from gpufix.environment.provenance import origin_of
 from gpufix.lockfiles.builds import Identified
 from gpufix.lockfiles.direct import Direct, is_local
 from gpufix.lockfiles.model import Lock, PipPackage

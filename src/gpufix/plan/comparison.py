@@ -8,11 +8,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpufix.catalog.packages import packages
-from gpufix.conda.prefixes import installed
 from gpufix.conda.records import CondaPackage, distribution_of, same_file
-from gpufix.environment.installed import Distribution, distributions
+from gpufix.environment.distribution import Distribution
+from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
-from gpufix.environment.ownership import Ownership
 from gpufix.environment.preload import hook_changes, needs_hook
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.builds import Identified
@@ -108,24 +107,24 @@ class _Draft:
         self._reasons: dict[str, str] = {}
         self._locked_pip = {package.name for package in pip}
         self._locked_conda = {package.name for package in conda}
-        self._conda = {package.name: package for package in installed(env.prefix)} if env else {}
+        self._conda: dict[str, CondaPackage] = {}
         self._dists: dict[str, list[Distribution]] = defaultdict(list)
         self._site = env.site_packages if env else None
         self._owners: dict[Path, str | None] = {}
         self._overwritten: dict[str, set[str]] = defaultdict(set)
         self._touched_by_conda: set[str | None] = set()
         if env:
-            self._read(env)
+            self._read(Inventory(env))
 
-    def _read(self, env: Environment) -> None:
-        ownership = Ownership(env.prefix)
-        for dist in distributions(env):
+    def _read(self, inventory: Inventory) -> None:
+        self._conda = inventory.conda
+        for dist in inventory.distributions:
             self._dists[dist.name].append(dist)
-            self._owners[dist.path] = ownership.owner(dist)
+            self._owners[dist.path] = inventory.find_owner(dist)
         intact = {path.name for path, owner in self._owners.items() if owner}
-        for folder, owner in ownership.claims().items():
+        for folder, record in inventory.conda_claims.items():
             if folder not in intact:
-                self._overwritten[owner].add(normalised(Path(folder).stem.partition("-")[0]))
+                self._overwritten[record.name].add(normalised(Path(folder).stem.partition("-")[0]))
 
     def compare_conda(self, package: CondaPackage) -> None:
         present = self._conda.get(package.name)

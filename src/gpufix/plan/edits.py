@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from gpufix.environment import listings
-from gpufix.environment.installed import Distribution
+from gpufix.environment.distribution import Distribution
 from gpufix.environment.listings import Listed
 from gpufix.environment.model import Environment
 from gpufix.system.trees import sha256

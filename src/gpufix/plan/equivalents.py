@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.conda.prefixes import executables, installed
 from gpufix.conda.records import in_link_order
-from gpufix.environment.installed import distributions
+from gpufix.environment.distribution import distributions
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.direct import Direct
 from gpufix.lockfiles.model import PipPackage

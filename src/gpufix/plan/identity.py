@@ -16,9 +16,8 @@ from urllib.parse import unquote, urlsplit
 from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import DEFAULT_SOURCE, in_default_layout
 from gpufix.conda.specs import pep440
-from gpufix.environment.installed import DirectUrl, Distribution
-from gpufix.environment.preload import linked_by, native_files
-from gpufix.environment.provenance import origin_of
+from gpufix.environment.distribution import DirectUrl, Distribution, native_files, origin_of
+from gpufix.environment.preload import linked_by
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.builds import Identified
 from gpufix.lockfiles.direct import Direct, is_local

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from gpufix.conda.records import CondaPackage
-from gpufix.environment.installed import Distribution
+from gpufix.environment.distribution import Distribution
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.builds import Identified
 from gpufix.lockfiles.model import PipPackage

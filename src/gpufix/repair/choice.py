@@ -14,10 +14,10 @@ from gpufix.catalog.packages import is_library, packages
 from gpufix.doctor.checks.companions import absent_companions
 from gpufix.doctor.fixes import other_names
 from gpufix.doctor.simulation.shortfalls import Shortfall
+from gpufix.environment.inventory import Inventory
 from gpufix.environment.verdict import on_the_system
 from gpufix.findings import Finding
 from gpufix.fit import LAST_RESORT, family
-from gpufix.repair.holdings import Holdings
 from gpufix.repair.limits import Limits, library_limits, ways_into_step
 from gpufix.stack.model import Resolution
 from gpufix.stack.repair import smallest_repair
@@ -50,7 +50,7 @@ class Choosing(Struct, frozen=True, kw_only=True):
     elsewhere: Collection[str]
     """The libraries that an import finds outside the builds, as in conda's nccl."""
     limits: Limits
-    holdings: Holdings
+    inventory: Inventory
     settings: Settings
     catalog: Catalog
 
@@ -87,14 +87,14 @@ class Choosing(Struct, frozen=True, kw_only=True):
         yield _Way()
         if kind == "framework" and not build.conda and not causes.isdisjoint(_OF_ITS_CUDA):
             own = frozenset({build.name, *companions_of(build.name)})
-            others = [name for name in other_names(build.name) if name not in self.holdings.dists]
-            if others and not self.holdings.is_required(build.name):
+            others = [name for name in other_names(build.name) if name not in self.inventory.dists]
+            if others and not self.inventory.requirements.is_required(build.name):
                 yield from (_Way({name: build.version}, own) for name in others)
 
     def _whole(self, way: _Way, limits: Limits) -> Iterator[Resolution]:
         """The nearest stacks that also cure what the judgement does not see; at least one."""
         builds = [build for build in self.builds if build.name not in way.superseded]
-        resolution, target = self._resolve(builds, way, limits), self.holdings.target
+        resolution, target = self._resolve(builds, way, limits), self.inventory.target
         after = {b.name: b for b in (*builds, *(choice.build for choice in resolution.stack))}
         stack, staying = list(after.values()), [b for b in builds if after[b.name].key == b.key]
         mends = library_limits(self.shortfalls, staying, self.catalog, target)
@@ -104,7 +104,7 @@ class Choosing(Struct, frozen=True, kw_only=True):
         absent = {
             name: wanted
             for build, name, wanted in absent_companions(stack, target)
-            if not build.conda and name not in {*way.added, *self.holdings.dists}
+            if not build.conda and name not in {*way.added, *self.inventory.dists}
             if any(admits(wanted, b.version) for b in self.catalog.builds(name, target.platform))
         }
         absent |= {name: pin for name, pin in lacking.items() if name not in way.added}
@@ -118,18 +118,22 @@ class Choosing(Struct, frozen=True, kw_only=True):
             yield from self._whole(replace(way, added=added), _both(limits, absent))
 
     def _resolve(self, builds: Sequence[Build], way: _Way, limits: Limits) -> Resolution:
-        holdings = self.holdings
+        inventory = self.inventory
         names = (*way.added, *(build.name for build in builds))
         return smallest_repair(
             builds,
-            holdings.target,
+            inventory.target,
             self.settings,
             self.catalog,
             limits=limits,
-            others={name: f"=={Version(text).public}" for name, text in holdings.versions.items()},
+            others={name: f"=={Version(text).public}" for name, text in inventory.versions.items()},
             reachable={*self.elsewhere, *on_the_system({n for b in builds for n in b.needs})},
             added=way.added,
-            extras={name: holdings.extras_for(name) for name in names if companions_of(name)},
+            extras={
+                name: inventory.requirements.find_extras(name)
+                for name in names
+                if companions_of(name)
+            },
             with_cuda=way.with_cuda,
         )
 

@@ -13,9 +13,9 @@ from gpufix.conda.records import CondaPackage, distribution_of, exact_spec, loca
 from gpufix.conda.specs import pep440, spec_from
 from gpufix.conda.tools import find_conda
 from gpufix.conflicts import LockConflict
+from gpufix.environment.inventory import Inventory
 from gpufix.indexes.client import Indexes
 from gpufix.project.model import Project
-from gpufix.repair.holdings import Holdings
 from gpufix.solver.conda.halving import Halving
 from gpufix.stack.conda_request import conda_request
 from gpufix.stack.model import Choice, Resolution
@@ -24,22 +24,22 @@ from gpufix.versions import admits
 log = logging.getLogger(__name__)
 
 
-def replaced_packages(holdings: Holdings, builds: Collection[Build]) -> set[str]:
+def replaced_packages(inventory: Inventory, builds: Collection[Build]) -> set[str]:
     """The conda packages that are, select or belong to the builds which `builds` replace."""
     own = {build.name for build in builds}
     companions = {other for name in own for other in names().companions.get(name, ())}
-    return {name for name in holdings.conda if name in companions or name_for_conda(name) in own}
+    return {name for name in inventory.conda if name in companions or name_for_conda(name) in own}
 
 
-def move(holdings: Holdings, name: str, specifier: str) -> str:
+def move(inventory: Inventory, name: str, specifier: str) -> str:
     """The spec for `name` within `specifier`, or if that is "", for a newer release."""
-    if specifier or name not in holdings.conda:
+    if specifier or name not in inventory.conda:
         return spec_from(name, SpecifierSet(specifier))
-    return f"{name}>{holdings.conda[name].version}"
+    return f"{name}>{inventory.conda[name].version}"
 
 
 def conda_after(
-    holdings: Holdings,
+    inventory: Inventory,
     new: Sequence[Choice],
     without: Collection[str],
     moves: Sequence[str],
@@ -50,10 +50,10 @@ def conda_after(
     """What conda holds once the conda builds `new` are in, the packages `without` are out and the
     specs `moves` are met. Raises LockConflict or SourceUnreachable."""
     if not (new or moves):
-        return {name: p for name, p in holdings.conda.items() if name not in without}
-    conda, target = find_conda(indexes), holdings.target
+        return {name: p for name, p in inventory.conda.items() if name not in without}
+    conda, target = find_conda(indexes), inventory.target
     request = conda_request(
-        Project(conda=True, channels=tuple(_base_channel(holdings))),
+        Project(conda=True, channels=tuple(_base_channel(inventory))),
         Resolution(status="resolved", target=target, stack=tuple(new)),
         sources,
         conda.configured_channels,
@@ -61,52 +61,52 @@ def conda_after(
     log.info("Solving the conda packages with %s", conda.name)
     solve = partial(
         conda.solve_within,
-        holdings.env.prefix,
+        inventory.env.prefix,
         channels=request.channels,
         target=target,
         without=without,
     )
-    specs = [*(spec for _, spec in request.stack), *moves, *_staying(holdings, without)]
+    specs = [*(spec for _, spec in request.stack), *moves, *_staying(inventory, without)]
     solver = Halving(solve, specs)
     solved, tried = solver.first(), set[str]()
-    for wishes in (_same_versions(holdings), limits):
-        while wished := [s for s in _unmet(wishes, solved, holdings) if s not in tried]:
+    for wishes in (_same_versions(inventory), limits):
+        while wished := [s for s in _unmet(wishes, solved, inventory) if s not in tried]:
             tried.update(wished)
             solved = solver.again((), wished)
     after = {package.name: package for package in solved}
-    _refuse_losses(holdings, after.keys() | without)
-    return _less_what_pip_keeps(after, holdings, limits, {choice.build.name for choice in new})
+    _refuse_losses(inventory, after.keys() | without)
+    return _less_what_pip_keeps(after, inventory, limits, {choice.build.name for choice in new})
 
 
-def _base_channel(holdings: Holdings) -> Iterator[str]:
+def _base_channel(inventory: Inventory) -> Iterator[str]:
     """Where its Python came from: packages of two base channels do not mix well."""
-    if python := holdings.conda.get("python"):
+    if python := inventory.conda.get("python"):
         channel = location(python)[0]
         name = "defaults" if channel.endswith("/pkgs/main") else channel.rpartition("/")[2]
         if name in names().base_channels:
             yield name
 
 
-def _staying(holdings: Holdings, without: Collection[str]) -> Iterator[str]:
+def _staying(inventory: Inventory, without: Collection[str]) -> Iterator[str]:
     """Specs that keep conda from swapping the GPU builds that were judged to fit."""
-    for name, package in holdings.conda.items():
+    for name, package in inventory.conda.items():
         known = packages().get(name_for_conda(name))
         if known and known.runs_on_gpu and name not in without:
             yield exact_spec(package)
 
 
-def _same_versions(holdings: Holdings) -> dict[str, str]:
+def _same_versions(inventory: Inventory) -> dict[str, str]:
     """Where conda has to own one of pip's packages, it had best be at the same version."""
     return {
         name: f"=={version.partition('+')[0]}"
-        for name, version in holdings.versions.items()
-        if not holdings.owners[name] and name not in packages()
+        for name, version in inventory.versions.items()
+        if not inventory.owners[name] and name not in packages()
     }
 
 
-def _arriving(solved: Collection[CondaPackage], holdings: Holdings) -> dict[CondaPackage, str]:
+def _arriving(solved: Collection[CondaPackage], inventory: Inventory) -> dict[CondaPackage, str]:
     """The new packages that are Python distributions, with their names."""
-    new = (package for package in solved if holdings.conda.get(package.name) != package)
+    new = (package for package in solved if inventory.conda.get(package.name) != package)
     return {package: name for package in new if (name := distribution_of(package))}
 
 
@@ -115,37 +115,37 @@ def _breaks(package: CondaPackage, limit: str) -> bool:
 
 
 def _unmet(
-    limits: Mapping[str, str], solved: Collection[CondaPackage], holdings: Holdings
+    limits: Mapping[str, str], solved: Collection[CondaPackage], inventory: Inventory
 ) -> list[str]:
     return [
         spec_from(package.name, SpecifierSet(limits[name]))
-        for package, name in _arriving(solved, holdings).items()
+        for package, name in _arriving(solved, inventory).items()
         if _breaks(package, limits.get(name, ""))
     ]
 
 
-def _refuse_losses(holdings: Holdings, accounted: Collection[str]) -> None:
-    lost = [n for n, p in holdings.conda.items() if n not in accounted and distribution_of(p)]
+def _refuse_losses(inventory: Inventory, accounted: Collection[str]) -> None:
+    lost = [n for n, p in inventory.conda.items() if n not in accounted and distribution_of(p)]
     if lost:
         raise LockConflict(f"conda would have to remove {', '.join(lost)}")
 
 
 def _less_what_pip_keeps(
     after: dict[str, CondaPackage],
-    holdings: Holdings,
+    inventory: Inventory,
     limits: Mapping[str, str],
     stack: Collection[str],
 ) -> dict[str, CondaPackage]:
     """pip's copy stays where it is the user's own work, or conda has no version that will do."""
-    for package, name in _arriving(list(after.values()), holdings).items():
+    for package, name in _arriving(list(after.values()), inventory).items():
         limit = limits.get(name, "")
-        if name in stack or not (name in holdings.local or _breaks(package, limit)):
+        if name in stack or not (name in inventory.local or _breaks(package, limit)):
             continue
-        if name not in holdings.dists or holdings.owners[name]:
+        if name not in inventory.dists or inventory.owners[name]:
             problem = f"conda would take {package.name} {package.version}"
             raise LockConflict(f"{problem}, and installed packages need {name}{limit}")
         log.info("Keeping pip's %s in place of conda's %s.", name, package.version)
         del after[package.name]
-        if present := holdings.conda.get(package.name):
+        if present := inventory.conda.get(package.name):
             after[package.name] = present
     return after

@@ -5,30 +5,27 @@ from itertools import product
 from pathlib import Path
 
 from gpufix.catalog.packages import packages
-from gpufix.environment.installed import Distribution
-from gpufix.environment.inventory.model import Inventory
-from gpufix.environment.preload import linked_by, native_files
-from gpufix.repair.holdings import Holdings
+from gpufix.environment.distribution import Distribution, native_files
+from gpufix.environment.inventory import Inventory
+from gpufix.environment.preload import linked_by
 
 _DEPTH = 4
 
 
-def broken_extensions(
-    found: Inventory, holdings: Holdings, replaced: Collection[str]
-) -> dict[str, str]:
+def broken_extensions(inventory: Inventory, replaced: Collection[str]) -> dict[str, str]:
     """Each package outside the stack that is linked to one of `replaced`, with that one."""
     hosts = {family.extends for family in packages().values()} & set(replaced)
     libraries = {
         file.name.lower(): str(package)
-        for package in found.packages
+        for package in inventory.gpu.packages
         if package.name in hosts
         for file in package.files
         if package.name in file.name
     }
     broken = {}
-    for name, dist in holdings.dists.items() if libraries else ():
+    for name, dist in inventory.dists.items() if libraries else ():
         if name not in packages():
-            files = _binaries(dist, holdings.editable.get(name))
+            files = _binaries(dist, inventory.editable.get(name))
             linked = (library.lower() for file in files for library in linked_by(file))
             if host := next((libraries[lib] for lib in linked if lib in libraries), None):
                 broken[name] = host

@@ -9,45 +9,50 @@ from gpufix.catalog.packages import name_for_conda, packages
 from gpufix.conda.prefixes import pins_of
 from gpufix.conda.records import CondaPackage, dependency_names
 from gpufix.conda.specs import spec_name
-from gpufix.repair.holdings import Holdings
+from gpufix.environment.inventory import Inventory
 
 
 def pip_orphans(
-    holdings: Holdings,
+    inventory: Inventory,
     installed: Sequence[Build],
     stack: Sequence[Build],
     incoming: Mapping[str, Sequence[Requirement]],
     replaced: Collection[str],
 ) -> set[str]:
     """`incoming` has what each new wheel requires, and `replaced` names the builds that go."""
-    declared = {name: {need.name for need in needs} for name, needs in holdings.declared.items()}
-    required = {name: {need.name for need in holdings.requirements(name)} for name in declared}
+    declared = {
+        name: {need.name for need in needs}
+        for name, needs in inventory.requirements.declared.items()
+    }
+    required = {
+        name: {need.name for need in inventory.requirements.list_active(name)} for name in declared
+    }
     required |= {name: set() for name in replaced}
     required |= {name: {need.name for need in needs} for name, needs in incoming.items()}
     return _orphans(
         _with_suppliers(declared, installed),
         _with_suppliers(required, _after(installed, stack, replaced)),
         replaced,
-        kept={*incoming, *(name for name, owner in holdings.owners.items() if owner)},
+        kept={*incoming, *(name for name, owner in inventory.owners.items() if owner)},
     )
 
 
 def conda_orphans(
-    holdings: Holdings,
+    inventory: Inventory,
     installed: Sequence[Build],
     stack: Sequence[Build],
     after: Mapping[str, CondaPackage],
     replaced: Collection[str],
 ) -> set[str]:
     """`after` is what conda would hold with the orphans, and `replaced` names what it gives up."""
-    before = {name: dependency_names(package) for name, package in holdings.conda.items()}
+    before = {name: dependency_names(package) for name, package in inventory.conda.items()}
     now = {name: dependency_names(package) for name, package in after.items()}
     wheels = [build for build in stack if not build.conda]
     needed = {name for build in wheels for name in build.needs}
     needed -= {name for build in wheels for name in build.provides}
     kept = {b.conda.name for b in (*installed, *stack) if b.conda and needed & set(b.provides)}
-    kept |= set(map(spec_name, pins_of(holdings.env.prefix)))
-    kept |= {name for name, package in after.items() if holdings.conda.get(name) != package}
+    kept |= set(map(spec_name, pins_of(inventory.env.prefix)))
+    kept |= {name for name, package in after.items() if inventory.conda.get(name) != package}
     return _orphans(before, now, replaced, kept)
 
 

@@ -8,12 +8,13 @@ from packaging.version import Version
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.sources import DEFAULT_SOURCE
+from gpufix.environment.inventory import Inventory
+from gpufix.environment.requirements import applying, parsed, public
 from gpufix.errors import OutsideError
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.model import Lock, PipPackage
 from gpufix.project.model import Entry, Project
 from gpufix.project.syntax.pip_specs import named_entry
-from gpufix.repair.holdings import Holdings, applying, parsed, public
 from gpufix.solver.constraints import Constraints, Keep
 from gpufix.solver.loop import Attempt, Budget, Solver, Step, Trial
 from gpufix.solver.pip.lock import lock_pip
@@ -25,10 +26,10 @@ from gpufix.target import Target
 
 
 def pinned_wheels(
-    choices: Sequence[Choice], holdings: Holdings, indexes: Indexes
+    choices: Sequence[Choice], inventory: Inventory, indexes: Indexes
 ) -> dict[PipPackage, list[Requirement]]:
     """The file of each build, with what it requires here. Raises BuildsUnavailable."""
-    builds, target = [choice.build for choice in choices], holdings.target
+    builds, target = [choice.build for choice in choices], inventory.target
     if indexes.offline:
         found = [(_from_the_cache(build), list(build.requires)) for build in builds]
     else:
@@ -37,7 +38,9 @@ def pinned_wheels(
         ]
     return {
         package: applying(
-            parsed(lines), target, {*choice.extras, *holdings.extras_for(package.name)}
+            parsed(lines),
+            target,
+            {*choice.extras, *inventory.requirements.find_extras(package.name)},
         )
         for choice, (package, lines) in zip(choices, found, strict=True)
     }

@@ -13,6 +13,8 @@ from gpufix.conda.records import CondaPackage, distribution_of
 from gpufix.conda.specs import pep440, spec_from
 from gpufix.conflicts import BuildsUnavailable
 from gpufix.doctor.simulation.shortfalls import Shortfall
+from gpufix.environment.inventory import Inventory
+from gpufix.environment.requirements import is_met, public, with_stand_ins
 from gpufix.fit import family
 from gpufix.lockfiles.builds import Identified
 from gpufix.lockfiles.model import Lock, PipPackage
@@ -20,7 +22,6 @@ from gpufix.plan.comparison import make_plan, rivals
 from gpufix.plan.model import Orders, Plan
 from gpufix.repair import conda_side, pip_side
 from gpufix.repair.choice import Chosen
-from gpufix.repair.holdings import Holdings, is_met, public, with_stand_ins
 from gpufix.repair.limits import conda_needs
 from gpufix.repair.orphans import conda_orphans, pip_orphans
 from gpufix.solver.loop import Attempt
@@ -37,7 +38,7 @@ _IN_STEP = "it goes with its companions"
 class Draft:
     def __init__(
         self,
-        holdings: Holdings,
+        inventory: Inventory,
         installed: Sequence[Build],
         chosen: Chosen,
         damaged: Mapping[str, str],
@@ -47,7 +48,7 @@ class Draft:
         """`damaged` names the packages to install afresh if they stay, and says why."""
         resolution = chosen.resolution
         self._superseded, self._shortfalls = chosen.superseded, shortfalls
-        self._holdings, self._installed, self._resolution = holdings, installed, resolution
+        self._inventory, self._installed, self._resolution = inventory, installed, resolution
         self._damaged, self._indexes, self._budget = damaged, attempt.indexes, attempt.solver.budget
         self._settings = attempt.constraints.settings
         present = {build.key for build in installed}
@@ -59,16 +60,16 @@ class Draft:
 
     def lock(self) -> Lock:
         """The packages to install. Raises a Conflict or SourceUnreachable."""
-        holdings = self._holdings
+        inventory = self._inventory
         new = [choice for choice in self.new if not choice.build.conda]
-        wheels = pip_side.pinned_wheels(new, holdings, self._indexes)
+        wheels = pip_side.pinned_wheels(new, inventory, self._indexes)
         incoming = {package.name: needs for package, needs in wheels.items()}
-        orphans = pip_orphans(holdings, self._installed, self._stack, incoming, self._replaced)
+        orphans = pip_orphans(inventory, self._installed, self._stack, incoming, self._replaced)
         self._orders.gone.update({("pip", name): _ORPHAN for name in sorted(orphans)})
         self._orders.gone.update({("pip", name): _SUPERSEDED for name in sorted(self._superseded)})
         orphans |= self._superseded
         wheels |= pip_side.pinned_wheels(
-            list(self._wheels_afresh(orphans)), holdings, self._indexes
+            list(self._wheels_afresh(orphans)), inventory, self._indexes
         )
         limits = self._limits(wheels, orphans)
         conda = self._conda(limits)
@@ -78,11 +79,11 @@ class Draft:
         return Lock(header=None, pip=(*wheels, *ordinary), conda=tuple(conda))
 
     def plan(self, lock: Lock) -> Plan:
-        holdings, orphans = self._holdings, self._orphans
+        inventory, orphans = self._inventory, self._orphans
         builds = tuple(b for b in self._stack if b.name not in orphans and b.name in packages())
         sources = {build.name: build.source for build in builds if build.source and not build.conda}
         found = Identified(builds=builds, sources=sources)
-        return make_plan(lock, found, holdings.env, holdings.target, self._indexes, self._orders)
+        return make_plan(lock, found, inventory.env, inventory.target, self._indexes, self._orders)
 
     def _wheels_afresh(self, orphans: Collection[str]) -> Iterator[Choice]:
         """The damaged ones, and those whose files an orphan may have written over."""
@@ -102,12 +103,12 @@ class Draft:
         self, wheels: Mapping[PipPackage, list[Requirement]], orphans: Collection[str]
     ) -> dict[str, str]:
         """What has to hold afterwards of every package that moves."""
-        limits = self._holdings.limits({*self._replaced, *orphans})
+        limits = self._inventory.requirements.find_limits({*self._replaced, *orphans})
         more = [(need.name, public(need.specifier)) for needs in wheels.values() for need in needs]
         more += [
             (hold.name, hold.specifier)
             for hold in self._resolution.holds
-            if hold.essential or hold.name not in self._holdings.versions
+            if hold.essential or hold.name not in self._inventory.versions
         ]
         for name, specifier in more:
             limits[name] = ",".join(filter(None, [limits.get(name), specifier]))
@@ -121,27 +122,27 @@ class Draft:
 
     def _conda(self, limits: Mapping[str, str]) -> list[CondaPackage]:
         """The conda packages to link. It also orders those to go."""
-        holdings, orders = self._holdings, self._orders
-        if not holdings.conda:
+        inventory, orders = self._inventory, self._orders
+        if not inventory.conda:
             return []
         new = [choice for choice in self.new if choice.build.conda]
         wheels = [build for build in self._staying if not build.conda]
         mended = [build for build in wheels if build.name in self._damaged]
-        without = conda_side.replaced_packages(holdings, [*(c.build for c in self.new), *mended])
+        without = conda_side.replaced_packages(inventory, [*(c.build for c in self.new), *mended])
         moves = [
             spec_from(owner, SpecifierSet(limits[need.name]))
             for need in self._moves()
-            if (owner := holdings.owners.get(need.name))
+            if (owner := inventory.owners.get(need.name))
         ]
-        for name, wanted in conda_needs(self._shortfalls, self._staying, holdings.target):
-            moves.append(conda_side.move(holdings, name, wanted))
+        for name, wanted in conda_needs(self._shortfalls, self._staying, inventory.target):
+            moves.append(conda_side.move(inventory, name, wanted))
             orders.reasons["conda", name] = _SHORT if not wanted else _IN_STEP
         sources = self._settings.sources
         after = conda_side.conda_after(
-            holdings, new, without, moves, limits, sources, self._indexes
+            inventory, new, without, moves, limits, sources, self._indexes
         )
-        orphans = conda_orphans(holdings, self._installed, self._stack, after, without)
-        for name in sorted(holdings.conda.keys() - after.keys() | orphans):
+        orphans = conda_orphans(inventory, self._installed, self._stack, after, without)
+        for name in sorted(inventory.conda.keys() - after.keys() | orphans):
             orders.gone["conda", name] = (
                 _ORPHAN if name in orphans else "it goes with the old build"
             )
@@ -152,7 +153,7 @@ class Draft:
         return [
             package
             for name, package in after.items()
-            if holdings.conda.get(name) != package
+            if inventory.conda.get(name) != package
             or name in asked
             or ("conda", name) in orders.afresh
         ]
@@ -164,10 +165,10 @@ class Draft:
         orphans: Collection[str],
         limits: Mapping[str, str],
     ) -> list[PipPackage]:
-        holdings = self._holdings
+        inventory = self._inventory
         arriving = {n: p.version for p in conda if (n := distribution_of(p)) and pep440(p.version)}
         arriving |= {package.name: package.version for package in wheels}
-        staying = {n: version for n, version in holdings.versions.items() if n not in orphans}
+        staying = {n: version for n, version in inventory.versions.items() if n not in orphans}
         versions = with_stand_ins(staying | arriving)
         # What a package lacked before it is installed afresh is not gpufix's to mend.
         needs = [
@@ -181,10 +182,10 @@ class Draft:
             {("pip", need.name): f"{user} needs it" for user, need in unmet}
         )
         stack = with_stand_ins({build.name: build.version for build in self._stack})
-        fixed = {*stack, *arriving, *holdings.local}
+        fixed = {*stack, *arriving, *inventory.local}
         wanted = [need for _, need in unmet]
         return pip_side.dependencies(
-            wanted, versions, fixed, limits, holdings.target, self._indexes, self._budget
+            wanted, versions, fixed, limits, inventory.target, self._indexes, self._budget
         )
 
     def _explain(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from gpufix.doctor.fixes import repair_command
-from gpufix.environment.inventory.scan import platform_of
+from gpufix.environment.layout import platform_of
 from gpufix.environment.model import Environment
 from gpufix.errors import GpufixError
 from gpufix.findings import Finding

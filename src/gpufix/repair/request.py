@@ -13,10 +13,11 @@ from gpufix.conflicts import LockConflict, NotInCache
 from gpufix.doctor.checks.damage import damage_findings
 from gpufix.doctor.examination import diagnose
 from gpufix.doctor.usage import in_use
-from gpufix.environment.inventory.scan import inventory
-from gpufix.environment.inventory.unmeasured import unmeasured
+from gpufix.environment.builds import unmeasured
+from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
 from gpufix.environment.preload import needs_hook
+from gpufix.environment.requirements import is_met
 from gpufix.errors import OutsideError, SourceUnreachable
 from gpufix.findings import Finding
 from gpufix.fit import judge, label
@@ -27,7 +28,6 @@ from gpufix.project.model import Project
 from gpufix.repair.choice import Choosing, Chosen
 from gpufix.repair.cure import Cure
 from gpufix.repair.extensions import broken_extensions
-from gpufix.repair.holdings import Holdings, is_met
 from gpufix.repair.limits import conda_needs
 from gpufix.repair.plan import Draft
 from gpufix.repair.project_lines import lasting
@@ -56,20 +56,22 @@ class Curing:
         self._settings = Settings(
             sources=sources, conda=env.kind == "conda", wheels_only=env.kind != "conda"
         )
-        self._catalog, self._holdings = Catalog(), Holdings(env, target)
+        self._catalog = Catalog()
         # An install cannot change what the user site and PYTHONPATH hold.
         environ = {**os.environ, "PYTHONPATH": "", "PYTHONNOUSERSITE": "1"}
-        self._found = inventory(env, self._catalog, environ)
-        report = diagnose(env, target, None, environ, found=self._found)
-        found, self._by_hand = self._found, report.by_hand
+        self._inventory = Inventory(env, environ, target=target, catalog=self._catalog)
+        report = diagnose(env, target, None, environ, found=self._inventory)
+        found, self._by_hand = self._inventory, report.by_hand
         curable = [finding for finding in report.findings if finding.remedy == "repair"]
         named = {finding.packages[0] for finding in curable}
         self._damaged = {f.packages[0]: _reason(f) for f in report.damage if f.packages[0] in named}
-        cut = [package.build for package in found.unreadable if package.name in self._damaged]
+        cut = [p.build for p in found.gpu.unreadable if p.build and p.name in self._damaged]
         emptied = self._damaged.keys() - {build.name for build in (*found.builds, *cut)}
-        cut += (unmeasured(n, found.versions[n], target.platform, env.prefix) for n in emptied)
+        cut += (
+            unmeasured(n, found.other_versions[n], target.platform, env.prefix) for n in emptied
+        )
         self._builds = [*found.builds, *cut]
-        self._strays = find_strays(self._builds, self._holdings)
+        self._strays = find_strays(self._builds, self._inventory)
         self._faults = tuple(
             f for f in curable if f.severity == "error" or f.packages[0] in self._damaged
         )
@@ -104,7 +106,7 @@ class Curing:
             check_metadata(self._new(attempt.stack), self._target, self._indexes)
         damaged = self._damaged | self._damaged_for(attempt.stack)
         chosen = self._chosen(attempt)
-        draft = Draft(self._holdings, self._builds, chosen, damaged, self._shortfalls, attempt)
+        draft = Draft(self._inventory, self._builds, chosen, damaged, self._shortfalls, attempt)
         self._drafts[attempt.stack] = draft
         return draft.lock()
 
@@ -146,9 +148,9 @@ class Curing:
         after = {choice.build.name: choice.build.version for choice in free.stack}
         return [
             (user, f"{need.name}{need.specifier}")
-            for user in sorted(self._holdings.dists.keys() - packages().keys())
-            for need in self._holdings.requirements(user)
-            if is_met(need, self._holdings.versions)
+            for user in sorted(self._inventory.dists.keys() - packages().keys())
+            for need in self._inventory.requirements.list_active(user)
+            if is_met(need, self._inventory.versions)
             if need.name in after and not is_met(need, after)
         ]
 
@@ -159,7 +161,7 @@ class Curing:
     def _damaged_for(self, resolution: Resolution) -> dict[str, str]:
         """The damaged libraries that nothing uses today, and that a new build would."""
         stack = {choice.build.name for choice in resolution.stack}
-        damage = damage_findings(self._found, stack) if self._new(resolution) else ()
+        damage = damage_findings(self._inventory, stack) if self._new(resolution) else ()
         return {f.packages[0]: _reason(f) for f in damage if f.packages[0] in stack}
 
     def _new(self, resolution: Resolution) -> list[Build]:
@@ -171,19 +173,19 @@ class Curing:
 
     def _choose(self, settings: Settings, catalog: Catalog) -> Chosen:
         names = {build.name for build in self._builds} - self._meant_for_cpu
-        limits = self._holdings.limits(names & packages().keys())
+        limits = self._inventory.requirements.find_limits(names & packages().keys())
         chosen = self._nearest(
             settings, catalog, {n: text for n, text in limits.items() if n in packages()}
         )
         for build in self._new(chosen.resolution):
-            if build.name in self._holdings.editable:
+            if build.name in self._inventory.editable:
                 return Chosen(self._refusal(_in_development(build)))
         # A new framework may be for the very CUDA of the strays.
         gone = self._strays - {choice.build.name for choice in chosen.resolution.stack}
         return replace(chosen, superseded=chosen.superseded | gone)
 
     def _nearest(self, settings: Settings, catalog: Catalog, limits: dict[str, str]) -> Chosen:
-        holdings, apart = self._holdings, self._meant_for_cpu | self._strays
+        inventory, apart = self._inventory, self._meant_for_cpu | self._strays
         builds = [build for build in self._builds if build.name not in apart]
         builds = self._of_one_owner(builds, limits, settings)
         if all(fault.severity != "error" for fault in self._faults) and not settings.excluded:
@@ -195,7 +197,7 @@ class Curing:
             shortfalls=self._shortfalls,
             elsewhere=self._elsewhere,
             limits=limits,
-            holdings=holdings,
+            inventory=inventory,
             settings=settings,
             catalog=catalog,
         ).nearest()
@@ -209,7 +211,7 @@ class Curing:
         """
         twins = {
             copy.name: build
-            for copy in self._found.copies
+            for copy in self._inventory.copies
             if copy.conda and copy.name in self._damaged
             for build in conda_builds(
                 copy.conda, self._catalog.builds(copy.name, self._target.platform)
@@ -229,7 +231,7 @@ class Curing:
             resolution=resolution,
             plan=plan,
             faults=self._faults,
-            breaks=broken_extensions(self._found, self._holdings, replaced),
+            breaks=broken_extensions(self._inventory, replaced),
             lasting=lasting(self._env, resolution, changed, self._indexes),
             other_way=self._other_way() if resolution.status == "relaxed" else "",
         )

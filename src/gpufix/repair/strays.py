@@ -10,13 +10,13 @@ from gpufix.catalog.builds import Build
 from gpufix.catalog.cuda import line
 from gpufix.catalog.packages import is_library
 from gpufix.doctor.usage import in_use
+from gpufix.environment.inventory import Inventory
 from gpufix.plan.comparison import rivals
-from gpufix.repair.holdings import Holdings
 
 
-def find_strays(builds: Sequence[Build], holdings: Holdings) -> frozenset[str]:
+def find_strays(builds: Sequence[Build], inventory: Inventory) -> frozenset[str]:
     """The wheels that lie over one which belongs here, and the unused ones that came with them."""
-    required = _required(holdings)
+    required = _required(inventory)
     wheels = {b.name: b for b in builds if is_library(b.name) and not b.conda}
     cudas = {line(b.cuda) for b in builds if b.cuda and not is_library(b.name)}
     own = {name for name, b in wheels.items() if name in required or line(b.cuda or "") in cudas}
@@ -31,12 +31,12 @@ def find_strays(builds: Sequence[Build], holdings: Holdings) -> frozenset[str]:
     return frozenset(over | (beside - used - required))
 
 
-def _required(holdings: Holdings) -> set[str]:
+def _required(inventory: Inventory) -> set[str]:
     """The packages other than libraries, and all that they require."""
-    found = {name for name in holdings.dists if not is_library(name)}
+    found = {name for name in inventory.dists if not is_library(name)}
     waiting = list(found)
     while waiting:
-        needs = {need.name for need in holdings.requirements(waiting.pop())}
-        waiting += (needs & holdings.dists.keys()) - found
+        needs = {need.name for need in inventory.requirements.list_active(waiting.pop())}
+        waiting += (needs & inventory.dists.keys()) - found
         found |= needs
     return found

@@ -14,9 +14,8 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpufix.environment.installed import distributions
+from gpufix.environment.distribution import distributions, origin_of
 from gpufix.environment.model import Environment
-from gpufix.environment.provenance import origin_of
 from gpufix.machine.flags import or_default_without_gpu
 from gpufix.machine.model import Machine
 from gpufix.machine.survey import Named, survey

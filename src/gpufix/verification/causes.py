@@ -9,7 +9,7 @@ from gpufix.catalog.gpus import RESTORE_JETPACK, is_jetson
 from gpufix.catalog.probes import probes
 from gpufix.catalog.rules import rules
 from gpufix.doctor.report import Report
-from gpufix.environment.inventory.model import Inventory
+from gpufix.environment.inventory import Inventory
 from gpufix.explanation import explain
 from gpufix.findings import Cause, Finding, errors_first
 from gpufix.fit.rules import applies
@@ -123,7 +123,7 @@ def _explained(failure: Failure, found: Inventory, report: Report) -> list[Findi
 
 
 def _may_have_cuda(step: Step, found: Inventory) -> bool:
-    packages = [*(package for package in found.packages if package.build.cuda), *found.unreadable]
+    packages = [*(p for p in found.gpu.packages if p.build and p.build.cuda), *found.gpu.unreadable]
     return probes()[step.module].covers([package.name for package in packages])
 
 

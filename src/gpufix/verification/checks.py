@@ -6,14 +6,12 @@ from itertools import permutations
 
 from msgspec.structs import replace
 
-from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library
 from gpufix.catalog.probes import Probe, probes
 from gpufix.doctor.coverage import name_briefly
 from gpufix.doctor.examination import diagnose
 from gpufix.doctor.report import Report
-from gpufix.environment.inventory.model import Inventory
-from gpufix.environment.inventory.scan import inventory
+from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
 from gpufix.findings import Finding
 from gpufix.fit import gpu_label
@@ -43,7 +41,7 @@ def verify(
     if not cpu and (machine.broken or not machine.target.gpus):
         why = f" {machine.problem.summary}" if machine.problem else ""
         return unverified(machine, f"no GPU can be used.{why}")
-    found = inventory(env, Catalog())
+    found = Inventory(env, os.environ)
     report = diagnose(env, replace(machine.target, gpus=()) if cpu else machine.target, found=found)
     installed = frameworks_in(found) if env.interpreter else []
     if not installed:
@@ -140,10 +138,10 @@ def meant_for_gpu(
     frameworks: Sequence[Framework], found: Inventory, faults: Sequence[Finding]
 ) -> list[Framework]:
     """Without the CPU builds that stand beside a CUDA one and that doctor does not fault."""
-    with_cuda = [package.name for package in found.packages if package.build.cuda]
+    with_cuda = [build.name for build in found.builds if build.cuda]
     if not any(framework[0].covers(with_cuda) for framework in frameworks):
         return list(frameworks)
-    doubtful = [package.name for package in found.unreadable]
+    doubtful = [package.name for package in found.gpu.unreadable]
     doubtful += [name for fault in faults for name in fault.packages[:1]]
     return [one for one in frameworks if one[0].covers([*with_cuda, *doubtful])]
 

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from gpufix.catalog.libraries import parse_library
 from gpufix.catalog.probes import Probe
-from gpufix.environment.inventory.records import text_of
+from gpufix.environment.distribution import text_of
 from gpufix.environment.model import Environment
 from gpufix.errors import OutsideError
 from gpufix.system.anonymity import masked_log

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from gpufix.commands.apply.index_lines import named_by_index_lines
 from gpufix.conda.prefixes import installed
 from gpufix.conda.specs import pep440
-from gpufix.environment.installed import distributions
+from gpufix.environment.distribution import distributions
 from gpufix.environment.model import Environment
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.direct import is_local

@@ -7,13 +7,13 @@ from gpufix.binaries.fatbin import read_sized_containers
 from gpufix.binaries.image import Unreadable
 from gpufix.catalog.cuda import describe_archs, reach
 from gpufix.catalog.packages import name_for_conda, packages
-from gpufix.environment.installed import Distribution
+from gpufix.environment.distribution import Distribution, native_files
+from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
-from gpufix.environment.preload import native_files
+from gpufix.environment.requirements import with_stand_ins
 from gpufix.errors import GpufixError
 from gpufix.plan.build_settings import is_source
 from gpufix.plan.model import Plan
-from gpufix.repair.holdings import Holdings, with_stand_ins
 from gpufix.target import Target
 
 _REGARDLESS = "--no-check installs it regardless."
@@ -22,10 +22,10 @@ _REGARDLESS = "--no-check installs it regardless."
 def check_built(env: Environment, plan: Plan, target: Target) -> None:
     if not (built := [package for package in plan.pip_in if is_source(package)]):
         return
-    holdings = Holdings(env, target)
+    inventory = Inventory(env, target=target)
     for package in built:
-        _check_kernels(holdings.dists[package.name], plan.setting.capabilities)
-        if not package.direct and (absent := " and ".join(_absent(package.name, holdings))):
+        _check_kernels(inventory.dists[package.name], plan.setting.capabilities)
+        if not package.direct and (absent := " and ".join(_absent(package.name, inventory))):
             raise GpufixError(
                 f"as built here, {package.name} needs {absent}, which the lock does not have.",
                 remedy=f"Nothing was changed. Add that to the project, and resolve it again. "
@@ -48,11 +48,13 @@ def _check_kernels(dist: Distribution, capabilities: tuple[str, ...]) -> None:
         )
 
 
-def _absent(name: str, holdings: Holdings) -> Iterator[str]:
+def _absent(name: str, inventory: Inventory) -> Iterator[str]:
     """An sdist's requires.txt is what setup.py gave on its author's machine, and can lack some.
 
     GPU packages are left to doctor, which knows what can stand in for each.
     """
-    present = {*holdings.dists, *with_stand_ins(holdings.versions), *packages()}
-    present.update(map(name_for_conda, holdings.conda))
-    return (need.name for need in holdings.requirements(name) if need.name not in present)
+    present = {*inventory.dists, *with_stand_ins(inventory.versions), *packages()}
+    present.update(map(name_for_conda, inventory.conda))
+    return (
+        need.name for need in inventory.requirements.list_active(name) if need.name not in present
+    )

@@ -133,11 +133,11 @@ def _add_breaks(result: ApplyResult, request: Applicable) -> ApplyResult:
     if not (request.destination.env and result.plan.steps):
         return result
     from gpufix.commands.common.dependents import breaks_of, leftovers_in
-    from gpufix.repair.holdings import Holdings
+    from gpufix.environment.inventory import Inventory
 
-    holdings = Holdings(request.destination.env, request.target)
-    breaks = list(breaks_of(holdings, result.plan.steps, request.lock))
-    unwanted = leftovers_in(holdings, request.lock) if breaks else set()
+    inventory = Inventory(request.destination.env, target=request.target)
+    breaks = list(breaks_of(inventory, result.plan.steps, request.lock))
+    unwanted = leftovers_in(inventory, request.lock) if breaks else set()
     leftovers = tuple(each for each in breaks if (each.installer, each.name) in unwanted)
     counted = tuple(each for each in breaks if each not in leftovers)
     return replace(result, breaks=counted, leftovers=leftovers)

@@ -6,64 +6,69 @@ from msgspec.structs import replace
 
 from gpufix.conda.records import CondaPackage, admits, dependency_names, distribution_of
 from gpufix.conda.specs import pep440, spec_name
+from gpufix.environment.inventory import Inventory
+from gpufix.environment.requirements import is_met, with_stand_ins
 from gpufix.lockfiles.model import Lock
 from gpufix.plan.model import Break
-from gpufix.repair.holdings import Holdings, is_met, with_stand_ins
 from gpufix.transactions.applied import read_locked
 from gpufix.transactions.record import Installer, Step
 
 
-def breaks_of(holdings: Holdings, steps: Sequence[Step], lock: Lock) -> Iterator[Break]:
+def breaks_of(inventory: Inventory, steps: Sequence[Step], lock: Lock) -> Iterator[Break]:
     """The packages that `lock` names are as it wants them, so their requirements do not count."""
     moving = {step.name for step in steps if step.installer == "pip"} | {p.name for p in lock.pip}
     of_conda = {s.name for s in steps if s.installer == "conda"} | {p.name for p in lock.conda}
-    now, after = with_stand_ins(holdings.versions), _versions_after(holdings, steps, lock.conda)
-    linked, said = _conda_after(holdings, steps, after), set[tuple[str | None, str | None]]()
-    for name in sorted(holdings.conda.keys() - of_conda):
-        for spec in holdings.conda[name].depends:
-            old, new = holdings.conda.get(spec_name(spec)), linked.get(spec_name(spec))
+    now, after = with_stand_ins(inventory.versions), _versions_after(inventory, steps, lock.conda)
+    linked, said = _conda_after(inventory, steps, after), set[tuple[str | None, str | None]]()
+    for name in sorted(inventory.conda.keys() - of_conda):
+        for spec in inventory.conda[name].depends:
+            old, new = inventory.conda.get(spec_name(spec)), linked.get(spec_name(spec))
             if old and admits(spec, old) and not (new and admits(spec, new)):
                 said.add((name, distribution_of(old)))
                 yield Break(
                     name=name,
-                    version=holdings.conda[name].version,
+                    version=inventory.conda[name].version,
                     installer="conda",
                     requirement=spec,
                     would_have=f"{new.version} {new.build}".strip() if new else None,
                 )
-    for name in sorted(holdings.dists.keys() - moving):
-        owner = holdings.owners[name]
-        for need in holdings.requirements(name) if owner not in of_conda else ():
+    for name in sorted(inventory.dists.keys() - moving):
+        owner = inventory.owners[name]
+        for need in inventory.requirements.list_active(name) if owner not in of_conda else ():
             # A folder's version shows only when it is built.
             unknown = need.name in after and not pep440(after[need.name])
             unmet = is_met(need, now) and not (unknown or is_met(need, after))
             if unmet and (owner, need.name) not in said:
                 yield Break(
                     name=owner or name,
-                    version=holdings.dists[name].version,
+                    version=inventory.dists[name].version,
                     installer="conda" if owner else "pip",
                     requirement=f"{need.name}{need.specifier}",
                     would_have=after.get(need.name),
                 )
 
 
-def leftovers_in(holdings: Holdings, lock: Lock) -> set[tuple[Installer, str]]:
+def leftovers_in(inventory: Inventory, lock: Lock) -> set[tuple[Installer, str]]:
     """What earlier locks installed, and neither `lock` nor any of the user's own packages needs."""
-    locked = read_locked(holdings.env)
+    locked = read_locked(inventory.env)
 
     def key(name: str) -> tuple[Installer, str]:
-        owner = holdings.owners[name]
+        owner = inventory.owners[name]
         return ("conda", owner) if owner else ("pip", name)
 
     needs: dict[tuple[Installer, str], set[tuple[Installer, str]]] = {
         ("conda", name): {("conda", other) for other in dependency_names(package)}
-        for name, package in holdings.conda.items()
+        for name, package in inventory.conda.items()
     }
-    for name in holdings.dists:
-        present = (need.name for need in holdings.requirements(name) if need.name in holdings.dists)
+    for name in inventory.dists:
+        present = (
+            need.name
+            for need in inventory.requirements.list_active(name)
+            if need.name in inventory.dists
+        )
         needs.setdefault(key(name), set()).update(map(key, present))
-    found = {key(n) for n, dist in holdings.dists.items() if locked.pip.get(n) == dist.version}
-    for name, package in holdings.conda.items():
+    found = {key(n) for n, dist in inventory.dists.items() if locked.pip.get(n) == dist.version}
+    for name, package in inventory.conda.items():
         if locked.conda.get(name) == f"{package.version} {package.build}":
             found.add(("conda", name))
     named = {("pip", p.name) for p in lock.pip} | {("conda", p.name) for p in lock.conda}
@@ -77,15 +82,15 @@ def leftovers_in(holdings: Holdings, lock: Lock) -> set[tuple[Installer, str]]:
 
 
 def _versions_after(
-    holdings: Holdings, steps: Sequence[Step], incoming: Collection[CondaPackage]
+    inventory: Inventory, steps: Sequence[Step], incoming: Collection[CondaPackage]
 ) -> dict[str, str]:
     """The version of each distribution after `steps`; not a version if it is not known yet."""
-    after, locked = dict(holdings.versions), {package.name: package for package in incoming}
+    after, locked = dict(inventory.versions), {package.name: package for package in incoming}
     for step in steps:
         if step.installer == "pip":
             after.pop(step.name, None)
     for step in (step for step in steps if step.installer == "conda"):
-        owned = [name for name, owner in holdings.owners.items() if owner == step.name]
+        owned = [name for name, owner in inventory.owners.items() if owner == step.name]
         for name in owned:
             after.pop(name, None)
         if step.after:
@@ -93,7 +98,7 @@ def _versions_after(
             if own := distribution_of(package):
                 after.setdefault(own, package.version)
             for name in owned:
-                in_step = holdings.versions.get(name) == holdings.conda[step.name].version
+                in_step = inventory.versions.get(name) == inventory.conda[step.name].version
                 after.setdefault(name, package.version if in_step else "")
     after |= {step.name: step.after for step in steps if step.installer == "pip" and step.after}
     return with_stand_ins(after)
@@ -108,16 +113,16 @@ def _stand_in(step: Step) -> CondaPackage:
 
 
 def _conda_after(
-    holdings: Holdings, steps: Sequence[Step], versions: dict[str, str]
+    inventory: Inventory, steps: Sequence[Step], versions: dict[str, str]
 ) -> dict[str, CondaPackage]:
     """A wheel that takes the place of a conda package counts as that, in the wheel's version."""
-    after = dict(holdings.conda)
+    after = dict(inventory.conda)
     for step in (step for step in steps if step.installer == "conda"):
         after.pop(step.name, None)
         if step.after:
             after[step.name] = _stand_in(step)
     wheels = {step.name for step in steps if step.installer == "pip" and step.after}
-    for name, owner in holdings.owners.items():
+    for name, owner in inventory.owners.items():
         if owner and name in wheels and (version := pep440(versions[name])):
-            after[owner] = replace(holdings.conda[owner], version=version.public)
+            after[owner] = replace(inventory.conda[owner], version=version.public)
     return after

@@ -214,10 +214,10 @@ def _kept(
     """The locked builds and, of other packages, those in the environment that was named."""
     kept = locked_builds(previous, target, catalog) if previous else []
     if options.environment and options.environment_named and not options.upgrade:
-        from gpufix.environment.inventory.scan import inventory
+        from gpufix.environment.inventory import Inventory
 
         locked = {build.name for build in kept}
-        installed = inventory(options.environment, catalog, {}).builds
+        installed = Inventory(options.environment, catalog=catalog).builds
         kept += [build for build in installed if build.name not in locked]
     return tuple(kept)
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from gpufix.catalog.imports import Bitcode, bitcode_of
 from gpufix.doctor.activation import script_that_sets
 from gpufix.doctor.commands import pip_install
-from gpufix.environment.inventory.model import Installed, Inventory
+from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
+from gpufix.environment.package import InstalledPackage
 from gpufix.findings import Finding
 from gpufix.target import Target
 
@@ -23,20 +24,26 @@ _VARIABLE, _FLAG = "XLA_FLAGS", "--xla_gpu_cuda_data_dir="
 def bitcode_findings(
     found: Inventory, target: Target, environ: Mapping[str, str]
 ) -> Iterator[Finding]:
-    for package in found.packages if target.platform.startswith("linux") else ():
+    for package in found.gpu.packages if target.platform.startswith("linux") else ():
+        if not (package.build and (cuda := package.build.cuda)):
+            continue
         bitcode = bitcode_of(package.name, package.build.version)
-        if bitcode and package.build.cuda and not script_that_sets(_VARIABLE, found.env, environ):
-            yield from _unreachable(package, bitcode, found.env, environ)
+        if bitcode and not script_that_sets(_VARIABLE, found.env, environ):
+            yield from _unreachable(package, cuda, bitcode, found.env, environ)
 
 
 def _unreachable(
-    package: Installed, bitcode: Bitcode, env: Environment, environ: Mapping[str, str]
+    package: InstalledPackage,
+    cuda: str,
+    bitcode: Bitcode,
+    env: Environment,
+    environ: Mapping[str, str],
 ) -> Iterator[Finding]:
     site, prefix = package.site.path, env.prefix
     searched = [
         Path(f) for f in re.findall(rf"{_FLAG}['\"]?([^\s'\"]+)", environ.get(_VARIABLE, ""))
     ]
-    searched += [site / folder.format(cuda=package.build.cuda) for folder in bitcode.toolkits]
+    searched += [site / folder.format(cuda=cuda) for folder in bitcode.toolkits]
     if any((folder / _LIBDEVICE).exists() for folder in searched):
         return
     others = (
@@ -48,7 +55,7 @@ def _unreachable(
     if toolkit := next((folder for folder in others if (folder / _LIBDEVICE).exists()), None):
         fix = f"Run `{_export(toolkit)}`."
     else:
-        major = str(package.build.cuda).partition(".")[0]
+        major = cuda.partition(".")[0]
         fix = pip_install(env, f"nvidia-cuda-nvcc-cu{major}")
         fix += "" if others[0] in searched else f" && {_export(others[0])}"
     yield Finding(

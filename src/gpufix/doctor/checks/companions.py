@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from gpufix.catalog.builds import Build
 from gpufix.catalog.imports import companions_of
 from gpufix.catalog.requirements import extras_of, required_by, specifier_on
-from gpufix.environment.inventory.model import Inventory
+from gpufix.environment.inventory import Inventory
 from gpufix.findings import Finding
 from gpufix.fit import family
 from gpufix.target import Target

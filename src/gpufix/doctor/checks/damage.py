@@ -7,9 +7,10 @@ from pathlib import Path
 from gpufix.binaries.native import Unreadable, read_native
 from gpufix.catalog.packages import packages
 from gpufix.doctor.commands import conda_run
-from gpufix.environment.installed import Distribution
-from gpufix.environment.inventory.model import NATIVE, Copy, Installed, Inventory
-from gpufix.environment.inventory.records import conda_files, recorded
+from gpufix.environment.distribution import Distribution
+from gpufix.environment.inventory import Inventory
+from gpufix.environment.package import InstalledPackage
+from gpufix.environment.record import NATIVE, scan_sizes
 from gpufix.findings import Finding
 from gpufix.fit import family
 
@@ -19,7 +20,7 @@ _NOT_WHOLE = "is not whole: files that were installed with it are gone or cut"
 
 def damage_findings(found: Inventory, used: Collection[str]) -> Iterator[Finding]:
     """Of the packages named in `used`: damage to one that nothing loads harms nothing."""
-    examined = (*(p for p in found.packages if p.name in used), *found.unreadable)
+    examined = (*(p for p in found.gpu.packages if p.name in used), *found.gpu.unreadable)
     findings = [f for p in examined if (f := _two_installers(p, found) or _damage(p, found))]
     # Of two packages with the same files, the one that lost is the one to speak of.
     told = [set(finding.packages) for finding in findings if finding.severity == "error"]
@@ -28,7 +29,7 @@ def damage_findings(found: Inventory, used: Collection[str]) -> Iterator[Finding
 
 def emptied_stand_ins(found: Inventory) -> Iterator[Finding]:
     """CPU packages that lost their files when the GPU package that shared them was uninstalled."""
-    present = {package.name for package in (*found.packages, *found.unreadable)}
+    present = {package.name for package in (*found.gpu.packages, *found.gpu.unreadable)}
     served = {name for p in packages().values() if p.name in present for name in p.replaces}
     names = {name for p in packages().values() for name in p.replaces} - served - present
     for copy in found.copies:
@@ -50,10 +51,10 @@ def altered_libraries(found: Inventory, used: Collection[str]) -> Iterator[str]:
 
     It may have been stripped or patched. It may as well be another build, copied over it.
     """
-    for package in found.packages:
+    for package in found.gpu.packages:
         if package.name in used and package.distribution and not package.conda:
             resized = _resized(package.distribution)[1]
-            if resized and package.build.source:  # Any other was measured as it is now.
+            if resized and package.build and package.build.source:  # Any other was measured.
                 yield f"{min(resized)} is not the file that {package} installed."
 
 
@@ -61,7 +62,7 @@ def _reinstall(name: str, found: Inventory) -> str:
     return f"Install it again: {conda_run(found.env, 'install', '--force-reinstall', name)}"
 
 
-def _damage(package: Installed, found: Inventory) -> Finding | None:
+def _damage(package: InstalledPackage, found: Inventory) -> Finding | None:
     gone, resized = _changed(package, found.env.prefix)
     rivals = [copy for copy in found.copies if _could_overwrite(copy, package)]
     writer = next((c for c in rivals if resized and resized.keys() & _libraries_of(c).keys()), None)
@@ -96,7 +97,9 @@ def _damage(package: Installed, found: Inventory) -> Finding | None:
     return None
 
 
-def _changed(package: Installed, prefix: Path) -> tuple[list[str], dict[str, tuple[int, int]]]:
+def _changed(
+    package: InstalledPackage, prefix: Path
+) -> tuple[list[str], dict[str, tuple[int, int]]]:
     """The files that are gone, and the libraries of another size, with that and the present one."""
     if package.conda:  # conda rewrites the prefix inside binaries, so their sizes tell nothing.
         lost = [file for file in package.files if not file.exists()]
@@ -109,7 +112,7 @@ def _changed(package: Installed, prefix: Path) -> tuple[list[str], dict[str, tup
 def _resized(dist: Distribution) -> tuple[list[str], dict[str, tuple[int, int]]]:
     """As `_changed`, of a wheel's libraries alone."""
     site, gone, resized = dist.path.parent, [], {}
-    for name, size in recorded(dist).native.items():
+    for name, size in dist.library_sizes.items():
         try:
             now = (site / name).stat().st_size
         except OSError:
@@ -125,30 +128,32 @@ def _lost_modules(dist: Distribution) -> list[str]:
     site = dist.path.parent
     return [
         name
-        for name, size in recorded(dist).packages.items()
+        for name, size in scan_sizes(dist.path, b"/__init__.py,").items()
         if size and "/test" not in name and not os.access(f"{site}/{name}", os.F_OK)
     ]
 
 
-def _could_overwrite(copy: Copy, package: Installed) -> bool:
+def _could_overwrite(copy: InstalledPackage, package: InstalledPackage) -> bool:
     """Whether `copy` is another package beside it, of a name that may write the same files."""
     if copy.site != package.site or copy.distribution in (None, package.distribution):
         return False
+    assert package.build
     stem = (family(package.build).owns or package.name).replace("_", "-").replace("/", "-")
     return stem in copy.name
 
 
-def _libraries_of(copy: Copy) -> dict[str, int | None]:
-    return recorded(copy.distribution).native if copy.distribution else {}
+def _libraries_of(copy: InstalledPackage) -> dict[str, int | None]:
+    return copy.distribution.library_sizes if copy.distribution else {}
 
 
-def _two_installers(package: Installed, found: Inventory) -> Finding | None:
+def _two_installers(package: InstalledPackage, found: Inventory) -> Finding | None:
+    assert package.build
     namesakes = (package.name, *family(package.build).replaces)
     twin = next((c for c in found.copies if c.conda and c.name in namesakes), None)
     if package.conda or not (twin and twin.conda) or twin.site != package.site:
         return None
     prefix, own = found.env.prefix, set(package.files)
-    listed = [prefix / name for name in conda_files(twin, prefix) if NATIVE.search(name)]
+    listed = twin.find_libraries(prefix)
     left = [f for f in listed if f not in own and f.is_relative_to(twin.site.path) and f.exists()]
     mixed = left or any(_changed(package, prefix))
     assert package.distribution
@@ -168,7 +173,7 @@ def _two_installers(package: Installed, found: Inventory) -> Finding | None:
     )
 
 
-def _conflict(summary: str, evidence: tuple[str, ...], *copies: Copy) -> Finding:
+def _conflict(summary: str, evidence: tuple[str, ...], *copies: InstalledPackage) -> Finding:
     names = tuple(dict.fromkeys(copy.name for copy in copies))
     return Finding(cause="library-conflict", summary=summary, evidence=evidence, packages=names)
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 from msgspec.structs import replace
 
 from gpufix.doctor.commands import uv_pip
-from gpufix.environment.installed import Distribution
-from gpufix.environment.inventory.model import Inventory
+from gpufix.environment.distribution import Distribution
+from gpufix.environment.inventory import Inventory
 from gpufix.findings import Finding
 
 

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from gpufix.catalog.builds import Build
 from gpufix.catalog.ordinary import bystander_named
 from gpufix.catalog.packages import is_library
-from gpufix.environment.inventory.model import Inventory
-from gpufix.environment.inventory.records import requirements
+from gpufix.environment.inventory import Inventory
 from gpufix.findings import Finding, Severity
 from gpufix.fit import judge_build
 from gpufix.target import Target
@@ -45,6 +44,6 @@ def builds_by_name(names: Iterable[str], target: Target) -> Iterator[Build]:
 
 def libraries_required_by(names: Collection[str], found: Inventory) -> list[Build]:
     dists = (copy.distribution for copy in found.copies if copy.name in names)
-    lines = (line for dist in dists if dist for line in requirements(dist))
+    lines = (line for dist in dists if dist for line in dist.requires)
     wanted = {normalised(re.split(r"[^\w.-]", line)[0]) for line in lines}
     return [build for build in found.builds if is_library(build.name) and build.name in wanted]

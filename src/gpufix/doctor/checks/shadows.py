@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from gpufix.catalog.packages import is_library
-from gpufix.environment.inventory.model import Copy, Inventory
+from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
+from gpufix.environment.package import InstalledPackage
 from gpufix.findings import Finding, errors_first
 
 OUTSIDE = ("PYTHONPATH", "user site")
@@ -18,8 +19,8 @@ def with_shadows(found: Inventory, findings: Sequence[Finding]) -> tuple[Finding
     shadows, rest = [], list(findings)
     for shadow in _shadows(found):
         # The intruder's own libraries come from the same place.
-        place = next(p.site.place for p in found.packages if p.name == shadow.packages[0])
-        intruders = {p.name for p in found.packages if p.site.place == place}
+        place = next(p.site.place for p in found.gpu.packages if p.name == shadow.packages[0])
+        intruders = {p.name for p in found.gpu.packages if p.site.place == place}
         effects = [f for f in rest if shadow.severity == "error" and intruders & set(f.packages)]
         rest = [finding for finding in rest if finding not in effects]
         said = (finding.summary for finding in effects if finding.severity == "error")
@@ -33,7 +34,7 @@ def _shadows(found: Inventory) -> Iterator[Finding]:
     for place in OUTSIDE:
         hiding = [
             package
-            for package in found.packages
+            for package in found.gpu.packages
             if package.site.place == place and package.name in own
             if own[package.name].version != package.version
         ]
@@ -52,7 +53,7 @@ def _shadows(found: Inventory) -> Iterator[Finding]:
         )
 
 
-def step_to_hide(copy: Copy, env: Environment) -> str:
+def step_to_hide(copy: InstalledPackage, env: Environment) -> str:
     """What keeps the environment's Python from seeing `copy`, which lies outside it."""
     if copy.site.place == "PYTHONPATH":
         return f"Take {copy.site.path} out of PYTHONPATH."

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from gpufix.catalog.source_packages import compiling_packages
-from gpufix.environment.inventory.model import Inventory
+from gpufix.environment.inventory import Inventory
 from gpufix.findings import Finding
 from gpufix.fit import label
 from gpufix.machine.nvcc import nvcc_in_use, release_of
@@ -14,7 +14,7 @@ def toolchain_findings(found: Inventory, environ: Mapping[str, str]) -> Iterator
     builds = {build.name: build for build in found.builds}
     for package in compiling_packages():
         host = builds.get(package.host)
-        if package.name not in found.versions or not (host and host.cuda):
+        if package.name not in found.other_versions or not (host and host.cuda):
             continue
         nvcc = nvcc_in_use(found.env.prefix, environ)
         release = release_of(nvcc) if nvcc else None

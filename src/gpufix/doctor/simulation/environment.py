@@ -16,9 +16,10 @@ from gpufix.catalog.packages import packages as families
 from gpufix.doctor.simulation.faults import Faults, built_for_another
 from gpufix.doctor.simulation.imports import Importer, Outcome
 from gpufix.doctor.simulation.loaded_files import Library, as_library
-from gpufix.doctor.simulation.present import Holdings, Present
+from gpufix.doctor.simulation.present import LibraryOwners
 from gpufix.doctor.simulation.shortfalls import Shortfall
 from gpufix.environment.model import Environment
+from gpufix.environment.package import InstalledPackage
 from gpufix.findings import Finding, errors_first
 from gpufix.fit import judge_pair, unmet_needs
 from gpufix.machine.host import host_platform
@@ -36,7 +37,7 @@ class Loading(Struct, frozen=True, kw_only=True):
 
 def load_environment(
     env: Environment,
-    packages: Sequence[Present],
+    packages: Sequence[InstalledPackage],
     environ: Mapping[str, str],
     target: Target | None = None,
 ) -> Loading:
@@ -52,14 +53,14 @@ class _Simulation:
     def __init__(
         self,
         env: Environment,
-        packages: Sequence[Present],
+        packages: Sequence[InstalledPackage],
         environ: Mapping[str, str],
         target: Target,
     ) -> None:
         self._packages, self._target = packages, target
-        self._holdings = Holdings(packages)
-        self._importer = Importer(env, target.platform, self._holdings, environ)
-        self._faults = Faults(env, self._holdings, target, environ)
+        self._libraries = LibraryOwners(packages)
+        self._importer = Importer(env, target.platform, self._libraries, environ)
+        self._faults = Faults(env, self._libraries, target, environ)
         self._frameworks = {
             p.name: o for p in self._of("framework") if (o := self._importer.run(p))
         }
@@ -94,13 +95,13 @@ class _Simulation:
             shortfalls=tuple(self._faults.shortfalls),
         )
 
-    def _of(self, kind: str) -> list[Present]:
+    def _of(self, kind: str) -> list[InstalledPackage]:
         return [p for p in self._packages if _kind(p) == kind]
 
     def _existing(self) -> frozenset[str]:
         loaded = {file.name.lower() for one in self._alone.values() for file in one.files}
         needs = {name for p in self._packages if p.build for name in p.build.needs}
-        held = loaded | self._holdings.copies.keys()
+        held = loaded | self._libraries.copies.keys()
         return frozenset(n for n in needs if n.lower() in held or self._importer.python.finds(n))
 
     def _own_faults(self, outcome: Outcome) -> Iterator[Finding]:
@@ -134,7 +135,7 @@ class _Simulation:
                 else:
                     yield from self._own_faults(outcome)
 
-    def _judged_apart(self, extension: Present, host: Present) -> bool:
+    def _judged_apart(self, extension: InstalledPackage, host: InstalledPackage) -> bool:
         """Whether the judgement already says why the two do not go together."""
         if not (extension.build and host.build):
             return False
@@ -163,7 +164,7 @@ class _Simulation:
             )
 
 
-def _kind(package: Present) -> str | None:
+def _kind(package: InstalledPackage) -> str | None:
     """A carrier with CUDA of its own, as jaxlib was before its plugins, loads like a framework."""
     family = families().get(package.name)
     if family and family.kind == "carrier" and package.build and package.build.needs:

@@ -12,9 +12,10 @@ from gpufix.doctor.activation import script_that_sets
 from gpufix.doctor.simulation.imports import Outcome
 from gpufix.doctor.simulation.links import Unresolved, absence
 from gpufix.doctor.simulation.loaded_files import as_build, judge_file, version_of
-from gpufix.doctor.simulation.present import Holdings, Present
+from gpufix.doctor.simulation.present import LibraryOwners
 from gpufix.doctor.simulation.shortfalls import Shortfall, too_old, uninstalled
 from gpufix.environment.model import Environment
+from gpufix.environment.package import InstalledPackage
 from gpufix.environment.preload import needs_hook
 from gpufix.findings import Finding, Remedy
 from gpufix.loader.linux import library_path
@@ -25,9 +26,9 @@ from gpufix.versions import numbers
 
 class Faults:
     def __init__(
-        self, env: Environment, holdings: Holdings, target: Target, environ: Mapping[str, str]
+        self, env: Environment, libraries: LibraryOwners, target: Target, environ: Mapping[str, str]
     ) -> None:
-        self._env, self._holdings, self._target, self._environ = env, holdings, target, environ
+        self._env, self._libraries, self._target, self._environ = env, libraries, target, environ
         self._windows = target.platform == "win-64"
         self._variable = "PATH" if self._windows else "LD_LIBRARY_PATH"
         self.shortfalls: dict[Shortfall, None] = {}
@@ -35,30 +36,34 @@ class Faults:
 
     def is_outside(self, file: Loaded) -> bool:
         inside = file.path.is_relative_to(self._env.prefix.resolve())
-        return not inside and self._holdings.owner(file.path) is None
+        return not inside and self._libraries.owner(file.path) is None
 
     def note_absent(self, outcome: Outcome) -> bool:
         """Keep the required packages that would supply what it misses. True if there are any."""
         found = [
             shortfall
             for one in outcome.absent
-            if one.name.lower() not in self._holdings.copies
-            for shortfall in uninstalled(one.name, outcome.package, self._holdings, self._target)
+            if one.name.lower() not in self._libraries.copies
+            for shortfall in uninstalled(one.name, outcome.package, self._libraries, self._target)
         ]
         self.shortfalls.update(dict.fromkeys(found))
         return bool(found)
 
-    def missing(self, outcome: Outcome, cure: Present | None) -> Finding:
+    def missing(self, outcome: Outcome, cure: InstalledPackage | None) -> Finding:
         """`cure` is a package whose import, if it comes first, makes the libraries reachable."""
         package, absent = outcome.package, outcome.absent
         names = ", ".join(one.name for one in absent)
-        copies = [self._holdings.copies.get(one.name.lower()) for one in absent]
+        copies = [self._libraries.copies.get(one.name.lower()) for one in absent]
         installed = list(filter(None, copies))
         folders = dict.fromkeys(path.parent for path in installed)
         evidence = [*absence(absent), *(f"installed in {folder}" for folder in folders)]
         wanted = {one.name.lower() for one in absent}
         holder = next(
-            (p for p in self._holdings.present if any(f.name.lower() in wanted for f in p.files)),
+            (
+                p
+                for p in self._libraries.installed
+                if any(f.name.lower() in wanted for f in p.files)
+            ),
             None,
         )
         repairable = bool(holder and holder.name in packages())
@@ -92,7 +97,7 @@ class Faults:
         for file in outcome.files:
             if not parse_library(file.name):
                 continue
-            owner = self._holdings.owner(file.path)
+            owner = self._libraries.owner(file.path)
             if says := _below_floor(file, owner, outcome.package):
                 yield self._conflict(outcome, file, says, ())
             elif owner and owner.build:
@@ -112,11 +117,11 @@ class Faults:
         evidence: tuple[str, ...],
         user: Loaded | None = None,
     ) -> Finding:
-        package, owner = outcome.package, self._holdings.owner(file.path)
-        needer = self._holdings.owner(user.path) if user else None
+        package, owner = outcome.package, self._libraries.owner(file.path)
+        needer = self._libraries.owner(user.path) if user else None
         name = (file.native.soname or file.name).lower()
         # Beside a conda toolkit, NVIDIA's wheels are what a wheel was built for.
-        better = self._holdings.wheels.get(name) or self._holdings.copies.get(name)
+        better = self._libraries.wheels.get(name) or self._libraries.copies.get(name)
         better = better or next(
             (f for f in package.files if f.name == file.name and f.exists()), None
         )
@@ -124,7 +129,7 @@ class Faults:
             better = None
         evidence = (f"{file.path} is found by {file.step}", *evidence)
         remedy: Remedy = "repair" if owner and owner.name in packages() else "advice"
-        if not better and (old := too_old(file.path, package, needer, self._holdings, self._env)):
+        if not better and (old := too_old(file.path, package, needer, self._libraries, self._env)):
             self.shortfalls[old], remedy = None, "repair"
         if better:
             evidence += (f"passed over: {better}",)
@@ -158,7 +163,7 @@ class Faults:
             return self._first([better])
         dropped = {Path(entry).resolve() for entry in entries if entry not in kept}
         neighbours = [other.name for other in outcome.files if other.path.parent in dropped]
-        held = self._holdings.copies.keys() | {own.name.lower() for own in package.files}
+        held = self._libraries.copies.keys() | {own.name.lower() for own in package.files}
         if any(is_drivers(n) or n.lower() not in held for n in neighbours) or any(
             (folder / "libcuda.so.1").exists() for folder in dropped
         ):
@@ -171,13 +176,15 @@ class Faults:
             return f'Run `set "PATH={";".join(folders)};%PATH%"`.'
         return _setting("LD_LIBRARY_PATH", [*folders, *library_path(self._environ)])
 
-    def _reinstall(self, holder: Present | None) -> str:
+    def _reinstall(self, holder: InstalledPackage | None) -> str:
         if holder:
             return f"Reinstall {holder.name} {holder.version}."
         return f"Install what supplies it, or add its folder to {self._variable}."
 
 
-def built_for_another(package: Present, host: Present, faults: list[Unresolved]) -> Finding:
+def built_for_another(
+    package: InstalledPackage, host: InstalledPackage, faults: list[Unresolved]
+) -> Finding:
     return Finding(
         cause="package-mismatch",
         summary=f"{package.name} {package.version} was built for another {host.name}: "
@@ -190,7 +197,7 @@ def built_for_another(package: Present, host: Present, faults: list[Unresolved])
     )
 
 
-def _below_floor(file: Loaded, owner: Present | None, package: Present) -> str:
+def _below_floor(file: Loaded, owner: InstalledPackage | None, package: InstalledPackage) -> str:
     name, floor = parse_library(file.name), floor_of(package.name, package.version)
     if not (name and floor and name.stem in floor.stems and package.build):
         return ""
@@ -203,7 +210,7 @@ def _below_floor(file: Loaded, owner: Present | None, package: Present) -> str:
     return ""
 
 
-def _older_cudnn(file: Loaded, package: Present) -> str:
+def _older_cudnn(file: Loaded, package: InstalledPackage) -> str:
     name = parse_library(file.name)
     built = package.build.cudnn if package.build else None
     if not (built and name and name.stem.startswith("cudnn")):

@@ -19,8 +19,9 @@ from gpufix.doctor.simulation.links import (
     unresolved_in_framework,
     unresolved_in_libraries,
 )
-from gpufix.doctor.simulation.present import Holdings, Present, opened_files
+from gpufix.doctor.simulation.present import LibraryOwners, opened_files
 from gpufix.environment.model import Environment
+from gpufix.environment.package import InstalledPackage
 from gpufix.environment.preload import hooked_libraries, linked_by
 from gpufix.loader.model import Absent, Loaded, Opening
 from gpufix.loader.process import Process
@@ -31,7 +32,7 @@ _LAST_PYTHON_WITH_PATH = (3, 7)
 
 
 class Outcome(Struct, frozen=True, kw_only=True):
-    package: Present
+    package: InstalledPackage
     imported: Process
     """The process after the import, before any work on the GPU."""
     files: tuple[Loaded, ...]
@@ -45,10 +46,10 @@ class Outcome(Struct, frozen=True, kw_only=True):
 
 class Importer:
     def __init__(
-        self, env: Environment, platform: str, holdings: Holdings, environ: Mapping[str, str]
+        self, env: Environment, platform: str, libraries: LibraryOwners, environ: Mapping[str, str]
     ) -> None:
         self._env, self._platform, self._environ = env, platform, environ
-        self._holdings, self._tables = holdings, SymbolTables()
+        self._libraries, self._tables = libraries, SymbolTables()
         self._windows = platform.startswith("win")
         self._old_python = bool(env.python and numbers(env.python) <= _LAST_PYTHON_WITH_PATH)
         self._hooked = hooked_libraries(env)
@@ -59,17 +60,17 @@ class Importer:
         if self._windows and env.kind == "conda":  # conda's Python adds these by itself.
             self.python.folders = (str(env.prefix / "Library/bin"), str(env.prefix / "bin"))
 
-    def run(self, package: Present, after: Outcome | None = None) -> Outcome | None:
+    def run(self, package: InstalledPackage, after: Outcome | None = None) -> Outcome | None:
         """Import `package` in a new interpreter, or `after` another. None if it opens nothing."""
         return self._run(package, after.imported if after else self.python)
 
-    def _run(self, package: Present, before: Process) -> Outcome | None:
+    def _run(self, package: InstalledPackage, before: Process) -> Outcome | None:
         habit = habit_of(package.name, package.version, self._platform)
         paths = [path for path in opened_files(package, habit) if path.exists()]
         if not paths:
             return None
         process = self._with_hook(before.fork(), package)
-        for other in filter(None, map(self._holdings.named, habit.imported_by(package.version))):
+        for other in filter(None, map(self._libraries.named, habit.imported_by(package.version))):
             if (first := self._run(other, process)) and first.loads:
                 process = first.imported.fork()
         folders = self._folders(habit)
@@ -114,7 +115,7 @@ class Importer:
                 yield list(unresolved_in_framework(process, user, framework, providers, tables))
 
     def _unresolved_in_twins(
-        self, process: Process, package: Present, files: tuple[Loaded, ...]
+        self, process: Process, package: InstalledPackage, files: tuple[Loaded, ...]
     ) -> Iterator[Unresolved]:
         """Where the shell puts other copies of its own libraries first, such as libtorch's."""
         names = {file.name for file in package.files}
@@ -122,7 +123,7 @@ class Importer:
             file
             for file in files
             if file.step in ("LD_LIBRARY_PATH", "LD_PRELOAD") and file.name in names
-            if not parse_library(file.name) and not self._holdings.owner(file.path)
+            if not parse_library(file.name) and not self._libraries.owner(file.path)
         ]
         for user in files if twins and symbols_of(package.name) else ():
             if user not in twins and (linked := [t for t in twins if t.name in user.native.needed]):
@@ -130,7 +131,7 @@ class Importer:
                     process, user, package.name, linked, self._tables
                 )
 
-    def _with_hook(self, process: Process, package: Present) -> Process:
+    def _with_hook(self, process: Process, package: InstalledPackage) -> Process:
         """gpufix's own hook passes over a library that is loaded already or does not load."""
         for path in self._hooked.get(package.name, ()):
             if not process.holding(path.name):
@@ -147,7 +148,7 @@ class Importer:
             return [{}] * len(paths)
         wheels = {
             name: path
-            for name, path in self._holdings.wheels.items()
+            for name, path in self._libraries.wheels.items()
             if (parsed := parse_library(path.name)) and parsed.stem not in habit.but
         }
         if habit.wheels == "always":
@@ -166,7 +167,7 @@ class Importer:
     def _open_needs(
         self,
         process: Process,
-        package: Present,
+        package: InstalledPackage,
         habit: Habit,
         own: tuple[Loaded, ...],
         preloaded: Mapping[str, Path],
@@ -184,19 +185,18 @@ class Importer:
             caller = next((file for file in callers if process.finds(name, file)), None)
             # If it is known to find the wheels, a file that is not simulated here knows the way.
             somehow = caller is None and family.finds_library_wheels(package.version)
-            given = self._holdings.wheels if somehow else preloaded
+            given = self._libraries.wheels if somehow else preloaded
             yield process.open(name, caller or next(iter(callers), None), preloaded=given)
 
     def _folders(self, habit: Habit) -> tuple[str, ...]:
         folders = (Template(folder).safe_substitute(self._environ) for folder in habit.folders)
-        sites = [site for site in (self._env.site_packages, *self._env.other_sites) if site]
-        return tuple(os.fspath(site / folder) for folder in folders for site in sites)
+        return tuple(os.fspath(site / folder) for folder in folders for site in self._env.sites)
 
 
 def _files(openings: Iterable[Opening]) -> tuple[Loaded, ...]:
     return tuple(dict.fromkeys(file for opening in openings for file in opening.files))
 
 
-def _uses_cudnn(package: Present) -> bool:
+def _uses_cudnn(package: InstalledPackage) -> bool:
     """Some wheels link a dispatcher that they never call."""
     return bool(package.build.cudnn) if package.build else packages()[package.name].preloads

@@ -1,4 +1,4 @@
-"""The packages whose loading is simulated, and the files that they hold."""
+"""Tells which installed package holds a library, and which files a package opens."""
 
 import os
 import re
@@ -7,44 +7,32 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from msgspec import Struct
-
-from gpufix.catalog.builds import Build
 from gpufix.catalog.imports import Habit
 from gpufix.catalog.libraries import parse_library
 from gpufix.catalog.packages import packages
+from gpufix.environment.package import InstalledPackage
 
 
-class Present(Struct, frozen=True, kw_only=True, eq=False):
-    """An installed package. One that gpufix has no data on is checked if it links a framework."""
-
-    name: str
-    version: str
-    build: Build | None = None
-    files: Sequence[Path] = ()
-    """Its shared libraries and extension modules (`native_files`), as absolute paths."""
-
-
-class Holdings:
+class LibraryOwners:
     """Which package holds which library."""
 
-    def __init__(self, present: Sequence[Present]) -> None:
-        self.present = present
+    def __init__(self, installed: Sequence[InstalledPackage]) -> None:
+        self.installed = installed
         self.copies: dict[str, Path] = {}
         """An installed copy of each CUDA library, by its name in lower case."""
         self.wheels: dict[str, Path] = {}
         """Those of NVIDIA's wheels, by their names as they are and in lower case."""
-        for file in (file for package in present for file in package.files):
+        for file in (file for package in installed for file in package.files):
             if (name := parse_library(file.name)) and name.public and file.is_file():
                 self.copies.setdefault(file.name.lower(), file)
                 if "nvidia" in file.parts[-5:]:
                     self.wheels.setdefault(file.name, file)
                     self.wheels.setdefault(file.name.lower(), file)
 
-    def named(self, name: str) -> Present | None:
-        return next((package for package in self.present if package.name == name), None)
+    def named(self, name: str) -> InstalledPackage | None:
+        return next((package for package in self.installed if package.name == name), None)
 
-    def owner(self, path: Path) -> Present | None:
+    def owner(self, path: Path) -> InstalledPackage | None:
         """The package that installed the file, under whichever name it was reached."""
         for package, file in self._by_name.get(path.name, ()):
             if file.exists() and file.samefile(path):
@@ -52,15 +40,15 @@ class Holdings:
         return None
 
     @cached_property
-    def _by_name(self) -> dict[str, list[tuple[Present, Path]]]:
-        found: dict[str, list[tuple[Present, Path]]] = {}
-        for package in self.present:
+    def _by_name(self) -> dict[str, list[tuple[InstalledPackage, Path]]]:
+        found: dict[str, list[tuple[InstalledPackage, Path]]] = {}
+        for package in self.installed:
             for file in package.files:
                 found.setdefault(file.name, []).append((package, file))
         return found
 
 
-def opened_files(package: Present, habit: Habit) -> list[Path]:
+def opened_files(package: InstalledPackage, habit: Habit) -> list[Path]:
     """The files that a package which gpufix knows opens by path, in order."""
     measuring = packages()[package.name].measuring
     found = (

@@ -8,9 +8,10 @@ from msgspec import Struct
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library
 from gpufix.catalog.requirements import specifier_on
-from gpufix.doctor.simulation.present import Holdings, Present
+from gpufix.conda.meta import find_file_owner
+from gpufix.doctor.simulation.present import LibraryOwners
 from gpufix.environment.model import Environment
-from gpufix.environment.ownership import conda_owner
+from gpufix.environment.package import InstalledPackage
 from gpufix.target import Target
 
 
@@ -26,13 +27,17 @@ class Shortfall(Struct, frozen=True, kw_only=True):
 
 
 def too_old(
-    file: Path, framework: Present, user: Present | None, holdings: Holdings, env: Environment
+    file: Path,
+    framework: InstalledPackage,
+    user: InstalledPackage | None,
+    libraries: LibraryOwners,
+    env: Environment,
 ) -> Shortfall | None:
     """For the library package that holds `file`, if one does."""
-    owner = holdings.owner(file)
+    owner = libraries.owner(file)
     if owner and owner.build and is_library(owner.name):
         name, conda = owner.name, owner.build.conda.name if owner.build.conda else ""
-    elif not owner and (holder := conda_owner(env.prefix, file)):
+    elif not owner and (holder := find_file_owner(env.prefix, file)):
         name = conda = holder
     else:
         return None
@@ -41,12 +46,12 @@ def too_old(
 
 
 def uninstalled(
-    library: str, framework: Present, holdings: Holdings, target: Target
+    library: str, framework: InstalledPackage, libraries: LibraryOwners, target: Target
 ) -> Iterator[Shortfall]:
     """The absent packages that hold `library`, and that `framework` or a library requires."""
-    users = (framework, *(package for package in holdings.present if is_library(package.name)))
+    users = (framework, *(package for package in libraries.installed if is_library(package.name)))
     for name in Catalog().providers(library, target.platform):
-        for user in users if not holdings.named(name) else ():
+        for user in users if not libraries.named(name) else ():
             build = user.build
             if build and not build.conda and specifier_on(build, name, target) is not None:
                 yield Shortfall(library=name, framework=framework.name, user=user.name)

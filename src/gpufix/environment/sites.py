@@ -3,11 +3,22 @@
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Literal
 
-from gpufix.environment.inventory.model import Site
-from gpufix.environment.inventory.records import text_of
+from msgspec import Struct
+
+from gpufix.environment.distribution import text_of
 from gpufix.environment.layout import environment_at, venv_settings
 from gpufix.environment.model import Environment
+
+Place = Literal["PYTHONPATH", "user site", "environment", "system site"]
+
+
+class Site(Struct, frozen=True):
+    """A folder that Python imports from."""
+
+    path: Path
+    place: Place
 
 
 def import_sites(env: Environment, environ: Mapping[str, str]) -> list[Site]:
@@ -39,7 +50,7 @@ def import_sites(env: Environment, environ: Mapping[str, str]) -> list[Site]:
 
 
 def _own(env: Environment) -> list[Site]:
-    return [Site(path, "environment") for path in (env.site_packages, *env.other_sites) if path]
+    return [Site(path, "environment") for path in env.sites]
 
 
 def _base(settings: Mapping[str, str]) -> list[Site]:

@@ -13,7 +13,7 @@ from msgspec import Struct
 import gpufix
 from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import packages
-from gpufix.environment.inventory.model import Copy
+from gpufix.environment.package import InstalledPackage
 from gpufix.paths import cache_dir
 from gpufix.system.textfiles import remember
 
@@ -41,7 +41,7 @@ class _Entry(Struct, frozen=True):
 
 
 def remembered(
-    copy: Copy, files: Sequence[Path], measure: Callable[[], Measurement]
+    copy: InstalledPackage, files: Sequence[Path], measure: Callable[[], Measurement]
 ) -> Sequence[Build]:
     """The builds of `copy`, whose libraries are `files`. A cache that fails only costs time."""
     place = zlib.crc32(os.fsencode(copy.site.path / copy.name))

@@ -12,13 +12,15 @@ from gpufix.catalog.builds import Code, Conda
 from gpufix.catalog.libraries import parse_library
 from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import source_of_channel
-from gpufix.environment.installed import Distribution
-from gpufix.environment.inventory import records
-from gpufix.environment.inventory.cache import Measurement
-from gpufix.environment.inventory.model import NATIVE, Copy
-from gpufix.environment.inventory.unmeasured import unmeasured
-from gpufix.measurement import conda_contents
+from gpufix.conda.records import location
+from gpufix.environment.builds import unmeasured
+from gpufix.environment.distribution import Distribution
+from gpufix.environment.measurement_cache import Measurement
+from gpufix.environment.package import InstalledPackage
+from gpufix.environment.record import NATIVE
+from gpufix.measurement import conda_contents, conda_metadata
 from gpufix.measurement.binary import general_archs, read_binary, sorted_archs
+from gpufix.measurement.conda_channel import Listed
 from gpufix.measurement.contents import builds_per_cuda, with_contents
 from gpufix.target import Platform
 from gpufix.versions import requirement
@@ -27,8 +29,8 @@ from gpufix.versions import requirement
 def measure_wheel(dist: Distribution, platform: Platform) -> Measurement:
     """One build, or one for each CUDA that the package has a library for."""
     build = unmeasured(dist.name, dist.version, platform, dist.path)
-    requires = tuple(filter(None, map(_tidied, records.requirements(dist))))
-    root, paths = records.module_files(dist, _telling(dist.name))
+    requires = tuple(filter(None, map(_tidied, dist.requires)))
+    root, paths = dist.find_module_files(_telling(dist.name))
     members = {path.relative_to(root).as_posix(): path for path in paths if path.is_file()}
     files = conda_contents.Unpacked(members, dist.path.name)
     build = replace(build, requires=requires)
@@ -37,18 +39,15 @@ def measure_wheel(dist: Distribution, platform: Platform) -> Measurement:
 
 
 def measure_conda(
-    copy: Copy, others: Sequence[Copy], prefix: Path, platform: Platform
+    copy: InstalledPackage, others: Sequence[InstalledPackage], prefix: Path, platform: Platform
 ) -> Measurement:
     """Its files, with those of the packages that its recipe split off, such as libtorch."""
-    from gpufix.conda.records import location
-    from gpufix.measurement import conda_metadata
-    from gpufix.measurement.conda_channel import Listed
 
     assert copy.conda
     installed = {Listed(**asdict(other.conda)): other for other in others if other.conda}
     own = Listed(**asdict(copy.conda))
     parts = list(conda_metadata.parts_of(own, list(installed)))
-    names = (name for part in parts for name in records.conda_files(installed[part], prefix))
+    names = (name for part in parts for name in installed[part].conda_files)
     paths = [prefix / name for name in filter(_telling(copy.name).search, names)]
     channel = location(copy.conda)[0].rpartition("/")[2]
     wanted = conda_metadata.wanted_by(parts)
@@ -67,7 +66,9 @@ def measure_conda(
     return Measurement([found], [prefix / "conda-meta", *paths])
 
 
-def measure_extension(copy: Copy, files: Sequence[Path], platform: Platform) -> Measurement:
+def measure_extension(
+    copy: InstalledPackage, files: Sequence[Path], platform: Platform
+) -> Measurement:
     """A package of no known family. It gets no build if it has no GPU code.
 
     Which of its files are core is not known, so it counts as serving a GPU if any of them does.

@@ -16,10 +16,10 @@ from gpufix.binaries.native import Unreadable, read_native
 from gpufix.catalog.builds import Build
 from gpufix.catalog.libraries import parse_library
 from gpufix.catalog.packages import Package, packages
-from gpufix.catalog.sources import DEFAULT_SOURCE
-from gpufix.environment.installed import Distribution
-from gpufix.environment.inventory.records import text_of
-from gpufix.versions import agree, numbers
+from gpufix.catalog.sources import DEFAULT_SOURCE, locate
+from gpufix.environment.distribution import Distribution, origin_of, text_of
+from gpufix.target import Platform
+from gpufix.versions import agree, numbers, version
 
 
 def recognise(dist: Distribution, files: Sequence[Path], known: Sequence[Build]) -> list[Build]:
@@ -119,8 +119,23 @@ def _doubt(build: Build, dist: Distribution) -> tuple[bool, ...]:
 
 def _recorded_source(dist: Distribution) -> str:
     """The source that its installer recorded, or else the default one."""
-    from gpufix.catalog.sources import locate
-    from gpufix.environment.provenance import origin_of
-
     found = locate(origin_of(dist)[0])
     return found[0] if found else DEFAULT_SOURCE
+
+
+def unmeasured(name: str, stated: str, platform: Platform, where: Path) -> Build:
+    public, _, local = stated.lower().partition("+")
+    try:
+        version(f"{public}+{local or 0}")
+    except ValueError:  # Old tools allowed any text. Its leading numbers still order it.
+        numbers = re.match(r"\d+(\.\d+)*", public)
+        public, local = numbers[0] if numbers else "0", ""
+    return Build(
+        name=name,
+        version=public,
+        local=local,
+        source="",
+        platform=platform,
+        evidence="measured",
+        cite=str(where),
+    )

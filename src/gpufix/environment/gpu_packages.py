@@ -1,0 +1,128 @@
+"""Finds the GPU packages of an environment and their builds, by reading files only."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpufix.binaries.native import Unreadable, read_native
+from gpufix.catalog.builds import Build
+from gpufix.catalog.lookup import Catalog
+from gpufix.catalog.packages import packages
+from gpufix.environment.builds import for_host, recognise, unmeasured, with_source
+from gpufix.environment.layout import platform_of
+from gpufix.environment.measurement_cache import Measurement, remembered
+from gpufix.environment.model import Environment
+from gpufix.environment.package import InstalledPackage
+from gpufix.errors import InputError
+
+
+class GpuPackages:
+    """The GPU packages among `imported`, each with its build."""
+
+    def __init__(
+        self,
+        imported: Sequence[InstalledPackage],
+        copies: Sequence[InstalledPackage],
+        env: Environment,
+        catalog: Catalog,
+    ) -> None:
+        self._prefix, self._platform = env.prefix, platform_of(env)
+        self._catalog, self._copies = catalog, copies
+        self._found: dict[str, InstalledPackage] = {}
+        self.linked: list[InstalledPackage] = []
+        """Packages without GPU code that are linked to a GPU package. They have no build."""
+        self.unreadable: list[InstalledPackage] = []
+        """GPU packages whose files could not be measured. Their builds hold a name and no more."""
+        self.unknown: list[str] = []
+        """Why they could not, a sentence each."""
+        known = [copy for copy in map(_rename_to_family, imported) if copy.name in packages()]
+        # An extension's build can depend on its host's.
+        for copy in sorted(known, key=lambda copy: bool(packages()[copy.name].extends)):
+            self._add_known(copy)
+        hosts = {family.extends for family in packages().values()} & self._found.keys()
+        for copy in imported if hosts else ():
+            if copy.distribution and copy.name not in packages():
+                self._add_extension(copy, hosts)
+        self.packages = sorted(self._found.values(), key=_rank)
+        """Those of a known family, and any other with GPU code that is linked to one of them."""
+
+    def _add_known(self, copy: InstalledPackage) -> None:
+        if copy.name in self._found:
+            return
+        copy = replace(copy, files=copy.find_libraries(self._prefix))
+        records = self._catalog.builds(copy.name, self._platform)
+        builds = _find_in_catalog(copy, records)
+        if not (copy.files or copy.conda) and any(b.code or b.provides for b in builds):
+            self.unknown.append(f"{copy} has no compiled file, so only its version was judged.")
+        try:
+            builds = builds or [with_source(one, records) for one in self._measure(copy)]
+        except InputError as error:
+            self._give_up(copy, error)
+            return
+        host = self._found.get(packages()[copy.name].extends)
+        self._found[copy.name] = replace(copy, build=for_host(builds, host.build if host else None))
+
+    def _add_extension(self, copy: InstalledPackage, hosts: Collection[str]) -> None:
+        """A package that the catalog lacks counts if it is linked to one of `hosts`."""
+        files = copy.find_libraries(self._prefix)
+        linked = replace(copy, files=[file for file in files if _is_linked_to(hosts, file)])
+        if not linked.files:
+            return
+        try:
+            if builds := self._measure(linked):
+                self._found[copy.name] = replace(copy, build=builds[0], files=files)
+            else:
+                self.linked.append(linked)
+        except Unreadable as error:
+            self._give_up(replace(copy, files=files), error)
+
+    def _give_up(self, copy: InstalledPackage, error: InputError) -> None:
+        build = unmeasured(copy.name, copy.version, self._platform, copy.site.path)
+        self.unreadable.append(replace(copy, build=build))
+        self.unknown.append(f"{copy} could not be measured: {error}.")
+
+    def _measure(self, copy: InstalledPackage) -> Sequence[Build]:
+        def measure() -> Measurement:
+            from gpufix.environment import measurement  # It loads packaging's parser.
+
+            if copy.name not in packages():
+                return measurement.measure_extension(copy, copy.files, self._platform)
+            if copy.conda:
+                return measurement.measure_conda(copy, self._copies, self._prefix, self._platform)
+            assert copy.distribution
+            return measurement.measure_wheel(copy.distribution, self._platform)
+
+        return remembered(copy, copy.files, measure)
+
+
+def _rename_to_family(copy: InstalledPackage) -> InstalledPackage:
+    """conda has one name for the CPU and CUDA builds, where PyPI has onnxruntime-gpu."""
+    if copy.conda and copy.name not in packages():
+        families = [family for family in packages().values() if copy.name in family.replaces]
+        if len(families) == 1 and "cuda" in copy.conda.build:
+            return replace(copy, name=families[0].name)
+    return copy
+
+
+def _find_in_catalog(copy: InstalledPackage, records: Sequence[Build]) -> list[Build]:
+    if copy.conda:
+        from gpufix.lockfiles.builds import conda_builds  # It loads packaging's parser.
+
+        found = conda_builds(copy.conda, records)
+        return sorted(found, key=lambda build: build.evidence != "measured")[:1]
+    assert copy.distribution
+    return recognise(copy.distribution, copy.files, records)
+
+
+def _rank(package: InstalledPackage) -> tuple[bool, int, str]:
+    family = packages().get(package.name)
+    return (bool(family and family.kind == "library"), family.rank if family else 99, package.name)
+
+
+def _is_linked_to(hosts: Collection[str], file: Path) -> bool:
+    try:
+        # A host's libraries bear its name: libtorch_cpu.so, torch_python.dll.
+        return any(host in name for name in read_native(file).needed for host in hosts)
+    except Unreadable:
+        return False

@@ -1,1 +1,0 @@
-"""What an environment holds, and which builds its GPU packages are."""
