@@ -42,7 +42,7 @@ class Elf(Image):
         if (bits, order) != (2, 1):
             raise ValueError("it is not a 64-bit little-endian ELF file")
         self._machine = _MACHINES.get(machine, hex(machine))
-        self._segments = [_Segment(*row) for row in self.table(_SEGMENT, phoff, phnum)]
+        self._segments = [_Segment(*row) for row in self.read_table(_SEGMENT, phoff, phnum)]
         for segment in self._segments:
             if segment.type == _PT_LOAD and segment.size:
                 self.span(segment.offset, segment.size)
@@ -61,11 +61,11 @@ class Elf(Image):
 
     def describe(self) -> NativeFile:
         """Read the dynamic segment as the loader does, without the help of sections."""
-        tags = self._dynamic_tags()
-        table = self._loaded_at(tags[_DT_STRTAB][-1]) if _DT_STRTAB in tags else Span(0, 0)
+        tags = self._read_dynamic_tags()
+        table = self._find_address(tags[_DT_STRTAB][-1]) if _DT_STRTAB in tags else Span(0, 0)
 
         def strings(tag: int) -> tuple[str, ...]:
-            return tuple(self._name(table, offset) for offset in tags.get(tag, ()))
+            return tuple(self._read_name(table, offset) for offset in tags.get(tag, ()))
 
         def last(tag: int) -> str:
             return ("", *strings(tag))[-1]
@@ -83,13 +83,13 @@ class Elf(Image):
     def gpu_sections(self) -> list[Span]:
         names = self.contents(self._section_names)
         found = {
-            self._name(names, section.name): section
+            self._read_name(names, section.name): section
             for section in self.sections
             if section.type != _SHT_NOBITS
         }
         return [self.span(s.offset, s.size) for name, s in found.items() if name in _GPU_SECTIONS]
 
-    def section_of_type(self, kind: int) -> Section | None:
+    def find_section(self, kind: int) -> Section | None:
         return next((section for section in self.sections if section.type == kind), None)
 
     def contents(self, index: int) -> Span:
@@ -97,22 +97,24 @@ class Elf(Image):
             raise ValueError("its table of sections is corrupt or has been removed")
         return self.span(self.sections[index].offset, self.sections[index].size)
 
-    def _dynamic_tags(self) -> dict[int, list[int]]:
+    def _read_dynamic_tags(self) -> dict[int, list[int]]:
         tags: dict[int, list[int]] = {}
         segment = next((s for s in self._segments if s.type == _PT_DYNAMIC), None)
         if segment:
-            for tag, value in self.table(_DYNAMIC, segment.offset, segment.size // _DYNAMIC.size):
+            for tag, value in self.read_table(
+                _DYNAMIC, segment.offset, segment.size // _DYNAMIC.size
+            ):
                 if tag == _DT_NULL:
                     break
                 tags.setdefault(tag, []).append(value)
         return tags
 
-    def _loaded_at(self, address: int) -> Span:
+    def _find_address(self, address: int) -> Span:
         """The file's bytes from a memory address to the end of its segment."""
         for kind, offset, base, size in self._segments:
             if kind == _PT_LOAD and base <= address < base + size:
                 return Span(offset + address - base, offset + size)
         raise ValueError("its table of names lies outside it")
 
-    def _name(self, table: Span, offset: int) -> str:
-        return self.text(table.start + offset, table.end)
+    def _read_name(self, table: Span, offset: int) -> str:
+        return self.read_text(table.start + offset, table.end)

@@ -32,12 +32,12 @@ class ElfSymbols:
         if not elf.sections:
             raise ValueError("its table of sections has been removed")
         self._elf, self._data = elf, elf.data
-        table = elf.section_of_type(_SHT_DYNSYM)
+        table = elf.find_section(_SHT_DYNSYM)
         self._start = table.offset if table else 0
         self._count = table.size // _SYMBOL.size if table else 0
         self._names = elf.contents(table.link) if table else Span(0, 0)
-        self._versions = elf.section_of_type(_SHT_VERSYM)
-        self._hashes = elf.section_of_type(_SHT_GNU_HASH)
+        self._versions = elf.find_section(_SHT_VERSYM)
+        self._hashes = elf.find_section(_SHT_GNU_HASH)
 
     def imports(self, wanted: Wanted | None = None) -> frozenset[Import]:
         """The symbols that must be found elsewhere. Weak references are left out."""
@@ -45,8 +45,8 @@ class ElfSymbols:
         taken = {i for i, (_, library) in needed.items() if not wanted or wanted.names(library)}
         prefix, (start, end) = wanted and wanted.prefix, self._names
         return frozenset(
-            Import(self._name(name), *needed.get(version, ("", "")))
-            for (name, info, section), version in self._rows(self._unhashed())
+            Import(self._read_name(name), *needed.get(version, ("", "")))
+            for (name, info, section), version in self._read_rows(self._count_unhashed())
             if not section and info >> 4 == _STB_GLOBAL
             if version in taken
             or not wanted
@@ -56,8 +56,8 @@ class ElfSymbols:
     def defined(self) -> frozenset[tuple[str, str]]:
         """Pairs of name and version; the version is empty if there is none."""
         return frozenset(
-            (self._name(name), self.own_versions.get(version, ""))
-            for (name, info, section), version in self._rows(self._count)
+            (self._read_name(name), self.own_versions.get(version, ""))
+            for (name, info, section), version in self._read_rows(self._count)
             if section and info >> 4 != _STB_LOCAL
         )
 
@@ -69,33 +69,35 @@ class ElfSymbols:
     @cached_property
     def own_versions(self) -> dict[int, str]:
         """The versions that it defines, by their index."""
-        section = self._elf.section_of_type(_SHT_VERDEF)
+        section = self._elf.find_section(_SHT_VERDEF)
         return {
-            index: self._name(*_VERDAUX.unpack_from(self._data, at + aux))
-            for at, (flags, index, aux) in (self._chain(_VERDEF, section.offset) if section else ())
+            index: self._read_name(*_VERDAUX.unpack_from(self._data, at + aux))
+            for at, (flags, index, aux) in (
+                self._walk_chain(_VERDEF, section.offset) if section else ()
+            )
             if not flags & _VER_FLG_BASE
         }
 
     def needed_versions(self) -> dict[int, tuple[str, str]]:
         """The versions that it needs, each with its library, by their index."""
-        section = self._elf.section_of_type(_SHT_VERNEED)
+        section = self._elf.find_section(_SHT_VERNEED)
         versions: dict[int, tuple[str, str]] = {}
-        for at, (library, aux) in self._chain(_VERNEED, section.offset) if section else ():
-            for _, (index, name) in self._chain(_VERNAUX, at + aux):
+        for at, (library, aux) in self._walk_chain(_VERNEED, section.offset) if section else ():
+            for _, (index, name) in self._walk_chain(_VERNAUX, at + aux):
                 if index & _VERSION_INDEX in versions:
                     raise ValueError("its table of symbol versions is corrupt")
-                versions[index & _VERSION_INDEX] = (self._name(name), self._name(library))
+                versions[index & _VERSION_INDEX] = (self._read_name(name), self._read_name(library))
         return versions
 
-    def _rows(self, count: int) -> Iterator[tuple[tuple[int, ...], int]]:
+    def _read_rows(self, count: int) -> Iterator[tuple[tuple[int, ...], int]]:
         """The first `count` symbols, each with the index of its version."""
-        rows = self._elf.table(_SYMBOL, self._start, count)
+        rows = self._elf.read_table(_SYMBOL, self._start, count)
         if self._versions is None:
             return zip(rows, repeat(0))
-        halves = self._elf.table(_HALF, self._versions.offset, count)
+        halves = self._elf.read_table(_HALF, self._versions.offset, count)
         return zip(rows, [index & _VERSION_INDEX for (index,) in halves], strict=True)
 
-    def _unhashed(self) -> int:
+    def _count_unhashed(self) -> int:
         """How many symbols come before those that it defines, which linkers put last."""
         first = _HASH_HEADER.unpack_from(self._data, self._hashes.offset)[1] if self._hashes else 0
         # A file that defines nothing has a table that starts at 1 all the same.
@@ -110,24 +112,24 @@ class ElfSymbols:
         (index,) = _WORD.unpack_from(self._data, buckets + 4 * (code % count))
         while index and index >= first:
             (entry,) = _WORD.unpack_from(self._data, buckets + 4 * (count + index - first))
-            if entry | 1 == code | 1 and self._is(index, symbol):
+            if entry | 1 == code | 1 and self._is_symbol(index, symbol):
                 return True
             index = 0 if entry & 1 else index + 1
         return False
 
-    def _is(self, index: int, symbol: Import) -> bool:
+    def _is_symbol(self, index: int, symbol: Import) -> bool:
         name, _, section = _SYMBOL.unpack_from(self._data, self._start + index * _SYMBOL.size)
-        if not section or self._name(name) != symbol.name:
+        if not section or self._read_name(name) != symbol.name:
             return False
         if not (symbol.version and self._versions):
             return True
         (version,) = _HALF.unpack_from(self._data, self._versions.offset + _HALF.size * index)
         return self.own_versions.get(version & _VERSION_INDEX, symbol.version) == symbol.version
 
-    def _name(self, offset: int) -> str:
-        return self._elf.text(self._names.start + offset, self._names.end)
+    def _read_name(self, offset: int) -> str:
+        return self._elf.read_text(self._names.start + offset, self._names.end)
 
-    def _chain(self, row: struct.Struct, at: int) -> Iterator[tuple[int, list[int]]]:
+    def _walk_chain(self, row: struct.Struct, at: int) -> Iterator[tuple[int, list[int]]]:
         """Walk records whose last field is the distance to the next, or zero in the last."""
         while True:
             *fields, step = row.unpack_from(self._data, at)

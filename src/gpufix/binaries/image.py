@@ -1,4 +1,4 @@
-"""What the readers of every format share: their records, their one error and safe access."""
+"""What the ELF and PE readers share: their records, their error, and bounds-checked reads."""
 
 import mmap
 import re
@@ -47,7 +47,7 @@ class Import(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """Selects imports: those from `libraries`, and those that name none and start with `prefix`."""
+    """Selects the imports from `libraries`, and the unversioned ones that start with `prefix`."""
 
     libraries: frozenset[str]
     """In lower case."""
@@ -65,7 +65,7 @@ class Wanted(NamedTuple):
 def lacking_among(
     defined: frozenset[tuple[str, str]], symbols: frozenset[Import]
 ) -> frozenset[Import]:
-    """Those of `symbols` that no pair of name and version in `defined` serves."""
+    """The `symbols` that are not among the `defined` pairs of name and version."""
     names = {name for name, _ in defined}
     return frozenset(
         s
@@ -93,10 +93,10 @@ class Image:
             raise ValueError("it is truncated")
         return Span(start, start + size)
 
-    def table(self, row: struct.Struct, start: int, count: int) -> Iterator[tuple[int, ...]]:
+    def read_table(self, row: struct.Struct, start: int, count: int) -> Iterator[tuple[int, ...]]:
         return row.iter_unpack(self.data[slice(*self.span(start, count * row.size))])
 
-    def text(self, start: int, limit: int) -> str:
+    def read_text(self, start: int, limit: int) -> str:
         """The string from `start` to a NUL that comes before `limit`."""
         end = self.data.find(b"\0", start, limit)
         self._text_left -= end - start

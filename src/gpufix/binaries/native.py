@@ -13,7 +13,7 @@ __all__ = ["Import", "NativeFile", "Unreadable", "opened", "read_imports", "read
 
 
 def read_native(path: Path) -> NativeFile:
-    """Its name, the libraries that it needs and where it looks for them. Raises `Unreadable`."""
+    """The file's soname, the libraries that it needs, and its search paths. Raises `Unreadable`."""
     with opened(path) as image:
         return image.describe()
 

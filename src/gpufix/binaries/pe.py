@@ -47,22 +47,22 @@ class Pe(Image):
         if (signature, magic) != (b"PE\0\0", _PE32_PLUS):
             raise ValueError("it is not a 64-bit PE file")
         self._machine = _MACHINES.get(machine, hex(machine))
-        rows = self.table(
+        rows = self.read_table(
             _DIRECTORY, at + _OPTIONAL_HEADER.size, min(directories, _MOST_DIRECTORIES)
         )
         self._directories = {index: address for index, (address,) in enumerate(rows) if address}
         at += optional_size
-        self._sections = sorted(self._section(at + i * _SECTION.size) for i in range(count))
+        self._sections = sorted(self._read_section(at + i * _SECTION.size) for i in range(count))
 
     def describe(self) -> NativeFile:
-        delayed = self._rows(_DELAY_IMPORT, self._directories.get(_DELAY_IMPORT_TABLE))
-        own_name, _, _ = self._exports()
+        delayed = self._read_rows(_DELAY_IMPORT, self._directories.get(_DELAY_IMPORT_TABLE))
+        own_name, _, _ = self._read_exports()
         return NativeFile(
             format="pe",
             machine=self._machine,
-            soname=self._name(own_name) if own_name else "",
-            needed=tuple(library for library, _ in self._import_tables()),
-            delay_loaded=tuple(self._name(name) for (name,) in delayed),
+            soname=self._read_name(own_name) if own_name else "",
+            needed=tuple(library for library, _ in self._list_import_tables()),
+            delay_loaded=tuple(self._read_name(name) for (name,) in delayed),
         )
 
     def gpu_sections(self) -> list[Span]:
@@ -71,61 +71,63 @@ class Pe(Image):
 
     def defined(self) -> frozenset[tuple[str, str]]:
         """Its exports by name, each with an empty version."""
-        _, count, names = self._exports()
-        exported = self.table(_ADDRESS, self._loaded_at(names).start, count) if count else ()
-        return frozenset((self._name(name), "") for (name,) in exported)
+        _, count, names = self._read_exports()
+        exported = (
+            self.read_table(_ADDRESS, self._find_address(names).start, count) if count else ()
+        )
+        return frozenset((self._read_name(name), "") for (name,) in exported)
 
     def lacking(self, symbols: frozenset[Import]) -> frozenset[Import]:
         return lacking_among(self.defined(), symbols)
 
     def imports(self, wanted: Wanted | None = None) -> frozenset[Import]:
-        """Those known only by ordinal are left out."""
+        """The symbols that it imports by name. Imports by ordinal are left out."""
         imported = []
         slots_left = len(self.data) // _LOOKUP.size  # Corrupt tables can overlap.
-        for library, table in self._import_tables():
+        for library, table in self._list_import_tables():
             if wanted and not wanted.names(library):
                 continue
-            entries = [entry for (entry,) in self._rows(_LOOKUP, table)]
+            entries = [entry for (entry,) in self._read_rows(_LOOKUP, table)]
             slots_left -= len(entries)
             if slots_left < 0:
                 raise ValueError("its import table is corrupt")
             imported += [
-                Import(self._name(entry + _HINT_SIZE), "", library)
+                Import(self._read_name(entry + _HINT_SIZE), "", library)
                 for entry in entries
                 if not entry & _BY_ORDINAL
             ]
         return frozenset(imported)
 
-    def _section(self, at: int) -> _Section:
+    def _read_section(self, at: int) -> _Section:
         name, used, address, stored, offset = _SECTION.unpack_from(self.data, at)
         start, end = self.span(offset, stored)  # Padded to the file's alignment.
         return _Section(address, name, Span(start, min(end, start + (used or stored))))
 
-    def _exports(self) -> tuple[int, ...]:
+    def _read_exports(self) -> tuple[int, ...]:
         """The address of the DLL's own name, and the length and address of its list of names."""
         if _EXPORT_TABLE not in self._directories:
             return (0, 0, 0)
-        table = self._loaded_at(self._directories[_EXPORT_TABLE])
+        table = self._find_address(self._directories[_EXPORT_TABLE])
         return _EXPORTS.unpack_from(self.data, table.start)
 
-    def _import_tables(self) -> Iterator[tuple[str, int]]:
+    def _list_import_tables(self) -> Iterator[tuple[str, int]]:
         """Each needed DLL, with the address of the list of what is imported from it."""
-        for lookups, name, thunks in self._rows(_IMPORT, self._directories.get(_IMPORT_TABLE)):
-            yield self._name(name), lookups or thunks
+        for lookups, name, thunks in self._read_rows(_IMPORT, self._directories.get(_IMPORT_TABLE)):
+            yield self._read_name(name), lookups or thunks
 
-    def _rows(self, row: struct.Struct, address: int | None) -> Iterator[tuple[int, ...]]:
+    def _read_rows(self, row: struct.Struct, address: int | None) -> Iterator[tuple[int, ...]]:
         """The rows of a table that ends with an empty one."""
         if address:
-            for at in range(*self._loaded_at(address), row.size):
+            for at in range(*self._find_address(address), row.size):
                 fields = row.unpack_from(self.data, at)
                 if not any(fields):
                     return
                 yield fields
 
-    def _name(self, address: int) -> str:
-        return self.text(*self._loaded_at(address))
+    def _read_name(self, address: int) -> str:
+        return self.read_text(*self._find_address(address))
 
-    def _loaded_at(self, address: int) -> Span:
+    def _find_address(self, address: int) -> Span:
         """The file's bytes from a relative virtual address to the end of its section."""
         index = bisect_right(self._sections, address, key=lambda section: section.address)
         if index:

@@ -10,10 +10,10 @@ Role = Literal["kernels", "cudnn", "cublas"]
 
 
 class Code(Record, frozen=True, kw_only=True):
-    """The GPU code of one core library. Every one of a build's has to serve the GPU."""
+    """The GPU code in one core library. A build runs on a GPU only if each of its `Code`s does."""
 
     library: str
-    """The file's name, or for a documented build what it stands for ("kernels")."""
+    """The file's name. A documented build has no file, and uses "kernels"."""
     role: Role = "kernels"
     archs: tuple[str, ...]
     """SASS as "sm_86", "sm_90a" or "sm_100f"; PTX as "compute_90" or "compute_90a"."""
@@ -26,7 +26,7 @@ class Conda(Record, frozen=True, kw_only=True):
     build: str = ""
     """A glob that selects its build strings for every Python: "cuda112*", "*cuda10.0*"."""
     series: bool = False
-    """The version is a prefix ("10.0" for any 10.0.x), taken from whichever channel has it."""
+    """If true, the version is a prefix ("10.0" is any 10.0.x), and any channel may supply it."""
     channels: tuple[str, ...] = ()
     """Other channels that its dependencies need, such as "nvidia"."""
 
@@ -62,12 +62,12 @@ class Build(Record, frozen=True, kw_only=True, cache_hash=True):
     cuda: str | None = None
     """Its CUDA runtime: "12.1", or "12" where only the major is known. None for no CUDA."""
     cudnn: str | None = None
-    """The cuDNN that it is, holds or was built against: "9.1.0", or "9"."""
+    """The version of the cuDNN that it contains or was built against: "9.1.0", or "9"."""
     abi: Literal["cxx11", "pre-cxx11"] | None = None
     """The C++ ABI of torch and of what links to it."""
     code: tuple[Code, ...] = ()
     carries: tuple[Role, ...] = ()
-    """Which of "cudnn" and "cublas" it holds itself: as its purpose, bundled or linked in."""
+    """Which of "cudnn" and "cublas" it contains, as files of its own or linked in statically."""
     needs: tuple[str, ...] = ()
     """CUDA and cuDNN libraries (sonames, DLL names) that it links or loads and does not hold."""
     provides: tuple[str, ...] = ()
@@ -81,7 +81,7 @@ class Build(Record, frozen=True, kw_only=True, cache_hash=True):
 
     @property
     def key(self) -> tuple[str, ...]:
-        """What tells builds apart. One wheel with a library per CUDA is several builds."""
+        """Identifies its file. The builds of a wheel with a library per CUDA share one key."""
         variant = self.conda.build if self.conda else ""
         return (self.name, self.full_version, self.source, self.index, self.platform, variant)
 

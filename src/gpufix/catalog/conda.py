@@ -21,7 +21,7 @@ def names() -> Names:
 
 
 class Recipes(Record, frozen=True, kw_only=True):
-    """`knowledge/conda.toml`, which describes these."""
+    """How conda recipes package CUDA. The comments in `knowledge/conda.toml` explain each field."""
 
     cite: str
     skipped: frozenset[str]

@@ -64,7 +64,7 @@ def toolkits() -> dict[str, Drivers]:
 
 
 def at_least(driver: str, floor: str) -> bool:
-    """Whether `driver` reaches `floor`. A bare branch stands for its last release."""
+    """Whether `driver` is `floor` or newer. A bare "550" counts as that branch's last release."""
     have = numbers(driver)
     return have >= numbers(floor)[: len(have)]
 
@@ -92,7 +92,7 @@ def least_driver(cuda: str, platform: Platform, *, ptx: bool = False) -> str | N
 
 @cache
 def line(cuda: str) -> str:
-    """The toolkits that share their libraries with `cuda`: "12" for 12.4, "10.1" for 10.1."""
+    """The group of toolkits whose libraries are interchangeable: "12" for 12.4, "10.1" for 10.1."""
     major = cuda.partition(".")[0]
     return major if major in _tables().majors else cuda
 

@@ -45,7 +45,7 @@ class Listing(Selection, frozen=True, kw_only=True):
     variants: str = ""
     """Their CUDA runtimes, separated by spaces; empty for builds without CUDA."""
     set: dict[str, object] = field(default_factory=dict)
-    """Fields of `Traits` that tell its builds from another listing's. They win over facts."""
+    """Fields of `Traits` that only these builds have, such as their index. They win over facts."""
 
 
 class Traits(Record, frozen=True, kw_only=True):
@@ -92,7 +92,7 @@ class Table(Record, frozen=True, kw_only=True):
     listing: tuple[Listing, ...] = ()
     fact: tuple[Fact, ...] = ()
     released: dict[str, dict[str, date]] = field(default_factory=dict)
-    """Days by package and version, where no twin is measured. `cites` has their sources."""
+    """Release days by package and version, for releases that the default index does not have."""
     cites: dict[str, str] = field(default_factory=dict)
 
 

@@ -1,4 +1,4 @@
-"""Reads the curated files of `knowledge/` into typed records."""
+"""Reads the TOML files of `knowledge/` into typed records."""
 
 from pathlib import Path
 from typing import TypeVar
@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class Record(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    """Base of all stored knowledge: a misspelt key fails loudly."""
+    """The base of every record in `knowledge/`. A misspelt key is an error."""
 
 
 def read(name: str | Path, shape: type[T]) -> T:

@@ -1,7 +1,9 @@
-"""Turns the name of a GPU, however it is written, into its compute capability.
+"""Turns the name of a GPU into its compute capability, and knows the Jetson modules.
 
-A name is read as a model ("2080ti", "a100") and a set of series words ("geforce", "rtx"). The
-model has to match an entry of `knowledge/gpus.toml` exactly; the words only narrow the entries.
+A name is read as a model ("2080ti", "a100") and a set of series words ("geforce", "rtx"). The model
+has to match an entry of `knowledge/gpus.toml` exactly; the words only narrow the entries.
+
+A Jetson's driver is a part of JetPack (`knowledge/jetson.toml`) and cannot be installed alone.
 """
 
 import re
@@ -44,14 +46,14 @@ class _JetPack(Record, frozen=True, kw_only=True):
     release: str
     cuda: str
     capabilities: tuple[str, ...]
-    """Those of the modules that it runs on."""
+    """The compute capabilities of the Jetson modules that this release supports."""
     cite: str
 
 
 class _Jetsons(Record, frozen=True, kw_only=True):
     cite: str
     capabilities: tuple[str, ...]
-    """Those that only Tegra chips have."""
+    """The compute capabilities that only Jetson (Tegra) chips have."""
     jetpack: tuple[_JetPack, ...]
     """Oldest first."""
 
@@ -207,7 +209,7 @@ def _squashed(text: str) -> str:
 
 
 def _completed(start: str) -> list[Gpu]:
-    """The GPUs whose names go on from `start`, or else the one that it names before a suffix."""
+    """The GPUs that a cut-off name can mean: "rtx 208" gives the RTX 2080 and the 2080 Ti."""
     prefix = _squashed(start.replace("nvidia", ""))
     longer = [
         gpu
@@ -218,7 +220,7 @@ def _completed(start: str) -> list[Gpu]:
 
 
 def _tails(name: str) -> list[str]:
-    """`name` from each of its words on: people leave out "GeForce" and "Tesla"."""
+    """ "Tesla K80" gives "Tesla K80" and "K80": people leave out "GeForce" and "Tesla"."""
     words = name.split()
     return [" ".join(words[first:]) for first in range(len(words))]
 
@@ -270,8 +272,7 @@ def is_jetson(gpu: Gpu) -> bool:
 def advise_jetpack(gpu: Gpu, cuda: str) -> str:
     """What to do when the driver of the Jetson `gpu` is too old for a build with `cuda`."""
     for jetpack in _load_jetsons().jetpack:
-        if gpu.compute_capability in jetpack.capabilities and numbers(jetpack.cuda) >= numbers(
-            cuda
-        ):
+        is_new_enough = numbers(jetpack.cuda) >= numbers(cuda)
+        if is_new_enough and gpu.compute_capability in jetpack.capabilities:
             return f"{FOR_ITS_JETPACK}, or flash JetPack {jetpack.release} (CUDA {jetpack.cuda})."
     return f"{FOR_ITS_JETPACK}: gpufix knows no JetPack with CUDA {cuda} for this module."

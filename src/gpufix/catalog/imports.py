@@ -14,7 +14,7 @@ from gpufix.versions import admits
 
 
 class Habit(Record, frozen=True, kw_only=True):
-    """What importing a package and using the GPU loads. The first entry that matches holds."""
+    """Which files a package loads when it is imported and uses the GPU. The first match counts."""
 
     names: tuple[str, ...] = ()
     """Globs on the package's name."""
@@ -25,14 +25,15 @@ class Habit(Record, frozen=True, kw_only=True):
     """Globs on the ends of the paths of the files that it opens, in order. The default is the
     package's core files."""
     imports: dict[str, str] = field(default_factory=dict)
-    """Frameworks that it imports where they are installed, each with the versions of it that do."""
+    """Frameworks that it imports if installed, each with those of its own versions that do so."""
     caller: str = "*"
-    """A glob on the name of the file that opens the libraries that it needs and does not link."""
+    """A glob on the name of its file that calls dlopen for the libraries that it does not link."""
     wheels: Literal["never", "on-failure", "after-first", "always"] = "never"
-    """When it loads the libraries of NVIDIA's wheels by path: if its first file fails to load,
-    then and also once that has loaded, or before all else."""
+    """When it loads the libraries of NVIDIA's wheels by their paths. "on-failure": if its first
+    file fails to load. "after-first": after that file, whether it fails or not. "always": at the
+    start."""
     but: tuple[str, ...] = ()
-    """The stems of the libraries that it leaves out of that."""
+    """The stems of the libraries that it never loads by path."""
     folders: tuple[str, ...] = ()
     """On Windows, what it gives to `os.add_dll_directory`; on Linux, where it looks last.
     Each starts at site-packages, or at an environment variable such as `$CUDA_PATH`."""
@@ -44,7 +45,7 @@ class Habit(Record, frozen=True, kw_only=True):
 
 
 class Parts(Record, frozen=True, kw_only=True):
-    """The files that a dispatching library opens by name, without which it does nothing."""
+    """The files that a library such as libcudnn.so.9 opens by name and cannot work without."""
 
     stem: str
     major: str
@@ -53,20 +54,20 @@ class Parts(Record, frozen=True, kw_only=True):
 
 
 class Floor(Record, frozen=True, kw_only=True):
-    """Libraries whose version a package checks as it starts."""
+    """The oldest libraries that a package accepts. It checks their versions as it starts."""
 
     names: tuple[str, ...]
     """Globs on the package's name."""
     versions: str
     stems: tuple[str, ...]
-    """Only libraries whose versions keep pace with CUDA's."""
+    """List only libraries that are numbered like CUDA itself, such as "cudart"."""
     least: str = ""
     """The oldest version that it accepts. The default is the CUDA that it was built with."""
     cite: str
 
 
 class Companions(Record, frozen=True, kw_only=True):
-    """Packages that `name` works with only in the versions that its metadata gives."""
+    """The packages (`are`) that work with `name` only in the versions that its metadata allows."""
 
     name: str
     are: tuple[str, ...]

@@ -21,13 +21,14 @@ class Library(Record, frozen=True, kw_only=True):
     opens: tuple[str, ...] = ()
     """The stems of other libraries that it opens by name at run time, where they are present."""
     from_host: bool = False
-    """An extension gets it from its host, which has loaded it by then."""
+    """An extension need not supply it: its host framework has loaded it already."""
     linux: dict[str, str] = field(default_factory=dict)
-    """The version in its soname, from each CUDA release on. Empty if it has its own versions."""
+    """The version in its soname, by the first CUDA release that has it. Empty for a library such as
+    cuDNN, whose versions do not follow CUDA's."""
     windows: dict[str, str] = field(default_factory=dict)
     dll: str = "{stem}64_{version}.dll"
     parts: dict[str, str] = field(default_factory=dict)
-    """For each major of its own, the endings of the stems that it is split into."""
+    """For each major version, the endings of its parts' stems: "ops" stands for cudnn_ops."""
 
 
 class _File(Record, frozen=True, kw_only=True):
@@ -91,9 +92,10 @@ def public_name(stem: str, platform: Platform, cuda: str, cudnn: str | None) -> 
 
 
 def cuda_of_runtime(version: str) -> str | None:
-    """The CUDA that a runtime's file name tells: "10.2" for 102, "12.4" for 12.4.127.
+    """The CUDA version in a runtime's file name: "10.2" for 102, "12.4" for 12.4.127.
 
-    Only the major where all of its releases have that name, as every CUDA 11 has that of 11.0.
+    Every CUDA 11 calls its runtime libcudart.so.11.0, so for such a name it is only the major:
+    "11".
     """
     if not (found := re.match(r"([7-9]|\d\d)\.?(\d)?", version)):
         return None

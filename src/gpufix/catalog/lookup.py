@@ -38,12 +38,12 @@ def user_knowledge() -> Path:
 
 
 def stamp_of(path: Path) -> Path:
-    """Beside a file of the user's builds: the version of gpufix that last wrote it."""
+    """The file beside `path` that holds the version of gpufix that last wrote `path`."""
     return path.with_suffix(".version")
 
 
 def is_from_another_gpufix(path: Path) -> bool:
-    """Its builds then yield to the shipped measurements, which may have corrected them."""
+    """If so, the shipped measurements win over its builds: this version may have corrected them."""
     if not path.is_relative_to(user_knowledge()):
         return False
     stamp = stamp_of(path)
@@ -63,11 +63,11 @@ class Catalog:
                 for root in self._roots
                 for path in sorted((root / "builds" / name).glob(f"{platform}.*.jsonl"))
             )
-            paths = sorted(shipped_first, key=lambda path: not self._yields(path))
+            paths = sorted(shipped_first, key=lambda path: not self._is_outdated(path))
             self._loaded[name, platform] = _merged(map(read_builds, paths))
         return self._loaded[name, platform]
 
-    def _yields(self, path: Path) -> bool:
+    def _is_outdated(self, path: Path) -> bool:
         return not path.is_relative_to(self._roots[0]) and is_from_another_gpufix(path)
 
     def including(self, builds: Iterable[Build]) -> "Catalog":
@@ -93,7 +93,7 @@ class Catalog:
 
 
 def _merged(files: Iterable[list[Build]]) -> tuple[Build, ...]:
-    """One record of each build: a measured one over a documented one, else the later one."""
+    """Keeps one record of each build. A measured one wins over a documented one, else the later."""
     known: dict[tuple[str, ...], list[Build]] = {}
     for file in files:
         groups: dict[tuple[str, ...], list[Build]] = {}

@@ -1,4 +1,4 @@
-"""Tells the packages that gpufix has data on from those that it cannot vouch for."""
+"""What gpufix knows of packages without a family: `knowledge/ordinary.toml`, `bystanders.toml`."""
 
 import re
 from functools import cache
@@ -40,17 +40,18 @@ def names_cuda(text: str) -> bool:
 
 class Bystander(Record, frozen=True, kw_only=True):
     pattern: str
-    """On the normalised name and then `==VERSION`, if one is pinned (which the pattern may leave
-    out). The groups "major" and "minor" are the CUDA that it asks for."""
+    """A regular expression on "name" or "name==version". It may leave out the version. Its groups
+    "major" and "minor" give the CUDA that the package is for."""
     cite: str
     installer: Literal["pip", "conda", ""] = ""
     role: Literal["built", "part", "toolkit", "system"]
-    """What becomes of it when the stack is not the one that it came with. One that is built for
-    a CUDA stays, with a warning. A part of the old stack goes. A piece of the toolkit, whose
-    versions are CUDA's, takes the new version. A system package goes on other platforms."""
+    """What happens to it when the stack changes. "built": it is built for one CUDA, and stays with
+    a warning. "part": it belongs to the old stack, and is removed. "toolkit": it is numbered like
+    CUDA, and gets the new version. "system": it is removed on other platforms."""
     platforms: tuple[str, ...] = ()
-    """Prefixes of the platforms that have a system package. With none it exists on all, in
-    versions of their own, and goes where others show that the list is from another platform."""
+    """For a "system" package, prefixes of the platforms that have it, such as "linux". If empty,
+    each platform has its own versions, and it is removed from a list exported on another
+    platform."""
 
 
 class _Bystanders(Record, frozen=True, kw_only=True):

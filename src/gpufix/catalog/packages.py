@@ -32,13 +32,13 @@ class Measuring(Record, frozen=True, kw_only=True):
     """A pattern on its index and local tag. Its group is the minor release of the host that it is
     built for, which its metadata does not say."""
     older_core: tuple[str, ...] = ()
-    """The same for a wheel in which `core` matches nothing."""
+    """Globs to try for an older wheel, in which `core` matches nothing."""
     loads: tuple[str, ...] = ()
     """The stems of the libraries that it may open at run time in place of linking them."""
     static: tuple[Role, ...] = ()
-    """What it always uses, and so has linked in if it neither needs nor bundles it."""
+    """The libraries that it always uses. If it neither needs nor bundles one, that is linked in."""
     cuda: tuple[WrittenVersion, ...] = ()
-    """The first that matches wins. With none, the compiler's stamp in the GPU code tells."""
+    """Where its files state its CUDA; the first match wins. Else the compiler's stamp is used."""
     cudnn: tuple[WrittenVersion, ...] = ()
     cudnn_by_release: dict[str, str] = field(default_factory=dict)
     """For releases (a specifier) whose files do not tell their cuDNN, the documented one."""
@@ -64,7 +64,7 @@ class Package(Record, frozen=True, kw_only=True):
     (faster-whisper, jax) has no GPU code and matters for what it requires."""
     cite: str
     rank: int = 50
-    """Where preferences pull apart, the package with the lower rank gets its way."""
+    """If two packages prefer different builds, the one with the lower rank wins."""
     conda_names: tuple[str, ...] = ()
     """Other names that conda channels give it, such as "pytorch"."""
     replaces: tuple[str, ...] = ()
@@ -80,15 +80,15 @@ class Package(Record, frozen=True, kw_only=True):
     cudnn_floor: bool = False
     """It refuses a cuDNN whose minor is older than the one that it was built against."""
     preloads: bool = True
-    """It finds the library wheels by itself. If not, `apply` has to make them reachable."""
+    """It finds the libraries of NVIDIA's wheels by itself. If not, `apply` makes them reachable."""
     preloading_versions: str = ""
-    """The versions (a specifier) that find them after all."""
+    """The versions (a specifier) that find those libraries although `preloads` is false."""
     sdist: bool = False
     """The default index has it as source only, which is compiled if no maker's wheel fits."""
     dead_extras: dict[str, str] = field(default_factory=dict)
     """Extras that cannot be installed, each with the versions (a specifier) where that is so."""
     floors_by_python: tuple[str, ...] = ()
-    """Dependencies of which its wheels for older Pythons accept older releases."""
+    """Dependencies whose lower bound varies with the wheel's Python, as numpy's often does."""
     modules: tuple[str, ...] = ()
     """What a program imports to use it."""
     measuring: Measuring = Measuring()

@@ -11,18 +11,18 @@ from gpufix.catalog.files import Record, read
 
 class Probe(Record, frozen=True, kw_only=True):
     module: str
-    """What it imports."""
+    """The module to import, such as "torch"."""
     script: str
     """The module of `probes` that holds its operations."""
     operations: tuple[str, ...]
     packages: tuple[str, ...]
     """Globs on the names of the packages that install the module."""
     gpu_code: tuple[str, ...] = ()
-    """The same for further packages that may hold its GPU code."""
+    """Globs on the names of other packages that may hold its GPU code."""
     cite: str
-    """The source of the interface that its operations call."""
+    """The documentation of the functions that its operations call."""
     host: str = ""
-    """The module that it extends, and in whose process it runs."""
+    """For an extension, its framework's module. Both are run in one process."""
     variables: dict[str, str] = field(default_factory=dict)
     cpu_variables: dict[str, str] = field(default_factory=dict)
     """Further variables for a run on the CPU."""

@@ -1,6 +1,8 @@
-"""Cited rules, from `knowledge/rules/*.toml`: combinations that fail though the binaries fit.
+"""Combinations that fail although binaries and metadata say that they fit.
 
-Every version, CUDA, capability and driver condition is a PEP 440 specifier; empty means any.
+`knowledge/rules/` has faults of GPU builds, `unstated.toml` the limits that a package forgot to
+declare (such as numpy<2), and `api-breaks.toml` the releases that changed an interface. Every
+version, CUDA, capability and driver condition is a PEP 440 specifier; empty means any.
 """
 
 from functools import cache
@@ -48,10 +50,11 @@ class Rule(Record, frozen=True, kw_only=True):
     beside: Match | None = None
     """The stack also has such a build."""
     felt_with: tuple[str, ...] = ()
-    """Packages that use the feature that it breaks. With none of them, `doctor` is silent."""
+    """The packages that use the broken feature. If none is installed, `doctor` says nothing."""
     hold: str = ""
-    """A requirement that avoids the fault, such as "numpy<2". The rule then fires only where that
-    package is outside it. A lock obeys it, and for an error adds the package to a wheel's side."""
+    """A requirement that avoids the fault, such as "numpy<2". The rule fires only if that package
+    is outside it. A lock obeys it; if the rule is an error and the build a wheel, the lock also
+    adds it."""
 
 
 class _File(Record, frozen=True, kw_only=True):
@@ -79,7 +82,7 @@ class Limit(Record, frozen=True, kw_only=True):
     hold: str
     """The requirement that those releases lack."""
     installs: bool = False
-    """It is added to a lock that does not have it."""
+    """If true, the package of `hold` is added to a lock that lacks it."""
     symptom: str
     seen: tuple[str, ...]
     """Requirements with which importing `module` gives the symptom."""

@@ -1,4 +1,4 @@
-"""What compiles, and what its build needs, from `knowledge/compiling.toml`."""
+"""Packages that compile GPU code, and what they need for it: `knowledge/compiling.toml`."""
 
 import re
 from collections.abc import Collection
@@ -43,7 +43,7 @@ class Host(Record, frozen=True, kw_only=True):
 class Tools(Record, frozen=True, kw_only=True):
     cite: str
     as_locked: tuple[str, ...]
-    """Build requirements that are to have their locked version."""
+    """Build requirements that get the version that the lock has."""
     conda_compilers: tuple[str, ...]
     conda_nvcc: tuple[str, ...]
 
@@ -90,6 +90,6 @@ def known_sdist(name: str, version: str) -> Sdist | None:
 
 
 def build_need(said: str, tried: Collection[str]) -> str | None:
-    """The requirement that may cure the failed build whose output is `said`."""
+    """The requirement that a failed build may lack, going by its output `said`."""
     needs = (need for need in _file().need if need.requirement not in tried)
     return next((need.requirement for need in needs if re.search(need.said, said)), None)

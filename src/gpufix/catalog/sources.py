@@ -13,7 +13,7 @@ from gpufix.system.variables import braced, expanded
 
 DEFAULT_SOURCE = "pypi"
 INDEX_PREFIX = "index:"
-"""With a host after it, a source that stands for a project's own index lines."""
+""""index:HOST" is the source that stands for an index named in the project's own files."""
 _CONDA_FORGE = "conda-forge"
 _CONDA = "conda:"
 
@@ -25,7 +25,7 @@ class Source(Record, frozen=True, kw_only=True):
     title: str
     cite: str
     root: str = ""
-    """What a mirror replaces. Empty for the default index, which the user's settings name."""
+    """The start of its URLs, which a mirror replaces. Empty for the user's default index."""
     path: str = ""
     """From the root to one of its indexes, which "{index}" stands for. An index has a page
     for each package (PEP 503), or, if its address ends in ".html", one page of links for all."""
@@ -38,7 +38,7 @@ class Source(Record, frozen=True, kw_only=True):
     absent: tuple[int, ...] = (404,)
     """The HTTP statuses with which it says that it has no such package."""
     landmark: tuple[str, str] | None = None
-    """An index and a package that it surely has. If its page is absent too, something blocks."""
+    """An index and a package that always exist. If that page is missing too, a proxy blocks it."""
     mirror_roots: tuple[str, ...] = ()
     """The paths under which public mirrors keep it."""
     addresses: tuple[str, ...] = ()

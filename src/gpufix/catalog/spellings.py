@@ -18,9 +18,9 @@ class Rename(Record, frozen=True, kw_only=True):
     to: str = ""
     """Empty if the line is to be left out."""
     keeps_pin: bool = False
-    """A pin on the dead name means a version of the living one."""
+    """If true, a pin on the old name is kept for the new one."""
     pin_places: int | None = None
-    """How many of that version's numbers the living one has."""
+    """How many numbers of the pin to keep: 2 turns 11.3.1 into 11.3."""
     reason: str
     cite: str
 

@@ -20,7 +20,7 @@ Kind = Literal[
 
 
 class Condition(Record, frozen=True, kw_only=True):
-    """Holds when all that it names is known to be so."""
+    """A test on a text. It holds if every field that is set is known to be true."""
 
     phrases: tuple[str, ...] = ()
     """The text has one of these."""
@@ -59,7 +59,7 @@ class Symptom(Record, frozen=True, kw_only=True):
     step: str = ""
     """The next step for the first cause, where there is a better one than the cause's own."""
     hides: bool = False
-    """Its line is no sign of anything else, though it has the words of a real error."""
+    """Its line looks like a real error and is none, so no other phrase is sought in it."""
     case: tuple[Case, ...] = ()
     """The first that holds replaces `causes`, `says` and `step`."""
     cite: str = ""
@@ -98,7 +98,7 @@ class Advice(Record, frozen=True, kw_only=True):
 
 
 class Aside(Condition, frozen=True, kw_only=True):
-    """An error that has none of the causes, since it is not about the GPU."""
+    """An error that is not about the GPU. It is reported apart from the findings."""
 
     says: str
     step: str

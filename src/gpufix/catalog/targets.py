@@ -14,7 +14,7 @@ class _Pythons(Record, frozen=True, kw_only=True):
 
 @cache
 def known_pythons() -> tuple[str, ...]:
-    """The most widely served first."""
+    """The Pythons that gpufix supports, those with the most wheels first."""
     return read("pythons.toml", _Pythons).preferred
 
 
@@ -25,6 +25,6 @@ class _Axes(Record, frozen=True, kw_only=True):
 
 
 def machines() -> Iterator[tuple[Gpu, tuple[str, ...]]]:
-    """The GPU of each row, with the drivers."""
+    """The GPU of each row of `matrix`, with the drivers of its columns."""
     axes = read("matrix.toml", _Axes)
     return ((Gpu(name, capability), axes.drivers) for capability, name in axes.gpus.items())

@@ -1,4 +1,4 @@
-"""Words each suspected cause as a finding, with its evidence and confidence."""
+"""Turns each suspected cause into a finding: its confidence, its evidence and the next step."""
 
 import re
 import shlex
@@ -8,7 +8,6 @@ from pathlib import Path
 from msgspec import Struct
 
 from gpufix.catalog import cuda
-from gpufix.catalog.cuda import capabilities
 from gpufix.catalog.gpus import FOR_ITS_JETPACK, FROM_JETPACK, is_jetson
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library, packages
@@ -23,15 +22,15 @@ from gpufix.versions import numbers
 
 _PLACES = 3
 _RIVAL = 0.3
-"""A cause with this much of the first one's score leaves it in doubt."""
+"""The first cause is not certain if another has this share of its score."""
 _FAINT = 0.1
-"""Beside a likely cause, one with less of the whole score needs something that speaks for it."""
+"""If one cause is likely, another with less than this share of the total needs its own evidence."""
 _UNSURE = ("wording", "secondary", "mention", "harmless")
 _LIBRARY_FILE = r"\blib[\w-]{1,40}\.so(?:\.\d{1,3}){1,2}|\b[\w-]{1,40}\.dll"
 
 
 class Place(Struct, frozen=True):
-    """What a suggested command works on."""
+    """The environment, flags and project files to put into a suggested command."""
 
     env: str
     flags: tuple[str, ...]
@@ -86,7 +85,7 @@ def _confidence(suspect: Suspect, total: float) -> Confidence:
 
 
 def _settled(suspects: Sequence[Suspect], facts: Facts) -> bool:
-    """Whether the message has one cause, or names one that every possible stack has."""
+    """Whether the first cause is certain: the message has no other, or every stack has it."""
     first, *others = suspects
     if not first.signs or any(other.score > _RIVAL * first.score for other in others):
         return False
@@ -131,11 +130,11 @@ def _evidence(suspect: Suspect) -> Iterator[str]:
 
 
 def _cleared(first: Suspect, situation: Situation) -> Iterator[str]:
-    """What people tend to suspect, where the facts rule it out."""
+    """Rules out common wrong guesses, such as "my GPU is too new" or "my CUDA toolkit is wrong"."""
     facts, stack = situation.facts, situation.stack
     if stack.serves_gpus and first.cause != "gpu-arch-unsupported":
-        gpus = [gpu for readings in facts.gpus for gpu in readings]
-        known = (capabilities().get(gpu.compute_capability) for gpu in gpus)
+        gpus = facts.possible_gpus
+        known = (cuda.capabilities().get(gpu.compute_capability) for gpu in gpus)
         kinds = " and ".join(dict.fromkeys(kind.generation for kind in known if kind))
         names = " and ".join(build.name for build in stack.frameworks)
         yield f"{kinds} is supported: the GPU code of {names} runs on the {gpu_label(gpus[0])}"
@@ -148,7 +147,7 @@ def _cleared(first: Suspect, situation: Situation) -> Iterator[str]:
 
 
 def next_step(suspect: Suspect, situation: Situation, place: Place) -> str:
-    """A command alone, or sentences that may end in a command."""
+    """What to do about `suspect`: a command, or sentences that may end in one."""
     advice, facts, fault = context().causes[suspect.cause], situation.facts, suspect.likely_fault
     own = suspect.meaning.step if suspect.meaning else ""
     general = next((case.step for case in advice.case if situation.meets(case)), advice.step)
@@ -175,12 +174,12 @@ def next_step(suspect: Suspect, situation: Situation, place: Place) -> str:
 
 
 def _on_jetson(facts: Facts) -> bool:
-    gpus = [gpu for readings in facts.gpus for gpu in readings]
+    gpus = facts.possible_gpus
     return all(map(is_jetson, gpus)) if gpus else facts.jetson
 
 
 def _particulars(suspect: Suspect, facts: Facts) -> str:
-    """The versions or packages that a general step comes to here, if they are known."""
+    """A detail for a general step, such as "This driver runs any build for CUDA 11.4 or older"."""
     fault = suspect.likely_fault
     if suspect.cause == "gpu-arch-unsupported" and not (fault and fault.rule):
         return _cuda_for_gpu(facts)
@@ -195,7 +194,7 @@ def _particulars(suspect: Suspect, facts: Facts) -> str:
 
 
 def _cuda_for_gpu(facts: Facts) -> str:
-    gpus = {gpu.compute_capability: gpu for readings in facts.gpus for gpu in readings}
+    gpus = {gpu.compute_capability: gpu for gpu in facts.possible_gpus}
     if len(gpus) != 1:
         return ""
     (gpu,) = gpus.values()
@@ -208,7 +207,7 @@ def _cuda_for_gpu(facts: Facts) -> str:
 
 
 def _cuda_for_driver(facts: Facts) -> str:
-    of_driver = facts.driver and cuda.driver_ceiling(facts.driver, facts.platform or "linux-64")
+    of_driver = facts.driver and cuda.driver_ceiling(facts.driver, facts.likely_platform)
     ceiling = facts.driver_ceiling or of_driver
     return f"This driver runs any build for CUDA {ceiling} or older." if ceiling else ""
 
@@ -216,7 +215,7 @@ def _cuda_for_driver(facts: Facts) -> str:
 def _holders(library: str, facts: Facts) -> str:
     """The wheels that hold the file `library`, or else the conda packages."""
     catalog = Catalog()
-    platform: Platform = "win-64" if library.endswith(".dll") else facts.platform or "linux-64"
+    platform: Platform = "win-64" if library.endswith(".dll") else facts.likely_platform
     builds = [
         build
         for name in catalog.providers(library, platform)
@@ -241,11 +240,11 @@ def _wanted(facts: Facts, place: Place) -> list[str]:
 
 
 def _target_flags(facts: Facts) -> list[str]:
-    """None at all unless the facts name the whole machine."""
+    """The --gpu, --driver and further flags for the machine in the text; none if it is unclear."""
     if not facts.driver or not facts.gpus or any(len(readings) > 1 for readings in facts.gpus):
         return []
     options = [("--gpu", cc) for cc in dict.fromkeys(g.compute_capability for (g,) in facts.gpus)]
-    options += [("--driver", facts.driver), ("--platform", facts.platform or "linux-64")]
+    options += [("--driver", facts.driver), ("--platform", facts.likely_platform)]
     options += [("--python", facts.python)] if facts.python else []
     return [word for option in options for word in option]
 

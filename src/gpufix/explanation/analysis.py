@@ -54,7 +54,7 @@ def explain(
         sightings.read(lines)
         picker.read(telling)
         remarks.read(telling)
-    facts = with_known(picker.facts(), target, builds, project)
+    facts = with_known(picker.make_facts(), target, builds, project)
     stack = judged(facts, builds, errors_in(sightings.found))
     situation = Situation(sightings.found, facts, stack)
     signs = signs_in(situation, remarks)

@@ -16,18 +16,18 @@ Choice = list[tuple[Build, float]]
 _DEFAULT_SOURCE = 0.7
 """The chance that a version without a local tag is PyPI's build, or that of a conda selector."""
 _AS_STATED, _DESPITE_STATED = 0.55, 0.35
-"""The same for a build of the CUDA that the text states, and for PyPI's if it has another."""
+"""If the text states another CUDA than PyPI's: the chances of that CUDA's build, and of PyPI's."""
 _LOOSE_CUDA = 0.5
-"""The chance that a CUDA version which the text ties to nothing is that of the failing code."""
+"""The chance that a bare "CUDA 11.8" in the text is the CUDA of the failing code."""
 
 
 def choices_for(facts: Facts, installed: Sequence[Build]) -> list[Choice]:
-    """Frameworks first. A package of which no build is known is left out."""
+    """The possible builds of each package, frameworks first. One with none known is left out."""
     catalog, exact = Catalog(), {build.name: build for build in installed}
     choices: list[Choice] = [[(build, 1)] for build in exact.values()]
     for name, mention in facts.packages.items():
         if is_judged(name) and name not in exact:
-            builds = _matching(catalog.builds(name, facts.platform or "linux-64"), mention)
+            builds = _matching(catalog.builds(name, facts.likely_platform), mention)
             choices.append(_weighed(builds, facts) if builds else _as_told(name, mention, facts))
     choices = sorted(filter(None, choices), key=lambda choice: _order(choice[0][0]))
     # Only a native program is sure to use the system's toolkit.
@@ -38,7 +38,7 @@ def choices_for(facts: Facts, installed: Sequence[Build]) -> list[Choice]:
 
 
 def is_framework(choice: Choice) -> bool:
-    """A carrier counts where it holds CUDA itself, as an old jaxlib does."""
+    """A carrier counts as a framework if it holds CUDA code itself, as an old jaxlib does."""
     build = choice[0][0]
     kind = family(build).kind
     return kind == "framework" or (kind == "carrier" and bool(build.cuda))
@@ -79,7 +79,7 @@ def _weighed(builds: Sequence[Build], facts: Facts) -> Choice:
 
 
 def _shared_out(builds: Sequence[Build], *favoured: tuple[list[Build], float]) -> Choice:
-    """Each favoured group has its chance, and the other builds have what is left."""
+    """Splits each favoured group's chance among its builds, and the rest among the others."""
     others = [build for build in builds if not any(build in group for group, _ in favoured)]
     groups = [*favoured, (others, 1 - sum(chance for _, chance in favoured))]
     total = sum(chance for group, chance in groups if group)
@@ -96,7 +96,7 @@ def _as_told(name: str, mention: Mention, facts: Facts) -> Choice:
 
 
 def _told_build(name: str, mention: Mention, facts: Facts) -> Build:
-    """A build of which only the text tells."""
+    """A build that the catalog lacks, made from the version and CUDA in the text."""
     public, _, local = mention.version.partition("+")
     runtime = None if mention.cuda == "cpu" else mention.cuda
     extension = name in packages() and packages()[name].kind != "framework"
@@ -105,7 +105,7 @@ def _told_build(name: str, mention: Mention, facts: Facts) -> Build:
         version=public or "0",
         local=local,
         source="",
-        platform=facts.platform or "linux-64",
+        platform=facts.likely_platform,
         evidence="documented",
         cuda=runtime,
         carries=("cudnn", "cublas") if runtime and not extension else (),

@@ -1,4 +1,4 @@
-"""Picks the facts about the machine out of a report. Every repetition in a pattern is bounded."""
+"""Finds the machine and the package versions in a report, with patterns of bounded length."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -136,7 +136,7 @@ class Picker:
             if names:
                 return
 
-    def facts(self) -> Facts:
+    def make_facts(self) -> Facts:
         value = {fact: text for fact, (_, text) in self._values.items()}.get
         names = next(filter(None, self._names), {})
         python, ceiling, free = value("python"), value("ceiling"), value("free")
@@ -153,7 +153,7 @@ class Picker:
             python=f"{python[0]}.{python[1:].lstrip('.')}" if python else None,
             glibc=value("glibc"),
             jetson=bool(value("jetson")),
-            packages=self._mentions.packages(),
+            packages=self._mentions.list_packages(),
             torch_archs=tuple(re.findall(r"(?:sm|compute)_\w+", value("archs") or "")),
             memory=self._memory[0] if self._memory else None,
             free_memory=int(free) // 2**20 if free else None,
@@ -169,7 +169,7 @@ def _platform(system: str | None, arm: bool) -> Platform | None:
 
 
 def _gpus_in(text: str) -> list[tuple[Gpu, ...]]:
-    """The GPUs that the value of a field names, each as its candidates."""
+    """For each GPU in a value such as "RTX 3090, A100", the models that its name can mean."""
     name = re.sub(r"^(\d\d?), ?(\d)$", r"\1.\2", text.strip(" *`|'\""))
     # "GPU: 5" is an index, and "GPU: 86" a load.
     whole = [] if name.isdigit() and len(name) < 3 else candidates(name)
@@ -182,7 +182,7 @@ def _parts(text: str) -> Iterator[list[Gpu]]:
 
 
 def _by_capability(gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
-    """One of each capability. Where several models share it, none of their names is claimed."""
+    """One GPU of each capability. Several models that share one are called "X or similar"."""
     kinds: dict[str, list[str]] = {}
     for gpu in gpus:
         kinds.setdefault(gpu.compute_capability, []).append(gpu.name)
@@ -219,7 +219,7 @@ class Mentions:
         elif not known.cuda and mention.cuda and mention.version.startswith(known.version):
             self._found[name] = replace(mention, listed=known.listed)
 
-    def packages(self) -> dict[str, Mention]:
+    def list_packages(self) -> dict[str, Mention]:
         found = dict(self._found)
         for name, cuda in self._cudas.items():
             mention = found.get(name, Mention("", listed=False))

@@ -21,7 +21,7 @@ class Mention(Struct, frozen=True, omit_defaults=True):
     """The CUDA that it is said to be built with, or "cpu"."""
     conda: bool = False
     listed: bool = True
-    """It comes from a listing or a tool. Prose and pins may speak of what is not installed."""
+    """It is from a tool such as `pip list`. Prose and pins may name what is not installed."""
 
     @property
     def specifier(self) -> str:
@@ -40,7 +40,7 @@ class Facts(Struct, frozen=True, kw_only=True):
     toolkit: str | None = None
     """The system's CUDA toolkit. A wheel that brings its own CUDA does not use it."""
     stated_cuda: str | None = None
-    """A CUDA version that the text ties to nothing."""
+    """A bare "CUDA 11.8", which may be the driver's, the toolkit's or a build's."""
     platform: Platform | None = None
     python: str | None = None
     glibc: str | None = None
@@ -53,6 +53,14 @@ class Facts(Struct, frozen=True, kw_only=True):
     """MiB used and in all, on the fullest GPU of an nvidia-smi table."""
     free_memory: int | None = None
     """MiB that the failing program itself says were free."""
+
+    @property
+    def likely_platform(self) -> Platform:
+        return self.platform or "linux-64"
+
+    @property
+    def possible_gpus(self) -> list[Gpu]:
+        return [gpu for readings in self.gpus for gpu in readings]
 
 
 def with_known(

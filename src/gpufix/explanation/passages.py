@@ -38,7 +38,7 @@ def passages(source: Source) -> Iterator[list[str]]:
 
 
 def with_cues(lines: Sequence[str], cues: Iterable[str], *, neighbours: int) -> list[str]:
-    """The lines that have a cue, with their neighbours. Of a routine cue, the first and last."""
+    """The lines with one of the `cues`, and their neighbours. A frequent cue keeps two lines."""
     text = "\n".join(lines).encode(errors="replace").lower()
     offsets = sorted(offset for cue in cues for offset in _offsets(cue.encode(), text))
     kept: set[int] = set()
@@ -98,7 +98,7 @@ def _blocks(pieces: Iterable[str]) -> Iterator[str]:
 
 
 def _without_routine(block: str, routine: set[bytes]) -> str:
-    """Drops the lines that earlier blocks had many times, but for their numbers and hashes.
+    """Drops lines like "step 120 loss 0.31", which earlier blocks often had with other numbers.
 
     Most of a long log is such lines, and this is far cheaper than searching them.
     """

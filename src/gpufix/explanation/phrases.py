@@ -64,7 +64,7 @@ class _Passage:
     def starts(self) -> list[int]:
         return [0, *accumulate(map(len, self._squashed.split(b"\n")))]
 
-    def line_at(self, offset: int) -> int:
+    def find_line(self, offset: int) -> int:
         return bisect_right(self.starts, offset) - 1
 
 
@@ -86,7 +86,7 @@ class Sightings:
         for phrase in filter(possible.__contains__, self._hiding):
             for start, end in _spans(phrase, self._sought[phrase], passage):
                 self._note(phrase, start, end, passage)
-                end = passage.starts[passage.line_at(end - 1) + 1]
+                end = passage.starts[passage.find_line(end - 1) + 1]
                 rest[start:end] = bytes(end - start)
         passage.text = bytes(rest)
         for phrase in possible - self.found.keys():
@@ -94,11 +94,11 @@ class Sightings:
                 self._note(phrase, *span, passage)
         self._passed += len(lines)
 
-    def lines_without(self, lines: Sequence[str]) -> list[str]:
-        """Those of `lines` in which none of the phrases starts."""
+    def select_unmatched(self, lines: Sequence[str]) -> list[str]:
+        """The `lines` in which none of the phrases starts."""
         passage = _Passage(lines)
         spans = (span for p, parts in self._sought.items() for span in _spans(p, parts, passage))
-        taken = {passage.line_at(start) for start, _ in spans}
+        taken = {passage.find_line(start) for start, _ in spans}
         return [line for index, line in enumerate(lines) if index not in taken]
 
     @cached_property
@@ -108,7 +108,7 @@ class Sightings:
 
     def _note(self, phrase: str, start: int, end: int, passage: _Passage) -> None:
         if phrase not in self.found:
-            first, last = passage.line_at(start), passage.line_at(end - 1)
+            first, last = passage.find_line(start), passage.find_line(end - 1)
             quote = quoted(" ".join(passage.lines[first : last + 1]), start - passage.starts[first])
             self.found[phrase] = Sighting(self._passed + first, quote)
 
@@ -134,7 +134,7 @@ def _spans(
     phrase: str, parts: Sequence[tuple[int, bytes]], passage: _Passage
 ) -> Iterator[tuple[int, int]]:
     def at_edge(offset: int) -> bool:
-        return passage.starts[passage.line_at(offset)] == offset
+        return passage.starts[passage.find_line(offset)] == offset
 
     text = passage.text
     if len(parts) > 1 and not all(part in text for _, part in reversed(parts)):
@@ -153,7 +153,7 @@ def _spans(
 
 
 def quoted(line: str, offset: int) -> str:
-    """`line`, or of a long one the words around the `offset`-th character that counts."""
+    """`line`, secrets masked. A long one is cut to the words near `offset` (spaces not counted)."""
     words = line.split()
     if len(line) <= _QUOTE:
         return masked_log(" ".join(words))

@@ -25,22 +25,22 @@ _STRENGTH: dict[Kind, float] = {
     "harmless": 0.005,
 }
 _LATER = 0.75
-"""What an error keeps of its weight for each one as strong that comes before it."""
+"""The factor on an error's weight for each equally strong error before it in the text."""
 _REPEATED = 0.25
-"""What further signs of a cause add to its strongest."""
+"""The factor on each further sign of a cause, after its strongest."""
 _PLAIN = 80
-"""From this weight on, a message names its cause, even on a stack that seems to fit."""
+"""A cause with at least this weight stands even if the stack seems to fit."""
 _MOST_SWAY = 3
 """The largest factor by which the stack and the clues raise a cause of such a message."""
 _ERROR, _WARNING, _CITED = 25, 1.5, 60
-"""What a sure fault of the stack adds to its cause's factor: by its severity, or as the rule
-that cites this very message."""
+"""What a certain fault of the stack adds to its cause's factor: as an error, as a warning, and if
+its rule cites this very message."""
 _CLEARED = 0.1
 """The factor of a cause that the stack rules out."""
 _BESIDES = 0.15
 """The score of a fault that no message points to, as a share of the best."""
 _FOR_WANT_OF_BETTER = 1.3
-"""The same where no message tells more than that something failed."""
+"""That share if the messages say only that something failed."""
 _FULL = 0.9
 _SPARE_MIB = 2048
 """More than cuDNN or cuBLAS needs to start."""
@@ -65,7 +65,7 @@ class Sign(Struct, frozen=True):
 
     @property
     def is_fatal(self) -> bool:
-        """What is mostly a warning is fatal where it was raised as an exception."""
+        """A message that is usually a warning is fatal if it was raised as an exception."""
         if self.symptom.kind == "warning":
             return bool(re.search(_RAISED, self.line))
         return self.symptom.kind != "harmless"
@@ -75,18 +75,18 @@ class Suspect(Struct, frozen=True, kw_only=True):
     cause: Cause
     score: float
     signs: tuple[Sign, ...] = ()
-    """Those that point to it, the strongest first."""
+    """The signs that point to this cause, the strongest first."""
     fault: Fault | None = None
     clues: tuple[str, ...] = ()
 
     @property
     def meaning(self) -> Symptom | Case | None:
-        """That of its strongest sign, if this is the sign's first cause."""
+        """The meaning of the strongest sign, if this cause is that sign's likeliest."""
         return next((s.meaning for s in self.signs[:1] if s.first_cause == self.cause), None)
 
     @property
     def likely_fault(self) -> Finding | None:
-        """Its fault, if most builds have it, or a fair share do and the message names the cause."""
+        """The stack's fault, if it is probable. Half the chance will do if the message names it."""
         named = self.meaning and self.signs[0].is_plain
         enough = LIKELY / 2 if named else LIKELY
         return self.fault.finding if self.fault and self.fault.share > enough else None
@@ -99,7 +99,7 @@ def errors_in(seen: Mapping[str, Sighting]) -> dict[str, str]:
 
 
 def signs_in(situation: Situation, remarks: Remarks) -> list[Sign]:
-    """The strongest first."""
+    """The symptoms in the text, the strongest first. With no clear one, wordings are tried too."""
     seen = situation.seen
     present = [
         (min(sightings), symptom)
@@ -107,7 +107,7 @@ def signs_in(situation: Situation, remarks: Remarks) -> list[Sign]:
         if (sightings := [seen[phrase] for phrase in symptom.phrases if phrase in seen])
     ]
     if all(_STRENGTH[symptom.kind] < _STRENGTH["wording"] for _, symptom in present):
-        present += remarks.guesses(situation.facts)
+        present += remarks.guess_symptoms(situation.facts)
     signs = []
     for sighting, symptom in present:
         own = _STRENGTH[symptom.kind]
@@ -122,7 +122,7 @@ def signs_in(situation: Situation, remarks: Remarks) -> list[Sign]:
 
 
 def ranked(signs: Sequence[Sign], situation: Situation) -> list[Suspect]:
-    """Every cause that a sign allows, and the faults that the stack most likely has besides."""
+    """The suspects by score: each cause of a sign, and the stack's other probable errors."""
     clues, stack = list(_clues(situation)), situation.stack
     causes = dict.fromkeys(cause for sign in signs for cause in sign.meaning.causes)
     suspects = [_suspect(cause, signs, clues, stack) for cause in causes]
@@ -169,7 +169,7 @@ def _stack_factor(cause: Cause, sign: Sign, stack: Stack) -> tuple[float, Fault 
 
 
 def _boost(fault: Fault, cause: Cause, sign: Sign) -> float:
-    """A cited rule counts most where this is its symptom, and otherwise little or not at all."""
+    """How much `fault` raises `cause`. It counts most if its rule cites this message."""
     finding = fault.finding
     rule = next((r for r in rules() if r.id == finding.rule), None) if finding.rule else None
     if rule and occurs(sign.symptom.phrases, rule.symptom):

@@ -1,4 +1,4 @@
-"""Applies the one judgement to every stack that a report can be about."""
+"""Judges every stack that a report can be about, and tests the data's conditions on the result."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -28,9 +28,9 @@ _UNNAMED_GPU = 0.25
 
 class Fault(Struct, frozen=True):
     finding: Finding
-    """As the likeliest stack that has it gives it."""
+    """The finding, as worded for the likeliest stack with this fault."""
     share: float
-    """How likely the stack is to have it. 1 if all that it can be have it."""
+    """The chance that the stack has this fault: 1 if every possible stack has it."""
     exact: bool
     """The text leaves no other build or GPU than those that `finding` speaks of."""
 
@@ -41,9 +41,9 @@ class Stack(Struct, frozen=True, kw_only=True):
     frameworks: tuple[Build, ...] = ()
     """The likeliest build of each framework that the error can come from."""
     cuda: str = ""
-    """That of the first framework of all, which the others have to go with."""
+    """The CUDA of the highest-ranked framework, which the others have to match."""
     serves_gpus: bool = False
-    """Every build that these can be has code for the GPUs."""
+    """Every possible build of `frameworks` has code for the GPUs."""
     runs_on_driver: bool = False
 
 
@@ -68,8 +68,8 @@ def judged(facts: Facts, installed: Sequence[Build], errors: Mapping[str, str]) 
 
 
 def _within_ceiling(frameworks: Sequence[Choice], facts: Facts) -> bool:
-    """Above its ceiling a driver may run a build, and still refuse what is compiled at run time."""
-    ceiling = facts.driver and cuda.driver_ceiling(facts.driver, facts.platform or "linux-64")
+    """Whether no build's CUDA is newer than the driver's. A newer one may run, but not its PTX."""
+    ceiling = facts.driver and cuda.driver_ceiling(facts.driver, facts.likely_platform)
     likeliest = (choice[0][0].cuda or "0" for choice in frameworks)
     return all(ceiling and numbers(each)[:2] <= numbers(ceiling) for each in likeliest)
 
@@ -77,7 +77,7 @@ def _within_ceiling(frameworks: Sequence[Choice], facts: Facts) -> bool:
 def _faults(
     choices: Sequence[Choice], suspected: Sequence[Choice], facts: Facts, errors: Collection[str]
 ) -> list[Fault]:
-    """One for each kind of finding, with the chances of all the stacks that have it added up."""
+    """A fault for each kind of finding. Its share is the sum over the stacks that have it."""
     targets = list(_targets(facts))
     pins = {name: mention.specifier for name, mention in facts.packages.items()}
     chances: dict[tuple[object, ...], list[float]] = defaultdict(list)
@@ -103,8 +103,8 @@ def _first_cuda(choices: Sequence[Choice]) -> str:
 
 
 def _targets(facts: Facts) -> Iterator[Target]:
-    """One for each reading of the GPUs' names."""
-    platform, driver = facts.platform or "linux-64", facts.driver
+    """A target for each model that the GPUs' names can mean."""
+    platform, driver = facts.likely_platform, facts.driver
     if not driver and facts.driver_ceiling in cuda.toolkits():
         driver = cuda.toolkits()[facts.driver_ceiling].on(platform).partition(".")[0]
     for reading in range(min(max(map(len, facts.gpus), default=1), _MOST_READINGS)):
@@ -115,7 +115,7 @@ def _targets(facts: Facts) -> Iterator[Target]:
 
 
 def _suspected(choices: Sequence[Choice], error: str) -> list[Choice]:
-    """Without the other frameworks, where the error names the one that raised it."""
+    """If the error names a framework, such as torch, leaves out the other frameworks."""
     frameworks = [c for c in choices if is_framework(c)]
     named = [c for c in frameworks if any(module in error for module in family(c[0][0]).modules)]
     return [c for c in choices if not named or c in named or c not in frameworks]
@@ -139,7 +139,7 @@ def _verdicts(
 def _on_unnamed_gpu(
     suspected: Sequence[Choice], target: Target, errors: Collection[str]
 ) -> Iterator[tuple[list[Finding], float]]:
-    """What the rules that cite one of the `errors` would find, if the GPU were of their kind."""
+    """If the text names no GPU, supposes one that a rule about one of the `errors` covers."""
     for rule in rules() if suspected and not target.gpus else ():
         if rule.capability and occurs(errors, rule.symptom):
             capability = next(cc for cc in cuda.capabilities() if admits(rule.capability, cc))

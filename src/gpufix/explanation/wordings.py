@@ -1,4 +1,4 @@
-"""Guesses from its words what a message means that no symptom has."""
+"""Guesses the cause of a message that matches no symptom, by `knowledge/wordings.toml`."""
 
 import re
 from collections import deque
@@ -39,8 +39,8 @@ class Remarks:
         self._first += remarks[:room]
         self._last += remarks[room:]
 
-    def guesses(self, facts: Facts) -> Iterator[tuple[Sighting, Symptom]]:
-        """For each wording, the first line that has it and none of those before it."""
+    def guess_symptoms(self, facts: Facts) -> Iterator[tuple[Sighting, Symptom]]:
+        """Each wording that matches, with its first line. A line counts for one wording only."""
         remarks = [*self._first, *self._last]
         origins = _origins(remarks, facts)
         words = {line: _words(line) for line in _without_noise(list(dict.fromkeys(remarks)))}
@@ -88,7 +88,7 @@ def _without_noise(lines: Sequence[str]) -> list[str]:
     harmless = (symptom for symptom in symptoms() if symptom.kind == "harmless")
     noise = [phrase for symptom in harmless for phrase in symptom.phrases]
     noise += (phrase for aside in context().aside for phrase in aside.phrases)
-    return Sightings(noise).lines_without(lines)
+    return Sightings(noise).select_unmatched(lines)
 
 
 def _words(line: str) -> str:

@@ -1,7 +1,7 @@
-"""The one judgement: whether builds fit a target and each other, and if not, why.
+"""Says whether builds fit a target and each other, and if not, why. No other code decides that.
 
-`judge` is the whole of it. Its parts are public so that a search can apply each as early as it
-can: `judge_build` (one build on the target), `judge_pair`, `judge_pins` and `unmet_needs`.
+`judge` does all of it. Its parts (`judge_build`, `judge_pair`, `judge_pins`) are public so that a
+search can rule a build out early.
 """
 
 from gpufix.fit.build import (

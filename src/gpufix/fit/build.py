@@ -33,7 +33,7 @@ def judge_build(build: Build, target: Target) -> Verdict:
 
 
 def judge_machine(target: Target) -> Iterator[Finding]:
-    """Drivers that cannot drive their GPU at all, whatever is installed."""
+    """Finds a driver that is too old or too new for its GPU, whatever is installed."""
     for gpu in _kinds(target):
         driver = gpu.driver or target.driver
         known = cuda.capabilities().get(gpu.compute_capability)

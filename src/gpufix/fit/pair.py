@@ -13,7 +13,7 @@ from gpufix.versions import admits, agree, numbers
 
 
 def judge_pair(a: Build, b: Build, target: Target) -> Iterator[Finding]:
-    """Lazy, cheap and common faults first: a search stops at the first that it minds."""
+    """Yields the cheap and common faults first, since a search stops at the first error."""
     for one, other in ((a, b), (b, a)):
         if family(one).extends == other.name:
             yield from _extension(one, other, target)

@@ -13,14 +13,14 @@ from gpufix.versions import admits, overlap, requirement_parts
 
 
 def rule_findings(build: Build, target: Target) -> Iterator[Finding]:
-    """Of the rules that need no other package to fire."""
+    """The findings of the rules that depend on `build` and the machine alone."""
     for rule in _armed(build, target):
         if not rule.beside and not rule.hold:
             yield _finding(rule, build)
 
 
 def pair_findings(build: Build, other: Build, target: Target) -> Iterator[Finding]:
-    """Of the rules about `build` that `other` makes fire."""
+    """The findings of the rules that fire when `other` is installed with `build`."""
     for rule in _armed(build, target):
         if rule.beside:
             fires = _selects(rule.beside, other)
@@ -34,14 +34,14 @@ def pair_findings(build: Build, other: Build, target: Target) -> Iterator[Findin
 
 
 def judge_pins(build: Build, others: Mapping[str, str], target: Target) -> Iterator[Finding]:
-    """Of the rules about `build` that ordinary packages (name to specifier) make fire."""
+    """The findings of the rules that fire on the versions in `others`, such as {"numpy": ">=2"}."""
     for held, rule in holds_for(build, target):
         if not overlap(held.specifier, others.get(held.name, "")):
             yield _finding(rule, build, held.name, f"beside {held.name}{others[held.name]}")
 
 
 def holds_for(build: Build, target: Target) -> list[tuple[Required, Rule]]:
-    """The limits on other packages that keep rules about `build` from firing."""
+    """The limits that `build` needs on other packages, such as numpy<2, each with its rule."""
     return [(_held(rule), rule) for rule in _armed(build, target) if rule.hold and not rule.beside]
 
 

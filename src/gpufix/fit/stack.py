@@ -60,7 +60,7 @@ def missing_library(build: Build, names: Sequence[str]) -> Finding:
 
 
 def _echoes(finding: Finding, a: Build, b: Build) -> bool:
-    """Two CUDA majors are worth one warning about their users, not one for each library."""
+    """Whether it only repeats, for a library, the warning that two frameworks differ in CUDA."""
     libraries = "library" in (family(a).kind, family(b).kind)
     return libraries and finding.rule == LAST_RESORT and finding.cause == "package-mismatch"
 
@@ -68,7 +68,7 @@ def _echoes(finding: Finding, a: Build, b: Build) -> bool:
 def _with_missing_libraries(
     paired: list[Finding], unmet: Mapping[Build, Sequence[str]]
 ) -> Iterator[Finding]:
-    """A library that is missing because its user expects another major is that mismatch."""
+    """Adds the missing libraries. If a version mismatch explains one, the two become one error."""
     for build, names in unmet.items():
         missing = missing_library(build, names)
         mismatch = next(

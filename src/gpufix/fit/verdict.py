@@ -1,4 +1,4 @@
-"""What the judgement answers, and how it names things."""
+"""The result of `judge`, and the names of builds and GPUs in its messages."""
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import Package, packages
@@ -6,9 +6,9 @@ from gpufix.findings import Findings
 from gpufix.target import Gpu
 
 LAST_RESORT = "side-by-side"
-"""The `rule` of warnings about two CUDAs or cuDNNs that can share a process, but had better not."""
+"""The `rule` of the warning that two CUDAs or cuDNNs share a process. It works, but is avoided."""
 GPU_UNKNOWN, DRIVER_UNKNOWN = ABOUT_THE_MACHINE = ("The GPU is unknown.", "The driver is unknown.")
-"""The sentences of `unknown` that say nothing of a build."""
+"""The sentences of `unknown` that are about the machine, not about a build."""
 
 
 class Verdict(Findings, frozen=True):

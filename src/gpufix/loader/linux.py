@@ -36,23 +36,23 @@ class LinuxSearch:
     def key(self, name: str) -> str:
         return name
 
-    def preloads(self) -> list[str]:
+    def list_preloads(self) -> list[str]:
         listed = self._environ.get("LD_PRELOAD", "")
         with suppress(OSError):
             listed += " " + (self._etc / "ld.so.preload").read_text(errors="replace")
         return re.findall(r"[^\s:]+", listed)
 
-    def candidates(self, request: Request) -> Iterator[tuple[Step, str]]:
+    def list_candidates(self, request: Request) -> Iterator[tuple[Step, str]]:
         name, program = request.name, request.program
         by = request.by or program
 
         def within(
             step: Step, folders: Iterable[str], origin: Loaded | None
         ) -> Iterator[tuple[Step, str]]:
-            return ((step, f"{self._expanded(f, origin) or '.'}/{name}") for f in folders)
+            return ((step, f"{self._expand(f, origin) or '.'}/{name}") for f in folders)
 
         if "/" in name:
-            yield "its path", self._expanded(name, by)
+            yield "its path", self._expand(name, by)
             return
         if by and not by.native.runpath:
             for file in filter(None, (*by.chain(), program)):
@@ -67,7 +67,7 @@ class LinuxSearch:
     def _cache(self) -> dict[str, list[str]]:
         return read_cache(self._etc / "ld.so.cache")
 
-    def _expanded(self, text: str, origin: Loaded | None) -> str:
+    def _expand(self, text: str, origin: Loaded | None) -> str:
         if "$" not in text:
             return text
         values = {"LIB": self._lib, "PLATFORM": self.machine}
@@ -77,7 +77,7 @@ class LinuxSearch:
 
 
 def read_cache(path: Path) -> dict[str, list[str]]:
-    """Each name's files, best first. As for glibc, a cache that cannot be read is empty."""
+    """The paths of each soname in ld.so.cache, best first. A broken cache is empty, as in glibc."""
     try:
         return _entries(path.read_bytes())
     except (OSError, ValueError, struct.error):

@@ -1,4 +1,4 @@
-"""What a simulated load gives, and what each platform's search has to supply."""
+"""The results of a simulated load, and the interface of a platform's library search."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,14 +30,14 @@ class Loaded(Struct, frozen=True, kw_only=True, eq=False):
     name: str
     """As it was first asked for, without a folder."""
     path: Path
-    """Links are followed in its folder's part only, as `$ORIGIN` needs."""
+    """Symbolic links are resolved in the folder but not in the file's name, as for `$ORIGIN`."""
     step: Step
     native: NativeFile
     loader: "Loaded | None" = None
     """The file that links it; None for one that was opened at run time."""
 
     def chain(self) -> Iterator["Loaded"]:
-        """Itself, its loader, and so on up."""
+        """This file, the file that links it, the one that links that, and so on."""
         link: Loaded | None = self
         while link:
             yield link
@@ -48,7 +48,7 @@ class Absent(Struct, frozen=True):
     name: str
     needed_by: Loaded | None
     damage: str = ""
-    """If the search ended at a file that cannot be loaded: which, and why."""
+    """If a file was found and cannot be loaded: its path and the reason."""
 
 
 class Opening(Struct, frozen=True):
@@ -74,10 +74,10 @@ class Search(Protocol):
     machine: str
 
     def key(self, name: str) -> str:
-        """The form in which two names of one library are equal."""
+        """The name in a form for comparing: Windows ignores letter case, and Linux does not."""
 
-    def preloads(self) -> list[str]:
+    def list_preloads(self) -> list[str]:
         """What is loaded into every program before its own libraries."""
 
-    def candidates(self, request: Request) -> Iterator[tuple[Step, str]]:
+    def list_candidates(self, request: Request) -> Iterator[tuple[Step, str]]:
         """The paths to try, in order. They need not exist."""

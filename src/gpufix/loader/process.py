@@ -14,9 +14,9 @@ _ELF_OF_32_BITS = b"\x7fELF\x01"
 
 
 class Process:
-    """Unlike the real loader it goes on after a failure, so that all that is absent is known.
+    """Unlike the real loader it goes on after a failure, to find every missing library.
 
-    To try something and take it back, work on a `fork`. Forks share what they have read.
+    To try a load and take it back, work on a `fork`. Forks share the headers that they have read.
     """
 
     def __init__(self, search: Search) -> None:
@@ -47,7 +47,7 @@ class Process:
         return list(self._by_file.values())
 
     def holding(self, name: str) -> Loaded | None:
-        """The file that would answer to `name` without a search."""
+        """The file that is already loaded under `name`, if any."""
         return self._by_name.get(self.search.key(name))
 
     def start(self, program: Path) -> Opening:
@@ -55,7 +55,9 @@ class Process:
         if isinstance(found, Absent):
             return Opening(absent=(found,))
         self.program = found
-        requests = [Request(name=name, by=found, program=found) for name in self.search.preloads()]
+        requests = [
+            Request(name=name, by=found, program=found) for name in self.search.list_preloads()
+        ]
         preloaded = [self._find(request, found, {}, "LD_PRELOAD") for request in requests]
         # A preload that fails is only a message.
         return self._link([found, *(p for p in preloaded if isinstance(p, Loaded))], {}, True)
@@ -74,7 +76,7 @@ class Process:
         `preloaded` holds, by key, files that the caller loads by path before anything asks for
         them. `step` is recorded for the file itself in place of the step that finds it.
         """
-        request = self._request(str(name), caller, with_path)
+        request = self._make_request(str(name), caller, with_path)
         found = self._find(request, None, preloaded or {}, step)
         if isinstance(found, Absent):
             return Opening(absent=(found,))
@@ -82,9 +84,11 @@ class Process:
 
     def finds(self, name: str, caller: Loaded | None = None) -> bool:
         """Whether opening `name` would find a file, whatever that needs in turn."""
-        return isinstance(self.fork()._find(self._request(name, caller, True), None, {}), Loaded)
+        return isinstance(
+            self.fork()._find(self._make_request(name, caller, True), None, {}), Loaded
+        )
 
-    def _request(self, name: str, by: Loaded | None, with_path: bool) -> Request:
+    def _make_request(self, name: str, by: Loaded | None, with_path: bool) -> Request:
         return Request(
             name=name, by=by, program=self.program, folders=self.folders, with_path=with_path
         )
@@ -95,7 +99,9 @@ class Process:
         for file in files:  # The list grows as it is walked.
             for name in file.native.needed:
                 found = self.holding(name) or absent.get(name)
-                found = found or self._find(self._request(name, file, with_path), file, preloaded)
+                found = found or self._find(
+                    self._make_request(name, file, with_path), file, preloaded
+                )
                 if isinstance(found, Absent):
                     absent[name] = found
                 elif found not in seen:
@@ -112,11 +118,11 @@ class Process:
     ) -> Loaded | Absent:
         if held := self.holding(request.name):
             return held
-        for found_by, candidate in self._candidates(request, preloaded):
-            if not (place := self._place(candidate)):
+        for found_by, candidate in self._list_candidates(request, preloaded):
+            if not (place := self._locate(candidate)):
                 continue
             identity, path = place
-            native = self._header(identity, path)
+            native = self._read_header(identity, path)
             if isinstance(native, str):
                 return Absent(request.name, request.by, native)
             if native and native.machine == self.search.machine:
@@ -131,14 +137,14 @@ class Process:
                 return file
         return Absent(request.name, request.by)
 
-    def _candidates(
+    def _list_candidates(
         self, request: Request, preloaded: Mapping[str, Path]
     ) -> Iterator[tuple[Step, str]]:
         if path := preloaded.get(self.search.key(request.name)):
             yield "preloading", str(path)
-        yield from self.search.candidates(request)
+        yield from self.search.list_candidates(request)
 
-    def _place(self, candidate: str) -> tuple[tuple[int, int], Path] | None:
+    def _locate(self, candidate: str) -> tuple[tuple[int, int], Path] | None:
         if candidate not in self._places:
             self._places[candidate] = None
             if os.access(candidate, os.R_OK):
@@ -148,8 +154,8 @@ class Process:
                 self._places[candidate] = identity, path.parent.resolve() / path.name
         return self._places[candidate]
 
-    def _header(self, identity: tuple[int, int], path: Path) -> NativeFile | str | None:
-        """Text says why the file stops the search; None is for one that is passed over."""
+    def _read_header(self, identity: tuple[int, int], path: Path) -> NativeFile | str | None:
+        """The file's header, or the error that ends the search, or None if the search skips it."""
         if identity not in self._headers:
             try:
                 self._headers[identity] = read_native(path)

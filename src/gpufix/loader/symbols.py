@@ -12,7 +12,7 @@ from gpufix.loader.model import Loaded
 
 
 class SymbolTables:
-    """Remembers what it has read. A table that cannot be read is taken to be in order."""
+    """Caches symbol tables. A table that cannot be read is assumed to lack nothing."""
 
     def __init__(self) -> None:
         self._imports, self._lacking = cache(_imports), cache(_lacking)

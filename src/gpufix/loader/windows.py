@@ -21,18 +21,18 @@ class WindowsSearch:
     def key(self, name: str) -> str:
         return name.lower()
 
-    def preloads(self) -> list[str]:
+    def list_preloads(self) -> list[str]:
         return []
 
-    def candidates(self, request: Request) -> Iterator[tuple[Step, str]]:
+    def list_candidates(self, request: Request) -> Iterator[tuple[Step, str]]:
         if Path(request.name).is_absolute():
             yield "its path", request.name
             return
-        for step, folder in self._folders(request):
-            if path := self._listing(folder).get(request.name.lower()):
+        for step, folder in self._list_folders(request):
+            if path := self._list_files(folder).get(request.name.lower()):
                 yield step, path
 
-    def _folders(self, request: Request) -> Iterator[tuple[Step, str]]:
+    def _list_folders(self, request: Request) -> Iterator[tuple[Step, str]]:
         if request.by:
             *_, opened = request.by.chain()
             if opened is not request.program:
@@ -48,8 +48,8 @@ class WindowsSearch:
             entries = self._environ.get("PATH", "").split(os.pathsep)
             yield from (("PATH", entry.strip('"')) for entry in entries if entry)
 
-    def _listing(self, folder: str) -> dict[str, str]:
-        """Letter case plays no part, even where the files lie on another system's disk."""
+    def _list_files(self, folder: str) -> dict[str, str]:
+        """The folder's files by lower-case name, since Windows ignores letter case."""
         if folder not in self._listings:
             try:
                 with os.scandir(folder) as entries:

@@ -1,4 +1,9 @@
-"""Reads from one library all that measuring uses, so that the file can then be deleted."""
+"""Reads what measuring needs from one library: its links, its compiler and its GPU code.
+
+The GPU code lies in containers, one for each source file. Neither their union nor their
+intersection tells which GPUs the library supports: some containers are for one GPU only, and some
+belong to static libraries that were linked in.
+"""
 
 import re
 from collections import Counter
@@ -28,7 +33,7 @@ class Binary(Struct, frozen=True, kw_only=True):
     toolkit: str | None
     """The CUDA that compiled its first GPU code."""
     cudnn: str | None
-    """The major of the cuDNN that it names, linked or not."""
+    """The major version in a cuDNN file name inside it, whether it links or dlopens that file."""
     imports: frozenset[str]
 
     @property
@@ -82,7 +87,7 @@ def _is_upper_end(part: frozenset[str], whole: frozenset[str]) -> bool:
 
 
 def linked_in_archs(containers: Sequence[Container]) -> tuple[str, ...]:
-    """The general list of the static libraries in it: of those not its own, the widest."""
+    """The architectures of the static libraries inside it: the widest list that is not its own."""
     sizes = _sizes(containers)
     del sizes[frozenset(general_archs(containers))]
     return sorted_archs(max(sizes, key=lambda a: (len(majors(a)), sizes[a]), default=()))

@@ -28,7 +28,7 @@ from gpufix.versions import admits, agree, numbers, requirement, version
 _log = logging.getLogger(__name__)
 
 Parts = tuple[Listed, ...]
-"""An archive, then those that its recipe split off from it."""
+"""An archive and the others that its recipe made, such as pytorch and libtorch."""
 
 
 def learn_channel(
@@ -54,7 +54,9 @@ def learn_channel(
         build
         for name in names
         for conda_name in _conda_names(packages()[name])
-        for build in _Learner(reader, packages()[name], conda_name, done, largest).builds(versions)
+        for build in _Learner(reader, packages()[name], conda_name, done, largest).list_builds(
+            versions
+        )
     ]
 
 
@@ -76,32 +78,39 @@ class _Learner:
     ) -> None:
         self._channel = channel
         self._package = package
-        self._records = [record for record in channel.records(conda_name) if pep440(record.version)]
+        self._records = [
+            record for record in channel.list_records(conda_name) if pep440(record.version)
+        ]
         self._done = done
         self._largest = largest
 
-    def builds(self, versions: str) -> Iterator[Build]:
+    def list_builds(self, versions: str) -> Iterator[Build]:
         variants: dict[tuple[str, str], list[Listed]] = {}
         for record in self._records:
             if admits(versions, record.version) and (cuda := metadata.cuda_of(record)):
                 variants.setdefault((record.version, cuda), []).append(record)
         for release, cuda in sorted(variants, key=lambda key: tuple(map(version, key))):
             records = variants[release, cuda]
-            if archives := self._installable(records):
-                builds = [self._described(parts, cuda) for parts in archives]
-                sample = self._measured(builds[0], archives)
-                yield from self._joined([with_measurements(b, sample) for b in builds], records)
+            if archives := self._select_installable(records):
+                builds = [self._describe(parts, cuda) for parts in archives]
+                sample = self._measure(builds[0], archives)
+                yield from self._join_pythons(
+                    [with_measurements(b, sample) for b in builds], records
+                )
 
-    def _installable(self, records: Sequence[Listed]) -> list[Parts]:
+    def _select_installable(self, records: Sequence[Listed]) -> list[Parts]:
         """For each Python, the best of `records` whose dependencies the channel has."""
         best: dict[str, Parts] = {}
         for record in records:
             python = metadata.python_of(record)
-            if python not in best and (others := self._channel.installed_with(record)) is not None:
+            if (
+                python not in best
+                and (others := self._channel.solve_dependencies(record)) is not None
+            ):
                 best[python] = tuple(metadata.parts_of(record, others))
         return [best[python] for python in sorted(best, key=lambda python: numbers(python or "0"))]
 
-    def _described(self, parts: Parts, cuda: str) -> Build:
+    def _describe(self, parts: Parts, cuda: str) -> Build:
         """The build of one archive, from its metadata."""
         record, wanted = parts[0], metadata.wanted_by(parts)
         python = metadata.python_of(record)
@@ -126,10 +135,12 @@ class _Learner:
             cudnn=cudnn,
             carries=carries,
             provides=tuple(sorted(filter(None, files))),
-            requires=self._requires(record, wanted, cuda),
+            requires=self._list_requirements(record, wanted, cuda),
         )
 
-    def _requires(self, record: Listed, wanted: Mapping[str, str], cuda: str) -> tuple[str, ...]:
+    def _list_requirements(
+        self, record: Listed, wanted: Mapping[str, str], cuda: str
+    ) -> tuple[str, ...]:
         stack = {name: wanted[name] for name in wanted if name in packages()}
         stack.pop(self._package.name, None)
         for selector, toolkit in recipes().companions.items():
@@ -138,15 +149,15 @@ class _Learner:
                 stack[toolkit] = ",".join(filter(None, [asked, stack.get(toolkit)]))
         host = self._package.extends
         if host in stack and not metadata.least(stack[host]):
-            stack[host] = self._host_series(record.version) or stack[host]
+            stack[host] = self._find_host_series(record.version) or stack[host]
         return tuple(name + specifier for name, specifier in sorted(stack.items()))
 
     def _has_major(self, toolkit: str, cuda: str) -> bool:
-        versions = (record.version for record in self._channel.records(toolkit))
+        versions = (record.version for record in self._channel.list_records(toolkit))
         return any(agree(found, cuda, 1) for found in versions if pep440(found))
 
-    def _host_series(self, release: str) -> str:
-        """Old recipes let an extension have any torch; it loads only with that of its wheels."""
+    def _find_host_series(self, release: str) -> str:
+        """The torch series that this release's wheels pin. Old recipes wrongly allow any torch."""
         pins = (
             metadata.least(str(required.specifier))
             for build in Catalog().builds(self._package.name, self._channel.platform)
@@ -156,7 +167,7 @@ class _Learner:
         )
         return next(("=={}.{}.*".format(*numbers(pin)) for pin in pins), "")
 
-    def _measured(self, build: Build, archives: Sequence[Parts]) -> Build:
+    def _measure(self, build: Build, archives: Sequence[Parts]) -> Build:
         for parts in archives:
             if parts[0].filename in self._done:
                 return self._done[parts[0].filename]
@@ -166,10 +177,10 @@ class _Learner:
         if not holds or (self._largest is not None and size > self._largest):
             return build
         _log.info("Measuring %s (%d MB)", parts[0].filename, size // 10**6)
-        with self._channel.unpacked(parts) as folder:
+        with self._channel.unpack(parts) as folder:
             return measured(build, folder, parts[0].filename)
 
-    def _joined(self, builds: Sequence[Build], records: Sequence[Listed]) -> Sequence[Build]:
+    def _join_pythons(self, builds: Sequence[Build], records: Sequence[Listed]) -> Sequence[Build]:
         """One build for all Pythons, if they agree and a glob selects `records` and no others."""
         first, mark = builds[0], metadata.cuda_mark(records[0])
         glob = f"{'' if records[0].build.startswith(mark) else '*'}{mark}*" if mark else ""

@@ -51,7 +51,7 @@ class Channel:
         self._subdirs = [rattler.Subdir(platform), rattler.Subdir("noarch")]
         self._gateway = self._conda.gateway()
 
-    def records(self, package: str) -> list[Listed]:
+    def list_records(self, package: str) -> list[Listed]:
         """Every archive of the conda package, the one that solvers prefer first."""
         query = self._gateway.query([self._address], self._subdirs, [package], recursive=False)
         try:
@@ -60,10 +60,10 @@ class Channel:
             raise unreachable({self.name: self._address}, " ".join(str(error).split())) from error
         return sorted(found, key=lambda r: (r.build_number, r.timestamp, r.build), reverse=True)
 
-    def installed_with(self, record: Listed) -> list[Listed] | None:
-        """What installing `record` brings, or None if the channel lacks some of that.
+    def solve_dependencies(self, record: Listed) -> list[Listed] | None:
+        """The packages that come with `record`, or None if the channel lacks one of them.
 
-        Empty for a channel that leans on others, since that cannot be told from it alone.
+        Empty for a channel such as pytorch, which takes its dependencies from other channels.
         """
         if self.name not in names().base_channels:
             return []
@@ -89,7 +89,7 @@ class Channel:
             raise unreachable({self.name: self._address}, " ".join(str(error).split())) from error
 
     @contextmanager
-    def unpacked(self, records: Sequence[Listed]) -> Iterator[Path]:
+    def unpack(self, records: Sequence[Listed]) -> Iterator[Path]:
         """A temporary folder with the files of `records`. None of their scripts is run."""
         with large_scratch() as scratch:
             files = Path(scratch, "files")

@@ -32,12 +32,12 @@ class Unpacked(Wheel):
         with self.paths[member].open("rb") as file:
             return file.read(SIZE_LIMIT)
 
-    def binary(self, member: str) -> Binary:
+    def read_binary(self, member: str) -> Binary:
         return read_binary(self.paths[member])
 
 
 def _member(path: Path, folder: Path) -> str:
-    """Its name in a wheel. A library is known by its soname, which conda makes a link."""
+    """The path that the file would have in a wheel. A library is named by its soname."""
     if ".so." in path.name:
         with suppress(Unreadable):
             path = path.with_name(Path(read_native(path).soname).name or path.name)
@@ -47,7 +47,7 @@ def _member(path: Path, folder: Path) -> str:
 def measured(
     build: Build, folder: Path, filename: str, paths: Iterable[Path] | None = None
 ) -> Build:
-    """`build`, made from metadata, with what the files in `folder` tell, or only its `paths`."""
+    """Adds to `build` what the files in `folder` show. With `paths`, only those are read."""
     listed = sorted(folder.rglob("*") if paths is None else paths)
     plain = (path for path in listed if path.is_file() and not path.is_symlink())
     files = Unpacked({_member(path, folder): path for path in plain}, filename)

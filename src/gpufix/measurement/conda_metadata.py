@@ -1,4 +1,4 @@
-"""What the record of a conda archive says of its CUDA, its Python and its requirements."""
+"""Reads the CUDA, the Python and the requirements of a conda archive from its repodata."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -91,7 +91,7 @@ def cudnn_of(records: Sequence[Listed]) -> str | None:
 
 
 def python_of(record: Listed) -> str:
-    """The one Python series that it is for; "" if it serves several or needs none."""
+    """The Python that it is built for, such as "3.11"; "" if it runs on several or needs none."""
     wanted = wanted_by([record])
     for specifier in (wanted.get("python_abi", ""), wanted.get("python", "")):
         major, minor = (*numbers(least(specifier) or "0"), 0)[:2]

@@ -9,7 +9,14 @@ from typing import Literal
 from msgspec.structs import replace
 
 from gpufix.catalog.builds import Build, Code, Role
-from gpufix.catalog.libraries import core_role, libraries, parse_library, public_name
+from gpufix.catalog.libraries import (
+    RUNTIME,
+    core_role,
+    cuda_of_runtime,
+    libraries,
+    parse_library,
+    public_name,
+)
 from gpufix.catalog.packages import Package, WrittenVersion, packages
 from gpufix.errors import InputError
 from gpufix.measurement.binary import Binary, general_archs, linked_in_archs, majors, sorted_archs
@@ -20,11 +27,11 @@ _NATIVE = ("*.so", "*.so.*", "*.pyd", "*.dll")
 
 
 def with_contents(build: Build, wheel: Wheel) -> Build:
-    """`build`, which has its name, platform and requirements, with all that its files tell."""
+    """Adds to `build` the CUDA, cuDNN, GPU code and libraries that the wheel's files show."""
     package = packages()[build.name]
     if package.measuring.no_cuda:
         return build
-    core = {basename(member): wheel.binary(member) for member in _core_members(wheel, package)}
+    core = {basename(member): wheel.read_binary(member) for member in _core_members(wheel, package)}
     code = _code(core)
     held = [name for name in map(basename, wheel.members) if parse_library(name)]
     if not any(c.role == "cudnn" for c in code) and not _own_code_names_cudnn(core):
@@ -96,8 +103,8 @@ def _cuda(build: Build, wheel: Wheel, core: dict[str, Binary], linked: set[str])
 def _major(linked: Iterable[str]) -> str | None:
     """The CUDA major in the name of the runtime: libcudart.so.11.0, cudart64_110.dll."""
     for name in filter(None, map(parse_library, linked)):
-        if name.stem == "cudart" and (major := re.match(r"[7-9]|\d\d", name.version)):
-            return major[0]
+        if name.stem == RUNTIME and (cuda := cuda_of_runtime(name.version)):
+            return cuda.partition(".")[0]
     return None
 
 
@@ -124,7 +131,7 @@ def _cudnn(build: Build, wheel: Wheel, core: dict[str, Binary], held: list[str])
 
 
 def _written(wheel: Wheel, places: tuple[WrittenVersion, ...]) -> str | None:
-    found = (re.search(place.pattern, wheel.text(place.file)) for place in places)
+    found = (re.search(place.pattern, wheel.read_text(place.file)) for place in places)
     return next((".".join(match.groups()) for match in found if match), None)
 
 
@@ -179,7 +186,7 @@ def _stem(name: str) -> str:
 
 
 def builds_per_cuda(build: Build, wheel: Wheel) -> list[Build]:
-    """A build for each CUDA, oldest first. Empty if the wheel is not of that kind."""
+    """For a wheel with a library per CUDA, as bitsandbytes has: a build for each. Else empty."""
     pattern = packages()[build.name].measuring.per_cuda
     files: dict[tuple[int, int], list[str]] = {}
     for member in sorted(wheel.members) if pattern else ():
@@ -194,8 +201,8 @@ def builds_per_cuda(build: Build, wheel: Wheel) -> list[Build]:
 
 
 def _of_alternatives(build: Build, wheel: Wheel, members: list[str]) -> Build:
-    """It loads whichever of `members` serves the GPU, so their code adds up."""
-    each = [with_contents(build, wheel.only(member)) for member in members]
+    """One build from several libraries for one CUDA, among which the package picks by the GPU."""
+    each = [with_contents(build, wheel.narrow_to(member)) for member in members]
     codes = [code for one in each for code in one.code]
     archs = sorted_archs({arch for code in codes for arch in code.archs})
     return replace(each[0], code=tuple(replace(code, archs=archs) for code in codes[:1]))

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from gpufix.catalog.builds import Build, Code
@@ -18,6 +17,7 @@ from gpufix.catalog.documented import Fact, Listing, Release, Table, Traits, loa
 from gpufix.catalog.libraries import libraries, part_stems, public_name
 from gpufix.catalog.lookup import read_builds
 from gpufix.catalog.packages import packages
+from gpufix.catalog.rules import is_known_within
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.errors import InputError
 from gpufix.paths import shipped
@@ -31,7 +31,7 @@ Days = Mapping[str, Mapping[str, date]]
 
 
 class _Slot(NamedTuple):
-    """A build that a listing vouches for, before any fact is applied."""
+    """One build of a listing, before the facts give it its traits."""
 
     listing: Listing
     release: Release
@@ -64,13 +64,13 @@ def expand(table: Table) -> list[Build]:
 
 def _slots(listing: Listing, releases: Sequence[Release]) -> Iterator[_Slot]:
     for release in releases:
-        if _within(_version_of(release), listing.releases):
+        if is_known_within(listing.releases, _version_of(release)):
             variants = listing.variants.replace("{release}", _version_of(release)).split() or [""]
             listed = [
                 (name, version)
                 for name, versions in release.of.items()
                 for version in versions.split()
-                if _among(name, listing.packages) and _within(version, listing.versions)
+                if _among(name, listing.packages) and is_known_within(listing.versions, version)
             ]
             for (name, version), platform, cuda in product(listed, listing.platforms, variants):
                 yield _Slot(listing, release, name, version, platform, cuda)
@@ -81,9 +81,9 @@ def _selects(fact: Fact, slot: _Slot) -> bool:
         _among(slot.name, fact.packages)
         and _among(slot.platform, fact.platforms)
         and _among(slot.listing.source, fact.sources)
-        and _within(_version_of(slot.release), fact.releases)
-        and _within(slot.cuda, fact.cuda)
-        and _within(slot.version, fact.versions)
+        and is_known_within(fact.releases, _version_of(slot.release))
+        and is_known_within(fact.cuda, slot.cuda)
+        and is_known_within(fact.versions, slot.version)
     )
 
 
@@ -99,7 +99,7 @@ def _traits(slot: _Slot, facts: Sequence[Fact]) -> Traits:
 
 
 def _subject(requirement: str) -> str:
-    """Its package, and the extras that it is for."""
+    """What a later requirement must share to replace this one: the package and any extra marker."""
     marker = requirement.partition(";")[2]
     return f"{_PACKAGE.findall(requirement)[0]}{marker if 'extra' in marker else ''}"
 
@@ -121,7 +121,7 @@ def _filled(text: str, slot: _Slot) -> str:
         ("{release}", _version_of(slot.release)),
         ("{cuda}", slot.cuda),
         ("{digits}", slot.cuda.replace(".", "")),
-        ("{major}", _major(slot.cuda)),
+        ("{major}", slot.cuda.partition(".")[0]),
     ):
         text = text.replace(placeholder, value)
     return text
@@ -185,27 +185,17 @@ def _version_of(release: Release) -> str:
     return release.name or next(iter(release.of.values()))
 
 
-def _major(version: str) -> str:
-    return version.partition(".")[0]
-
-
 def _among(value: str, chosen: Sequence[str]) -> bool:
     return not chosen or value in chosen
 
 
-@cache
-def _within(version: str, specifier: str) -> bool:
-    """Like a PEP 440 specifier, with "|" between alternatives; empty admits anything."""
-    if not specifier:
-        return True
-    return bool(version) and any(version in SpecifierSet(part) for part in specifier.split("|"))
-
-
 def add_dates(builds: Sequence[Build], stated: Days) -> list[Build]:
-    """Date each build as `stated`, or else like the same release on the default index.
+    """Gives each build its release day, for `--exclude-newer`: as `stated`, else the default
+    index's.
 
-    A wheel that was built for a torch is no older than that torch: torch-scatter 2.1.2 is from
-    2023, and its wheel for torch 2.8 from 2025. Where neither is known, the date stays empty.
+    The PyTorch index has stamped some files later than their release, so its times are not used. A
+    wheel that was built for a torch is no older than that torch: torch-scatter 2.1.2 is from 2023,
+    and its wheel for torch 2.8 from 2025. Where neither day is known, the date stays empty.
     """
     twins = cache(_measured_days)
 

@@ -1,4 +1,4 @@
-"""Infers the builds that an index with one folder for each CUDA may have beyond the known ones."""
+"""Guesses the builds that an index such as PyTorch's has and the catalog does not know yet."""
 
 from collections.abc import Iterator, Sequence
 

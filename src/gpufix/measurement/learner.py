@@ -73,15 +73,15 @@ class Learner:
         builds = self._catalog.builds(release.name, release.platform)
         earlier = [b for b in builds if b.key == key and b.evidence == "measured"]
         if earlier and not self._again and release.source != LOCAL_SOURCE:
-            self.known += self._relisted(earlier, release)
+            self.known += self._update_listing(earlier, release)
             return
         log.info("Measuring %s for %s", release.sample.filename, release.platform)
         measured = [_keep_date(build) for build in measure(release, self._indexes)]
         store(measured, self.root)
         self.added += measured
 
-    def _relisted(self, builds: list[Build], release: Release) -> list[Build]:
-        """Record a yank or new Pythons. A mirror that lacks files takes nothing away."""
+    def _update_listing(self, builds: list[Build], release: Release) -> list[Build]:
+        """Record a yank or new Pythons. Pythons are never removed: a mirror may just lack files."""
         earlier = builds[0]
         listed = release.as_listed(earlier)
         pythons = tuple(sorted({*earlier.pythons, *listed.pythons}, key=numbers))
@@ -108,7 +108,7 @@ class Learner:
 
 
 def _keep_date(build: Build) -> Build:
-    """Only the default index's upload times are those of the release, so a known date stays."""
+    """Keeps a known release date: only the default index's upload times can be trusted."""
     if build.source in (DEFAULT_SOURCE, LOCAL_SOURCE):
         return build
     known = (b.released for b in Catalog().builds(build.name, build.platform) if b.key == build.key)
@@ -144,7 +144,7 @@ def _matching(listed: list[Release], wanted: SpecifierSet) -> list[Release]:
 
 
 def _usual(listed: list[Release]) -> list[Release]:
-    """The releases that the family's data asks to be covered."""
+    """The releases that `learn --all` measures, by the family's `versions` and `latest_patch`."""
     covered: dict[object, Release] = {}
     for release in sorted(listed, key=lambda release: not release.sample.yanked):
         measuring, number = packages()[release.name].measuring, release.version
@@ -158,7 +158,7 @@ def measure(release: Release, indexes: Indexes) -> list[Build]:
     file = release.sample
     with open_wheel(file, indexes) as wheel:
         # torch 1.7.0 for Windows has a ".dist.info".
-        metadata = HeaderParser().parsestr(wheel.text("*.dist?info/METADATA"))
+        metadata = HeaderParser().parsestr(wheel.read_text("*.dist?info/METADATA"))
         if canonicalize_name(metadata.get("Name", "")) != release.name:
             problem = f"it holds no metadata of a package named {release.name}"
             raise InputError(problem, where=file.filename, remedy="Check that it is a wheel.")

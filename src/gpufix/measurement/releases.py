@@ -15,6 +15,7 @@ from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.errors import InputError
 from gpufix.indexes.pages import IndexFile
+from gpufix.project.syntax.pip_specs import modernised
 from gpufix.target import Platform
 
 _PLATFORM_TAGS: dict[Platform, str] = {
@@ -40,9 +41,10 @@ class Release(Struct, frozen=True):
 
     @property
     def sample(self) -> IndexFile:
-        """The file that is measured for all: one that is not yanked, for a common Python.
+        """The one file to measure: not yanked, and for a common Python.
 
-        Of those, installers take the one for the newest glibc. The other may lack CUDA.
+        Of several, it is the one for the newest glibc, as installers choose. The others may lack
+        CUDA.
         """
 
         def distance(file: IndexFile) -> tuple[bool, int, int, str]:
@@ -66,7 +68,7 @@ class Release(Struct, frozen=True):
         return self.as_listed(build)
 
     def as_listed(self, build: Build) -> Build:
-        """`build` with the facts that can change after it was measured."""
+        """Updates `build` with what an index can change later: yanks, Pythons and tags."""
         sample = self.sample
         tags = [t for f, tags in self.files.items() if f.yanked == sample.yanked for t in tags]
         exact = all(tag.interpreter.startswith("cp") and tag.abi != "abi3" for tag in tags)
@@ -134,8 +136,7 @@ def record_requirements(build: Build, requires: Iterable[str], filename: str) ->
 def _tidied(line: str, filename: str) -> str:
     """The requirement in its shortest form. A direct link is dropped: the data holds no URLs."""
     try:
-        # Old tools wrote ranges such as ">=3.6.*", which installers read without the star.
-        requirement = Requirement(re.sub(r"([<>]=?\s*[\d.]*\d)\.\*", r"\1", line))
+        requirement = Requirement(modernised(line))
     except InvalidRequirement as error:
         raise InputError(f"it has a malformed requirement: {line}", where=filename) from error
     requirement.name, requirement.url = canonicalize_name(requirement.name), None

@@ -1,4 +1,4 @@
-"""Opens a wheel where it lies. Of a remote one, only the parts that are read are fetched."""
+"""Opens a local or remote wheel. Of a remote one, only the parts that are read are fetched."""
 
 import copy
 import shutil
@@ -29,17 +29,17 @@ _CORRUPT = (BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError,
 
 
 class Wheel(ABC):
-    """The files of a build, by their paths in a wheel, wherever they lie."""
+    """The files of a build, zipped or on disk, by their paths in a wheel."""
 
     def __init__(self, filename: str, members: list[str]) -> None:
         self.filename, self.members = filename, members
 
-    def text(self, glob: str) -> str:
+    def read_text(self, glob: str) -> str:
         """The text of the matching member with the shortest path; empty if there is none."""
         member = min((m for m in self.members if fnmatchcase(m, glob)), key=len, default=None)
         return "" if member is None else self.read(member).decode(errors="replace")
 
-    def only(self, member: str) -> "Wheel":
+    def narrow_to(self, member: str) -> "Wheel":
         part = copy.copy(self)
         part.members = [member]
         return part
@@ -48,7 +48,7 @@ class Wheel(ABC):
     def read(self, member: str) -> bytes: ...
 
     @abstractmethod
-    def binary(self, member: str) -> Binary: ...
+    def read_binary(self, member: str) -> Binary: ...
 
 
 class _Zipped(Wheel):
@@ -61,7 +61,7 @@ class _Zipped(Wheel):
         self._check_size(member, SIZE_LIMIT)
         return self._archive.read(member)
 
-    def binary(self, member: str) -> Binary:
+    def read_binary(self, member: str) -> Binary:
         self._check_size(member, LIBRARY_LIMIT)
         library = self._scratch / "library"
         with self._archive.open(member) as packed, library.open("wb") as unpacked:

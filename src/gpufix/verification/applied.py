@@ -7,7 +7,7 @@ from gpufix.verification.model import Verification, unverified
 
 
 def verify_applied(env: Environment) -> Verification | None:
-    """None unless this machine has a GPU, whichever the flags named."""
+    """Verifies `env` if this machine has a GPU, even if --gpu named another. Else None."""
     machine = detect()
     if not machine.target.gpus:
         return None

@@ -1,6 +1,6 @@
-"""Asks CUDA itself, with no framework, to open a GPU: that tells the GPU's faults from theirs.
+"""Opens a GPU through libcuda alone, to tell a fault of the GPU from one of a framework.
 
-It runs as a process of its own, which sees that GPU alone.
+It runs in a process of its own, which sees only that GPU.
 """
 
 import ctypes
@@ -28,13 +28,13 @@ class GpuState(Struct, frozen=True):
     """Both are empty for a GPU that is ready, and where CUDA does not tell."""
 
     occupied: str = ""
-    """What shows that other programs leave too little of it."""
+    """Why the GPU counts as occupied, such as "300 of 8192 MiB are free"."""
     error: str = ""
     """Any other reason that CUDA gives for not opening it."""
 
 
 def state_of(variables: Mapping[str, str]) -> GpuState:
-    """Of the GPU that `variables` select."""
+    """The state of the GPU that `variables` select."""
     try:
         done = subprocess.run(
             [sys.executable, "-m", __name__],

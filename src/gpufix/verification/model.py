@@ -1,4 +1,4 @@
-"""What `verify` answers."""
+"""The results of `verify`."""
 
 from typing import Literal
 
@@ -32,7 +32,7 @@ class Step(Struct, frozen=True, kw_only=True):
 
     @property
     def account(self) -> str:
-        """Its result, to follow its name in a sentence."""
+        """The result as a phrase, such as "fell back to the CPU"."""
         phrases = {"fell back": "fell back to the CPU", "wrong numbers": "gave wrong numbers"}
         return phrases.get(self.result, self.result)
 
@@ -74,5 +74,5 @@ def unverified(machine: Machine, why: str) -> Verification:
 class Device(Struct, frozen=True):
     label: str
     variables: dict[str, str]
-    """Those that leave a process this device alone."""
+    """The environment variables that hide every other GPU from a process."""
     gpu: Gpu | None = None
