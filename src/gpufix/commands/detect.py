@@ -1,10 +1,13 @@
-"""Finds the Python that `detect` reports."""
+"""`gpufix detect`: this machine's GPUs and driver, and the Python to report with them."""
 
 from msgspec import Struct
 
 from gpufix.environment.discovery import find_environment
 from gpufix.errors import InputError
+from gpufix.machine.flags import TargetWords, parse_named
 from gpufix.machine.host import running_python
+from gpufix.machine.model import Machine
+from gpufix.machine.survey import survey
 from gpufix.machine.target_file import RUNNING_INTERPRETER
 
 
@@ -16,6 +19,10 @@ class Python(Struct, frozen=True):
     def of_project(self) -> str | None:
         """The version, unless it is merely the one that gpufix runs on."""
         return None if self.origin == RUNNING_INTERPRETER else self.version
+
+
+def detect(target: TargetWords) -> Machine:
+    return survey(parse_named(**target))
 
 
 def find_python(named: str | None, env: str | None) -> Python:

@@ -17,6 +17,7 @@ from gpufix.cli.options import (
 )
 from gpufix.cli.output import working
 from gpufix.cli.views import doctor as doctor_view
+from gpufix.commands.doctor import Diagnosis
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
     return int(bool(report.errors))
 
 
-def _subject(found: api.Diagnosis) -> tuple[str, dict[str, object]]:
+def _subject(found: Diagnosis) -> tuple[str, dict[str, object]]:
     """What was examined: as a heading, and as JSON."""
     if env := found.environment:
         subject = {"prefix": str(env.prefix), "kind": env.kind, "python": env.python}

@@ -16,6 +16,7 @@ from gpufix.cli.options import (
 )
 from gpufix.cli.output import working
 from gpufix.cli.views import resolution as resolution_view
+from gpufix.commands.resolve.main import ResolveResult
 from gpufix.project.recipes import recipes
 
 
@@ -58,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
     specs = specs_from(args)
     with working("Resolving"):
-        answer = api.resolve(
+        result = api.resolve(
             *specs,
             files=args.files,
             recipe=args.recipe,
@@ -77,27 +78,27 @@ def run(args: argparse.Namespace) -> int:
             offline=args.offline,
             **target_words(args),
         )
-    impossible = answer.resolution.status == "impossible"
+    impossible = result.resolution.status == "impossible"
     if args.json:
-        output.show_json(resolution_view.as_json(answer))
+        output.show_json(resolution_view.as_json(result))
     else:
-        resolution_view.show(answer.resolution)
-        resolution_view.show_unchecked(answer)
-        resolution_view.show_removed(answer)
-        resolution_view.show_advice(answer.split, answer.pyproject)
+        resolution_view.show(result.resolution)
+        resolution_view.show_unchecked(result)
+        resolution_view.show_removed(result)
+        resolution_view.show_advice(result.split, result.pyproject)
         if not impossible:
-            output.show(_last_line(answer, args))
+            output.show(_last_line(result, args))
     return int(impossible)
 
 
-def _last_line(outcome: api.Answer, args: argparse.Namespace) -> str:
-    if not (written := outcome.written):
+def _last_line(result: ResolveResult, args: argparse.Namespace) -> str:
+    if not (written := result.written):
         why = "" if args.dry_run else " For a file, add -o pins.txt or -o env.yml."
         return f"Nothing was written.{why}"
     step = _apply_command(written, args)
-    if outcome.stack_only and written.suffix.lower() == ".txt":
+    if result.stack_only and written.suffix.lower() == ".txt":
         step = shlex.join(["pip", "install", "-c", str(written), "PACKAGE"])
-    if outcome.unchanged:
+    if result.unchanged:
         return f"{written} is up to date; --upgrade looks for newer releases. Next: {step}"
     return f"Wrote {written}. Next: {step}"
 

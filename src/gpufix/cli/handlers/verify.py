@@ -3,15 +3,13 @@
 import argparse
 import math
 
-from msgspec.structs import replace
-
 from gpufix.cli import output
 from gpufix.cli.options import add_env_option
 from gpufix.cli.output import working
 from gpufix.cli.views import verify as verify_view
+from gpufix.commands.verify import verify_environment
 from gpufix.doctor.subjects import environment_to_examine
-from gpufix.machine.survey import Named, survey
-from gpufix.verification.checks import verify
+from gpufix.machine.survey import Named
 from gpufix.verification.model import DEFAULT_TIME_LIMIT
 
 
@@ -40,13 +38,7 @@ def run(args: argparse.Namespace) -> int:
     env, why = environment_to_examine(args.env, Named())
     (output.say if args.json else output.show)(f"Environment: {env}{why}")
     with working("Verifying"):
-        machine = survey(Named())
-        verification = verify(env, machine, cpu=args.cpu, limit=args.timeout)
-        if any(finding.remedy == "repair" for finding in verification.findings):
-            from gpufix.repair.prognosis import check_fixes
-
-            findings = check_fixes(verification.findings, env, machine)
-            verification = replace(verification, findings=findings)
+        verification = verify_environment(env, cpu=args.cpu, limit=args.timeout)
     if args.json:
         subject = {"prefix": str(env.prefix), "kind": env.kind, "python": env.python}
         output.show_json({**verify_view.as_json(verification), "environment": subject})

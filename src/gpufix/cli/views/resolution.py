@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from gpufix.api import Answer
 from gpufix.catalog.sources import channel_of
 from gpufix.cli import output
 from gpufix.cli.views.text import describe_target, finding_lines, paragraph, table
+from gpufix.commands.resolve.main import ResolveResult
 from gpufix.doctor.coverage import describe_unchecked
 from gpufix.findings import Change
 from gpufix.fit import family
@@ -14,24 +14,24 @@ from gpufix.output.header import header_for
 from gpufix.stack.model import Choice, Resolution, Share
 
 
-def as_json(outcome: Answer) -> dict[str, object]:
-    resolution = outcome.resolution
+def as_json(result: ResolveResult) -> dict[str, object]:
+    resolution = result.resolution
     return {
         "status": resolution.status,
         "target": resolution.target,
         "stack": header_for(resolution).stack,
         "changes": [change.as_json() for change in resolution.changes],
         "findings": resolution.findings,
-        "files": [str(outcome.written)] if outcome.written else [],
+        "files": [str(result.written)] if result.written else [],
         "holds": resolution.holds,
         "notes": resolution.notes,
         "unknown": resolution.unknown,
-        "not_checked": outcome.not_checked,
-        "unchanged": outcome.unchanged,
-        "removed": outcome.removed,
-        "keep_command": outcome.keep_command,
-        "split": outcome.split,
-        "pyproject": "\n".join(outcome.pyproject),
+        "not_checked": result.not_checked,
+        "unchanged": result.unchanged,
+        "removed": result.removed,
+        "keep_command": result.keep_command,
+        "split": result.split,
+        "pyproject": "\n".join(result.pyproject),
     }
 
 
@@ -42,20 +42,20 @@ def show(resolution: Resolution) -> None:
             output.show("\n".join(block) + "\n")
 
 
-def show_removed(answer: Answer) -> None:
-    if not answer.removed:
+def show_removed(result: ResolveResult) -> None:
+    if not result.removed:
         return
-    title = f"Removed from {answer.written}" if answer.written else "Would leave the lock"
-    names = ", ".join("==".join(filter(None, [p.name, p.version])) for p in answer.removed)
-    lines = [f"{title} ({len(answer.removed)}):", *paragraph(names)]
-    if answer.keep_command:
-        lines += ["To keep them, name the earlier inputs too:", f"  {answer.keep_command}"]
+    title = f"Removed from {result.written}" if result.written else "Would leave the lock"
+    names = ", ".join("==".join(filter(None, [p.name, p.version])) for p in result.removed)
+    lines = [f"{title} ({len(result.removed)}):", *paragraph(names)]
+    if result.keep_command:
+        lines += ["To keep them, name the earlier inputs too:", f"  {result.keep_command}"]
     output.show("\n".join([*lines, ""]))
 
 
-def show_unchecked(outcome: Answer) -> None:
-    if outcome.resolution.status != "impossible":
-        for sentence in describe_unchecked(outcome.not_checked):
+def show_unchecked(result: ResolveResult) -> None:
+    if result.resolution.status != "impossible":
+        for sentence in describe_unchecked(result.not_checked):
             output.show("\n".join([*paragraph(f"not checked against the GPU: {sentence}"), ""]))
 
 

@@ -1,1 +1,1 @@
-"""The job of `resolve`. `job` is the way in."""
+"""`gpufix resolve`: `request` reads the arguments, and `main` solves and writes the file."""

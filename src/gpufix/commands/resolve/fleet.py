@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from gpufix.catalog.gpus import candidates
 from gpufix.catalog.lookup import Catalog
-from gpufix.commands.resolve.main import Options, default_output, settings_for, with_stack_output
+from gpufix.commands.resolve.request import ResolveRequest, get_default_output
 from gpufix.fit import family, judge_machine, label
 from gpufix.lockfiles.files import format_of
 from gpufix.lockfiles.inputs import resolve_words
+from gpufix.machine.flags import as_flags
 from gpufix.machine.fleet import join
 from gpufix.machine.survey import Named, survey
-from gpufix.project.model import Project
 from gpufix.stack.model import Share
 from gpufix.stack.targets import Stack, Stacks
 from gpufix.target import Gpu, Target
@@ -43,20 +43,19 @@ class Group(Struct, frozen=True):
     """None for those on which the pins cannot work even alone."""
 
 
-def shares_of(
-    project: Project, target: Target, named: Named, options: Options, flags: Sequence[str]
-) -> list[Share]:
-    """How to split `target`. `flags` are the options that each command has to repeat."""
-    options = with_stack_output(options)
-    settings = settings_for(project, options)
-    groups = split(_members(target, named), Stacks(project, settings, Catalog()))
-    flags = [*flags, *(["--driver", named.driver] if named.driver else [])]
-    output = options.output or default_output(settings.conda)
+def shares_of(request: ResolveRequest) -> list[Share]:
+    """The groups of the request's target, each with the command that resolves it."""
+    named, settings = request.named, request.settings
+    groups = split(_members(request.target, named), Stacks(request.project, settings, Catalog()))
+    shared = {"python": named.python, "platform": named.platform, "glibc": named.glibc}
+    flags = [*as_flags(shared, *shared), *request.flags]
+    flags += ["--driver", named.driver] if named.driver else []
+    output = request.output or get_default_output(settings.conda)
     shares = []
     for number, group in enumerate(groups, 1):
-        words = [*resolve_words(options.inputs), *(w for m in group.members for w in m.flags)]
+        words = [*resolve_words(request.inputs), *(w for m in group.members for w in m.flags)]
         words += flags
-        if options.output or "--offline" not in flags:
+        if request.output or not request.indexes.offline:
             words += ["-o", str(_numbered(output, number))]
         builds = group.stack.builds if group.stack else ()
         main = tuple(label(build) for build in builds if family(build).kind == "framework")
