@@ -1,38 +1,163 @@
-"""Imports follow the flow of data that docs/architecture.md describes."""
+"""Imports go one way. Those inside functions and under TYPE_CHECKING count too."""
 
 import ast
-import re
+from functools import cache
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
-SOURCE = ROOT / "src" / "gpufix"
+SOURCE = Path(__file__).parents[2] / "src" / "gpufix"
+
+# Each folder or top-level module imports only from those above it.
+ORDER = [
+    "errors",
+    "findings",
+    "target",
+    "versions",
+    "system",
+    "settings",
+    "paths",
+    "seals",
+    "catalog",
+    "conflicts",
+    "fit",
+    "machine",
+    "binaries",
+    "loader",
+    "indexes",
+    "conda",
+    "lockfiles",
+    "measurement",
+    "environment",
+    "transactions",
+    "project",
+    "stack",
+    "output",
+    "solver",
+    "plan",
+    "install",
+    "doctor",
+    "repair",
+    "explanation",
+    "verification",
+    "commands",
+    "api",
+    "cli",
+    "__main__",
+]
+
+# A command imports its work when it runs, so that no command pays for the others.
+COMMAND_EDGES = ("gpufix.api", "gpufix.commands", "gpufix.cli.handlers")
+
+# These run in the user's Python, and load its packages only when they have to.
+SCRIPTS = ("gpufix.verification.probes", "gpufix.environment.preload_hook")
+
+# These are slow to import, or are not on every machine.
+HEAVY = (
+    "charset_normalizer",
+    "concurrent.futures",
+    "ctypes",
+    "difflib",
+    "fcntl",
+    "filelock",
+    "hashlib",
+    "html.parser",
+    "http.client",
+    "importlib.metadata",
+    "packaging.markers",
+    "packaging.metadata",
+    "packaging.requirements",
+    "platformdirs",
+    "pynvml",
+    "rattler",
+    "remotezip",
+    "requests",
+    "rich",
+    "ssl",
+    "tomli",
+    "tomli_w",
+    "urllib3",
+    "uv",
+    "yaml",
+)
+
+# The package's own __init__ is left out: it loads the API on first use.
+MODULES = {
+    ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in SOURCE.rglob("*.py")
+    if path != SOURCE / "__init__.py"
+}
 
 
-def layers():
-    """The layer of each folder in the page's table. Single modules are in the first."""
-    page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
-    rows = re.findall(r"(?m)^\| (\d+) \| (.*?) \|", page)
-    return {name: int(layer) for layer, cell in rows for name in re.findall(r"`(\w+)", cell)}
+def walk_imports(node, package, place="top"):
+    """Each imported name, with its place: "top", "function" or "typing"."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.Import):
+            yield from ((alias.name, place) for alias in child.names)
+        elif isinstance(child, ast.ImportFrom):
+            parent = resolve_name("." * child.level + (child.module or ""), package)
+            for name in (f"{parent}.{alias.name}" for alias in child.names):
+                yield (parent if parent in MODULES and name not in MODULES else name), place
+        elif isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
+            yield from walk_imports(child, package, "function")
+        elif isinstance(child, ast.If) and ast.unparse(child.test) == "TYPE_CHECKING":
+            yield from walk_imports(child, package, "typing")
+        else:
+            yield from walk_imports(child, package, place)
 
 
-def imported(path):
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("gpufix"):
-            yield from (f"{node.module}.{alias.name}".split(".")[1] for alias in node.names)
+@cache
+def read_imports(module):
+    path = MODULES[module]
+    package = ".".join(path.parent.relative_to(SOURCE.parent).parts)
+    return set(walk_imports(ast.parse(path.read_text("utf-8")), package))
 
 
-def test_the_page_lists_every_folder():
-    folders = {path.parent.name for path in SOURCE.glob("*/__init__.py")}
-    assert layers().keys() == folders | {"api"}
+def list_imports(module, place=None):
+    return {name for name, where in read_imports(module) if place in (None, where)}
+
+
+def is_within(name, parents):
+    return any(f"{name}.".startswith(f"{parent}.") for parent in parents)
+
+
+@cache
+def find_heavy(name):
+    """The heavy libraries that importing `name` loads."""
+    if name in MODULES:
+        return set().union(*map(find_heavy, list_imports(name, "top")))
+    return {library for library in HEAVY if is_within(name, [library])}
+
+
+def get_layer(module):
+    return module.split(".")[1]
+
+
+def test_the_order_has_every_folder_and_top_level_module():
+    assert sorted(ORDER) == sorted(set(map(get_layer, MODULES)))
 
 
 def test_no_module_imports_from_a_later_layer():
-    layer = layers()
     against = [
-        f"{path.relative_to(SOURCE)} imports {other}"
-        for path in SOURCE.rglob("*.py")
-        if (own := path.relative_to(SOURCE).parts[0].removesuffix(".py"))[0] != "_"
-        for other in imported(path)
-        if layer.get(other, 1) > layer.get(own, 1)
+        f"{module} imports {other}"
+        for module in MODULES
+        for other in list_imports(module) & MODULES.keys()
+        if ORDER.index(get_layer(other)) > ORDER.index(get_layer(module))
     ]
-    assert against == []
+    assert not against, "\n".join(sorted(against))
+
+
+def test_modules_form_no_cycle():
+    graph = {module: list_imports(module) & MODULES.keys() for module in MODULES}
+    TopologicalSorter(graph).prepare()  # Its CycleError names the modules.
+
+
+def test_a_function_imports_only_at_a_commands_edge_or_to_put_off_a_heavy_library():
+    needless = [
+        f"{module} imports {other}"
+        for module in MODULES
+        if not is_within(module, (*COMMAND_EDGES, *SCRIPTS))
+        for other in list_imports(module, "function")
+        if find_heavy(other) <= find_heavy(module)
+    ]
+    assert not needless, "\n".join(sorted(needless))
