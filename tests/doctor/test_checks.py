@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpufix.doctor.checks import bitcode
+from gpufix.doctor.checks import toolchain
 from support.applying import teach
 from support.clinic import causes
 from support.compilers import c_library
@@ -90,7 +90,7 @@ def test_a_wheel_without_its_binaries_is_not_taken_for_a_build_of_another_cuda(c
 
 def test_tensorflow_is_told_where_libdevice_is(clinic, monkeypatch):
     # Another name, so that a toolkit on the machine that runs the tests plays no part.
-    monkeypatch.setattr(bitcode, "_LIBDEVICE", "nvvm/libdevice/libdevice.99.bc")
+    monkeypatch.setattr(toolchain, "_LIBDEVICE", "nvvm/libdevice/libdevice.99.bc")
     monkeypatch.delenv("XLA_FLAGS", raising=False)
     teach("tensorflow", "2.12.9", cuda="11.8")
     clinic.install("tensorflow", "2.12.9")

@@ -132,10 +132,10 @@ def _plan_repair(
         return replace(as_it_is, findings=_left(report.findings, report, _AFTER_THE_DRIVER))
     if not any(finding.remedy == "repair" for finding in report.findings):
         return as_it_is
-    from gpufix.repair.request import Curing
+    from gpufix.repair.request import RepairRequest
 
     check_suits(Destination.of(env), target, brings_python=False)
-    cure = Curing(env, target, sources, indexes).run()
+    cure = RepairRequest(env, target, sources, indexes).run()
     if cure.resolution.status == "impossible":
         return replace(as_it_is, status="refused", cure=cure, findings=_refusal(cure, report))
     if cure.plan.is_empty:
@@ -157,7 +157,7 @@ def _left(findings: Iterable[Finding], report: Report, step: str = "") -> tuple[
     """Where a fix says to run `apply --repair`, put `step` or what a person can do by hand."""
 
     def by_hand(finding: Finding) -> Finding:
-        own = step or report.by_hand.get(finding.summary)
+        own = step or report.find_manual_fix(finding)
         fix = own or (_NO_CURE if finding.severity == "error" else "")
         return replace(finding, remedy="advice", fix=fix)
 

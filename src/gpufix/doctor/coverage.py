@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 from gpufix.catalog.ordinary import bystander_named, has_data, names_cuda
 from gpufix.catalog.packages import name_for_conda
+from gpufix.conda.records import CondaPackage
 
 if TYPE_CHECKING:
-    from gpufix.conda.records import CondaPackage
     from gpufix.lockfiles.model import Lock
     from gpufix.project.model import Entry
 

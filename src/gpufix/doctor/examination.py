@@ -2,43 +2,40 @@
 
 import os
 import shlex
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import packages
-from gpufix.catalog.rules import rules_for
 from gpufix.doctor.causes import root_causes
-from gpufix.doctor.checks.bitcode import LIBDEVICE_RULE, bitcode_findings
 from gpufix.doctor.checks.companions import companion_findings, hostless_extensions
 from gpufix.doctor.checks.cpu_builds import cpu_stand_ins, weighed
-from gpufix.doctor.checks.cuda_signs import unchecked_installed
-from gpufix.doctor.checks.damage import altered_libraries, damage_findings, emptied_stand_ins
-from gpufix.doctor.checks.duplicates import duplicate_findings
-from gpufix.doctor.checks.features import felt
-from gpufix.doctor.checks.idle_libraries import (
+from gpufix.doctor.checks.damage import (
+    altered_libraries,
+    damage_findings,
+    duplicate_findings,
+    emptied_stand_ins,
+)
+from gpufix.doctor.checks.judgement import in_use, judge_installed
+from gpufix.doctor.checks.shadows import with_shadows
+from gpufix.doctor.checks.toolchain import bitcode_findings, toolchain_findings
+from gpufix.doctor.checks.unknown_packages import (
     builds_by_name,
     judge_alone,
     libraries_required_by,
+    unchecked_installed,
 )
-from gpufix.doctor.checks.near_misses import with_near_misses
-from gpufix.doctor.checks.shadows import with_shadows
-from gpufix.doctor.checks.toolchain import toolchain_findings
 from gpufix.doctor.coverage import describe_unchecked
 from gpufix.doctor.fixes import for_repair, with_fix
 from gpufix.doctor.report import Report, unchecked
 from gpufix.doctor.simulation.environment import Loading, load_environment
-from gpufix.doctor.usage import in_use
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.layout import platform_of
 from gpufix.environment.model import Environment
 from gpufix.findings import Finding, errors_first
-from gpufix.fit import Verdict, judge
 from gpufix.target import Target
 from gpufix.transactions.journal import was_interrupted
-from gpufix.versions import requirement_parts, version
 
 
 def diagnose(
@@ -64,7 +61,7 @@ def diagnose(
     found = found or Inventory(env, environ)
     loading = load_environment(env, [*found.gpu.packages, *found.gpu.linked], environ, target)
     used = in_use(found.builds, _loaded_packages(found, loading))
-    verdict = _judged(used, found, target, loading.reachable)
+    verdict = judge_installed(used, found, target, loading.reachable)
     of_packages = [
         *weighed(verdict.findings, used, target),
         *cpu_stand_ins(used, found.other_versions, target),
@@ -100,7 +97,7 @@ def diagnose(
         stack=tuple(used),
         shortfalls=loading.shortfalls,
         damage=tuple(finding for finding in damage if finding.remedy == "repair"),
-        by_hand={finding.summary: finding.fix for finding in roots if finding.remedy == "repair"},
+        repairable=tuple(finding for finding in roots if finding.remedy == "repair"),
         reachable=loading.reachable,
     )
 
@@ -112,7 +109,7 @@ def diagnose_program(
     environ: Mapping[str, str] = os.environ,
 ) -> Report:
     """As `diagnose`, for a native program or library."""
-    from gpufix.doctor.simulation.program import examine_program
+    from gpufix.doctor.simulation.program import examine_program  # It loads the measuring code.
 
     program = examine_program(path, target, environ)
     return Report(
@@ -138,32 +135,6 @@ def _loaded_packages(found: Inventory, loading: Loading) -> set[str]:
             if file.name in names and file.resolve() in loaded:
                 owners.setdefault(file, []).append(package.name)
     return {listing[0] for listing in owners.values() if len(listing) == 1}
-
-
-def _judged(
-    builds: Sequence[Build], found: Inventory, target: Target, reachable: Collection[str]
-) -> Verdict:
-    # What is installed has a file for this Python, whichever files the knowledge base has seen.
-    present = [replace(build, pythons=(), requires_python="") for build in builds]
-    verdict = judge(present, target, dict(_held_versions(builds, found)), reachable=reachable)
-    real = (finding for finding in verdict.findings if not _is_foreseen(finding))
-    findings = felt(real, {copy.name for copy in found.copies})
-    return Verdict(tuple(with_near_misses(findings, found.builds, reachable)), verdict.unknown)
-
-
-def _is_foreseen(finding: Finding) -> bool:
-    """The judgement foresees shared files and an absent libdevice. Here the files tell."""
-    return finding.rule == LIBDEVICE_RULE if finding.rule else finding.cause == "library-conflict"
-
-
-def _held_versions(builds: Sequence[Build], found: Inventory) -> Iterator[tuple[str, str]]:
-    """The ordinary packages that the rules about `builds` name, with their versions."""
-    holds = {rule.hold for build in builds for rule in rules_for(build.name) if rule.hold}
-    for name in {requirement_parts(hold)[0] for hold in holds} & found.other_versions.keys():
-        try:
-            yield name, f"=={version(found.other_versions[name]).public}"
-        except ValueError:
-            continue
 
 
 def _lost_python(env: Environment) -> Iterator[str]:

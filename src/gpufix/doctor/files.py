@@ -13,12 +13,11 @@ from gpufix.conda.records import distribution_of
 from gpufix.conda.specs import pep440
 from gpufix.doctor.causes import root_causes
 from gpufix.doctor.checks.cpu_builds import cpu_stand_ins, weighed
-from gpufix.doctor.checks.features import felt
-from gpufix.doctor.checks.idle_libraries import builds_by_name, judge_alone
+from gpufix.doctor.checks.judgement import felt, in_use
+from gpufix.doctor.checks.unknown_packages import builds_by_name, judge_alone
 from gpufix.doctor.coverage import describe_unchecked, unchecked_in_lock
 from gpufix.doctor.plain_install import Prediction, plain_install
 from gpufix.doctor.report import Report, unchecked
-from gpufix.doctor.usage import in_use
 from gpufix.errors import InputError
 from gpufix.findings import Finding, errors_first
 from gpufix.fit import holds_for, judge, label
@@ -197,7 +196,7 @@ def _resolve_command(
 ) -> str:
     """With --relax if the pins cannot stay. Empty if not even that finds a stack."""
     if target.gpus and target.driver:
-        from gpufix.stack.decision import decide
+        from gpufix.stack.decision import decide  # It loads resolvelib.
 
         settings = Settings(sources=sources, conda=project.conda)
         status = decide(project, target, settings, Catalog(), relax=True).status

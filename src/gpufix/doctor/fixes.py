@@ -1,6 +1,7 @@
 """Gives each finding about an environment its one fix."""
 
 import shlex
+import shutil
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -8,14 +9,15 @@ from msgspec.structs import replace
 from gpufix.catalog.gpus import is_jetson
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library, packages
-from gpufix.doctor.checks.shadows import OUTSIDE, step_to_hide
-from gpufix.doctor.commands import pip_install
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
 from gpufix.environment.package import InstalledPackage
 from gpufix.findings import Finding
 from gpufix.fit import judge_build
 from gpufix.target import Target
+
+OUTSIDE = ("PYTHONPATH", "user site")
+"""Places that an import searches, and that a repair cannot change."""
 
 
 def for_repair(finding: Finding) -> Finding:
@@ -101,3 +103,37 @@ def _source(package: InstalledPackage) -> list[str]:
         url = f"{origin.vcs_info.vcs}+{url}@{origin.vcs_info.commit_id}"
     url += f"#subdirectory={origin.subdirectory}" if origin.subdirectory else ""
     return ["-e", url] if origin.dir_info and origin.dir_info.editable else [url]
+
+
+def step_to_hide(copy: InstalledPackage, env: Environment) -> str:
+    """What keeps the environment's Python from seeing `copy`, which lies outside it."""
+    if copy.site.place == "PYTHONPATH":
+        return f"Take {copy.site.path} out of PYTHONPATH."
+    if env.kind == "conda":
+        command = f"conda env config vars set -p {shlex.quote(str(env.prefix))} PYTHONNOUSERSITE=1"
+        return f"Run `{command}`, and activate the environment again."
+    return "Set PYTHONNOUSERSITE=1 for programs that use this environment."
+
+
+def pip_install(env: Environment, *words: str) -> str:
+    python = str(env.interpreter)
+    # A venv that uv made has no pip.
+    has_pip = env.kind != "venv" or (env.site_packages and (env.site_packages / "pip").is_dir())
+    own = shlex.join([python, "-m", "pip", "install", *words])
+    return own if has_pip else uv_pip(env, "install", *words)
+
+
+def uv_pip(env: Environment, command: str, *words: str) -> str:
+    return shlex.join([_uv(), "pip", command, "-p", str(env.interpreter), *words])
+
+
+def conda_run(env: Environment, command: str, *words: str) -> str:
+    tool = next(filter(shutil.which, ("conda", "mamba", "micromamba")), "conda")
+    return shlex.join([tool, command, "-p", str(env.prefix), *words])
+
+
+def _uv() -> str:
+    """The user's own, or else the one that came with gpufix."""
+    from uv import find_uv_bin
+
+    return "uv" if shutil.which("uv") else find_uv_bin()

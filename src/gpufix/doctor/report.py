@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable
 
-from msgspec import field
-
 from gpufix.catalog.builds import Build
 from gpufix.doctor.simulation.loaded_files import Library
-from gpufix.doctor.simulation.shortfalls import Shortfall
+from gpufix.doctor.simulation.owners import Shortfall
 from gpufix.findings import Finding, Findings
 from gpufix.fit import ABOUT_THE_MACHINE
 from gpufix.target import Target
@@ -29,8 +27,8 @@ class Report(Findings, frozen=True, kw_only=True):
     """For a repair, the library packages that the findings call absent or too old."""
     damage: tuple[Finding, ...] = ()
     """For a repair, the packages in use that are not whole or that have two owners."""
-    by_hand: dict[str, str] = field(default_factory=dict)
-    """For the summary of each finding that is left to a repair, what a person could do."""
+    repairable: tuple[Finding, ...] = ()
+    """The findings that are left to a repair, each with the fix that a person could make."""
     reachable: frozenset[str] = frozenset()
     """The needed libraries that exist, though no build may provide them."""
     as_applied: bool = False
@@ -40,6 +38,16 @@ class Report(Findings, frozen=True, kw_only=True):
     def healthy(self) -> bool:
         """Whether everything was checked against a GPU, and no error found."""
         return bool(self.target.gpus) and not self.errors and not self.unknown
+
+    def find_manual_fix(self, finding: Finding) -> str:
+        """What a person could do in place of a repair; empty if nothing is known.
+
+        `finding` may come from another report on the same environment.
+        """
+        fault = finding.cause, finding.rule, finding.packages[:1]
+        return next(
+            (f.fix for f in self.repairable if (f.cause, f.rule, f.packages[:1]) == fault), ""
+        )
 
 
 def unchecked(target: Target, problem: Finding | None, unknown: Iterable[str]) -> tuple[str, ...]:

@@ -2,9 +2,11 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from gpufix.conda.prefixes import environment_prefix
+from gpufix.environment.distribution import text_of
 from gpufix.environment.layout import environment_at, environment_of
 from gpufix.environment.model import Environment
 from gpufix.errors import InputError
@@ -56,9 +58,17 @@ def _of_interpreter(path: Path) -> Environment:
 
 
 def _by_name(name: str) -> Environment | None:
-    from gpufix.conda.prefixes import environment_prefix
-
     if prefix := environment_prefix(name):
         return environment_at(prefix)
     command = shutil.which(name) if name.lower().startswith("python") else None
     return _of_interpreter(Path(command)) if command else None
+
+
+def script_that_sets(variable: str, env: Environment, environ: Mapping[str, str]) -> Path | None:
+    """The activation script that mentions `variable`. None if `env` is active already."""
+    prefix = env.prefix
+    active = filter(None, map(environ.get, ("CONDA_PREFIX", "VIRTUAL_ENV")))
+    if any(Path(path).resolve() == prefix.resolve() for path in active):
+        return None
+    of_conda = (*prefix.glob("etc/conda/activate.d/*.sh"), prefix / "conda-meta/state")
+    return next((s for s in (*of_conda, prefix / "bin/activate") if variable in text_of(s)), None)

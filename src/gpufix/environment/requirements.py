@@ -16,6 +16,7 @@ from gpufix.conda.records import CondaPackage, distribution_of
 from gpufix.conda.specs import pep440, spec_name
 from gpufix.environment.distribution import Distribution
 from gpufix.errors import InputError
+from gpufix.project.model import Origin
 from gpufix.project.syntax.conda_specs import conda_entry
 from gpufix.project.syntax.pip_specs import modernised
 from gpufix.target import Target
@@ -86,7 +87,7 @@ class Requirements:
         for spec in specs:
             if name_for_conda(spec_name(spec)) in packages():
                 with suppress(InputError):
-                    if need := conda_entry(spec, "conda-meta").requirement:
+                    if need := conda_entry(spec, Origin("conda-meta")).requirement:
                         yield need
 
     def _find_required_extras(self) -> dict[str, set[str]]:

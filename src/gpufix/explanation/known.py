@@ -24,8 +24,8 @@ def known_of(named: Named, env: str | None) -> Known:
 
 
 def _of_environment(name: str, named: Named) -> Known:
+    from gpufix.doctor.checks.judgement import in_use
     from gpufix.doctor.subjects import environment_to_examine
-    from gpufix.doctor.usage import in_use
     from gpufix.environment.inventory import Inventory
     from gpufix.environment.layout import platform_of
 

@@ -15,7 +15,6 @@ from msgspec import Struct
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.environment.distribution import Distribution, distributions_in
 from gpufix.environment.model import Environment
-from gpufix.environment.provenance import write_recorded
 from gpufix.errors import OutsideError
 from gpufix.indexes import kept_files
 from gpufix.indexes.client import DownloadFailed, Indexes
@@ -23,6 +22,7 @@ from gpufix.indexes.contents import fetched
 from gpufix.indexes.pages import IndexFile
 from gpufix.indexes.uv_messages import find_refused_url, read_failed_transfer
 from gpufix.indexes.uv_settings import uv_settings_in
+from gpufix.install.provenance import write_recorded
 from gpufix.install.uv_runs import started
 from gpufix.lockfiles.direct import Direct
 from gpufix.lockfiles.model import Download, PipPackage

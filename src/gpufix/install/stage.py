@@ -12,10 +12,10 @@ from pathlib import Path
 from gpufix.environment.distribution import Distribution
 from gpufix.environment.listings import files_of
 from gpufix.environment.model import Environment
-from gpufix.environment.provenance import record_provenance, write_recorded
 from gpufix.errors import InputError, OutsideError
 from gpufix.indexes.uv_messages import failed_download, read_reason
 from gpufix.install.installer import Installer, staged_distributions
+from gpufix.install.provenance import record_provenance, write_recorded
 from gpufix.install.source_builds import Builder, Extension
 from gpufix.lockfiles.local_files import LocalFileChanged, find_rebuilt
 from gpufix.plan.build_settings import RECORD_NAME, is_source

@@ -13,7 +13,7 @@ from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library, packages
 from gpufix.doctor.checks.companions import absent_companions
 from gpufix.doctor.fixes import other_names
-from gpufix.doctor.simulation.shortfalls import Shortfall
+from gpufix.doctor.simulation.owners import Shortfall
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.verdict import on_the_system
 from gpufix.findings import Finding
@@ -27,13 +27,13 @@ from gpufix.versions import admits
 _OF_ITS_CUDA = ("driver-too-old", "gpu-arch-unsupported", "package-mismatch", "missing-library")
 
 
-class Chosen(Struct, frozen=True):
+class StackChoice(Struct, frozen=True):
     resolution: Resolution
     superseded: frozenset[str] = frozenset()
     """The installed packages that go, since they are for another CUDA."""
 
 
-class _Way(Struct, frozen=True):
+class _Variant(Struct, frozen=True):
     """Another set of packages than the installed one."""
 
     added: dict[str, str] = {}
@@ -43,7 +43,7 @@ class _Way(Struct, frozen=True):
     """Carriers to replace with their CUDA builds."""
 
 
-class Choosing(Struct, frozen=True, kw_only=True):
+class StackChooser(Struct, frozen=True, kw_only=True):
     builds: Sequence[Build]
     faults: Sequence[Finding]
     shortfalls: Collection[Shortfall]
@@ -54,44 +54,44 @@ class Choosing(Struct, frozen=True, kw_only=True):
     settings: Settings
     catalog: Catalog
 
-    def nearest(self) -> Chosen:
+    def nearest(self) -> StackChoice:
         """If nothing fits, the reasons are those of the packages as they are named today."""
         found = []
         for way in self._ways():
             options = self._whole(way, self.limits)
-            found.append(Chosen(min(options, key=self._distance), way.superseded))
+            found.append(StackChoice(min(options, key=self._distance), way.superseded))
             if not any(self._distance(found[-1].resolution)):
                 break
         return min(found, key=lambda chosen: self._distance(chosen.resolution))
 
-    def _ways(self) -> Iterator[_Way]:
+    def _ways(self) -> Iterator[_Variant]:
         known = [build for build in self.builds if build.name in packages()]
         for ways in product(*(list(self._ways_for(build)) for build in known)):
             added = {name: text for way in ways for name, text in way.added.items()}
             superseded = frozenset(name for way in ways for name in way.superseded)
-            yield _Way(added, superseded, frozenset(n for way in ways for n in way.with_cuda))
+            yield _Variant(added, superseded, frozenset(n for way in ways for n in way.with_cuda))
 
-    def _ways_for(self, build: Build) -> Iterator[_Way]:
+    def _ways_for(self, build: Build) -> Iterator[_Variant]:
         errors = [fault for fault in self.faults if fault.severity == "error"]
         causes = {fault.cause for fault in errors if build.name in fault.packages}
         kind = family(build).kind
         frameworks = [package for package in packages().values() if package.kind == "framework"]
         plugins = [package.name for package in frameworks if build.name in package.modules]
         if kind == "carrier" and plugins and "cpu-only-build" in causes:
-            ways = [_Way({name: build.version}) for name in plugins]
+            ways = [_Variant({name: build.version}) for name in plugins]
             # Before its plugins, and on conda's channels, JAX has its GPU code in jaxlib.
             parts = [b for b in self.builds if b.name in companions_of(build.name)]
-            rebuilt = [_Way(with_cuda=frozenset({part.name})) for part in parts]
+            rebuilt = [_Variant(with_cuda=frozenset({part.name})) for part in parts]
             yield from (*rebuilt, *ways) if build.conda else (*ways, *rebuilt)
             return
-        yield _Way()
+        yield _Variant()
         if kind == "framework" and not build.conda and not causes.isdisjoint(_OF_ITS_CUDA):
             own = frozenset({build.name, *companions_of(build.name)})
             others = [name for name in other_names(build.name) if name not in self.inventory.dists]
             if others and not self.inventory.requirements.is_required(build.name):
-                yield from (_Way({name: build.version}, own) for name in others)
+                yield from (_Variant({name: build.version}, own) for name in others)
 
-    def _whole(self, way: _Way, limits: Limits) -> Iterator[Resolution]:
+    def _whole(self, way: _Variant, limits: Limits) -> Iterator[Resolution]:
         """The nearest stacks that also cure what the judgement does not see; at least one."""
         builds = [build for build in self.builds if build.name not in way.superseded]
         resolution, target = self._resolve(builds, way, limits), self.inventory.target
@@ -117,7 +117,7 @@ class Choosing(Struct, frozen=True, kw_only=True):
             added = way.added | dict.fromkeys(absent, "")
             yield from self._whole(replace(way, added=added), _both(limits, absent))
 
-    def _resolve(self, builds: Sequence[Build], way: _Way, limits: Limits) -> Resolution:
+    def _resolve(self, builds: Sequence[Build], way: _Variant, limits: Limits) -> Resolution:
         inventory = self.inventory
         names = (*way.added, *(build.name for build in builds))
         return smallest_repair(

@@ -1,14 +1,27 @@
 """A cure: the plan of a repair, with its reasons and its side effects."""
 
+import os
+import re
+from collections.abc import Collection, Iterator
+from itertools import product
+from pathlib import Path
+
 from msgspec import Struct
 
+from gpufix.catalog.packages import packages
+from gpufix.environment.distribution import Distribution, native_files
+from gpufix.environment.inventory import Inventory
+from gpufix.environment.model import Environment
+from gpufix.environment.preload import linked_by
 from gpufix.findings import Finding
-from gpufix.output.pyproject_lines import Manager
+from gpufix.indexes.client import Indexes
+from gpufix.output.pyproject_lines import Manager, pyproject_lines
 from gpufix.plan.model import Plan
 from gpufix.stack.model import Resolution
+from gpufix.system.textfiles import read_text
 
 
-class Lasting(Struct, frozen=True):
+class ProjectLines(Struct, frozen=True):
     """What to write in the pyproject.toml `file` for `manager` to keep a repair."""
 
     manager: Manager
@@ -23,6 +36,68 @@ class Cure(Struct, frozen=True, kw_only=True):
     """What the plan is for."""
     breaks: dict[str, str] = {}
     """The compiled extensions that it would break, each with the host that it was built for."""
-    lasting: Lasting | None = None
+    lasting: ProjectLines | None = None
     other_way: str = ""
     """A hint, if the plan moves a version that a source which is not allowed would keep."""
+
+
+_LOCKED = re.compile(r'^name = "([^"]+)"', re.MULTILINE)
+_OF_POETRY = re.compile(r".+-[\w-]{8}-py\d\.\d+")
+
+
+def lasting(
+    env: Environment, resolution: Resolution, changed: Collection[str], indexes: Indexes
+) -> ProjectLines | None:
+    """`changed` names the packages that come, go or become another build."""
+    for manager, folder in _projects(env):
+        lock, file = folder / f"{manager}.lock", folder / "pyproject.toml"
+        if lock.is_file() and file.is_file():
+            # `uv sync` also removes what its lock lacks.
+            locked = changed if manager == "uv" else _LOCKED.findall(read_text(lock))
+            if set(changed) & set(locked):
+                lines = pyproject_lines(manager, resolution, indexes)
+                return ProjectLines(manager, str(file), tuple(lines))
+    return None
+
+
+def _projects(env: Environment) -> Iterator[tuple[Manager, Path]]:
+    """The folders whose project would use `env`, if that tool manages it."""
+    if env.prefix.name == ".venv":
+        yield from (("uv", env.prefix.parent), ("poetry", env.prefix.parent))
+    named = os.environ.get("UV_PROJECT_ENVIRONMENT")
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if named and (folder / named).resolve() == env.prefix.resolve():
+            yield "uv", folder
+        if _OF_POETRY.fullmatch(env.prefix.name):
+            yield "poetry", folder
+
+
+_DEPTH = 4
+
+
+def broken_extensions(inventory: Inventory, replaced: Collection[str]) -> dict[str, str]:
+    """Each package outside the stack that is linked to one of `replaced`, with that one."""
+    hosts = {family.extends for family in packages().values()} & set(replaced)
+    libraries = {
+        file.name.lower(): str(package)
+        for package in inventory.gpu.packages
+        if package.name in hosts
+        for file in package.files
+        if package.name in file.name
+    }
+    broken = {}
+    for name, dist in inventory.dists.items() if libraries else ():
+        if name not in packages():
+            files = _binaries(dist, inventory.editable.get(name))
+            linked = (library.lower() for file in files for library in linked_by(file))
+            if host := next((libraries[lib] for lib in linked if lib in libraries), None):
+                broken[name] = host
+    return broken
+
+
+def _binaries(dist: Distribution, project: Path | None) -> Iterator[Path]:
+    """Those of an editable install are in its project, and in no record."""
+    yield from native_files(dist)
+    if project:
+        for depth, suffix in product(range(_DEPTH), ("so", "pyd")):
+            yield from project.glob(f"{'*/' * depth}*.{suffix}")

@@ -8,7 +8,7 @@ from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library
 from gpufix.catalog.requirements import required_by, requirement_texts, specifier_on
 from gpufix.doctor.checks.companions import asked_of, out_of_step
-from gpufix.doctor.simulation.shortfalls import Shortfall
+from gpufix.doctor.simulation.owners import Shortfall
 from gpufix.environment.verdict import on_the_system
 from gpufix.target import Target
 from gpufix.versions import admits, exact_version, version

@@ -13,7 +13,7 @@ from gpufix.environment.requirements import applying, parsed, public
 from gpufix.errors import OutsideError
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.model import Lock, PipPackage
-from gpufix.project.model import Entry, Project
+from gpufix.project.model import Entry, Origin, Project
 from gpufix.project.syntax.pip_specs import named_entry
 from gpufix.solver.constraints import Constraints, Keep
 from gpufix.solver.loop import Attempt, Budget, Solver, Step, Trial
@@ -98,7 +98,13 @@ def _differs(package: PipPackage, versions: Mapping[str, str]) -> bool:
 
 def _entries(lines: Iterable[str]) -> tuple[Entry, ...]:
     return tuple(
-        Entry(text=str(need), installer="pip", origin="a repair", name=need.name, requirement=need)
+        Entry(
+            text=str(need),
+            installer="pip",
+            origin=Origin("a repair"),
+            name=need.name,
+            requirement=need,
+        )
         for need in parsed(lines)
     )
 

@@ -12,7 +12,7 @@ from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.conda.records import CondaPackage, distribution_of
 from gpufix.conda.specs import pep440, spec_from
 from gpufix.conflicts import BuildsUnavailable
-from gpufix.doctor.simulation.shortfalls import Shortfall
+from gpufix.doctor.simulation.owners import Shortfall
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.requirements import is_met, public, with_stand_ins
 from gpufix.fit import family
@@ -21,7 +21,7 @@ from gpufix.lockfiles.model import Lock, PipPackage
 from gpufix.plan.comparison import make_plan, rivals
 from gpufix.plan.model import Orders, Plan
 from gpufix.repair import conda_side, pip_side
-from gpufix.repair.choice import Chosen
+from gpufix.repair.choice import StackChoice
 from gpufix.repair.limits import conda_needs
 from gpufix.repair.orphans import conda_orphans, pip_orphans
 from gpufix.solver.loop import Attempt
@@ -35,12 +35,12 @@ _SHORT = "an import fails without it"
 _IN_STEP = "it goes with its companions"
 
 
-class Draft:
+class RepairDraft:
     def __init__(
         self,
         inventory: Inventory,
         installed: Sequence[Build],
-        chosen: Chosen,
+        chosen: StackChoice,
         damaged: Mapping[str, str],
         shortfalls: Collection[Shortfall],
         attempt: Attempt,

@@ -14,7 +14,7 @@ from gpufix.indexes.client import Indexes
 from gpufix.machine.host import host_platform
 from gpufix.machine.model import Machine
 from gpufix.plan.destination import Destination, check_writable
-from gpufix.repair.request import Curing
+from gpufix.repair.request import RepairRequest
 from gpufix.stack.model import Resolution
 
 _NO_REPAIR = "A repair cannot cure this here."
@@ -32,7 +32,7 @@ def check_fixes(
     if obstacle := _obstacle(env, machine):
         return _advised(findings, f"{obstacle} {command}")
     target = replace(machine.target, python=env.python, platform=platform_of(env))
-    curing = Curing(env, target, sources, Indexes(offline=True))
+    curing = RepairRequest(env, target, sources, Indexes(offline=True))
     outlook = curing.foresee()
     if outlook.status == "impossible":
         step = _way_out(curing, outlook, command)
@@ -60,7 +60,7 @@ def _obstacle(env: Environment, machine: Machine) -> str:
     return ""
 
 
-def _way_out(curing: Curing, refusal: Resolution, command: str) -> str:
+def _way_out(curing: RepairRequest, refusal: Resolution, command: str) -> str:
     if holders := curing.holders():
         named = ", ".join(f"{user} (it requires {shlex.quote(need)})" for user, need in holders)
         return f"Upgrade or remove {named}, then run: {command}"

@@ -11,8 +11,8 @@ from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library, packages
 from gpufix.conflicts import LockConflict, NotInCache
 from gpufix.doctor.checks.damage import damage_findings
+from gpufix.doctor.checks.judgement import in_use
 from gpufix.doctor.examination import diagnose
-from gpufix.doctor.usage import in_use
 from gpufix.environment.builds import unmeasured
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
@@ -25,13 +25,11 @@ from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.builds import conda_builds
 from gpufix.lockfiles.model import Lock
 from gpufix.project.model import Project
-from gpufix.repair.choice import Choosing, Chosen
-from gpufix.repair.cure import Cure
-from gpufix.repair.extensions import broken_extensions
+from gpufix.repair.choice import StackChoice, StackChooser
+from gpufix.repair.cure import Cure, broken_extensions, lasting
 from gpufix.repair.limits import conda_needs
-from gpufix.repair.plan import Draft
-from gpufix.repair.project_lines import lasting
-from gpufix.repair.strays import find_strays
+from gpufix.repair.orphans import find_strays
+from gpufix.repair.plan import RepairDraft
 from gpufix.solver.constraints import Constraints, Exclude
 from gpufix.solver.corrections import check_metadata
 from gpufix.solver.loop import Attempt, Solver, Step
@@ -48,7 +46,7 @@ _CONFLICTS = 8
 """How many stacks are tried whose ordinary packages do not go with those installed."""
 
 
-class Curing:
+class RepairRequest:
     def __init__(
         self, env: Environment, target: Target, sources: tuple[str, ...] | None, indexes: Indexes
     ) -> None:
@@ -61,7 +59,7 @@ class Curing:
         environ = {**os.environ, "PYTHONPATH": "", "PYTHONNOUSERSITE": "1"}
         self._inventory = Inventory(env, environ, target=target, catalog=self._catalog)
         report = diagnose(env, target, None, environ, found=self._inventory)
-        found, self._by_hand = self._inventory, report.by_hand
+        found, self._report = self._inventory, report
         curable = [finding for finding in report.findings if finding.remedy == "repair"]
         named = {finding.packages[0] for finding in curable}
         self._damaged = {f.packages[0]: _reason(f) for f in report.damage if f.packages[0] in named}
@@ -75,9 +73,8 @@ class Curing:
         self._faults = tuple(
             f for f in curable if f.severity == "error" or f.packages[0] in self._damaged
         )
-        self._shortfalls = report.shortfalls
-        self._choices: dict[Constraints, Chosen] = {}
-        self._drafts: dict[Resolution, Draft] = {}
+        self._choices: dict[Constraints, StackChoice] = {}
+        self._drafts: dict[Resolution, RepairDraft] = {}
         self._elsewhere = report.reachable - {name for b in self._builds for name in b.provides}
         errors = {name for finding in report.errors for name in finding.packages}
         on_cpu = {f.packages[0] for f in report.findings if f.cause == "cpu-only-build"}
@@ -94,7 +91,7 @@ class Curing:
             return self._incurable(self._refusal() if result else attempt.stack, conflicts)
         return self._cure(attempt.stack, self._drafts[attempt.stack], attempt.require_lock())
 
-    def _chosen(self, attempt: Attempt) -> Chosen:
+    def _chosen(self, attempt: Attempt) -> StackChoice:
         known = attempt.constraints
         if known not in self._choices:
             self._choices[known] = self._choose(known.stack_settings(), attempt.catalog)
@@ -106,7 +103,9 @@ class Curing:
             check_metadata(self._new(attempt.stack), self._target, self._indexes)
         damaged = self._damaged | self._damaged_for(attempt.stack)
         chosen = self._chosen(attempt)
-        draft = Draft(self._inventory, self._builds, chosen, damaged, self._shortfalls, attempt)
+        draft = RepairDraft(
+            self._inventory, self._builds, chosen, damaged, self._report.shortfalls, attempt
+        )
         self._drafts[attempt.stack] = draft
         return draft.lock()
 
@@ -133,14 +132,14 @@ class Curing:
             self._new(chosen.resolution)
             or chosen.superseded
             or chosen.resolution.changes
-            or any(conda_needs(self._shortfalls, stack, self._target))
+            or any(conda_needs(self._report.shortfalls, stack, self._target))
         )
         hooked = any(needs_hook(b.name, b.version) for b in stack if b.name in finding.packages)
         hooked = hooked and finding.cause == "missing-library"
         mended = not self._damaged.keys().isdisjoint(finding.packages)
         if mended or hooked or (acts and finding.severity == "error"):
             return ""
-        return self._by_hand.get(finding.summary) or _BY_HAND
+        return self._report.find_manual_fix(finding) or _BY_HAND
 
     def holders(self) -> list[tuple[str, str]]:
         """The packages without whose requirements there would be a repair, each with that one."""
@@ -155,7 +154,7 @@ class Curing:
         ]
 
     @cached_property
-    def _first(self) -> Chosen:
+    def _first(self) -> StackChoice:
         return self._choose(self._settings, self._catalog)
 
     def _damaged_for(self, resolution: Resolution) -> dict[str, str]:
@@ -171,7 +170,7 @@ class Curing:
     def _decide(self, settings: Settings) -> Resolution:
         return self._choose(settings, self._catalog).resolution
 
-    def _choose(self, settings: Settings, catalog: Catalog) -> Chosen:
+    def _choose(self, settings: Settings, catalog: Catalog) -> StackChoice:
         names = {build.name for build in self._builds} - self._meant_for_cpu
         limits = self._inventory.requirements.find_limits(names & packages().keys())
         chosen = self._nearest(
@@ -179,22 +178,22 @@ class Curing:
         )
         for build in self._new(chosen.resolution):
             if build.name in self._inventory.editable:
-                return Chosen(self._refusal(_in_development(build)))
+                return StackChoice(self._refusal(_in_development(build)))
         # A new framework may be for the very CUDA of the strays.
         gone = self._strays - {choice.build.name for choice in chosen.resolution.stack}
         return replace(chosen, superseded=chosen.superseded | gone)
 
-    def _nearest(self, settings: Settings, catalog: Catalog, limits: dict[str, str]) -> Chosen:
+    def _nearest(self, settings: Settings, catalog: Catalog, limits: dict[str, str]) -> StackChoice:
         inventory, apart = self._inventory, self._meant_for_cpu | self._strays
         builds = [build for build in self._builds if build.name not in apart]
         builds = self._of_one_owner(builds, limits, settings)
         if all(fault.severity != "error" for fault in self._faults) and not settings.excluded:
             stack = tuple(Choice(build, "it is installed") for build in in_use(builds))
-            return Chosen(Resolution(status="resolved", target=self._target, stack=stack))
-        return Choosing(
+            return StackChoice(Resolution(status="resolved", target=self._target, stack=stack))
+        return StackChooser(
             builds=builds,
             faults=self._faults,
-            shortfalls=self._shortfalls,
+            shortfalls=self._report.shortfalls,
             elsewhere=self._elsewhere,
             limits=limits,
             inventory=inventory,
@@ -224,7 +223,7 @@ class Curing:
         options = ((restored, builds) if same else (builds, restored)) if twins else ()
         return next((o for o in options if not judge(in_use(o), self._target).errors), builds)
 
-    def _cure(self, resolution: Resolution, draft: Draft, lock: Lock) -> Cure:
+    def _cure(self, resolution: Resolution, draft: RepairDraft, lock: Lock) -> Cure:
         plan, replaced = draft.plan(lock), {choice.build.name for choice in draft.new}
         changed = replaced | {step.name for step in plan.steps if step.before != step.after}
         return Cure(

@@ -1,17 +1,13 @@
 """Finds GPU packages that an import takes from outside the environment."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from gpufix.catalog.packages import is_library
+from gpufix.doctor.fixes import OUTSIDE, step_to_hide
 from gpufix.environment.inventory import Inventory
-from gpufix.environment.model import Environment
-from gpufix.environment.package import InstalledPackage
 from gpufix.findings import Finding, errors_first
-
-OUTSIDE = ("PYTHONPATH", "user site")
 
 
 def with_shadows(found: Inventory, findings: Sequence[Finding]) -> tuple[Finding, ...]:
@@ -51,13 +47,3 @@ def _shadows(found: Inventory) -> Iterator[Finding]:
             fix=step_to_hide(hiding[0], found.env),
             packages=tuple(package.name for package in hiding),
         )
-
-
-def step_to_hide(copy: InstalledPackage, env: Environment) -> str:
-    """What keeps the environment's Python from seeing `copy`, which lies outside it."""
-    if copy.site.place == "PYTHONPATH":
-        return f"Take {copy.site.path} out of PYTHONPATH."
-    if env.kind == "conda":
-        command = f"conda env config vars set -p {shlex.quote(str(env.prefix))} PYTHONNOUSERSITE=1"
-        return f"Run `{command}`, and activate the environment again."
-    return "Set PYTHONNOUSERSITE=1 for programs that use this environment."

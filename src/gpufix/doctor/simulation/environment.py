@@ -16,8 +16,7 @@ from gpufix.catalog.packages import packages as families
 from gpufix.doctor.simulation.faults import Faults, built_for_another
 from gpufix.doctor.simulation.imports import Importer, Outcome
 from gpufix.doctor.simulation.loaded_files import Library, as_library
-from gpufix.doctor.simulation.present import LibraryOwners
-from gpufix.doctor.simulation.shortfalls import Shortfall
+from gpufix.doctor.simulation.owners import LibraryOwners, Shortfall
 from gpufix.environment.model import Environment
 from gpufix.environment.package import InstalledPackage
 from gpufix.findings import Finding, errors_first

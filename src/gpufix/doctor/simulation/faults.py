@@ -8,12 +8,11 @@ from pathlib import Path
 from gpufix.catalog.imports import floor_of, is_drivers
 from gpufix.catalog.libraries import core_role, parse_library
 from gpufix.catalog.packages import is_library, packages
-from gpufix.doctor.activation import script_that_sets
 from gpufix.doctor.simulation.imports import Outcome
 from gpufix.doctor.simulation.links import Unresolved, absence
 from gpufix.doctor.simulation.loaded_files import as_build, judge_file, version_of
-from gpufix.doctor.simulation.present import LibraryOwners
-from gpufix.doctor.simulation.shortfalls import Shortfall, too_old, uninstalled
+from gpufix.doctor.simulation.owners import LibraryOwners, Shortfall, too_old, uninstalled
+from gpufix.environment.discovery import script_that_sets
 from gpufix.environment.model import Environment
 from gpufix.environment.package import InstalledPackage
 from gpufix.environment.preload import needs_hook

@@ -1,6 +1,7 @@
 """Simulates importing a package and using the GPU with it."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from itertools import chain
@@ -19,7 +20,7 @@ from gpufix.doctor.simulation.links import (
     unresolved_in_framework,
     unresolved_in_libraries,
 )
-from gpufix.doctor.simulation.present import LibraryOwners, opened_files
+from gpufix.doctor.simulation.owners import LibraryOwners
 from gpufix.environment.model import Environment
 from gpufix.environment.package import InstalledPackage
 from gpufix.environment.preload import hooked_libraries, linked_by
@@ -200,3 +201,27 @@ def _files(openings: Iterable[Opening]) -> tuple[Loaded, ...]:
 def _uses_cudnn(package: InstalledPackage) -> bool:
     """Some wheels link a dispatcher that they never call."""
     return bool(package.build.cudnn) if package.build else packages()[package.name].preloads
+
+
+def opened_files(package: InstalledPackage, habit: Habit) -> list[Path]:
+    """The files that a package which gpufix knows opens by path, in order."""
+    measuring = packages()[package.name].measuring
+    found = (
+        _matching(package.files, g) for g in (habit.opens, measuring.core, measuring.older_core)
+    )
+    files = next(filter(None, found), [])
+    if not measuring.per_cuda:
+        return files
+    cuda = package.build.cuda if package.build else None
+    named = ((file, re.search(measuring.per_cuda, file.name)) for file in files)
+    return [file for file, match in named if match and ".".join(match.groups()) == cuda][:1]
+
+
+def _matching(files: Iterable[Path], globs: Iterable[str]) -> list[Path]:
+    paths = {str(file).replace(os.sep, "/"): file for file in files}
+    return [
+        file
+        for glob in globs
+        for path, file in paths.items()
+        if fnmatchcase("/".join(path.split("/")[-1 - glob.count("/") :]), glob)
+    ]

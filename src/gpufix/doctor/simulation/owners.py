@@ -1,18 +1,54 @@
-"""Names the library package that would cure a fault of the loader's, for a repair to install."""
+"""Tells which installed package holds a library, and which files a package opens."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from msgspec import Struct
 
+from gpufix.catalog.libraries import parse_library
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library
 from gpufix.catalog.requirements import specifier_on
 from gpufix.conda.meta import find_file_owner
-from gpufix.doctor.simulation.present import LibraryOwners
 from gpufix.environment.model import Environment
 from gpufix.environment.package import InstalledPackage
 from gpufix.target import Target
+
+
+class LibraryOwners:
+    """Which package holds which library."""
+
+    def __init__(self, installed: Sequence[InstalledPackage]) -> None:
+        self.installed = installed
+        self.copies: dict[str, Path] = {}
+        """An installed copy of each CUDA library, by its name in lower case."""
+        self.wheels: dict[str, Path] = {}
+        """Those of NVIDIA's wheels, by their names as they are and in lower case."""
+        for file in (file for package in installed for file in package.files):
+            if (name := parse_library(file.name)) and name.public and file.is_file():
+                self.copies.setdefault(file.name.lower(), file)
+                if "nvidia" in file.parts[-5:]:
+                    self.wheels.setdefault(file.name, file)
+                    self.wheels.setdefault(file.name.lower(), file)
+
+    def named(self, name: str) -> InstalledPackage | None:
+        return next((package for package in self.installed if package.name == name), None)
+
+    def owner(self, path: Path) -> InstalledPackage | None:
+        """The package that installed the file, under whichever name it was reached."""
+        for package, file in self._by_name.get(path.name, ()):
+            if file.exists() and file.samefile(path):
+                return package
+        return None
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[tuple[InstalledPackage, Path]]]:
+        found: dict[str, list[tuple[InstalledPackage, Path]]] = {}
+        for package in self.installed:
+            for file in package.files:
+                found.setdefault(file.name, []).append((package, file))
+        return found
 
 
 class Shortfall(Struct, frozen=True, kw_only=True):

@@ -2,13 +2,20 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
 
 from msgspec.structs import replace
 
+from gpufix.binaries.native import Unreadable, opened
 from gpufix.catalog.builds import Build
-from gpufix.catalog.ordinary import bystander_named
+from gpufix.catalog.imports import is_drivers
+from gpufix.catalog.libraries import parse_library
+from gpufix.catalog.ordinary import bystander_named, has_data, names_cuda
 from gpufix.catalog.packages import is_library
+from gpufix.doctor.coverage import list_unchecked, uses_cuda
 from gpufix.environment.inventory import Inventory
+from gpufix.environment.package import InstalledPackage
+from gpufix.environment.record import scan_sizes
 from gpufix.findings import Finding, Severity
 from gpufix.fit import judge_build
 from gpufix.target import Target
@@ -47,3 +54,32 @@ def libraries_required_by(names: Collection[str], found: Inventory) -> list[Buil
     lines = (line for dist in dists if dist for line in dist.requires)
     wanted = {normalised(re.split(r"[^\w.-]", line)[0]) for line in lines}
     return [build for build in found.builds if is_library(build.name) and build.name in wanted]
+
+
+_KERNEL_FILES = (b".cu,", b".cubin,", b".ptx,", b".fatbin,")
+"""As they end the first column of a RECORD."""
+
+
+def unchecked_installed(found: Inventory, *, judged: bool) -> tuple[str, ...]:
+    others = found.other_versions.keys() - {
+        p.name for p in (*found.gpu.linked, *found.gpu.unreadable)
+    }
+    copies = (copy for copy in found.copies if copy.name in others and not has_data(copy.name))
+    suspects = (copy for copy in copies if not judged or _shows_cuda(copy, found.env.prefix))
+    return list_unchecked(((c.name, "conda" if c.conda else "pip") for c in suspects), judged)
+
+
+def _shows_cuda(copy: InstalledPackage, prefix: Path) -> bool:
+    if copy.conda:
+        return uses_cuda(copy.conda)
+    kernels = bool(copy.distribution and scan_sizes(copy.distribution.path, *_KERNEL_FILES))
+    return kernels or names_cuda(copy.name) or any(map(_is_cuda_file, copy.find_libraries(prefix)))
+
+
+def _is_cuda_file(file: Path) -> bool:
+    try:
+        with opened(file) as image:
+            linked = any(parse_library(n) or is_drivers(n) for n in image.describe().needed)
+            return linked or bool(image.gpu_sections())
+    except Unreadable:
+        return False
