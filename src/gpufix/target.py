@@ -26,7 +26,7 @@ class Target(Struct, frozen=True, kw_only=True, cache_hash=True):
     python: str | None = None
     """Major and minor, such as "3.10"."""
 
-    def marker_environment(self) -> dict[str, str]:
+    def get_marker_variables(self) -> dict[str, str]:
         """The PEP 508 variables of this target; the Python ones only if its Python is known."""
         windows = self.platform == "win-64"
         machine = {"linux-64": "x86_64", "linux-aarch64": "aarch64", "win-64": "AMD64"}

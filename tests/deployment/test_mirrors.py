@@ -100,7 +100,7 @@ def test_a_corrupt_or_cut_conda_package_is_caught(conda_node, monkeypatch):
 @pytest.mark.parametrize("refused", ["suffix ranges", "HEAD"])
 def test_a_wheel_is_read_in_parts_from_a_host_that_refuses(node, refused):
     indexes = Indexes(node.mirrors)
-    file = replace(indexes.files("pypi", "", "plain")[0], size=None)
+    file = replace(indexes.list_files("pypi", "", "plain")[0], size=None)
     node.pypi.server.suffix_ranges = refused == "HEAD"
     node.pypi.server.faults += [405] if refused == "HEAD" else []
     with open_wheel(file, indexes) as wheel:

@@ -101,7 +101,7 @@ def test_a_blocked_source_is_unreachable_and_nothing_of_it_is_kept(site, answer,
 def test_a_mirror_with_only_some_indexes_is_not_blocked(site):
     site.add("torch", "2.5.1+cu124", "cu124")
     site.server.lasting = {r"^/whl/(\w+/)?$": 403}
-    assert site.indexes().files("pytorch", "cu126", "torch") == []
+    assert site.indexes().list_files("pytorch", "cu126", "torch") == []
 
 
 @pytest.mark.parametrize("fault", [0.1, "drip"])
@@ -148,8 +148,8 @@ def test_a_mirror_of_flat_listings(site, served):
     (file,) = pin(indexes, "torch").package.wheels
     assert file.url.startswith(root)
     assert file.sha256 == hashlib.sha256(wheels[0].read_bytes()).hexdigest()
-    assert indexes.files("pytorch", "cu121", "xformers") == []
-    assert indexes.files("pytorch", "cu126", "torch") == []
+    assert indexes.list_files("pytorch", "cu121", "xformers") == []
+    assert indexes.list_files("pytorch", "cu126", "torch") == []
 
 
 @pytest.mark.parametrize("host", ["https://download-r2.pytorch.org", "", "other"])
@@ -159,7 +159,7 @@ def test_copied_pages_lead_to_the_mirrors_own_files(site, tmp_path, host):
     with serve(tmp_path / "upstream") as upstream:
         link = f"{upstream.url if host == 'other' else host}/whl/cu121/{wheel.name}"
         (page / "index.html").write_text(f'<a href="{link}">torch</a>')
-        (file,) = Indexes({"pytorch": f"{site.url}/copy"}).files("pytorch", "cu121", "torch")
+        (file,) = Indexes({"pytorch": f"{site.url}/copy"}).list_files("pytorch", "cu121", "torch")
     assert file.url == f"{site.url}/copy/cu121/{quote(wheel.name)}"
     assert upstream.requests == []
 
@@ -181,7 +181,8 @@ def test_a_mirror_may_keep_its_files_on_another_host(site):
     link = "http://store.example/whl/cu121/torch-1.0-py3-none-any.whl"
     (page / "index.html").write_text(f'<a href="{link}">torch</a>')
     assert (
-        Indexes({"pytorch": f"{site.url}/copy"}).files("pytorch", "cu121", "torch")[0].url == link
+        Indexes({"pytorch": f"{site.url}/copy"}).list_files("pytorch", "cu121", "torch")[0].url
+        == link
     )
 
 

@@ -44,7 +44,7 @@ def locked(indexes):
 
 
 def assert_reaches_demo(indexes):
-    (file,) = indexes.files("pypi", "", "demo")
+    (file,) = indexes.list_files("pypi", "", "demo")
     indexes.download(file.url, Path("demo.whl"), file.sha256)
     lock = locked(indexes)
     assert file.sha256 in lock
@@ -103,13 +103,13 @@ def test_which_default_wins(monkeypatch):
 def test_a_password_does_not_follow_a_redirect(private, site):
     with serve(site) as other:
         private.faults = [f"{other.url}/simple/demo/"]
-        assert Indexes({"pypi": private.login}).files("pypi", "", "demo")
+        assert Indexes({"pypi": private.login}).list_files("pypi", "", "demo")
         assert "Authorization" not in other.requests[0].headers
 
 
 def test_of_two_logins_for_a_host_the_nearer_is_sent(private):
     wrong = private.url.replace("//", "//other:wrong@") + "/whl"
-    assert Indexes({"pytorch": wrong, "pypi": private.login}).files("pypi", "", "demo")
+    assert Indexes({"pytorch": wrong, "pypi": private.login}).list_files("pypi", "", "demo")
 
 
 def test_a_remote_extra_index_reaches_uv(private, monkeypatch, tmp_path):
@@ -155,7 +155,7 @@ def test_a_private_certificate(site, monkeypatch, setting):
     with serve(site, tls=tls) as server:
         mirrors = {"pypi": f"{server.url}/simple"}
         with pytest.raises(SourceUnreachable, match="certificate"):
-            Indexes(mirrors).files("pypi", "", "demo")
+            Indexes(mirrors).list_files("pypi", "", "demo")
         monkeypatch.setenv(*setting)
         assert_reaches_demo(Indexes(mirrors))
 
@@ -193,7 +193,7 @@ def test_uv_reads_one_file_of_the_system(monkeypatch):
 
 def test_the_users_limit_on_downloads_outranks_the_default(monkeypatch):
     def limit():
-        return read_settings().uv_variables()["UV_CONCURRENT_DOWNLOADS"]
+        return read_settings().make_uv_variables()["UV_CONCURRENT_DOWNLOADS"]
 
     assert limit() == "16"
     write("uv.toml", "concurrent-downloads = 4")

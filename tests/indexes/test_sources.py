@@ -65,8 +65,8 @@ def test_a_flag_overrides_the_variable(monkeypatch, tmp_path):
     indexes = indexes_from(parsed("--mirror", "pytorch=http://u:p@c.example", "--mirror", "pypi=."))
     assert indexes.url("pytorch", "cu121") == "http://c.example/cu121"
     assert indexes.url("pypi") == tmp_path.as_uri()
-    assert indexes.channel_url("nvidia") == "http://b.example"
-    assert indexes.channel_url("conda-forge") is None
+    assert indexes.get_channel_url("nvidia") == "http://b.example"
+    assert indexes.get_channel_url("conda-forge") is None
 
 
 @pytest.mark.parametrize(

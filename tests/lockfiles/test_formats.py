@@ -138,8 +138,8 @@ def test_pylock_follows_the_specification(tmp_path):
     write_lock(tmp_path / "pylock.toml", SMALL)
     valid = Pylock.from_dict(msgspec.toml.decode((tmp_path / "pylock.toml").read_text()))
     assert str(valid.requires_python) == f"=={target().python}.*"
-    assert valid.environments[0].evaluate(target().marker_environment())
-    assert not valid.environments[0].evaluate(target(platform="win-64").marker_environment())
+    assert valid.environments[0].evaluate(target().get_marker_variables())
+    assert not valid.environments[0].evaluate(target(platform="win-64").get_marker_variables())
     assert valid.packages[1].archive.url == "https://a.test/main.zip"
 
 

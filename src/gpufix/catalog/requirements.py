@@ -67,7 +67,7 @@ def dead_extras(build: Build) -> set[str]:
 
 
 def marker_holds(marker: Marker | None, target: Target, extra: str = "") -> bool:
-    return marker is None or marker.evaluate({**target.marker_environment(), "extra": extra})
+    return marker is None or marker.evaluate({**target.get_marker_variables(), "extra": extra})
 
 
 @cache

@@ -48,7 +48,7 @@ class Conda(ABC):
         """The channels of the user's settings."""
 
     @abstractmethod
-    def package_caches(self) -> list[Path]:
+    def list_package_caches(self) -> list[Path]:
         """The folders in which it may keep unpacked packages; none if it does not tell."""
 
     @cached_property
@@ -56,7 +56,7 @@ class Conda(ABC):
         """Whether the user's settings have `channel_priority: strict`."""
         return False
 
-    def flexible_priority(self) -> AbstractContextManager[None]:
+    def allow_flexible_priority(self) -> AbstractContextManager[None]:
         """In this block, a later channel may supply a package that an earlier one has too."""
         return variables_set({self.priority_variable: "flexible"})
 
@@ -103,7 +103,7 @@ class Conda(ABC):
             except LockConflict:
                 if not self.has_strict_priority:
                     raise
-                with self.flexible_priority():  # The order of `channels` is gpufix's own.
+                with self.allow_flexible_priority():  # The order of `channels` is gpufix's own.
                     solved = self._solve_within(copy, located, addresses, target)
         kept = {stem(package): package for package in present}
         after = (kept.get(stem(package), package) for package in solved)
@@ -116,8 +116,10 @@ class Conda(ABC):
         located = []
         for spec in specs:
             channel = split_spec(spec)[0]
-            located.append(self.address(channel) + spec.removeprefix(channel) if channel else spec)
-        return located, {channel: self.address(channel) for channel in channels}
+            located.append(
+                self.get_address(channel) + spec.removeprefix(channel) if channel else spec
+            )
+        return located, {channel: self.get_address(channel) for channel in channels}
 
     def fetch(self, packages: Sequence[CondaPackage]) -> None:
         """Download `packages` into the tool's cache and check their hashes. No environment
@@ -139,7 +141,7 @@ class Conda(ABC):
     def _copy(self, package: CondaPackage) -> None:
         if not (copy := copy_of(package)).is_file():
             copy.parent.mkdir(parents=True, exist_ok=True)
-            self.indexes.download(self.download_url(package), copy, package.sha256 or None)
+            self.indexes.download(self.get_download_url(package), copy, package.sha256 or None)
 
     def install(
         self,
@@ -157,14 +159,14 @@ class Conda(ABC):
         """
         prefix = prefix.absolute()
         before = installed(prefix)
-        incoming, outgoing = self.changes(prefix, packages, remove=remove, before=before)
+        incoming, outgoing = self.list_changes(prefix, packages, remove=remove, before=before)
         if incoming or outgoing:
             log.info("Installing %d conda packages with %s", len(incoming), self.name)
             with one_revision(prefix, before, requested):
                 self._change(prefix, list(map(self._for_tool, incoming)), outgoing)
                 restore_urls(prefix, filter(self._needs_copy, incoming))
 
-    def changes(
+    def list_changes(
         self,
         prefix: Path,
         packages: Sequence[CondaPackage],
@@ -204,9 +206,9 @@ class Conda(ABC):
         mirrors = [url for source, url in self.indexes.mirrors.items() if is_conda(source)]
         return Logins([*mirrors, *self.indexes.logins.urls, *settings_texts()])
 
-    def address(self, channel: str) -> str:
+    def get_address(self, channel: str) -> str:
         """The mirror of `channel`, or the channel as it is. It may hold credentials."""
-        address = with_escaped_logins(self.indexes.channel_url(channel) or channel)
+        address = with_escaped_logins(self.indexes.get_channel_url(channel) or channel)
         address = expanded(braced(address)).rstrip("/")
         if "://" not in address:
             return address
@@ -215,7 +217,7 @@ class Conda(ABC):
         self.logins.add([address])
         return self.logins.with_token(without_login(address))
 
-    def download_url(self, package: CondaPackage) -> str:
+    def get_download_url(self, package: CondaPackage) -> str:
         """Its URL with the credentials of its channel, which no lock stores."""
         return self.logins.with_login(self.logins.with_token(package.url))
 

@@ -61,7 +61,7 @@ class CondaProgram(Program):
         }
 
     def _cached(self, dist_name: str) -> Report:
-        for folder in self.package_caches():
+        for folder in self.list_package_caches():
             if (path := folder / dist_name / "info" / "repodata_record.json").is_file():
                 return report_in(path.read_text("utf-8"))
         problem = f"conda's package cache has no record of {dist_name}"

@@ -38,13 +38,13 @@ class Rattler(Conda):
     def configured_channels(self) -> tuple[str, ...]:
         return ()
 
-    def package_caches(self) -> list[Path]:
+    def list_package_caches(self) -> list[Path]:
         return [_store()]
 
     def _index_caches(self) -> list[Path]:
         return [cache_dir() / "rattler" / "repodata"]
 
-    def gateway(self) -> rattler.Gateway:
+    def make_gateway(self) -> rattler.Gateway:
         """Give it addresses without their passwords, as it writes them in its cache."""
         offline = rattler.SourceConfig(cache_action="force-cache-only")
         return rattler.Gateway(
@@ -76,7 +76,7 @@ class Rattler(Conda):
         solving = rattler.solve(
             [name for url in addresses.values() for name in _ALIASES.get(url, [url])],
             [_match_spec(spec) for spec in specs],
-            gateway=self.gateway(),
+            gateway=self.make_gateway(),
             locked_packages=present,
             platforms=[target.platform, "noarch"],
             virtual_packages=_virtual(target),

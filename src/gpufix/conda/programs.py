@@ -35,7 +35,7 @@ class Program(Conda):
     def _info(self) -> Report:
         return self._json("info")
 
-    def package_caches(self) -> list[Path]:
+    def list_package_caches(self) -> list[Path]:
         try:
             folders = self._info.get("pkgs_dirs") or self._info.get("package cache", ())
         except ToolFailed:
@@ -43,7 +43,9 @@ class Program(Conda):
         return list(map(Path, folders))
 
     def _index_caches(self) -> list[Path]:
-        return [folder / "cache" for folder in (*self.package_caches(), cache_dir() / "repodata")]
+        return [
+            folder / "cache" for folder in (*self.list_package_caches(), cache_dir() / "repodata")
+        ]
 
     @abstractmethod
     def _plan(self, arguments: list[str], target: Target, env: dict[str, str]) -> Report:

@@ -77,7 +77,7 @@ class Indexes:
         """The address of one index of a wheel source, with no credentials and no last slash."""
         return self._below_root(source, wheel_sources()[source].path, index)
 
-    def wheel_url(self, source: str, index: str, filename: str) -> str | None:
+    def get_wheel_url(self, source: str, index: str, filename: str) -> str | None:
         """Where one index keeps a wheel; None if only its pages tell."""
         known = wheel_sources()[source]
         for word in known.capitals:
@@ -111,17 +111,17 @@ class Indexes:
             raise found
         return cast("T", found)
 
-    def places(self) -> list[object]:
+    def list_places(self) -> list[object]:
         """Where packages are looked for, as far as the user's settings say."""
         settings = self._settings
         mirrors = mirrors_in(map(without_login, settings.logins)) | self._given_mirrors
         return [mirrors, settings.default_index, settings.extra_indexes]
 
-    def channel_url(self, channel: str) -> str | None:
+    def get_channel_url(self, channel: str) -> str | None:
         """The mirror of a conda channel, or None where conda's own settings decide."""
         return self.mirrors.get(source_of_channel(channel))
 
-    def files(self, source: str, index: str, name: str) -> list[IndexFile]:
+    def list_files(self, source: str, index: str, name: str) -> list[IndexFile]:
         """The files of the package `name` on one index; none if it lacks the package.
 
         An index whose address ends in ".html" is one page of links for all its packages. Some
@@ -141,7 +141,7 @@ class Indexes:
         return [file for file in files or () if named.match(normalised(file.filename))]
 
     def has_listed(self, source: str, index: str, name: str) -> bool:
-        """Whether `files` would answer without asking the index."""
+        """Whether `list_files` would answer without asking the index."""
         return self._page_url(source, index, name) in self._pages
 
     def probe(self, source: str, url: str) -> SourceUnreachable | None:
@@ -178,7 +178,7 @@ class Indexes:
         with _downloading(url):
             return save(self._chunks(url), dest, url=url, sha256=sha256, on_bytes=on_bytes)
 
-    def size(self, url: str) -> int | None:
+    def fetch_size(self, url: str) -> int | None:
         """The bytes of the file at `url`, without a download. None if they cannot be learned."""
         from gpufix.indexes.downloads import remote_stamp
 
@@ -216,7 +216,7 @@ class Indexes:
     def uv_environment(self) -> dict[str, str]:
         """The variables that give a uv process the same settings. They may hold credentials."""
         offline = {"UV_OFFLINE": "1"} if self.offline else {}
-        return self._settings.uv_variables() | offline | {"UV_DEFAULT_INDEX": self._default}
+        return self._settings.make_uv_variables() | offline | {"UV_DEFAULT_INDEX": self._default}
 
     @cached_property
     def _settings(self) -> Settings:
@@ -264,7 +264,7 @@ class Indexes:
         else:
             files = remote_listing(self.session, url, known.absent)
         if files and known.root and source in self.mirrors:
-            return through_mirror(files, known, root, self.size)
+            return through_mirror(files, known, root, self.fetch_size)
         return files
 
     def _check_is_there(self, source: str, missing: str) -> None:

@@ -71,7 +71,7 @@ class Logins:
         """`text` with the credentials of each of its URLs, for a tool that stores none."""
         return _URL.sub(lambda url: self.with_login(self.with_token(url[0])), text)
 
-    def indexes(self) -> tuple[str, ...]:
+    def list_indexes(self) -> tuple[str, ...]:
         """Those that are indexes, where a build may have to get its tools."""
         return tuple(url for url in self.urls if url.rstrip("/").endswith("simple"))
 

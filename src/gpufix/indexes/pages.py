@@ -60,7 +60,7 @@ class _JsonFile(Struct, frozen=True, rename="kebab"):
     yanked: bool | str | None = False
     core_metadata: bool | dict[str, str] | None = None
 
-    def metadata_hash(self) -> str | None:
+    def get_metadata_hash(self) -> str | None:
         if isinstance(self.core_metadata, dict):
             return self.core_metadata.get("sha256", "").lower()
         return "" if self.core_metadata else None
@@ -91,7 +91,7 @@ def files_in_json(page: bytes, url: str) -> list[IndexFile]:
             upload_time=file.upload_time or "",
             requires_python=file.requires_python or "",
             yanked=bool(file.yanked),
-            metadata=file.metadata_hash(),
+            metadata=file.get_metadata_hash(),
         )
         for file in decoded.files
     ]

@@ -51,7 +51,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     def find_default_index(self) -> str:
         return self.default_index or built_in_index()
 
-    def uv_variables(self) -> dict[str, str]:
+    def make_uv_variables(self) -> dict[str, str]:
         bundle = "SSL_CERT_DIR" if Path(self.certificates).is_dir() else "SSL_CERT_FILE"
         variables = {
             "UV_EXTRA_INDEX_URL": " ".join(self.extra_indexes),

@@ -53,7 +53,7 @@ def check(work: Installation) -> None:
         check_own_environment(plan.steps, env)
     check_build_tools(plan, destination)
     if (conda := _conda_for(work)) and env:
-        conda.changes(destination.prefix, plan.conda_in, remove=plan.conda_out)
+        conda.list_changes(destination.prefix, plan.conda_in, remove=plan.conda_out)
 
 
 def execute(work: Installation, *, afterwards: Check | None, keep_undo: bool) -> tuple[Edit, ...]:
@@ -130,7 +130,7 @@ def _seeded(env: Environment, work: Installation, transaction: Transaction) -> I
 def _touched_by(conda: Conda, plan: Plan, prefix: Path, env: Environment | None) -> Footprint:
     if env is None:
         return footprint(conda, prefix, None, plan.conda_in, [])
-    incoming, outgoing = conda.changes(prefix, plan.conda_in, remove=plan.conda_out)
+    incoming, outgoing = conda.list_changes(prefix, plan.conda_in, remove=plan.conda_out)
     afresh = [package for package in plan.conda_in if package.name in plan.conda_out]
     present = [package for package in installed(prefix) if package.name in plan.conda_out]
     return footprint(conda, prefix, env, list({*incoming, *afresh}), [*outgoing, *present])

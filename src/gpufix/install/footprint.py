@@ -64,7 +64,7 @@ def footprint(
     records = [f"conda-meta/{stem(package)}.json" for package in (*outgoing, *incoming)]
     leaving = {prefix / n for r in records[: len(outgoing)] for n in files_of(prefix, r, prefix)}
     paths, size = set(leaving), 0
-    caches = conda.package_caches() if incoming else []
+    caches = conda.list_package_caches() if incoming else []
     disk = nearest_existing(prefix).stat().st_dev
     for package in incoming:
         folders, sizes = list(_unpacked(package, caches)), []

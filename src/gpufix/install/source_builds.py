@@ -173,7 +173,7 @@ class Builder:
             if reader == gpufix.__version__:
                 return script
         indexes = self._installer.indexes
-        listed = () if file.url else indexes.files(DEFAULT_SOURCE, "", package.name)
+        listed = () if file.url else indexes.list_files(DEFAULT_SOURCE, "", package.name)
         url = next((other.url for other in listed if other.sha256 == file.sha256), file.url)
         with large_scratch() as folder:
             indexes.download(url, folder / "sdist", file.sha256)

@@ -47,9 +47,9 @@ class Channel:
         self.platform = platform
         self._indexes = indexes
         self._conda = Rattler(indexes)
-        self._address = without_login(self._conda.address(name))
+        self._address = without_login(self._conda.get_address(name))
         self._subdirs = [rattler.Subdir(platform), rattler.Subdir("noarch")]
-        self._gateway = self._conda.gateway()
+        self._gateway = self._conda.make_gateway()
 
     def list_records(self, package: str) -> list[Listed]:
         """Every archive of the conda package, the one that solvers prefer first."""
@@ -95,7 +95,7 @@ class Channel:
             files = Path(scratch, "files")
             for number, record in enumerate(records):
                 archive = Path(scratch, record.filename)
-                url = self._conda.download_url(record.package())
+                url = self._conda.get_download_url(record.package())
                 self._indexes.download(url, archive, record.sha256)
                 try:
                     extract(archive, files / str(number))

@@ -52,7 +52,7 @@ class Learner:
         names = [index] if index else _index_names(package.name, wanted.specifier, source, platform)
         found = []
         for name in names:
-            files = self._indexes.files(source, name, package.name)
+            files = self._indexes.list_files(source, name, package.name)
             listed = [r for r in releases(files, source, name, platform) if r.name == package.name]
             found += _matching(listed, wanted.specifier) if wanted.specifier else _usual(listed)
         self.learn(found)

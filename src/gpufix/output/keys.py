@@ -38,7 +38,14 @@ def lock_key(
     `choices` stands for the command's options, and `stack` names the GPU packages.
     """
     variables = {n: value for n, value in os.environ.items() if _SOLVER_VARIABLES.fullmatch(n)}
-    asked = [gpufix.__version__, project_key(project), target, indexes.places(), variables, choices]
+    asked = [
+        gpufix.__version__,
+        project_key(project),
+        target,
+        indexes.list_places(),
+        variables,
+        choices,
+    ]
     digest = hashlib.sha256(_encoded([asked, [*_channel_settings()] if project.conda else []]))
     curated = shipped("knowledge")
     files = sorted([*curated.glob("*.toml"), *curated.glob("packages/*"), *curated.glob("rules/*")])

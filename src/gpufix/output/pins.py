@@ -111,7 +111,7 @@ def _pin(choice: Choice, target: Target, indexes: Indexes, *, exact: bool) -> st
 def wheel_url(build: Build, target: Target, indexes: Indexes) -> str:
     names = (f"{build.name.replace('-', '_')}-{build.full_version}-{tag}.whl" for tag in build.tags)
     ranked = [(rank, name) for name in names if (rank := wheel_rank(name, target)) is not None]
-    url = indexes.wheel_url(build.source, build.index, min(ranked)[1]) if ranked else None
+    url = indexes.get_wheel_url(build.source, build.index, min(ranked)[1]) if ranked else None
     if not url:
         raise _needs_network(f"{build} from {wheel_sources()[build.source].title}")
     return url

@@ -71,7 +71,7 @@ def locate_conda(packages: Sequence[CondaPackage], indexes: Indexes) -> list[Con
     found = []
     for package in packages:
         channel, subdir, filename = location(package)
-        mirror = indexes.channel_url(urlsplit(channel).path.strip("/"))
+        mirror = indexes.get_channel_url(urlsplit(channel).path.strip("/"))
         url = f"{without_credentials(mirror)}/{subdir}/{filename}" if mirror else package.url
         found.append(replace(package, url=url))
     sizes = _find_sizes({p.url: p.sha256 or p.md5 for p in found if not p.size}, indexes)
@@ -114,7 +114,7 @@ def _listed(name: str, hashes: Collection[str], indexes: Indexes) -> list[Downlo
             return msgspec.json.decode(memory.read_bytes(), type=list[Download])
     files = [
         Download(file.filename, file.url, file.sha256, file.size)
-        for file in indexes.files(DEFAULT_SOURCE, "", name)
+        for file in indexes.list_files(DEFAULT_SOURCE, "", name)
         if file.sha256 in hashes
     ]
     if not any(map(_is_signed, files)):
@@ -132,7 +132,7 @@ def _add_size(package: PipPackage, sizes: Mapping[str, int | None]) -> PipPackag
 def _find_sizes(digests: Mapping[str, str], indexes: Indexes) -> dict[str, int | None]:
     """The size of each URL in `digests`. A server is asked once, and the answer kept by hash."""
     notes = {url: cache_dir() / "sizes" / name for url, name in digests.items() if name.isalnum()}
-    sizes = {url: indexes.size(url) for url in digests if is_local(url)}
+    sizes = {url: indexes.fetch_size(url) for url in digests if is_local(url)}
     for url in notes.keys() - sizes.keys():
         with contextlib.suppress(OSError, ValueError):
             sizes[url] = int(notes[url].read_bytes())
@@ -141,7 +141,7 @@ def _find_sizes(digests: Mapping[str, str], indexes: Indexes) -> dict[str, int |
     def ask(url: str) -> int | None:
         if (host := urlsplit(url).netloc) in silent:
             return None
-        if (size := indexes.size(url)) is None:
+        if (size := indexes.fetch_size(url)) is None:
             silent.add(host)
         elif url in notes:
             remember(notes[url], str(size))

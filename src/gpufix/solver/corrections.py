@@ -88,7 +88,7 @@ def _listed(
     builds: Sequence[Build], places: Collection[tuple[str, str]], indexes: Indexes
 ) -> Iterator[Build]:
     for build in (build for build in builds if (build.source, build.index) in places):
-        files = indexes.files(build.source, build.index, build.name)
+        files = indexes.list_files(build.source, build.index, build.name)
         files = [file for file in files if f"-{build.full_version}-" in file.filename]
         for release in releases(files, build.source, build.index, build.platform):
             # The index's own times are later than some releases.

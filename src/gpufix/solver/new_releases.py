@@ -58,7 +58,7 @@ def _newest_matching(wish: Wish, pool: Pool, indexes: Indexes) -> Iterator[Relea
     exact = bool(wish.specifier and exact_version(wish.specifier))
     for source, index in dict.fromkeys(places):
         if pool.settings.allows(source):
-            files = indexes.files(source, index, wish.name)
+            files = indexes.list_files(source, index, wish.name)
             listed = _listed(files, source, index, pool.target, unstable=exact)
             yield from [r for r in listed if admits(wish.specifier, str(r.version))][-1:]
 
@@ -78,7 +78,7 @@ def newer_releases(
         seen = {other.version for other in catalog.builds(build.name, target.platform)}
         known = max(map(version, seen))
         # Most of a page is known releases, and reading every file's tags is slow.
-        files = indexes.files(build.source, build.index, build.name)
+        files = indexes.list_files(build.source, build.index, build.name)
         files = [file for file in files if seen.isdisjoint(file.filename.split("-")[1:2])]
         listed = _listed(files, build.source, build.index, target)
         newer = [r for r in listed if version(r.version.public) > known]

@@ -37,7 +37,7 @@ def named_by_index_lines(project: Project, target: Target, indexes: Indexes) -> 
     def offered(name: str, place: tuple[str, str]) -> dict[str, Version]:
         if name in settled or name not in packages() or packages()[name].kind == "library":
             return {}
-        names = (file.filename for file in indexes.files(*place, name))
+        names = (file.filename for file in indexes.list_files(*place, name))
         usable = (filename for filename in names if wheel_rank(filename, target) is not None)
         return {v.public: v for v in (parse_wheel_filename(filename)[1] for filename in usable)}
 

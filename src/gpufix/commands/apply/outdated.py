@@ -92,7 +92,7 @@ def _is_unmet(entry: Entry, lock: Lock, header: Header, *, needed: bool) -> bool
     words = {w for c in changes for w in re.findall(r"[\w.-]+", f"{c.name} {c.before}".lower())}
     if not wanted or wanted.url or entry.overrides or name in words:
         return False
-    if wanted.marker and not wanted.marker.evaluate(header.target.marker_environment()):
+    if wanted.marker and not wanted.marker.evaluate(header.target.get_marker_variables()):
         return False
     if name in packages():
         library = packages()[name].kind == "library"

@@ -68,7 +68,7 @@ def applicable(file: Path, options: Options) -> Applicable:
         target=target,
         indexes=indexes,
         sources=options.sources,
-        logins=indexes.logins.indexes(),
+        logins=indexes.logins.list_indexes(),
     )
 
 

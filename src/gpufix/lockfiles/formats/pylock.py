@@ -38,7 +38,7 @@ def dumps(lock: Lock, path: Path) -> str:
 
     assert lock.header
     target = lock.header.target
-    variables = target.marker_environment()
+    variables = target.get_marker_variables()
     document = {
         "lock-version": LOCK_VERSION,
         "environments": [
@@ -112,7 +112,7 @@ def _is_pinned(package: PipPackage) -> bool:
 
 def _check_fit(file: File, target: Target) -> None:
     _check_python("it", file.requires_python, target)
-    variables = target.marker_environment()
+    variables = target.get_marker_variables()
     if file.environments and not any(_holds(marker, variables) for marker in file.environments):
         raise ValueError(f"it is only for {' or '.join(file.environments)}")
 
@@ -132,7 +132,7 @@ def _holds(marker: str, variables: dict[str, Any]) -> bool:
 
 def _packages(file: File, folder: Path, target: Target | None) -> Iterator[PipPackage]:
     variables: dict[str, Any] = dict(
-        target.marker_environment() if target else default_environment()
+        target.get_marker_variables() if target else default_environment()
     )
     variables["dependency_groups"] = frozenset(file.default_groups)
     seen = set()

@@ -40,7 +40,7 @@ def loads(text: str, path: Path, target: Target | None = None) -> Lock | None:
     """None unless every line is pinned to its files or its commit."""
     header = read_header(text, str(path))
     target = header.target if header else target
-    variables = target.marker_environment() if target else None
+    variables = target.get_marker_variables() if target else None
     found: dict[str, PipPackage] = {}
     physical = ["", *text.split("\n")]
     for number, line in logical_lines(text):

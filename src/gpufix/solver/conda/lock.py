@@ -91,7 +91,7 @@ def lock_conda(
     replaced = replaced_by_pip(solved, project, resolution)
     return CondaSide(
         packages=tuple(solved),
-        channels=tuple(without_credentials(conda.address(name)) for name in request.channels),
+        channels=tuple(without_credentials(conda.get_address(name)) for name in request.channels),
         supplied={
             name: str(version)
             for name, package in distributions(solved, resolution).items()

@@ -30,7 +30,7 @@ def distributions(
 def pip_pins(project: Project, resolution: Resolution) -> list[tuple[str, SpecifierSet]]:
     """The limits that the pip side puts on ordinary packages, on this target."""
     stack = {choice.build.name for choice in resolution.stack}
-    environment = resolution.target.marker_environment()
+    environment = resolution.target.get_marker_variables()
     return [
         (entry.name, wanted.specifier)
         for entry in (*project.entries, *project.constraints)

@@ -36,11 +36,11 @@ def solve_by_priority(
     except LockConflict:
         if not conda.has_strict_priority:
             raise
-    with conda.flexible_priority():
+    with conda.allow_flexible_priority():
         solved = conda.solve(specs, channels, target, exclude_newer=exclude_newer)
     own = _in_users_order(conda, project, channels)
     if len(own) > 1:
-        others = [conda.address(channel) for channel in channels if channel not in own]
+        others = [conda.get_address(channel) for channel in channels if channel not in own]
         added = [package for package in solved if _is_from(package, others)]
         # Stand-ins for what the other channels supply leave only the user's own to hide anything.
         with local_channel((p.name, p.version, p.build, {}) for p in added) as stand_ins:

@@ -42,7 +42,7 @@ def wheel_pythons(project: Project, target: Target, indexes: Indexes) -> list[st
     targets = [replace(target, python=python) for python in _PYTHONS]
 
     def served(entry: Entry) -> set[str | None]:
-        files = indexes.files(DEFAULT_SOURCE, "", entry.name or "")
+        files = indexes.list_files(DEFAULT_SOURCE, "", entry.name or "")
         exact = pinned_version(entry.requirement)
         files = release(files, str(exact)) if exact else _last_release(files, entry)
         fitting = [t for t in targets if any(installs(file, t) for file in files)] or targets
@@ -80,7 +80,7 @@ def avoidable_builds(
 
 def _has_binary_wheel(name: str, target: Target, indexes: Indexes) -> bool:
     """In any release. The sdist of a pure package needs no compiler, and is no reason to move."""
-    files = indexes.files(DEFAULT_SOURCE, "", name)
+    files = indexes.list_files(DEFAULT_SOURCE, "", name)
     return any(not f.filename.endswith("-any.whl") and installs(f, target) for f in files)
 
 
@@ -117,7 +117,7 @@ def on_default_index(locked: Sequence[PipPackage], indexes: Indexes) -> list[boo
     """For each package, whether the default index has the very files that it is locked to."""
 
     def has(package: PipPackage) -> bool:
-        theirs = {file.url for file in indexes.files(DEFAULT_SOURCE, "", package.name)}
+        theirs = {file.url for file in indexes.list_files(DEFAULT_SOURCE, "", package.name)}
         return all(file.url in theirs for file in package.files)
 
     return concurrently(has, locked, indexes)

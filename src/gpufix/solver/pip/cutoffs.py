@@ -59,7 +59,7 @@ def exemptions(
     """Notes on the pip packages outside the stack that came out after `day`."""
 
     def is_newer(package: PipPackage) -> bool:
-        files = release(indexes.files(DEFAULT_SOURCE, "", package.name), package.version)
+        files = release(indexes.list_files(DEFAULT_SOURCE, "", package.name), package.version)
         return min((file.upload_time[:10] for file in files), default="") > day
 
     stack = {choice.build.name for choice in resolution.stack}

@@ -58,7 +58,7 @@ def _recorded(build: Build) -> Stub:
 def _says_the_same(build: Build, file: Stub, target: Target) -> bool:
     unrecorded = _UNRECORDED - extras_of(build)
     lines = (line for line in file.requires if not extras_in(line) & unrecorded)
-    python = target.marker_environment()["python_full_version"]
+    python = target.get_marker_variables()["python_full_version"]
     try:
         same = set(map(requirement, lines)) == set(map(requirement, build.requires))
         return same and admits(file.requires_python, python)

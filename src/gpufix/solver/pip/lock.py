@@ -48,7 +48,7 @@ def lock_pip(
     def installs(hold: Hold) -> bool:
         # Left out, such a package would later be installed by hand, in a release that breaks.
         wanted = hold.essential and hold.name not in named
-        return wanted and bool(indexes.files(DEFAULT_SOURCE, "", hold.name))
+        return wanted and bool(indexes.list_files(DEFAULT_SOURCE, "", hold.name))
 
     rest = ordinary_part(project, resolution, installs)
     if not (choices or rest.entries):
@@ -113,7 +113,7 @@ def _from_gpu_indexes(
         if entry.name and (version := local_pin(entry)) and applies(entry, target):
             for source, named in allowed:
                 index = named or version.local or ""
-                files = release(indexes.files(source, index, entry.name), str(version))
+                files = release(indexes.list_files(source, index, entry.name), str(version))
                 if wheel := best_wheel(files, target, index):
                     found[entry.name] = pin_wheel(entry.name, wheel, source, indexes)
                     break
@@ -140,7 +140,7 @@ def _add_extras(
             return
         for name in asked:
             version = waiting.pop(name)
-            files = release(indexes.files(DEFAULT_SOURCE, "", name), version)
+            files = release(indexes.list_files(DEFAULT_SOURCE, "", name), version)
             if wheel := next((file for file in files if file.filename.endswith(".whl")), None):
                 stub = pin_wheel(name, wheel, DEFAULT_SOURCE, indexes).stub
                 stubs[name] = replace(stub, version=version).only_extras().write(scratch)

@@ -38,7 +38,7 @@ def releases(name: str, target: Target, indexes: Indexes) -> list[Release]:
 
 def _read_releases(name: str, target: Target, indexes: Indexes) -> list[Release]:
     by_version = defaultdict(list)
-    for file in indexes.files(DEFAULT_SOURCE, "", name):
+    for file in indexes.list_files(DEFAULT_SOURCE, "", name):
         parse = parse_wheel_filename if file.filename.endswith(".whl") else parse_sdist_filename
         try:
             by_version[parse(file.filename)[1]].append(file)
@@ -71,4 +71,4 @@ def _allows_python(file: IndexFile, target: Target) -> bool:
         allowed = SpecifierSet(file.requires_python)
     except InvalidSpecifier:
         return True  # As pip has it.
-    return not allowed or target.marker_environment()["python_full_version"] in allowed
+    return not allowed or target.get_marker_variables()["python_full_version"] in allowed

@@ -117,7 +117,7 @@ class SourceMetadata:
         return self._scripts.supply(name, failure.output)
 
     def _mend(self, name: str, version: str) -> Stated | None:
-        files = release(self._indexes.files(DEFAULT_SOURCE, "", name), version)
+        files = release(self._indexes.list_files(DEFAULT_SOURCE, "", name), version)
         wheel = best_wheel(files, self._target)
         if not wheel or name in self._places.apart:
             return None
@@ -150,7 +150,7 @@ class SourceMetadata:
         if name in self._places.apart:
             return None
         if not (self._places.lines or self._extra_indexes):
-            files = release(self._indexes.files(DEFAULT_SOURCE, "", name), version)
+            files = release(self._indexes.list_files(DEFAULT_SOURCE, "", name), version)
             return next((file for file in files if not file.filename.endswith(".whl")), None)
         request = folder / "requirements.in"
         request.write_text("\n".join([*self._places.lines, f"{name}=={version}"]), "utf-8")

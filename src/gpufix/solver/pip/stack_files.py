@@ -28,7 +28,9 @@ class Pinned(Struct, frozen=True):
 
 def pin_builds(builds: Sequence[Build], target: Target, indexes: Indexes) -> list[Pinned]:
     def pin(build: Build) -> Pinned | None:
-        files = release(indexes.files(build.source, build.index, build.name), build.full_version)
+        files = release(
+            indexes.list_files(build.source, build.index, build.name), build.full_version
+        )
         if wheel := best_wheel(files, target, build.index):
             whole = _has_its_parts(build, target, indexes)
             return pin_wheel(build.name, wheel, build.source, indexes) if whole else None
@@ -48,7 +50,7 @@ def pin_builds(builds: Sequence[Build], target: Target, indexes: Indexes) -> lis
 def _has_its_parts(build: Build, target: Target, indexes: Indexes) -> bool:
     """Whether the index still has the carriers that `build` pins, such as a JAX plugin's PJRT."""
     return build.source != DEFAULT_SOURCE or all(
-        release(indexes.files(DEFAULT_SOURCE, "", name), version)
+        release(indexes.list_files(DEFAULT_SOURCE, "", name), version)
         for name in requirement_texts(build).keys() & packages().keys()
         if packages()[name].kind == "carrier"
         if (asked := specifier_on(build, name, target)) and (version := exact_version(asked))

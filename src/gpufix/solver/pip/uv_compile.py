@@ -152,7 +152,7 @@ def _target_options(target: Target, interpreter: str) -> Iterator[str]:
     yield from ("--no-python-downloads", "--python", interpreter)
     yield from ("--python-platform", uv_platform(target))
     if target.python:
-        yield from ("--python-version", target.marker_environment()["python_full_version"])
+        yield from ("--python-version", target.get_marker_variables()["python_full_version"])
 
 
 def _interpreter(version: str | None) -> str:
