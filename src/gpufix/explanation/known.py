@@ -1,4 +1,4 @@
-"""Gathers what the user adds to a report. This machine is asked only about a named environment."""
+"""The target and builds that `explain` gets from flags. Only --env makes it read this machine."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Names the cause of one failure, from its output, the environment's files and the GPU's state."""
+"""Turns failed steps into findings, from their output, doctor's report and the GPU's state."""
 
 from collections.abc import Iterator, Sequence
 
@@ -44,7 +44,7 @@ class Trial(Struct, frozen=True):
     device: Device
     runs: tuple[Run, ...]
     state: GpuState
-    """The GPU's, which is asked for only after a failure."""
+    """The GPU's state. It is queried only after a failure."""
 
 
 class Failure(Struct, frozen=True, kw_only=True):
@@ -61,7 +61,7 @@ class Failure(Struct, frozen=True, kw_only=True):
 
 
 def cause_of(failure: Failure, found: Inventory, report: Report) -> Finding:
-    """The best-founded answer. `report` is doctor's on the environment `found`."""
+    """The cause with the best evidence. `report` is doctor's report on the environment `found`."""
     probe = probes()[failure.step.module]
     in_files = [finding for finding in report.findings if probe.covers(finding.packages)]
     faults = [finding for finding in in_files if finding.severity == "error"]
@@ -86,7 +86,7 @@ def cause_of(failure: Failure, found: Inventory, report: Report) -> Finding:
 
 
 def known_limit(step: Step, run: Run, device: Device, report: Report) -> Finding | None:
-    """The warning of doctor's whose cited rule foretells this failure, such as FFT on Ada.
+    """Doctor's warning, if its rule predicts this failure, such as FFT on Ada GPUs.
 
     Such a rule breaks one feature only, so another operation of the module must have passed.
     """
@@ -170,7 +170,7 @@ def _guess(step: Step) -> Finding:
 
 
 def findings_of(trials: Sequence[Trial], found: Inventory, report: Report) -> tuple[Finding, ...]:
-    """One for each fault, errors first. `report` is doctor's on this environment."""
+    """A finding for each fault, errors first. `report` is doctor's report on this environment."""
     merged: dict[str, Finding] = {}
     for trial in trials:
         for finding, seen in _findings(trial, found, report):
@@ -208,7 +208,7 @@ def _findings(
 
 
 def _unspoiled(failures: Sequence[Step]) -> Iterator[Step]:
-    """An error can spoil every step after it. A fallback to the CPU does not."""
+    """The failures up to the first error, which may cause the rest. A CPU fallback causes none."""
     for step in failures:
         yield step
         if step.result != "fell back":
@@ -222,7 +222,7 @@ def _passes(run: Run, failed: Step) -> bool:
 
 
 def _output(run: Run, failed: Step) -> str:
-    """Frameworks often say at import why they will not use the GPU."""
+    """The output of the step and of the import, where frameworks say why they use no GPU."""
     own = (s for s in run.steps if s.module == failed.module and s.operation == "import")
     steps = dict.fromkeys((*own, failed))
     return "\n".join(filter(None, (*(step.output for step in steps), failed.detail)))

@@ -1,4 +1,4 @@
-"""The job of `verify`: which processes to run, and what they show together."""
+"""Chooses the probes and GPUs for `verify`, runs them, and sums up the results."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -68,7 +68,7 @@ def verify(
 def _on_one_of(
     devices: Sequence[Device], env: Environment, frameworks: Sequence[Framework], limit: float
 ) -> Trial:
-    """On the first of these GPUs of one kind that is not occupied."""
+    """Runs the frameworks on the first of these identical GPUs that is not occupied."""
     for device in devices:
         runs = tuple(_runs(env, frameworks, device, limit))
         failed = device.gpu and any(run.failures for run in runs)
@@ -81,7 +81,7 @@ def _on_one_of(
 def _runs(
     env: Environment, frameworks: Sequence[Framework], device: Device, limit: float
 ) -> Iterator[Run]:
-    """Each alone, and then each pair in both orders: the first import decides what is loaded."""
+    """Runs each alone, then each pair in both orders: the first import picks the libraries."""
     alone = [(one, run_probes(env, one, device, limit)) for one in frameworks]
     yield from (run for _, run in alone)
     answered = [(one, run) for one, run in alone if all(s.result != "hung" for s in run.steps)]
@@ -137,7 +137,7 @@ def frameworks_in(found: Inventory) -> list[Framework]:
 def meant_for_gpu(
     frameworks: Sequence[Framework], found: Inventory, faults: Sequence[Finding]
 ) -> list[Framework]:
-    """Without the CPU builds that stand beside a CUDA one and that doctor does not fault."""
+    """Leaves out a CPU build beside a CUDA framework, unless doctor reports it as a fault."""
     with_cuda = [build.name for build in found.builds if build.cuda]
     if not any(framework[0].covers(with_cuda) for framework in frameworks):
         return list(frameworks)
