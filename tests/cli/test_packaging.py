@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from uv import find_uv_bin
 
 import gpufix
-from gpufix.project.recipes import recipes
+from gpufix.project.discovery import recipes
 
 ROOT = Path(__file__).parents[2]
 

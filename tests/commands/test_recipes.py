@@ -11,8 +11,8 @@ from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.requirements import specifier_on
 from gpufix.catalog.targets import machines
 from gpufix.fit import family, judge, judge_build, judge_machine
+from gpufix.project.discovery import recipe_path, recipes
 from gpufix.project.files import read_project
-from gpufix.project.recipes import recipe_path, recipes
 from gpufix.stack.decision import decide
 from gpufix.stack.request import Settings
 from gpufix.target import Target

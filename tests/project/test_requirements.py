@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
+from gpufix.project.discovery import recipe_path, recipes
 from gpufix.project.files import read_project
-from gpufix.project.recipes import recipe_path, recipes
 from support.servers import serve
 
 TORCH = "https://download.pytorch.org/whl/cu121"

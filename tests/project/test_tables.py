@@ -13,6 +13,7 @@ from gpufix.project.files import read_project
 from gpufix.project.model import Selection
 from gpufix.project.syntax.markers import given_extras
 from gpufix.project.syntax.poetry_specs import platform_marker, python_marker, specifiers
+from support.cli import gpufix
 
 WHEELS = "https://download.pytorch.org/whl"
 UV = """
@@ -390,3 +391,10 @@ def test_names_to_import_and_pips_versions_become_packages(read):
     assert texts(read("cv2==4.1\nPIL\nskimage")) == ["opencv-python", "pillow", "scikit-image"]
     project = read("dependencies: [opencv-python==4.8.0.74]", "environment.yml")
     assert texts(project) == ["py-opencv==4.8.0"]
+
+
+def test_the_case_of_its_name_does_not_hide_a_projects_tool(read):
+    read('[project]\ndependencies = ["torch==2.1.0"]\n[tool.uv]\n', "PyProject.TOML")
+    target = ["--gpu", "RTX 4090", "--driver", "550", "--python", "3.10"]
+    done = gpufix("resolve", "--for", "PyProject.TOML", "--offline", "--stack-only", *target)
+    assert "merge into pyproject.toml" in done.stdout

@@ -141,8 +141,7 @@ def files_from(args: argparse.Namespace) -> list[Path]:
     """The files that the options name, that of each folder found."""
     if not args.files and not args.recipe:
         return []
-    from gpufix.project.discovery import project_file
-    from gpufix.project.recipes import recipe_path
+    from gpufix.project.discovery import project_file, recipe_path
 
     return [*map(project_file, args.files), *([recipe_path(args.recipe)] if args.recipe else [])]
 
@@ -160,7 +159,7 @@ def project_from(
     specs: Sequence[str] = (),
 ) -> "Project":
     """With nothing named, the project in the working folder."""
-    from gpufix.project.arguments import named_project
+    from gpufix.project.files import named_project
 
     return named_project(args.files, args.recipe, args.extra, args.group, specs, fetch)
 

@@ -56,8 +56,8 @@ def diagnose(
     named = parse_named(**target)
     if file is not None:
         from gpufix.doctor.files import diagnose_file
-        from gpufix.project.arguments import selection_of
         from gpufix.project.discovery import project_file
+        from gpufix.project.files import selection_of
 
         path, machine = project_file(Path(file)), survey(or_default(named))
         flags += as_flags(given, "python", "platform", "extra", "group")

@@ -24,7 +24,7 @@ def explain(
 ) -> Explanation:
     project = None
     if files or recipe:
-        from gpufix.project.arguments import named_project
+        from gpufix.project.files import named_project
 
         project = named_project(files, recipe, extra, group)
     known = known_of(parse_named(**target), env)

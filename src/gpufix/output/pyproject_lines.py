@@ -31,7 +31,7 @@ def lines_for_manager(project: Project, resolution: Resolution, indexes: Indexes
 
 
 def _manager_of(file: Path) -> Manager | None:
-    text = read_text(file) if file.name == "pyproject.toml" else ""
+    text = read_text(file) if file.name.lower() == "pyproject.toml" else ""
     for manager in _MANAGERS:
         lock = file.with_name(f"{manager}.lock")
         if file == lock or (text and (f"[tool.{manager}" in text or lock.is_file())):

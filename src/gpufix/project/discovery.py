@@ -1,4 +1,4 @@
-"""Finds the dependency file in a project's folder."""
+"""Finds a project's dependency file: the one in a folder, or a recipe that gpufix ships."""
 
 import logging
 import re
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gpufix.errors import InputError
+from gpufix.paths import shipped
 from gpufix.system.textfiles import read_text
 
 log = logging.getLogger(__name__)
@@ -109,3 +110,22 @@ def _qualifies(file: Path, content: str) -> bool:
     except InputError:
         return not content  # Reading it as the project says what is wrong with it.
     return bool(text.strip() and re.search(content, text) and not SIGNED.search(text))
+
+
+def recipes() -> dict[str, str]:
+    """Each recipe's name, and its description: the first line of its file in `recipes/`."""
+    return {
+        name: read_text(path).partition("\n")[0].lstrip("# ") for name, path in _files().items()
+    }
+
+
+def recipe_path(name: str) -> Path:
+    files = _files()
+    if path := files.get(name.strip().lower()):
+        return path
+    raise InputError(f"unknown recipe {name!r}", remedy=f"The recipes are {', '.join(files)}.")
+
+
+def _files() -> dict[str, Path]:
+    paths = sorted(shipped("recipes").iterdir())
+    return {path.stem: path for path in paths if path.suffix in (".txt", ".yml")}

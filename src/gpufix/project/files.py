@@ -5,15 +5,19 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gpufix.errors import InputError
 from gpufix.lockfiles.pip_lines import logical_lines
+from gpufix.machine.flags import Words, listed
 from gpufix.paths import shipped
-from gpufix.project.discovery import SIGNED, project_file
+from gpufix.project.discovery import SIGNED, project_file, recipe_path
 from gpufix.project.merge import merge
 from gpufix.project.model import Origin, Project, Selection
 from gpufix.project.readers import requirements
 from gpufix.project.statements import Context, Setting, Statement, read_file
 from gpufix.system.redaction import with_escaped_logins
+from gpufix.target import Target
 
 READERS = (
     ("python_version", r"\.python-version", ""),
@@ -87,3 +91,22 @@ def _check_selection(selection: Selection, statements: Sequence[Statement]) -> N
         if unknown := [name for name in selection.get_names(kind) if name not in offered]:
             remedy = f"It has {', '.join(offered)}." if offered else f"Leave out --{kind}."
             raise InputError(f"the project has no {kind} {unknown[0]!r}", remedy=remedy)
+
+
+def selection_of(extra: str | Sequence[str], group: str | Sequence[str]) -> Selection:
+    return Selection.parse([*map(str, listed(extra))], [*map(str, listed(group))])
+
+
+def named_project(
+    files: Words,
+    recipe: str | None,
+    extra: str | Sequence[str],
+    group: str | Sequence[str],
+    specs: Sequence[str] = (),
+    fetch: Callable[[str], bytes] | None = None,
+    target: Callable[[], Target] | None = None,
+) -> Project:
+    """The project that a command's options name. With none, the one in the working folder."""
+    paths = [*map(Path, listed(files)), *([recipe_path(recipe)] if recipe else [])]
+    paths = paths or ([] if specs else [Path()])
+    return read_project(paths, specs, fetch, replace(selection_of(extra, group), target=target))

@@ -8,7 +8,7 @@ import shtab
 from gpufix.catalog.sources import source_names
 from gpufix.cli import output
 from gpufix.cli.main import whole_parser
-from gpufix.project.recipes import recipes
+from gpufix.project.discovery import recipes
 from gpufix.target import Platform
 
 _PATHS = {

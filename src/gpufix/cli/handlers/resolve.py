@@ -17,7 +17,7 @@ from gpufix.cli.options import (
 from gpufix.cli.output import working
 from gpufix.cli.views import resolution as resolution_view
 from gpufix.commands.resolve.main import ResolveResult
-from gpufix.project.recipes import recipes
+from gpufix.project.discovery import recipes
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

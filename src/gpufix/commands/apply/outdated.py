@@ -16,7 +16,7 @@ from gpufix.lockfiles.local_files import find_rebuilt
 from gpufix.lockfiles.model import Header, Inputs, Lock
 from gpufix.output.keys import project_key, text_key
 from gpufix.paths import shipped
-from gpufix.project.arguments import named_project
+from gpufix.project.files import named_project
 from gpufix.project.model import Entry, Project
 from gpufix.system.textfiles import read_text
 from gpufix.system.variables import VARIABLE

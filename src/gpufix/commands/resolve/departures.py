@@ -11,9 +11,9 @@ from gpufix.commands.resolve.previous import Previous
 from gpufix.commands.resolve.repeat import with_options
 from gpufix.lockfiles.inputs import from_lock_in, options_in
 from gpufix.lockfiles.model import Inputs, Lock
+from gpufix.project.discovery import recipe_path, recipes
 from gpufix.project.files import read_project
 from gpufix.project.model import Project
-from gpufix.project.recipes import recipe_path, recipes
 from gpufix.stack.model import Resolution
 from gpufix.versions import normalised
 

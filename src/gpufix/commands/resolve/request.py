@@ -28,7 +28,7 @@ from gpufix.machine.flags import (
 from gpufix.machine.survey import Named
 from gpufix.machine.values import parse_day
 from gpufix.output.files import check_writable
-from gpufix.project.arguments import named_project
+from gpufix.project.files import named_project
 from gpufix.project.model import Project
 from gpufix.stack.request import Settings
 from gpufix.system.redaction import without_credentials
