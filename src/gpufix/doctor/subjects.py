@@ -62,7 +62,7 @@ def as_interpreter(program: Path) -> str | None:
 
 def _of_this_folder() -> tuple[Environment | None, str]:
     """The conda environment that a plain `apply`, or one of environment.yml, would use here."""
-    from gpufix.plan.default_lock import lock_in
+    from gpufix.lockfiles.files import lock_in
     from gpufix.plan.destination import choose_destination
 
     with suppress(GpufixError):

@@ -3,8 +3,8 @@
 import logging
 import os
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 from threading import Event, Thread
@@ -20,11 +20,25 @@ from gpufix.indexes.pages import FalseAnswer, SignInPage, is_archive
 from gpufix.indexes.uv_messages import (
     LOG_REQUESTS,
     has_unreadable_answer,
+    is_progress,
     list_absent_packages,
     read_request,
 )
 from gpufix.indexes.uv_settings import uv_program
 from gpufix.system.tools import ToolFailed
+
+log = logging.getLogger(__name__)
+
+# In an install, the lock decides these. uv treats each as a flag, and fails if the opposite flag
+# is given too. https://docs.astral.sh/uv/reference/environment/
+_OVERRULED = (
+    "UV_COMPILE_BYTECODE",
+    "UV_NO_EDITABLE",
+    "UV_NO_INSTALLER_METADATA",
+    "UV_NO_VERIFY_HASHES",
+    "UV_TORCH_BACKEND",
+    "UV_VENV_SEED",
+)
 
 
 def run_uv(
@@ -33,21 +47,52 @@ def run_uv(
     cwd: Path | None = None,
     env: Mapping[str, str] = {},
 ) -> str:
-    """Run `uv ARGS` with the settings of `indexes`, and return its standard output.
+    """Run `uv ARGS` with the settings of `indexes`, and return its standard output."""
+    own = indexes.uv_environment()
+    cache = indexes.logins.uv_cache_for([*indexes.logins.urls, *own.values()])
+    with start_uv(args, {**own, **env, **cache}, indexes, cwd, installs=False) as finish:
+        return finish()
 
-    Raises SourceUnreachable if an index misled uv or only trickled, and otherwise ToolFailed.
+
+@contextmanager
+def start_uv(
+    args: Sequence[str | Path],
+    variables: Mapping[str, str | None],
+    indexes: Indexes | None = None,
+    cwd: Path | None = None,
+    *,
+    installs: bool = True,
+) -> Iterator[Callable[[], str]]:
+    """Start `uv ARGS`, and give a function that waits for it and returns its standard output.
+
+    That raises SourceUnreachable if one of `indexes` misled uv or was too slow, and otherwise
+    ToolFailed. A variable that is None is unset. uv is ended with the block, so it cannot write
+    after a rollback.
     """
+    # With a torch backend, uv would choose GPU builds by itself.
+    unset = dict.fromkeys(_OVERRULED if installs else ["UV_TORCH_BACKEND"])
+    merged = {**os.environ, **variables, **(LOG_REQUESTS if indexes else {}), **unset}
 
-    variables = {**os.environ, **indexes.uv_environment(), **env, **LOG_REQUESTS}
-    variables |= indexes.logins.uv_cache_for(
-        [*indexes.logins.urls, *indexes.uv_environment().values()]
-    )
-    variables.pop("UV_TORCH_BACKEND", None)  # With it, uv would choose GPU builds by itself.
+    def finish() -> str:
+        watch, said = Watch(process, indexes) if indexes else None, ""
+        for line in watch.lines(process.stderr or ()) if watch else process.stderr or ():
+            said += line
+            if installs and is_progress(line.strip()):
+                log.info("  %s", line.strip())
+        status = process.wait()
+        if watch and (status or not installs):
+            watch.check_answers(said if status else "")
+        output.seek(0)
+        answer = output.read().decode(errors="replace").replace("\r\n", "\n")
+        if status:
+            raise ToolFailed("uv", status, answer, said)
+        return answer
+
     with TemporaryFile() as output:
         try:
             process = subprocess.Popen(
                 [uv_program(), *args],
-                env=variables,
+                env={name: value for name, value in merged.items() if value is not None},
                 cwd=cwd,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -59,19 +104,10 @@ def run_uv(
             raise OutsideError(f"cannot run uv: {error}") from error
         with process:
             try:
-                watch = Watch(process, indexes)
-                said, status = "".join(watch.lines(process.stderr or ())), process.wait()
+                yield finish
             finally:
                 process.kill()
-        output.seek(0)
-        answer = output.read().decode(errors="replace").replace("\r\n", "\n")
-    watch.check_answers(said if status else "")
-    if status:
-        raise ToolFailed("uv", status, answer, said)
-    return answer
-
-
-log = logging.getLogger(__name__)
+                process.wait()
 
 
 class Watch:

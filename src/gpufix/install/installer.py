@@ -20,10 +20,10 @@ from gpufix.indexes import kept_files
 from gpufix.indexes.client import DownloadFailed, Indexes
 from gpufix.indexes.contents import fetched
 from gpufix.indexes.pages import IndexFile
+from gpufix.indexes.uv import start_uv
 from gpufix.indexes.uv_messages import find_refused_url, read_failed_transfer
 from gpufix.indexes.uv_settings import uv_settings_in
 from gpufix.install.provenance import write_recorded
-from gpufix.install.uv_runs import started
 from gpufix.lockfiles.direct import Direct
 from gpufix.lockfiles.model import Download, PipPackage
 from gpufix.paths import cache_dir, large_scratch
@@ -138,7 +138,7 @@ class Installer(Struct, frozen=True):
             raise
 
     @contextmanager
-    def _start(self, run: _UvRun, *options: str | Path) -> Iterator[Callable[[], None]]:
+    def _start(self, run: _UvRun, *options: str | Path) -> Iterator[Callable[[], str]]:
         # With `scratch` as the project, uv ignores the overrides of the user's pyproject.toml.
         with tempfile.TemporaryDirectory(prefix="gpufix-") as scratch, large_scratch() as roomy:
             request = Path(scratch, "pylock.toml" if run.is_pylock else "requirements.txt")
@@ -151,7 +151,7 @@ class Installer(Struct, frozen=True):
             if not run.is_pylock or run.settings is not None:  # uv may ask an index.
                 indexes = (value for key, value in variables.items() if "INDEX" in key)
                 variables |= self.indexes.logins.uv_cache_for([run.text, *indexes])
-            with started([*command, "--requirements", request], variables, self.indexes) as finish:
+            with start_uv([*command, "--requirements", request], variables, self.indexes) as finish:
                 yield finish
 
 

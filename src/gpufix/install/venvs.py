@@ -14,9 +14,8 @@ from gpufix.environment.layout import venv_settings
 from gpufix.environment.model import Environment
 from gpufix.errors import OutsideError
 from gpufix.indexes.client import Indexes
-from gpufix.indexes.uv import run_uv
+from gpufix.indexes.uv import run_uv, start_uv
 from gpufix.install.stage import finish_staged
-from gpufix.install.uv_runs import started
 from gpufix.plan.build_settings import is_source
 from gpufix.plan.model import Installation
 from gpufix.system.hardlinks import unshare
@@ -41,7 +40,7 @@ def create_venv(prefix: Path, work: Installation) -> None:
     base = destination.base or interpreter_for(destination.prefix, work.target, work.indexes)
     # The folder has gpufix's journal, and may have files of the user's. UV_VENV_CLEAR deletes them.
     options = ["--allow-existing", "--no-project", "--no-python-downloads"]
-    with started(["venv", *options, "--python", base, prefix], {"UV_VENV_CLEAR": None}) as finish:
+    with start_uv(["venv", *options, "--python", base, prefix], {"UV_VENV_CLEAR": None}) as finish:
         finish()
 
 
@@ -65,7 +64,7 @@ def seeding(
         install += ["--no-index", "--no-config", "--find-links", str(bundled)]
         variables["UV_REQUIRE_HASHES"] = None  # These are Python's own files.
     builds = any(map(is_source, work.plan.pip_in))
-    with started([*install, *seeds], variables) as finish:
+    with start_uv([*install, *seeds], variables) as finish:
         if not builds:
             yield
         try:

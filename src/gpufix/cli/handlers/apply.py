@@ -26,11 +26,11 @@ from gpufix.commands.common.plan import PlanOptions
 from gpufix.environment.layout import environment_at
 from gpufix.environment.model import Environment
 from gpufix.errors import GpufixError, InputError
+from gpufix.lockfiles.files import lock_in
 from gpufix.lockfiles.local_files import LocalFileChanged
 from gpufix.machine.flags import as_flags
 from gpufix.machine.host import host_platform
 from gpufix.paths import chosen_cache
-from gpufix.plan.default_lock import lock_in
 from gpufix.system.shell import command_line
 
 
