@@ -340,7 +340,7 @@ def test_a_library_wheel_out_of_reach_is_left_to_the_repair(clinic, tmp_path):
 
 def test_an_interrupted_change_comes_first(clinic):
     clinic.install("torch", "1.8.0")
-    entry = Journal.of(clinic.prefix).next_entry()
+    entry = Journal.of(clinic.prefix).name_next_entry()
     entry.mkdir(parents=True)
     (entry / PENDING).write_text("{}")
     (only,) = clinic.doctor()["findings"]

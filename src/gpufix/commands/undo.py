@@ -80,7 +80,7 @@ def undo(
             return UndoResult(status=status, removes_environment=gone)
         if not dry_run:
             journal.tidy()
-        if (entry := journal.undoable()) is None:
+        if (entry := journal.find_undoable()) is None:
             return UndoResult(status="nothing")
         record = read_record(entry)
         undoing = Undoing(env, record, entry)
@@ -93,7 +93,7 @@ def undo(
             return replace(result, status="declined")
         check_not_in_use(record.paths, env.prefix)
         with user.show_progress():
-            transaction.undo(journal, undoing.reversal(), record.created)
+            transaction.undo(journal, undoing.make_reversal(), record.created)
     return replace(result, status="undone")
 
 
@@ -104,7 +104,7 @@ def drop(env: Environment | Path, user: User, *, dry_run: bool = False) -> UndoR
         if was_interrupted(env):
             problem = "the last change was cut short, and its undo data is needed to mend that."
             raise InputError(problem, remedy="Run this without --drop.")
-        if journal.undoable() is None:
+        if journal.find_undoable() is None:
             return UndoResult(status="nothing")
         if dry_run or not user.agrees("Delete the undo data, and keep the last change for good?"):
             return UndoResult(status="planned" if dry_run else "declined")
@@ -125,8 +125,8 @@ def _planned(env: Environment, record: Record, entry: Path, undoing: Undoing) ->
         status="planned",
         steps=steps,
         removes_environment=record.created is not None,
-        losses=tuple(undoing.losses()),
-        kept=tuple(undoing.kept()),
+        losses=tuple(undoing.list_losses()),
+        kept=tuple(undoing.list_kept()),
         breaks=() if record.created is not None else tuple(stranded(env, record, steps)),
     )
 

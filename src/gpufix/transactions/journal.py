@@ -65,20 +65,22 @@ class Journal(Struct, frozen=True):
         inside = env.site_packages if env.kind == "system" and env.site_packages else env.prefix
         return cls(env.prefix, inside / FOLDER)
 
-    def pending(self) -> Path | None:
+    def find_pending(self) -> Path | None:
         """The folder of the change that is under way or was cut short."""
-        return self._latest_with(PENDING)
+        return self._find_latest(PENDING)
 
-    def undoable(self) -> Path | None:
-        return self._latest_with(RECORD)
+    def find_undoable(self) -> Path | None:
+        return self._find_latest(RECORD)
 
-    def next_entry(self) -> Path:
-        last = max((int(entry.name) for entry in self._entries()), default=0)
+    def name_next_entry(self) -> Path:
+        last = max((int(entry.name) for entry in self._list_entries()), default=0)
         return self.folder / f"{last + 1:04}"
 
     def tidy(self) -> None:
         """Delete all but the latest record and whatever is pending."""
-        for entry in sorted(set(self._entries()) - {self.pending(), self.undoable()}):
+        for entry in sorted(
+            set(self._list_entries()) - {self.find_pending(), self.find_undoable()}
+        ):
             with contextlib.suppress(PermissionError):  # A run under sudo made it.
                 discard(entry)
         for folder in (self.folder / UNDELETABLE, self.folder):
@@ -86,14 +88,14 @@ class Journal(Struct, frozen=True):
                 folder.rmdir()
 
     def drop_records(self) -> None:
-        for entry in self._entries():
+        for entry in self._list_entries():
             remove(entry / RECORD)
 
-    def _entries(self) -> list[Path]:
+    def _list_entries(self) -> list[Path]:
         return sorted(path for path in self.folder.glob("*") if path.name.isdecimal())
 
-    def _latest_with(self, name: str) -> Path | None:
-        return next((e for e in reversed(self._entries()) if os.path.lexists(e / name)), None)
+    def _find_latest(self, name: str) -> Path | None:
+        return next((e for e in reversed(self._list_entries()) if os.path.lexists(e / name)), None)
 
 
 def discard(entry: Path) -> None:
@@ -148,12 +150,12 @@ def was_interrupted(env: Environment | Path) -> bool:
     journal = Journal.of(env)
     if journal.prefix in under_way:
         return False
-    return bool(journal.pending()) or is_half_made(journal.prefix)
+    return bool(journal.find_pending()) or is_half_made(journal.prefix)
 
 
 def is_half_made(prefix: Path) -> bool:
     """Whether `prefix` is what a killed run left of an environment that it made or removed."""
-    if (entry := Journal.of(prefix).pending()) and read_pending(entry).created is not None:
+    if (entry := Journal.of(prefix).find_pending()) and read_pending(entry).created is not None:
         return True
     if os.path.lexists(mark_beside(prefix)):
         # The mark may be old. A folder that holds more than an empty venv is the user's.

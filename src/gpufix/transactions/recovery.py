@@ -50,14 +50,14 @@ def way_back(env: Environment | Path) -> Undoing:
     """How to take back the change, or finish the undo, that is under way or was cut short."""
     journal = Journal.of(env)
     env = env if isinstance(env, Environment) else _remains_at(env)
-    entry = journal.pending()
+    entry = journal.find_pending()
     if entry is None:  # A creation, killed before it had a journal.
         bare = filter(is_of_bare_venv, walk(env.prefix, skipped=[FOLDER]))
         paths = {name: Altered(None, State.read(env.prefix / name)) for name in bare}
         record = Record(started=0, created=0, paths=paths)
     else:
         record = read_record(entry) if _has_record(entry) else _record_so_far(env, entry)
-    return Undoing(env, record, entry or journal.next_entry(), interrupted=True)
+    return Undoing(env, record, entry or journal.name_next_entry(), interrupted=True)
 
 
 def go_back(journal: Journal, reversal: Reversal, created: int | None) -> None:

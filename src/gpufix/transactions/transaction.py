@@ -59,7 +59,7 @@ class Transaction:
 
     def __init__(self, env: Environment | Path, created: int | None) -> None:
         self._env, self._journal, self._created = env, Journal.of(env), created
-        self._entry, self._prefix = self._journal.next_entry(), self._journal.prefix
+        self._entry, self._prefix = self._journal.name_next_entry(), self._journal.prefix
         self._snapshot = Snapshot(self._prefix, self._entry / SNAPSHOT)
         self._ledger = Ledger(self._entry)
         self._covered = created is not None
@@ -199,7 +199,7 @@ class Transaction:
             discard(self._entry)
             self._journal.tidy()
             return
-        go_back(self._journal, way_back(self._env).reversal(save_edits=True), self._created)
+        go_back(self._journal, way_back(self._env).make_reversal(save_edits=True), self._created)
         if self._created is None:
             log.info("Put %s back as it was.", self._prefix)
 
@@ -231,7 +231,7 @@ def creating(prefix: Path) -> Iterator[Transaction]:
     missing = sum(not folder.exists() for folder in (prefix, *prefix.parents))
     prefix.mkdir(parents=True, exist_ok=True)
     with folder_locked(prefix):
-        if environment_at(prefix) or Journal.of(prefix).pending():
+        if environment_at(prefix) or Journal.of(prefix).find_pending():
             raise busy(prefix)
         with contextlib.suppress(OSError):  # Until the journal exists, this shows a kill.
             mark_beside(prefix).write_text("+" * missing)
@@ -241,7 +241,10 @@ def creating(prefix: Path) -> Iterator[Transaction]:
 
 def check_not_elsewhere(journal: Journal) -> None:
     """On NFS, a folder's lock holds on one host only. A live run keeps touching pending.json."""
-    if (entry := journal.pending()) and read_pending(entry).host not in ("", socket.gethostname()):
+    if (entry := journal.find_pending()) and read_pending(entry).host not in (
+        "",
+        socket.gethostname(),
+    ):
         log.info("Checking whether another host is still making that change.")
         earlier = _last_beat(entry / PENDING)
         time.sleep(2 * _PULSE_SECONDS)
@@ -262,7 +265,7 @@ def recover(env: Environment | Path, undoing: Undoing) -> None:
     `undoing` is its `way_back`, found after `await_orphans`.
     """
     journal = Journal.of(env)
-    mark, reversal = mark_beside(journal.prefix), undoing.reversal()
+    mark, reversal = mark_beside(journal.prefix), undoing.make_reversal()
     created = mark.stat().st_size if mark.exists() else undoing.created
     reversal.check()
     with _on_stop_signals(signal.SIG_IGN):

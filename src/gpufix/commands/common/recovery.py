@@ -43,9 +43,9 @@ def offer_recovery(env: Environment | Path, user: User, *, dry_run: bool) -> boo
     log.warning("the last change to this environment was cut short, and must be undone.")
     await_orphans(journal.prefix)  # Until then, files may come and go.
     undoing = way_back(env)
-    if later := undoing.losses():
+    if later := undoing.list_losses():
         log.warning("that would lose these changes, made since:\n%s", listed_losses(later))
-    if kept := undoing.kept():
+    if kept := undoing.list_kept():
         log.info("These files are not from that change, and stay:\n%s", listed(kept))
     if is_half_made(journal.prefix):
         question = f"Delete the half-made {journal.prefix}?"
