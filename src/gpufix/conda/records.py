@@ -1,6 +1,5 @@
 """Package records, as conda's tools print them and as conda-meta stores them."""
 
-import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
@@ -12,11 +11,6 @@ from gpufix.conda.specs import spec_name, version_and_build
 from gpufix.conda.versions import meets
 from gpufix.system.redaction import without_credentials
 from gpufix.versions import normalised
-
-ARCHIVE_URL = re.compile(
-    r"(?P<channel>\w+://\S+|\$\{\w+\}\S*)/[\w-]+/"
-    r"(?P<name>\w[\w.-]*)-(?P<version>[\w.+!%]+)-(?P<build>[\w.+%]+)\.(?:conda|tar\.bz2)"
-)
 
 
 class CondaPackage(Struct, frozen=True, kw_only=True):

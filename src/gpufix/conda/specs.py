@@ -1,15 +1,72 @@
-"""Match specs (CEP 29): as much of them as gpufix reads or writes itself."""
+"""Reads and writes conda's match specs (CEP 29).
+
+The grammar is `[channel::]name[ version[ build]][[key=value, ...]]`.
+"""
 
 import re
+from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+ARCHIVE_URL = re.compile(
+    r"(?P<channel>\w+://\S+|\$\{\w+\}\S*)/[\w-]+/"
+    r"(?P<name>\w[\w.-]*)-(?P<version>[\w.+!%]+)-(?P<build>[\w.+%]+)\.(?:conda|tar\.bz2)"
+)
+_LIMIT = 2048
+_MOST_GROUPS = 3
+_SPEC = re.compile(
+    r"(?:(?P<channel>\S+?)\s*::\s*)?(?P<name>\w[\w.-]*)(?![\w.-])\s*"
+    r"(?P<rest>[^\[]*)(?:\[(?P<keys>.*=.*)\])?"
+)
+_CLAUSE = r"\(*(?:[<>]=?|[=!~]=|=)?[\w*][\w.*+!]*\)*"
+_VERSION_AND_BUILD = re.compile(
+    rf"(?P<version>{_CLAUSE}(?:[,|]{_CLAUSE})*)(?:[= ](?P<build>[\w.*+]+))?"
+)
+_KEY = re.compile(r"""(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s,]+))""")
 _NAME = re.compile(r"[^\s=<>!~\[]*")
 
 
+class Spec(NamedTuple):
+    text: str
+    """As conda's tools like it spelled."""
+    channel: str
+    name: str
+    version: str
+    """Such as ">=1.2,<2", "=1.2" for a series, or "1.2" for one release. Empty for any."""
+    build: str
+
+
+def parse_spec(text: str) -> Spec | None:
+    """None if `text` is neither a match spec nor the URL of a package."""
+    text = " ".join(text.split())
+    if len(text) > _LIMIT or text.count("(") > _MOST_GROUPS:
+        return None
+    if url := ARCHIVE_URL.fullmatch(text.partition("#")[0]):
+        return Spec(text, url["channel"], url["name"], url["version"], url["build"])
+    if not (spec := _SPEC.fullmatch(text)):
+        return None
+    rest = re.sub(r"(?<=[<>=,|(]) | (?=[,|)]|=(?!=))", "", spec["rest"].strip())
+    rest = re.sub(r" (?=[<>]|!=)", ",", rest)
+    version = build = ""
+    if rest:
+        found = _VERSION_AND_BUILD.fullmatch(rest)
+        if not found or (rest[0].isalpha() and not re.match(r"\w*\d", rest)):
+            return None
+        version, build = found["version"], found["build"] or ""
+        if re.fullmatch(r"=[^=,|]+", version) and rest.endswith(f"={build}"):
+            version = version[1:]  # `numpy=1.19=py38_0` is exact, unlike `numpy=1.19`.
+    channel, name = spec["channel"] or "", spec["name"].lower()
+    text = f"{channel}::{name}" if channel else name
+    text += rest if rest[:1] in "<>=!~" else f" {rest}"
+    text += f"[{spec['keys']}]" if spec["keys"] else ""
+    keys = {key: "".join(value) for key, *value in _KEY.findall(spec["keys"] or "")}
+    version = keys.get("version", version).replace(" ", "")
+    return Spec(text, keys.get("channel", channel), name, version, keys.get("build", build))
+
+
 def split_spec(spec: str) -> tuple[str, str, str]:
-    """The channel (or ""), the name and the rest of `channel::name=1.0=build`."""
+    """The channel (or ""), the name and the rest of `channel::name=1.0=build`, unchecked."""
     channel, _, bare = spec.strip().rpartition("::")
     name = _NAME.findall(bare)[0]
     return channel, name.lower(), bare[len(name) :].strip()
@@ -42,17 +99,16 @@ def pep440(version: str) -> Version | None:
 def version_and_build(spec: str) -> tuple[str, str] | None:
     """Its limit on the version as repodata spells it ("*" for none), and that on the build.
 
-    None for a spec with brackets, parentheses or a regular expression.
+    None for a spec that is malformed, or has brackets, parentheses or a regular expression.
     """
-    rest = re.sub(r"(?<=[<>=,|])\s+|\s+(?=[,|])", "", split_spec(spec)[2])
-    found = re.fullmatch(r"(\S*?)(?:(\s+|(?<=[\w*])=)(\S+))?", rest)
-    if not found or re.search(r"[\[(^]", rest):
+    _, name, rest = split_spec(spec)
+    parsed = None if re.search(r"[\[(^]", rest) else parse_spec(f"{name} {rest}")
+    if not parsed:
         return None
-    versions, build = found[1] or "*", found[3] or ""
-    if plain := re.fullmatch(r"=([^=,|]+)", versions):
-        # "=1.2" and "=1.2 build" are a series, but "=1.2=build" is exact.
-        versions = plain[1] if found[2] == "=" or plain[1].endswith("*") else f"{plain[1]}.*"
-    return versions, build
+    versions = parsed.version or "*"
+    if series := re.fullmatch(r"=([^=,|]+)", versions):
+        versions = series[1] if series[1].endswith("*") else f"{series[1]}.*"
+    return versions, parsed.build
 
 
 def as_dependency(spec: str) -> str:

@@ -10,8 +10,7 @@ from gpufix.catalog.builds import Build
 from gpufix.catalog.conda import names
 from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import channel_of, is_conda, names_channel, source_of_channel
-from gpufix.conda.records import ARCHIVE_URL
-from gpufix.conda.specs import spec_from, spec_name, split_spec, version_and_build
+from gpufix.conda.specs import ARCHIVE_URL, spec_from, spec_name, split_spec, version_and_build
 from gpufix.project.model import Project
 from gpufix.stack.model import Resolution
 from gpufix.stack.request import applicable

@@ -13,8 +13,8 @@ import msgspec
 import yaml
 from msgspec import Meta, Struct
 
-from gpufix.conda.records import ARCHIVE_URL, CondaPackage
-from gpufix.conda.specs import split_spec
+from gpufix.conda.records import CondaPackage
+from gpufix.conda.specs import ARCHIVE_URL, split_spec
 from gpufix.errors import InputError
 from gpufix.lockfiles.direct import filename_of
 from gpufix.lockfiles.formats.header import header_comment, read_header

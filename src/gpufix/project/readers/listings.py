@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from gpufix.conda.records import ARCHIVE_URL
+from gpufix.conda.specs import ARCHIVE_URL
 from gpufix.project.model import Entry, Origin
 from gpufix.project.readers.conda_lines import read_channels, read_spec
 from gpufix.project.statements import Edit, Setting, Statement
