@@ -91,7 +91,7 @@ def caching(folder: Path | None = None, *, keep: bool = True) -> Iterator[None]:
 
 @contextmanager
 def _thrown_away() -> Iterator[Path]:
-    """A cache that starts with the builds that the user has measured, which are no download."""
+    """A temporary cache. The builds that `gpufix learn` has measured are copied into it."""
 
     # An environment must not be left with symbolic links into it.
     linking = {

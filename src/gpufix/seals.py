@@ -65,7 +65,7 @@ def _edit(text: str) -> list[str]:
 
 
 def _original(lines: list[str], seal: str) -> list[str] | None:
-    """From the cache. Failing that, one block of added lines is found by leaving blocks out."""
+    """The lines as written: from the cache, or by removing each block until the seal fits."""
     with suppress(InputError):
         if _fits(kept := _lines(read_text(_copy(seal))), seal):
             return kept

@@ -106,7 +106,7 @@ class SettingsFile(Struct, frozen=True):
 
 @contextmanager
 def blaming(where: str) -> Iterator[None]:
-    """Says where a bad value came from."""
+    """Add `where`, such as a variable's name, to an InputError raised in the block."""
     try:
         yield
     except InputError as error:

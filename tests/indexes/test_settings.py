@@ -131,7 +131,7 @@ def test_this_machines_own_packages_stay_out_of_a_lock(private, monkeypatch, tmp
 
 def test_a_gpu_index_is_never_an_extra_index(monkeypatch):
     monkeypatch.setenv("UV_EXTRA_INDEX_URL", TORCH)
-    assert Indexes().uv_environment()["UV_EXTRA_INDEX_URL"] == ""
+    assert Indexes().make_uv_variables()["UV_EXTRA_INDEX_URL"] == ""
 
 
 def test_pips_proxy(site, monkeypatch):

@@ -1,4 +1,4 @@
-"""What gpufix asks of a conda tool, and the part of the answer that is the same for all."""
+"""The interface of a conda tool, and the steps that conda, mamba and py-rattler share."""
 
 import logging
 import os
@@ -72,8 +72,8 @@ class Conda(ABC):
 
         Raises LockConflict, or SourceUnreachable for a channel that does not answer.
         """
-        located, addresses = self._located(specs, channels)
-        with self._forgetting(addresses.values()):
+        located, addresses = self._locate(specs, channels)
+        with self._forget_tokens(addresses.values()):
             solved = self._solve(located, addresses, target, exclude_newer)
         return sorted(solved, key=lambda package: package.name)
 
@@ -93,23 +93,23 @@ class Conda(ABC):
         """
         present = [package for package in installed(prefix) if package.name not in without]
         fixed = [exact_spec(package) for package in present if package.name == "python"]
-        located, addresses = self._located(specs, channels)
+        located, addresses = self._locate(specs, channels)
         with (
             records_of(prefix, without=without, pins=fixed) as copy,
-            self._forgetting(addresses.values()),
+            self._forget_tokens(addresses.values()),
         ):
             try:
                 solved = self._solve_within(copy, located, addresses, target)
             except LockConflict:
                 if not self.has_strict_priority:
                     raise
-                with self.allow_flexible_priority():  # The order of `channels` is gpufix's own.
+                with self.allow_flexible_priority():  # gpufix chose this order, not the user.
                     solved = self._solve_within(copy, located, addresses, target)
         kept = {stem(package): package for package in present}
         after = (kept.get(stem(package), package) for package in solved)
         return sorted(after, key=lambda package: package.name)
 
-    def _located(
+    def _locate(
         self, specs: Sequence[str], channels: Sequence[str]
     ) -> tuple[list[str], dict[str, str]]:
         """`specs` with each channel at its address, and the addresses of `channels`."""
@@ -129,13 +129,13 @@ class Conda(ABC):
             try:
                 for package in filter(self._needs_copy, packages):
                     self._copy(package)
-                self._fetch(list(map(self._for_tool, in_link_order(packages))))
+                self._fetch(list(map(self._prepare_for_tool, in_link_order(packages))))
             except OutsideError as error:
                 if not is_refusal(error.message):
                     raise
                 named = (p.url for p in packages if location(p)[2] in error.message)
                 logins = self.indexes.logins if self.indexes.logins.unset else self.logins
-                advice = logins.advice(next(named, packages[0].url))
+                advice = logins.advise(next(named, packages[0].url))
                 raise OutsideError(error.message, remedy=advice) from error
 
     def _copy(self, package: CondaPackage) -> None:
@@ -163,7 +163,7 @@ class Conda(ABC):
         if incoming or outgoing:
             log.info("Installing %d conda packages with %s", len(incoming), self.name)
             with one_revision(prefix, before, requested):
-                self._change(prefix, list(map(self._for_tool, incoming)), outgoing)
+                self._change(prefix, list(map(self._prepare_for_tool, incoming)), outgoing)
                 restore_urls(prefix, filter(self._needs_copy, incoming))
 
     def list_changes(
@@ -174,7 +174,7 @@ class Conda(ABC):
         remove: Collection[str] = (),
         before: Sequence[CondaPackage] | None = None,
     ) -> tuple[list[CondaPackage], list[CondaPackage]]:
-        """What `install` would link and unlink. Raises whatever would make it refuse."""
+        """The packages that `install` would link and unlink. Raises the same errors as it."""
         before = installed(prefix) if before is None else before
         if (
             not is_prefix(prefix)
@@ -202,7 +202,7 @@ class Conda(ABC):
 
     @cached_property
     def logins(self) -> Logins:
-        """Those of the mirrors, the project, and the user's conda settings."""
+        """The logins in the mirrors, the project, and the user's conda settings."""
         mirrors = [url for source, url in self.indexes.mirrors.items() if is_conda(source)]
         return Logins([*mirrors, *self.indexes.logins.urls, *settings_texts()])
 
@@ -224,16 +224,16 @@ class Conda(ABC):
     def _needs_copy(self, package: CondaPackage) -> bool:
         if copy_of(package).is_file() or self.logins.has_token(package.url):
             return True
-        return not has_files_in_memory() and bool(self.logins.login_for(package.url))
+        return not has_files_in_memory() and bool(self.logins.find_login(package.url))
 
-    def _for_tool(self, package: CondaPackage) -> CondaPackage:
+    def _prepare_for_tool(self, package: CondaPackage) -> CondaPackage:
         if self._needs_copy(package):
             return replace(package, url=copy_of(package).as_uri())
         self.logins.add([package.url])
         return replace(package, url=without_login(package.url))
 
     @contextmanager
-    def _forgetting(self, addresses: Iterable[str]) -> Iterator[None]:
+    def _forget_tokens(self, addresses: Iterable[str]) -> Iterator[None]:
         """After the block, the tool's cache has nothing of a channel with a token."""
         try:
             yield
@@ -241,10 +241,10 @@ class Conda(ABC):
             # A channel's name can stand for a URL of the settings.
             known = map(without_login, [*addresses, *self.logins.urls])
             if secret := [url.rstrip("/") for url in known if holds_token(url)]:
-                forget_indexes(self._index_caches(), secret)
+                forget_indexes(self._list_index_caches(), secret)
 
     @abstractmethod
-    def _index_caches(self) -> list[Path]:
+    def _list_index_caches(self) -> list[Path]:
         """The folders in which it keeps the channels' lists of packages."""
 
     @abstractmethod

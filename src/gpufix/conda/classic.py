@@ -35,13 +35,13 @@ class CondaProgram(Program):
     _read_failure = staticmethod(read_conda_failure)
 
     def configured_channels(self) -> tuple[str, ...]:
-        channels = self._json("config", "--show", "channels").get("channels") or ()
+        channels = self._run_json("config", "--show", "channels").get("channels") or ()
         # It masks a token, which `address` finds again in the settings.
         return tuple(re.sub(r"(/t/)?<TOKEN>", "", channel) for channel in channels)
 
     @cached_property
     def has_strict_priority(self) -> bool:
-        settings = self._json("config", "--show", "channel_priority")
+        settings = self._run_json("config", "--show", "channel_priority")
         return settings.get("channel_priority") == "strict"
 
     def _plan(self, arguments: list[str], target: Target, env: dict[str, str]) -> Report:
@@ -51,16 +51,16 @@ class CondaProgram(Program):
         if any(self.path.resolve().parents[1].glob("conda-meta/conda-libmamba-solver-*.json")):
             env["CONDA_SOLVER"] = "libmamba"
         bare = ["--no-default-packages"] if arguments[0] == "create" else []
-        actions: Report = self._json(*arguments, *bare, env=env, seconds=solve_seconds()).get(
+        actions: Report = self._run_json(*arguments, *bare, env=env, seconds=solve_seconds()).get(
             "actions", {}
         )
         whole = {record["name"]: record for record in actions.get("FETCH", ())}
         linked = actions.get("LINK", ())
         return actions | {
-            "LINK": [whole.get(r["name"]) or self._cached(r["dist_name"]) for r in linked]
+            "LINK": [whole.get(r["name"]) or self._read_cached(r["dist_name"]) for r in linked]
         }
 
-    def _cached(self, dist_name: str) -> Report:
+    def _read_cached(self, dist_name: str) -> Report:
         for folder in self.list_package_caches():
             if (path := folder / dist_name / "info" / "repodata_record.json").is_file():
                 return report_in(path.read_text("utf-8"))

@@ -41,7 +41,7 @@ class Rattler(Conda):
     def list_package_caches(self) -> list[Path]:
         return [_store()]
 
-    def _index_caches(self) -> list[Path]:
+    def _list_index_caches(self) -> list[Path]:
         return [cache_dir() / "rattler" / "repodata"]
 
     def make_gateway(self) -> rattler.Gateway:
@@ -50,10 +50,10 @@ class Rattler(Conda):
         return rattler.Gateway(
             cache_dir() / "rattler" / "repodata",
             default_config=offline if self.indexes.offline else None,
-            client=self._client(_REPODATA_SECONDS),
+            client=self._make_client(_REPODATA_SECONDS),
         )
 
-    def _client(self, timeout: int | None = None) -> rattler.Client:
+    def _make_client(self, timeout: int | None = None) -> rattler.Client:
         """rattler's default one, with the channels' passwords."""
         steps = [
             middleware.RetryMiddleware(),
@@ -116,7 +116,7 @@ class Rattler(Conda):
         with tempfile.TemporaryDirectory(dir=_store().parent) as scratch:
             has_python = any(record.name.normalized == "python" for record in missing)
             present = [] if has_python else [_record_a_python(Path(scratch))]
-            _link([*present, *missing], present, Path(scratch), self._client(), "download")
+            _link([*present, *missing], present, Path(scratch), self._make_client(), "download")
 
     def _check_removable(self, prefix: Path, outgoing: list[CondaPackage]) -> None:
         # rattler unlinks the paths of paths_data, where conda lists a noarch package's files as
@@ -138,7 +138,7 @@ class Rattler(Conda):
         present = {path.name: rattler.PrefixRecord.from_path(path) for path in paths}
         staying = [record for name, record in present.items() if name not in leaving]
         wanted = [*staying, *map(_record, incoming)]
-        _link(wanted, list(present.values()), prefix, self._client(), "install")
+        _link(wanted, list(present.values()), prefix, self._make_client(), "install")
 
 
 def _link(

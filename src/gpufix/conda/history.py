@@ -1,4 +1,4 @@
-"""conda-meta/history, from which conda's next solve learns what the user asked for."""
+"""Writes conda-meta/history, from which conda's next solve learns what the user asked for."""
 
 import re
 import shutil
@@ -45,8 +45,10 @@ def one_revision(
 
 @contextmanager
 def records_of(prefix: Path, *, without: Collection[str], pins: Sequence[str]) -> Iterator[Path]:
-    """A prefix with no files, whose records, pins and history are those of `prefix` after the
-    removal of the packages `without`, and which has the further `pins`."""
+    """A temporary copy of conda-meta alone, for a tool to solve against.
+
+    The packages `without` are taken out of it, and `pins` are added to its own.
+    """
     with tempfile.TemporaryDirectory(prefix="gpufix-") as folder:
         (meta := Path(folder, "conda-meta")).mkdir()
         for path in (prefix / "conda-meta").iterdir():

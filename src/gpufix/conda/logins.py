@@ -48,7 +48,7 @@ def settings_texts() -> Iterator[str]:
 @contextmanager
 def netrc_for(urls: Iterable[str], logins: Logins) -> Iterator[dict[str, str]]:
     """The variable that names a netrc for requests to `urls`, which is in memory for the block."""
-    known = [urlsplit(login) for url in urls if (login := logins.login_for(url))]
+    known = [urlsplit(login) for url in urls if (login := logins.find_login(url))]
     lines = "".join(
         f"machine {host} login {_word(url.username or '')} password {_word(url.password or '')}\n"
         for host, url in {url.hostname: url for url in reversed(known)}.items()
@@ -67,7 +67,7 @@ def netrc_for(urls: Iterable[str], logins: Logins) -> Iterator[dict[str, str]]:
 
 
 def headers_for(logins: Logins, host: str, path: str) -> dict[str, str] | None:
-    """What logs a request in to the channel that it is for, if that has a password."""
+    """The Authorization header for a request to a channel that has a password."""
     for url in sorted(map(urlsplit, logins.urls), key=lambda url: -len(url.path)):
         if url.username and url.hostname == host and path.startswith(f"{url.path.rstrip('/')}/"):
             login = unquote(f"{url.username}:{url.password or ''}").encode()

@@ -19,16 +19,16 @@ class Mamba(Program):
     priority_variable = "MAMBA_CHANNEL_PRIORITY"
 
     def configured_channels(self) -> tuple[str, ...]:
-        return tuple(self._json("config", "list", "channels").get("channels") or ())
+        return tuple(self._run_json("config", "list", "channels").get("channels") or ())
 
     @cached_property
     def has_strict_priority(self) -> bool:
-        settings = self._json("config", "list", "channel_priority")
+        settings = self._run_json("config", "list", "channel_priority")
         return settings.get("channel_priority") in ("strict", 2)  # 2.9 prints its number.
 
     def _plan(self, arguments: list[str], target: Target, env: dict[str, str]) -> Report:
         options = ["--platform", target.platform, "--log-level=error"]
-        report = self._json(*arguments, *options, env=env, seconds=solve_seconds())
+        report = self._run_json(*arguments, *options, env=env, seconds=solve_seconds())
         return dict(report.get("actions", {}))
 
     def _solve_within(

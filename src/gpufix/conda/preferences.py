@@ -1,4 +1,4 @@
-"""Has a conda solver meet what it can of a list of wishes, in one solve that cannot fail on them.
+"""Optional specs for a conda solver: it meets as many as it can, in one solve.
 
 No conda tool takes optional specs, and finding them out by failed solves is slow: libmamba can
 spend minutes on explaining one failure. So each wish becomes an empty package in a local channel,
@@ -27,7 +27,7 @@ class Preference(Struct, frozen=True):
     options: tuple[str, ...]
     """Specs as repodata has them ("numpy 1.21.* py37*"), the best first."""
     installs: bool = False
-    """If not, they only limit a package that something else brings."""
+    """True installs the package. False only limits its version, if it is installed anyway."""
 
 
 def solve_preferring(

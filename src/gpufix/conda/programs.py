@@ -33,7 +33,7 @@ class Program(Conda):
 
     @cached_property
     def _info(self) -> Report:
-        return self._json("info")
+        return self._run_json("info")
 
     def list_package_caches(self) -> list[Path]:
         try:
@@ -42,7 +42,7 @@ class Program(Conda):
             return []
         return list(map(Path, folders))
 
-    def _index_caches(self) -> list[Path]:
+    def _list_index_caches(self) -> list[Path]:
         return [
             folder / "cache" for folder in (*self.list_package_caches(), cache_dir() / "repodata")
         ]
@@ -89,14 +89,14 @@ class Program(Conda):
         gone = {record["name"] for record in actions.get("UNLINK", ())}
         return [*(package for package in installed(prefix) if package.name not in gone), *linked]
 
-    def _json(
+    def _run_json(
         self, *arguments: str | Path, env: Mapping[str, str] = {}, seconds: int | None = None
     ) -> Report:
         return report_in(run_tool([self.path, *arguments, "--json"], env=env, seconds=seconds))
 
     def _do(self, what: str, *arguments: str | Path, env: Mapping[str, str] = {}) -> None:
         try:
-            self._json(*arguments, "--yes", env=env)
+            self._run_json(*arguments, "--yes", env=env)
         except ToolFailed as failure:
             said = self._read_failure(failure).said
             raise OutsideError(f"{self.name} could not {what}: {said}") from failure

@@ -1,4 +1,4 @@
-"""Package records, as conda's tools print them and as conda-meta stores them."""
+"""A conda package, and its record as conda's tools print it and conda-meta stores it."""
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -48,7 +48,7 @@ class Record(Struct, frozen=True, kw_only=True):
 
 
 def stem(package: CondaPackage) -> str:
-    """What its archive, its folder in a cache and its file in conda-meta are named."""
+    """Such as "numpy-1.26.4-py312_0": the name of its archive and of its conda-meta file."""
     return f"{package.name}-{package.version}-{package.build}"
 
 
@@ -101,7 +101,7 @@ def admits(spec: str, package: CondaPackage) -> bool | None:
 
 
 def distribution_of(package: CondaPackage) -> str | None:
-    """Its normalised PyPI name; None if it is no Python distribution."""
+    """The distribution that it installs, such as "torch" for pytorch. None if it has none."""
     if "python" not in dependency_names(package) or package.name in names().not_distributions:
         return None
     return normalised(names().distributions.get(package.name) or name_for_conda(package.name))

@@ -5,8 +5,8 @@ from packaging.version import Version
 from gpufix.catalog.cuda import driver_ceiling
 from gpufix.target import Target
 
-# What stands in for a fact that the target leaves open. Whether a build fits the driver is the
-# judgement's to say, so an unknown driver limits nothing here. The others are those of RHEL 8.
+# Defaults for what the target does not say. An unknown driver limits nothing here, because
+# `gpufix.fit` checks the driver. glibc and the kernel are those of RHEL 8.
 _ANY_CUDA = "99.0"
 _GLIBC = "2.28"
 _KERNEL = "4.18"

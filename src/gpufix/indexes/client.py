@@ -1,4 +1,4 @@
-"""The way to every index: their addresses, their lists of files, and downloads.
+"""The client for all package indexes: their addresses, their lists of files, and downloads.
 
 Making an `Indexes` costs nothing. Settings are read, and requests is imported, on first use.
 """
@@ -53,7 +53,7 @@ class Indexes:
         self._given_mirrors = dict(mirrors)
         self.offline = offline
         self.logins = Logins()
-        """The project's, for whoever has read it to add."""
+        """The logins in the project's URLs; see `add_project`."""
         self.run_id = os.urandom(8).hex()
         self._index_url = index_url
         self._answers: dict[Hashable, object] = {}
@@ -64,7 +64,7 @@ class Indexes:
 
     @cached_property
     def mirrors(self) -> dict[str, str]:
-        """By source: those given, and those that the index settings of pip and uv are on."""
+        """Each source's mirror: from --mirror and settings, or from an index URL of pip or uv."""
         named = [self._index_url or "", *self._settings.logins]
         return mirrors_in(map(without_login, named)) | self._given_mirrors
 
@@ -75,23 +75,23 @@ class Indexes:
 
     def url(self, source: str, index: str = "") -> str:
         """The address of one index of a wheel source, with no credentials and no last slash."""
-        return self._below_root(source, wheel_sources()[source].path, index)
+        return self._join_root(source, wheel_sources()[source].path, index)
 
     def get_wheel_url(self, source: str, index: str, filename: str) -> str | None:
-        """Where one index keeps a wheel; None if only its pages tell."""
+        """The URL of a wheel, with no request. None if the index has no fixed layout."""
         known = wheel_sources()[source]
         for word in known.capitals:
             filename = filename.replace(word.lower(), word)
-        folder = known.files and self._below_root(source, known.files, index)
+        folder = known.files and self._join_root(source, known.files, index)
         return f"{folder}/{quote(filename)}" if folder else None
 
-    def _below_root(self, source: str, path: str, index: str) -> str:
+    def _join_root(self, source: str, path: str, index: str) -> str:
         known = wheel_sources()[source]
         root = self._default if source == DEFAULT_SOURCE else self.mirrors.get(source, known.root)
         url = f"{root.rstrip('/')}/{path.format(index=quote(index))}"
         return without_login(url).rstrip("/")
 
-    def _page_url(self, source: str, index: str, name: str) -> str:
+    def _get_page_url(self, source: str, index: str, name: str) -> str:
         url = self.url(source, index)
         return (
             url if url.endswith(".html") or wheel_sources()[source].one_page else f"{url}/{name}/"
@@ -129,12 +129,12 @@ class Indexes:
         """
 
         name, url = normalised(name), self.url(source, index)
-        page = self._page_url(source, index, name)
-        files = self._page(source, url, page)
+        page = self._get_page_url(source, index, name)
+        files = self._read_page(source, url, page)
         if files is not None and page != url:
             return list(files)
         if files is None and page != url and source != DEFAULT_SOURCE and source in self.mirrors:
-            files = self._page(source, url, f"{url}/")
+            files = self._read_page(source, url, f"{url}/")
         if files is None:
             self._check_is_there(source, page)
         named = re.compile(rf"{name}-\d")
@@ -142,7 +142,7 @@ class Indexes:
 
     def has_listed(self, source: str, index: str, name: str) -> bool:
         """Whether `list_files` would answer without asking the index."""
-        return self._page_url(source, index, name) in self._pages
+        return self._get_page_url(source, index, name) in self._pages
 
     def probe(self, source: str, url: str) -> SourceUnreachable | None:
         """The failure, if any, of a request for a page or for the start of a file."""
@@ -176,7 +176,7 @@ class Indexes:
         from gpufix.indexes.downloads import save
 
         with _downloading(url):
-            return save(self._chunks(url), dest, url=url, sha256=sha256, on_bytes=on_bytes)
+            return save(self._read_chunks(url), dest, url=url, sha256=sha256, on_bytes=on_bytes)
 
     def fetch_size(self, url: str) -> int | None:
         """The bytes of the file at `url`, without a download. None if they cannot be learned."""
@@ -193,7 +193,7 @@ class Indexes:
         """The bytes of a text file at `url`. Reading stops once they are too many for one."""
         data = bytearray()
         with _downloading(url):
-            for chunk in self._chunks(url):
+            for chunk in self._read_chunks(url):
                 data += chunk
                 if len(data) > SIZE_LIMIT:
                     break
@@ -213,7 +213,7 @@ class Indexes:
         """How long a server may be silent."""
         return self._settings.read_seconds
 
-    def uv_environment(self) -> dict[str, str]:
+    def make_uv_variables(self) -> dict[str, str]:
         """The variables that give a uv process the same settings. They may hold credentials."""
         offline = {"UV_OFFLINE": "1"} if self.offline else {}
         return self._settings.make_uv_variables() | offline | {"UV_DEFAULT_INDEX": self._default}
@@ -228,7 +228,11 @@ class Indexes:
     def _project_index(self) -> str:
         # An index line that names another source chooses a build, not where all else comes from.
         given = self._index_url
-        return as_url(self.logins.in_full(expanded(given))) if given and not locate(given) else ""
+        return (
+            as_url(self.logins.fill_credentials(expanded(given)))
+            if given and not locate(given)
+            else ""
+        )
 
     @cached_property
     def _default(self) -> str:
@@ -236,13 +240,13 @@ class Indexes:
         chosen = self.mirrors.get(DEFAULT_SOURCE) or self._project_index
         return as_url(chosen or self._settings.find_default_index())
 
-    def _chunks(self, url: str) -> Iterator[bytes]:
+    def _read_chunks(self, url: str) -> Iterator[bytes]:
         from gpufix.indexes.downloads import local_chunks, remote_chunks
 
         url = self.logins.with_token(url)
         return local_chunks(url) if url.startswith("file:") else remote_chunks(self.session, url)
 
-    def _page(self, source: str, index_url: str, url: str) -> list[IndexFile] | None:
+    def _read_page(self, source: str, index_url: str, url: str) -> list[IndexFile] | None:
         if url not in self._pages:
             if index_url in self._unreachable:
                 raise self._unreachable[index_url]
@@ -257,7 +261,7 @@ class Indexes:
     def _fetch(self, source: str, url: str) -> list[IndexFile] | None:
         from gpufix.indexes.listings import local_listing, remote_listing, through_mirror
 
-        known, root = wheel_sources()[source], self._below_root(source, "", "")
+        known, root = wheel_sources()[source], self._join_root(source, "", "")
         if url.startswith("file:"):
             path_of(root).stat()  # A missing page is a missing package, but not so its root.
             files = local_listing(url)
@@ -269,29 +273,29 @@ class Indexes:
 
     def _check_is_there(self, source: str, missing: str) -> None:
         """An S3 bucket says "forbidden" of a missing page, as a firewall does of every page."""
-        known, root = wheel_sources()[source], self._below_root(source, "", "")
+        known, root = wheel_sources()[source], self._join_root(source, "", "")
         if not known.landmark or root.startswith("file:"):
             return
         listed = [url for url, files in list(self._pages.items()) if files is not None]
         if any(url.startswith(f"{root}/") for url in listed):
             return
-        for url in self._landmarks(source):
-            if self._page(source, root, url) is not None:
+        for url in self._list_landmarks(source):
+            if self._read_page(source, root, url) is not None:
                 return
         statuses = " or ".join(map(str, known.absent))
         reason = f"every page gets HTTP {statuses}, so a firewall blocks it or the address is wrong"
         raise _unreachable(source, missing, reason)
 
-    def _landmarks(self, source: str) -> Iterator[str]:
-        """Pages that must exist. A mirror may have only some indexes, so each of them follows."""
+    def _list_landmarks(self, source: str) -> Iterator[str]:
+        """Pages that must exist. A mirror may copy only some indexes, so all are listed for it."""
 
         index, name = wheel_sources()[source].landmark or ("", "")
-        yield self._page_url(source, index, name)
+        yield self._get_page_url(source, index, name)
         if source in self.mirrors:
-            yield f"{self._below_root(source, '', '')}/"
+            yield f"{self._join_root(source, '', '')}/"
             builds = Catalog().builds(name, "linux-64")
             for index in sorted({build.index for build in builds if build.source == source}):
-                yield self._page_url(source, index, name)
+                yield self._get_page_url(source, index, name)
 
 
 @contextmanager
@@ -309,7 +313,7 @@ def asking(source: str, url: str) -> Iterator[None]:
 
 
 class DownloadFailed(OutsideError):
-    """By a fault of the server or the network, and not of this machine's disk."""
+    """The server or the network failed. A failure of the local disk is a plain OutsideError."""
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Learns the hash, size and metadata of an index's file, reading as little as it can, once."""
+"""Gets the hash, size and metadata of an index's file from as few bytes as it can."""
 
 import hashlib
 import logging
@@ -55,7 +55,7 @@ def fetched(file: IndexFile, indexes: Indexes) -> Iterator[tuple[IndexFile, Path
 
 
 def _fingerprint(file: IndexFile, indexes: Indexes) -> str:
-    """Where the server tells nothing, a copy is trusted for this run only."""
+    """If the server gives no ETag, date or range, a copy is trusted for this run only."""
     from gpufix.indexes.downloads import fingerprint
 
     with suppress(OSError):  # The download then says what is wrong.

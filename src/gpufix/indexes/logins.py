@@ -45,7 +45,7 @@ class Logins:
             else:
                 self.urls += [] if known or without_credentials(url) == url else [url]
 
-    def login_for(self, url: str) -> str | None:
+    def find_login(self, url: str) -> str | None:
         """The known URL whose user and password go with a request for `url`."""
         logins = [known for known in self.urls if known != without_login(known)]
         with suppress(ValueError):  # Whoever requests a malformed URL will say so.
@@ -53,7 +53,7 @@ class Logins:
         return None
 
     def with_login(self, url: str) -> str:
-        login = _BEFORE_PATH.match(self.login_for(url) or "")
+        login = _BEFORE_PATH.match(self.find_login(url) or "")
         return login[0] + url.partition("://")[2] if login and url == without_login(url) else url
 
     def with_token(self, url: str) -> str:
@@ -67,19 +67,19 @@ class Logins:
                 return url if url.startswith(secret) else secret + url.removeprefix(public)
         return url
 
-    def in_full(self, text: str) -> str:
+    def fill_credentials(self, text: str) -> str:
         """`text` with the credentials of each of its URLs, for a tool that stores none."""
         return _URL.sub(lambda url: self.with_login(self.with_token(url[0])), text)
 
     def list_indexes(self) -> tuple[str, ...]:
-        """Those that are indexes, where a build may have to get its tools."""
+        """The known URLs that end in /simple. A source build may need them for its tools."""
         return tuple(url for url in self.urls if url.rstrip("/").endswith("simple"))
 
     def has_token(self, url: str) -> bool:
         """Whether a tool that is given `url` in full would keep a secret in its cache."""
         return holds_token(url) or self.with_token(url) != url
 
-    def uv_cache_for(self, texts: Iterable[str]) -> dict[str, str]:
+    def choose_uv_cache(self, texts: Iterable[str]) -> dict[str, str]:
         """uv stores each URL that it requests, less its login. So where `texts` have a token, it
         gets a cache that goes when the run ends."""
         secret = any(holds_token(word) for text in texts for word in text.split())
@@ -91,12 +91,12 @@ class Logins:
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         return folder
 
-    def advice(self, url: str) -> str:
+    def advise(self, url: str) -> str:
         """What to do when the server of `url` has refused a request."""
         with suppress(InputError):
             url = expanded(url)
         host = re.split(r"[/:?]", without_login(url).partition("://")[2])[0]
-        if self.login_for(url):
+        if self.find_login(url):
             first = "The login in the URL was refused. Correct it, or take it out and"
         elif self.unset:
             first = f"Set {' and '.join(self.unset)} in the environment, or"
@@ -106,7 +106,7 @@ class Logins:
 
 
 def urls_in(text: str) -> Iterator[str]:
-    """Those that may hold credentials, as written. One that is only a variable counts."""
+    """The URLs that may hold credentials, as written. A bare ${INDEX} counts as one."""
     for line in _COMMENT.sub("", text).splitlines():
         if re.search(r"[@$?]|/t/", line):
             yield from _URL.findall(braced(with_escaped_logins(line)))

@@ -76,7 +76,7 @@ class _JsonPage(Struct, frozen=True):
 
 
 def files_in_json(page: bytes, url: str) -> list[IndexFile]:
-    """Here and for HTML, what is no listing is a FalseAnswer, and a newer format a ValueError."""
+    """Raises FalseAnswer for a page that is no listing, and ValueError for a newer API."""
     try:
         decoded = msgspec.json.decode(page, type=_JsonPage)
     except msgspec.DecodeError as error:

@@ -86,7 +86,7 @@ class _Configured(HTTPAdapter):
     def send(self, request: requests.PreparedRequest, *_: Any, **options: Any) -> requests.Response:
         settings, url = self._settings, request.url or ""
         parts = urlsplit(url)
-        login = best_login(url, [*self._logins, *filter(None, [self._project.login_for(url)])])
+        login = best_login(url, [*self._logins, *filter(None, [self._project.find_login(url)])])
         if login and "@" not in parts.netloc:
             request.prepare_auth(get_auth_from_url(login))
         if parts.scheme in settings.proxies and not should_bypass_proxies(url, None):

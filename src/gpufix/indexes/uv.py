@@ -48,8 +48,8 @@ def run_uv(
     env: Mapping[str, str] = {},
 ) -> str:
     """Run `uv ARGS` with the settings of `indexes`, and return its standard output."""
-    own = indexes.uv_environment()
-    cache = indexes.logins.uv_cache_for([*indexes.logins.urls, *own.values()])
+    own = indexes.make_uv_variables()
+    cache = indexes.logins.choose_uv_cache([*indexes.logins.urls, *own.values()])
     with start_uv(args, {**own, **env, **cache}, indexes, cwd, installs=False) as finish:
         return finish()
 
@@ -75,7 +75,7 @@ def start_uv(
 
     def finish() -> str:
         watch, said = Watch(process, indexes) if indexes else None, ""
-        for line in watch.lines(process.stderr or ()) if watch else process.stderr or ():
+        for line in watch.read_lines(process.stderr or ()) if watch else process.stderr or ():
             said += line
             if installs and is_progress(line.strip()):
                 log.info("  %s", line.strip())
@@ -124,7 +124,7 @@ class Watch:
         self._ended = Event()
         self._failure: SourceUnreachable | None = None
 
-    def lines(self, output: Iterable[str]) -> Iterator[str]:
+    def read_lines(self, output: Iterable[str]) -> Iterator[str]:
         """uv's `output` less the log. If an index only trickles: ends uv, and SourceUnreachable."""
         Thread(target=self._guard, daemon=True).start()
         Thread(target=self._report, daemon=True).start()
@@ -184,14 +184,14 @@ class Watch:
                     return
 
     def _probe(self, url: str, fault: type[Exception]) -> None:
-        """Other faults are for uv to report: it may have a login that gpufix lacks."""
+        """Raise only for `fault`. uv reports the others: it may have a login that gpufix lacks."""
         failure = None
         with suppress(GpufixError):
-            failure = self._indexes.probe(self._source_of(url), url)
+            failure = self._indexes.probe(self._find_source(url), url)
         if failure and isinstance(failure.__cause__, fault):
             raise failure
 
-    def _source_of(self, url: str) -> str:
+    def _find_source(self, url: str) -> str:
         """The default index keeps its files on another host, so their layout tells."""
         if url.startswith(self._indexes.url(DEFAULT_SOURCE)) or in_default_layout(url):
             return DEFAULT_SOURCE

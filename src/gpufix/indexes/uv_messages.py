@@ -52,7 +52,7 @@ _BACKEND_FAILED = re.compile(r"build backend returned an error|Call to `[\w.:]+`
 
 
 class Failure(Struct, frozen=True, kw_only=True):
-    """What a further run of uv may get past."""
+    """The facts in a failed `uv pip compile` that tell how to run it again."""
 
     unbuilt: tuple[str, str] | None
     """The name and version ("" if unknown) of the package that uv could not build."""
@@ -135,7 +135,7 @@ def _shortened(output: str) -> str:
 
 
 def failed_download(said: str) -> str | None:
-    """One line with the package, its address and the root cause. None for any other failure."""
+    """A failed download in one line: the package, its address and the root cause. Or None."""
     first, *causes = (" ".join(part.split()) for part in re.split(r"\n\s*cause: ", said))
     if "build backend" in said or not any(map(_OF_TRANSFER.search, causes)):
         return None
@@ -172,7 +172,7 @@ def is_progress(line: str) -> bool:
 
 
 def list_absent_packages(said: str) -> list[str]:
-    """Those of which uv found no release, or not the one required."""
+    """The packages of which uv found no release, or not the one required."""
     return [one or other for one, other in _LACKING.findall(said)]
 
 

@@ -61,7 +61,7 @@ class Installer(Struct, frozen=True):
             # uv takes a host's password from any index on that host. The mirrors of GPU indexes
             # are safe to add here, because this run looks nothing up by name.
             mirrors = [url for url in self.indexes.mirrors.values() if "@" in url]
-            own = filter(None, (self.indexes.logins.login_for(file.url) for _, file in by_url))
+            own = filter(None, (self.indexes.logins.find_login(file.url) for _, file in by_url))
             variables = _logins(list(dict.fromkeys([*self.logins, *mirrors, *own])))
             run = _UvRun(_pylock(by_url, self.indexes), is_pylock=True, variables=variables)
             try:
@@ -83,7 +83,7 @@ class Installer(Struct, frozen=True):
             text = _pylock([(package, file)], self.indexes)
             self._install(_UvRun(text, variables, settings, is_pylock=True))
         elif package.direct:
-            line = self.indexes.logins.in_full(_line(package))
+            line = self.indexes.logins.fill_credentials(_line(package))
             self._build_direct(package, _UvRun(line, variables, settings))
         else:
             self._install(_UvRun(_line(package), variables, settings))
@@ -146,11 +146,15 @@ class Installer(Struct, frozen=True):
             command = ["pip", "install", *_OPTIONS, *options]
             command += ["--python", str(self.env.interpreter), "--project", scratch]
             command += uv_settings_in(Path(scratch), run.settings or {})
-            variables = {**self.indexes.uv_environment(), **_logins(self.logins), **run.variables}
+            variables = {
+                **self.indexes.make_uv_variables(),
+                **_logins(self.logins),
+                **run.variables,
+            }
             variables |= dict.fromkeys(("TMPDIR", "TMP"), str(roomy))  # For what compilers write.
             if not run.is_pylock or run.settings is not None:  # uv may ask an index.
                 indexes = (value for key, value in variables.items() if "INDEX" in key)
-                variables |= self.indexes.logins.uv_cache_for([run.text, *indexes])
+                variables |= self.indexes.logins.choose_uv_cache([run.text, *indexes])
             with start_uv([*command, "--requirements", request], variables, self.indexes) as finish:
                 yield finish
 
@@ -195,7 +199,7 @@ def kept_copy(package: PipPackage, file: Download, indexes: Indexes) -> Path | N
     sdist's build would then look for its tools on that index.
     """
     logins = indexes.logins
-    private = logins.has_token(file.url) or (package.sdist and logins.login_for(file.url))
+    private = logins.has_token(file.url) or (package.sdist and logins.find_login(file.url))
     if (kept := kept_files.find(file.sha256, file.filename)) or not private:
         return kept
     try:
@@ -213,7 +217,7 @@ def refusal(said: str, indexes: Indexes) -> OutsideError | None:
     """The error for a download that a server refused for lack of a login; otherwise None."""
     if not (url := find_refused_url(said)):
         return None
-    return OutsideError(said, remedy=f"Nothing was changed. {indexes.logins.advice(url)}")
+    return OutsideError(said, remedy=f"Nothing was changed. {indexes.logins.advise(url)}")
 
 
 def conceal_origin(dist: Distribution) -> None:

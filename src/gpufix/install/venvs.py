@@ -59,7 +59,7 @@ def seeding(
         return
     install = ["pip", "install", "--no-deps", "--no-compile-bytecode", "--python", str(env.prefix)]
     install += ["--prefix", str(into)]
-    variables: dict[str, str | None] = {**work.indexes.uv_environment()}
+    variables: dict[str, str | None] = {**work.indexes.make_uv_variables()}
     if bundled := _bundled(env):
         install += ["--no-index", "--no-config", "--find-links", str(bundled)]
         variables["UV_REQUIRE_HASHES"] = None  # These are Python's own files.

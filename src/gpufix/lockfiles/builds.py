@@ -66,7 +66,7 @@ def identify(lock: Lock, target: Target, catalog: Catalog, indexes: Indexes) -> 
 
 
 def conda_builds(package: CondaPackage, known: Sequence[Build]) -> list[Build]:
-    """Those of `known` that stand for `package`: of its own channel, if there are any."""
+    """The builds of `known` that match `package`. Those of its own channel are preferred."""
     channel = location(package)[0]
     matching = [
         build
@@ -93,7 +93,7 @@ def _namesakes(wheel: PipPackage, known: Sequence[Build], target: Target) -> Ite
 def _origin(
     wheel: PipPackage, entry: StackEntry | None, indexes: Indexes
 ) -> tuple[str, str] | None:
-    """The source and index of a wheel; the index is "" if untold. None for any other place."""
+    """The source and index of a wheel; the index is "" if unknown. None for an unknown source."""
     if not wheel.wheels:
         return None
     url = wheel.files[0].url
@@ -126,7 +126,7 @@ def _wheel_builds(
 
 
 def _likeliest(builds: list[Build], entry: StackEntry | None, stack: list[Build]) -> Build:
-    """Of several records of one file, such as one for each CUDA that it can use, the one in use."""
+    """A file can match several builds, one for each CUDA. Pick the one that the stack uses."""
     unmet = unmet_needs(stack)
     return min(
         builds,

@@ -31,7 +31,7 @@ _PATH = re.compile(
 
 
 def is_direct(text: str) -> bool:
-    """Whether it says where the package is, and leaves no choice to an index."""
+    """Whether a requirement is a URL or a path, such as "./lib" or "lib @ git+https://..."."""
     text = text.removeprefix("-e ")
     return bool(URL_START.match(text) or NAME_AT_PLACE.match(text) or _PATH.match(text))
 
@@ -96,7 +96,7 @@ def absolute_url(place: str, folder: Path) -> str:
 
 
 def relative_path(url: str, folder: Path) -> str:
-    """How a file in `folder` names a local URL. What shares only the root with it is absolute."""
+    """A local URL as a path from `folder`. It stays absolute if they share only "/"."""
     path, folder = path_of(url), folder.resolve()
     if path.parts[:2] != folder.parts[:2] and folder != folder.parent:
         return path.as_posix()

@@ -96,7 +96,7 @@ def files_written_in(folder: Path) -> list[Path]:
 
 
 def _may_be_ours(path: Path) -> bool:
-    """Data sets are often .txt files too, and are not worth decoding."""
+    """A quick look at the start, so that a large data set named .txt is not decoded."""
     try:
         with path.open("rb") as file:
             return b"gpufix" in file.read(1 << 16).replace(b"\0", b"")

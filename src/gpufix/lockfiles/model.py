@@ -42,7 +42,7 @@ class Inputs(Struct, frozen=True, kw_only=True):
 
 
 class Answer(Struct, frozen=True, kw_only=True):
-    """What `resolve` said beside the stack, so that a repeat can say it again."""
+    """The changes and warnings of `resolve`, shown again when it finds the lock up to date."""
 
     relaxed: bool = False
     changes: tuple[Change, ...] = ()

@@ -1,4 +1,4 @@
-"""Reads the words that name a target, and fills in the default target of the settings."""
+"""Reads the options that name a target, and fills in the default target of the settings."""
 
 import logging
 import os
@@ -67,7 +67,7 @@ def parse_named(
 
 
 def or_default(named: Named) -> Named:
-    """For work on files, which are for the target and not for this machine: it beats detection."""
+    """Apply the default target even if this machine has a GPU, as for `resolve`."""
     if named.gpus or named.files or not (found := _find_default()):
         return named
     default, origin = found
@@ -80,7 +80,7 @@ def or_default(named: Named) -> Named:
 
 
 def or_default_without_gpu(named: Named) -> Named:
-    """For work on this machine's environments: a GPU here, even a broken one, beats the default."""
+    """Apply the default target only if this machine has no GPU, not even a broken one."""
     if named.gpus or named.files or not (found := _find_default()):
         return named
     from gpufix.machine.detection import detect

@@ -22,7 +22,7 @@ def nvcc_in_use(prefix: Path, environ: Mapping[str, str]) -> Path | None:
 
 
 def every_nvcc(prefix: Path, environ: Mapping[str, str]) -> list[Path]:
-    """That one first, then those of the other installed toolkits."""
+    """The nvcc that torch would pick, then those of the other installed toolkits."""
     others = sorted(USUAL_HOME.parent.glob(f"{USUAL_HOME.name}-*/bin/{_NAME}"), reverse=True)
     places = [nvcc_in_use(prefix, environ), *_unnamed(prefix, environ), *others]
     return list(dict.fromkeys(_real(place) for place in places if place and place.is_file()))

@@ -23,7 +23,7 @@ NAME_A_TARGET = (
 
 
 class Named(Struct, frozen=True, kw_only=True):
-    """What the user said of the target."""
+    """The parts of the target that the user gave, with --gpu, --driver or --target."""
 
     gpus: tuple[Gpu, ...] = ()
     driver: str | None = None
@@ -66,7 +66,7 @@ def no_gpu(machine: Machine) -> InputError:
 
 
 def survey(named: Named) -> Machine:
-    """All that the user and this machine say. The driver is asked only for what is not named."""
+    """The machine that `named` describes. The driver is asked only for what is missing."""
     if named.files:
         files = {str(path): overridden(read_target(path), named) for path in named.files}
         machine = Machine(target=join(files))

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 RUNNING_INTERPRETER = "the running interpreter"
-"""A `python_from` that says nothing of the project, so that its Python is not read back."""
+"""With this `python_from`, the file's Python is only gpufix's own, and is ignored."""
 
 _GENERATOR = "gpufix detect"
 _REMEDY = "Make a target file with `gpufix detect -o FILE` on the machine that it describes."

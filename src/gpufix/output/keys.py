@@ -58,7 +58,7 @@ def lock_key(
 
 
 def project_key(project: Project) -> str:
-    """A hash of what the project asks for, wherever it is checked out and however it is spelt."""
+    """A hash of the project's requirements. Its folder, letter case and spacing do not count."""
     said = {
         **asdict(project),
         "entries": sorted({_normalised(entry, project) for entry in project.entries}),
@@ -86,7 +86,7 @@ def text_key(path: Path) -> str:
 
 
 def can_drift(project: Project) -> bool:
-    """Whether the same words can mean other content: a folder, a branch or a variable."""
+    """Whether an input can change while the project does not: a folder, branch or variable."""
     lines, indexes = _lines(project), _indexes(project)
     places = (line for line in lines if re.match(r"-e|\.|[^;]*([/\\@]|\.(whl|zip|gz)\b)", line))
     return (
@@ -136,7 +136,7 @@ def _is_local(link: str) -> bool:
 
 
 def _variables(project: Project) -> list[str]:
-    """Those that say where a package is. One that holds only a login does not count."""
+    """The variables in the project's URLs, except those that hold only a login."""
     conda = [entry.text for entry in project.entries if entry.installer == "conda"]
     texts = [*_lines(project), *_indexes(project), *conda, *project.channels]
     places = (re.sub(r"(?<=://)[^/\s]*@", "", text) for text in texts)

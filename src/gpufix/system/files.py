@@ -42,7 +42,7 @@ def sync_disk(folder: Path) -> None:
 
 
 def irreplaceable(files: Iterable[Path]) -> list[Path]:
-    """Those that a running program keeps from being replaced, which happens only on Windows."""
+    """The files that a running program has locked, such as a loaded DLL. Windows only."""
     if sys.platform != "win32":
         return []
     return sorted(f for f in files if f.suffix.lower() in _RUN_ON_WINDOWS and _is_running(f))

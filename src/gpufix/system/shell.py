@@ -19,7 +19,7 @@ class Command(Struct, frozen=True):
         return " ".join(self.pieces)
 
     def lines(self) -> list[str]:
-        """A piece to a line, with the mark by which the shell reads on."""
+        """One piece to a line, each ending in the shell's continuation mark."""
         mark = "`" if self.platform == "win-64" else "\\"
         first, *rest = self.pieces
         lines = [first, *(f"    {piece}" for piece in rest)]

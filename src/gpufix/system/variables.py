@@ -92,7 +92,7 @@ def _names() -> list[str]:
 
 
 def _is_concealed(address: str) -> bool:
-    """Whether the rules so far give it back, as for each file of an index that is known."""
+    """Whether `concealed` already restores `address`, as for a file of a known index."""
     return concealed(_plain(address, os.environ)) == address
 
 

@@ -58,7 +58,7 @@ def _named_where_possible(
     """With a second index in play, only the default one can say which files are its own."""
     others = [url for _, url in index_lines(project) if not locate(url)]
     others += [entry.index for entry in project.entries if entry.index]
-    if not others and "UV_EXTRA_INDEX_URL" not in indexes.uv_environment():
+    if not others and "UV_EXTRA_INDEX_URL" not in indexes.make_uv_variables():
         return locked
     asked = [p for p in locked if p.by_name and "--no-index" not in project.pip_options]
     answers = zip(asked, on_default_index(asked, indexes), strict=True)

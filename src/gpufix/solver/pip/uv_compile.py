@@ -60,7 +60,7 @@ class Compiler:
         indexes.logins.add(places_of(project))
         interpreter = _interpreter(target.python)
         self._options = [*_target_options(target, interpreter), *_project_options(project)]
-        lines = tuple(map(indexes.logins.in_full, _option_lines(project)))
+        lines = tuple(map(indexes.logins.fill_credentials, _option_lines(project)))
         apart = tuple(entry.name for entry in project.entries if entry.index and entry.name)
         places = Places(lines, apart, self._options)
         scripts = BuildScripts(indexes, scratch, interpreter, host)
@@ -96,7 +96,7 @@ class Compiler:
         requirements, limits = self._scratch / "requirements.in", self._scratch / "constraints.in"
         logins = self._indexes.logins
         logins.add(extra)
-        _write(requirements, map(logins.in_full, [*_lines(self._project), *extra]))
+        _write(requirements, map(logins.fill_credentials, [*_lines(self._project), *extra]))
         own = self._project.constraints
         _write(limits, [*(entry.text for entry in own if not entry.overrides), *constraints])
         # --project keeps the project's own uv settings, with their GPU indexes, out of it.
