@@ -65,19 +65,19 @@ class Undoing:
         self._rival_files = {name for files in self._rivals.values() for name in files}
         self._added = set(self._find_additions()) - self._spared
 
-    def losses(self) -> list[Loss]:
+    def list_losses(self) -> list[Loss]:
         packages = {" ".join(listings.package_of(entry) or ()) for entry in self._rivals}
         edits = [Loss(name, "edited") for name in self._list_changed("edited")]
         if not (packages or self.created is not None):
             edits += [Loss(name, "deleted") for name in self._list_changed("deleted")]
         return [Loss(name, "installed") for name in sorted(packages)] + sorted(edits)
 
-    def kept(self) -> list[str]:
+    def list_kept(self) -> list[str]:
         """The user's files, which stay although the folders around them are the change's."""
         added = self._added - self._rival_files
         return sorted(name for name in added if not (is_litter(name) or self._is_folder(name)))
 
-    def reversal(self, *, save_edits: bool = False) -> Reversal:
+    def make_reversal(self, *, save_edits: bool = False) -> Reversal:
         """`save_edits` renames edited files. A rollback uses it, as it cannot ask the user."""
         paths, prefix = self._record.paths, self._env.prefix
         old = {name: path.before for name, path in paths.items() if path.before}
