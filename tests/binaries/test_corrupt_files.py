@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpufix.binaries.native import Import, Unreadable, read_imports, read_native, symbols
+from gpufix.binaries.image import Import, Unreadable
+from gpufix.binaries.native import read_imports, read_native, symbols
 from support.compilers import c_library, cuda_library, windows_library
 from support.fatbins import read_containers
 

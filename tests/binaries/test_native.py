@@ -5,15 +5,8 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from gpufix.binaries.image import WINDOW, Image, Span, mapped
-from gpufix.binaries.native import (
-    Import,
-    NativeFile,
-    Unreadable,
-    read_imports,
-    read_native,
-    symbols,
-)
+from gpufix.binaries.image import WINDOW, Image, Import, NativeFile, Span, Unreadable, mapped
+from gpufix.binaries.native import read_imports, read_native, symbols
 from support.compilers import c_library, run_tool, windows_library
 
 VERSIONED = """

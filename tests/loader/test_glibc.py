@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from gpufix.binaries.image import Wanted
-from gpufix.binaries.native import Import, read_imports
+from gpufix.binaries.image import Import, Wanted
+from gpufix.binaries.native import read_imports
 from gpufix.loader.linux import LinuxSearch, read_cache
 from gpufix.loader.process import Process
 from gpufix.loader.symbols import SymbolTables

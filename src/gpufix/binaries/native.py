@@ -6,10 +6,8 @@ from pathlib import Path
 
 from gpufix.binaries.elf import Elf
 from gpufix.binaries.elf_symbols import ElfSymbols
-from gpufix.binaries.image import Import, NativeFile, Unreadable, Wanted, mapped
+from gpufix.binaries.image import Import, NativeFile, Wanted, mapped
 from gpufix.binaries.pe import Pe
-
-__all__ = ["Import", "NativeFile", "Unreadable", "opened", "read_imports", "read_native", "symbols"]
 
 
 def read_native(path: Path) -> NativeFile:

@@ -6,7 +6,8 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from gpufix.binaries.native import Unreadable, read_native
+from gpufix.binaries.image import Unreadable
+from gpufix.binaries.native import read_native
 from gpufix.environment.discovery import find_environment
 from gpufix.environment.layout import environment_of
 from gpufix.environment.model import Environment

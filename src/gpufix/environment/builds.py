@@ -12,7 +12,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpufix.binaries.fatbin import holds_container
-from gpufix.binaries.native import Unreadable, read_native
+from gpufix.binaries.image import Unreadable
+from gpufix.binaries.native import read_native
 from gpufix.catalog.builds import Build
 from gpufix.catalog.libraries import parse_library
 from gpufix.catalog.packages import Package, packages

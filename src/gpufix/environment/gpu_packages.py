@@ -5,7 +5,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpufix.binaries.native import Unreadable, read_native
+from gpufix.binaries.image import Unreadable
+from gpufix.binaries.native import read_native
 from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import packages

@@ -20,7 +20,7 @@ from gpufix.environment.package import InstalledPackage
 from gpufix.environment.record import NATIVE
 from gpufix.measurement import conda_contents, conda_metadata
 from gpufix.measurement.binary import general_archs, read_binary, sorted_archs
-from gpufix.measurement.conda_channel import Listed
+from gpufix.measurement.conda_metadata import Listed
 from gpufix.measurement.contents import builds_per_cuda, with_contents
 from gpufix.target import Platform
 from gpufix.versions import requirement

@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
-from gpufix.binaries.native import Unreadable, read_native
+from gpufix.binaries.image import Unreadable
+from gpufix.binaries.native import read_native
 from gpufix.catalog.libraries import libraries, parse_library
 from gpufix.catalog.packages import packages
 from gpufix.environment.distribution import Distribution, distributions, native_files

@@ -131,19 +131,19 @@ def _served_by(capability: str) -> str:
 
 def _libraries_fault(build: Build, gpu: Gpu) -> str:
     """Why the CUDA or cuDNN of `build` cannot serve `gpu`, whatever code it holds."""
-    known = cuda.capabilities().get(gpu.compute_capability)
+    known, name = cuda.capabilities().get(gpu.compute_capability), gpu_label(gpu)
     if known and build.cuda:
         runtime = numbers(build.cuda)
         floor = numbers(cuda.generations()[known.generation].libraries)
         if build.carries and runtime < floor[: len(runtime)]:
             libraries = " and ".join(_LIBRARY_NAMES[role] for role in build.carries)
             verb = "predate" if len(build.carries) > 1 else "predates"
-            return f"is built with CUDA {build.cuda}, whose {libraries} {verb} the {gpu_label(gpu)}"
+            return f"is built with CUDA {build.cuda}, whose {libraries} {verb} the {name}"
         if known.last and runtime > numbers(known.last):
-            return f"is built with CUDA {build.cuda}, which has dropped the {gpu_label(gpu)}"
+            return f"is built with CUDA {build.cuda}, which has dropped the {name}"
     cudnn = build.cudnn or "" if "cudnn" in build.carries else ""
     if "." in cudnn and not cuda.cudnn_serves(cudnn, gpu.compute_capability):
-        return f"holds cuDNN {cudnn}, which does not support the {gpu_label(gpu)}"
+        return f"holds cuDNN {cudnn}, which does not support the {name}"
     return ""
 
 

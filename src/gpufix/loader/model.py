@@ -1,12 +1,14 @@
 """The results of a simulated load, and the interface of a platform's library search."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, Protocol
 
 from msgspec import Struct
 
-from gpufix.binaries.native import NativeFile
+from gpufix.binaries.image import NativeFile
 
 Step = Literal[
     "its path",
@@ -33,10 +35,10 @@ class Loaded(Struct, frozen=True, kw_only=True, eq=False):
     """Symbolic links are resolved in the folder but not in the file's name, as for `$ORIGIN`."""
     step: Step
     native: NativeFile
-    loader: "Loaded | None" = None
+    loader: Loaded | None = None
     """The file that links it; None for one that was opened at run time."""
 
-    def chain(self) -> Iterator["Loaded"]:
+    def chain(self) -> Iterator[Loaded]:
         """This file, the file that links it, the one that links that, and so on."""
         link: Loaded | None = self
         while link:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from copy import copy
 from pathlib import Path
 
-from gpufix.binaries.native import NativeFile, Unreadable, read_native
+from gpufix.binaries.image import NativeFile, Unreadable
+from gpufix.binaries.native import read_native
 from gpufix.loader.linux import LinuxSearch
 from gpufix.loader.model import Absent, Loaded, Opening, Request, Search, Step
 from gpufix.loader.windows import WindowsSearch

@@ -20,8 +20,9 @@ from gpufix.catalog.sources import source_of_channel
 from gpufix.conda.specs import pep440
 from gpufix.indexes.client import Indexes
 from gpufix.measurement import conda_metadata as metadata
-from gpufix.measurement.conda_channel import Channel, Listed
+from gpufix.measurement.conda_channel import Channel
 from gpufix.measurement.conda_contents import measured, with_measurements
+from gpufix.measurement.conda_metadata import Listed
 from gpufix.target import Platform
 from gpufix.versions import admits, agree, numbers, requirement, version
 

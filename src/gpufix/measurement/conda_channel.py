@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime, timezone
 from pathlib import Path
 
 import msgspec
@@ -14,31 +13,15 @@ from rattler.package_streaming import extract
 from gpufix.catalog.conda import names
 from gpufix.conda.embedded import Rattler
 from gpufix.conda.messages import unreachable
-from gpufix.conda.records import Record, location
 from gpufix.errors import InputError
 from gpufix.indexes.addresses import without_login
 from gpufix.indexes.client import Indexes
+from gpufix.measurement.conda_metadata import Listed
 from gpufix.paths import large_scratch
 from gpufix.target import Platform
 
 # A machine on which everything installs: the judgement, not the solver, applies these limits.
 _ANY_MACHINE = {"cuda": "999", "glibc": "2.999", "linux": "999", "unix": "0", "win": "999"}
-
-
-class Listed(Record, frozen=True, kw_only=True):
-    """One archive, as the channel's repodata lists it."""
-
-    build_number: int = 0
-    timestamp: int = 0
-
-    @property
-    def filename(self) -> str:
-        return location(self.package())[2]
-
-    @property
-    def released(self) -> str:
-        day = datetime.fromtimestamp(self.timestamp / 1000, timezone.utc).date()
-        return day.isoformat() if self.timestamp else ""
 
 
 class Channel:

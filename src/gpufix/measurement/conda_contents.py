@@ -8,7 +8,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpufix.binaries.fatbin import read_sized_containers
-from gpufix.binaries.native import Unreadable, read_native
+from gpufix.binaries.image import Unreadable
+from gpufix.binaries.native import read_native
 from gpufix.catalog.builds import Build, Code
 from gpufix.catalog.libraries import core_role, parse_library
 from gpufix.catalog.packages import packages

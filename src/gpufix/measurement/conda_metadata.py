@@ -2,19 +2,36 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timezone
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from gpufix.catalog.conda import recipes
 from gpufix.catalog.packages import name_for_conda, packages
+from gpufix.conda.records import Record, location
 from gpufix.conda.specs import pep440, split_spec
-from gpufix.measurement.conda_channel import Listed
 from gpufix.versions import admits, numbers, version
 
 # As in cuda112py38h..., cuda_130py310h..., py3.6_cuda10.0.130_cudnn7.5.1_0 and py38_cu113.
 _CUDA_MARK = re.compile(r"(?:cuda_?|_cu)(?:(\d+)\.(\d+)|(\d+)(\d))")
 _CUDNN_MARK = re.compile(r"cudnn(\d+(?:\.\d+)*)")
 _NOT_FOR_US = re.compile(r"cpu|rocm|pypy|cp\d+t\b")
+
+
+class Listed(Record, frozen=True, kw_only=True):
+    """One archive, as the channel's repodata lists it."""
+
+    build_number: int = 0
+    timestamp: int = 0
+
+    @property
+    def filename(self) -> str:
+        return location(self.package())[2]
+
+    @property
+    def released(self) -> str:
+        day = datetime.fromtimestamp(self.timestamp / 1000, timezone.utc).date()
+        return day.isoformat() if self.timestamp else ""
 
 
 def specifier_for(constraint: str) -> str:

@@ -13,7 +13,7 @@ from zipfile import BadZipFile, ZipFile
 from remotezip import RemoteIOError
 from urllib3.exceptions import HTTPError
 
-from gpufix.binaries.native import Unreadable
+from gpufix.binaries.image import Unreadable
 from gpufix.errors import InputError, OutsideError
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.downloads import remote_zip

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpufix.binaries.native import Unreadable, read_native
+from gpufix.binaries.image import Unreadable
+from gpufix.binaries.native import read_native
 from gpufix.catalog.packages import packages
 from gpufix.doctor.fixes import conda_run, uv_pip
 from gpufix.environment.distribution import Distribution

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpufix.binaries.native import Unreadable, opened
+from gpufix.binaries.image import Unreadable
+from gpufix.binaries.native import opened
 from gpufix.catalog.builds import Build
 from gpufix.catalog.imports import is_drivers
 from gpufix.catalog.libraries import parse_library

@@ -8,8 +8,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpufix.binaries.image import mapped
-from gpufix.binaries.native import Unreadable, read_native
+from gpufix.binaries.image import Unreadable, mapped
+from gpufix.binaries.native import read_native
 from gpufix.catalog.builds import Build
 from gpufix.catalog.imports import is_drivers
 from gpufix.catalog.libraries import RUNTIME, core_role, cuda_of_runtime, parse_library
