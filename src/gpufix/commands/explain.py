@@ -1,15 +1,20 @@
 """`gpufix explain`: gathers what is known beside a log, and has the log explained."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gpufix import explanation
+from gpufix.catalog.builds import Build
 from gpufix.errors import InputError
 from gpufix.explanation import Explanation
-from gpufix.explanation.known import known_of
 from gpufix.explanation.passages import Source
 from gpufix.machine.flags import TargetWords, Words, as_flags, parse_named
+from gpufix.machine.survey import Named, survey
+from gpufix.target import Target
 
 
 def explain(
@@ -27,13 +32,13 @@ def explain(
         from gpufix.project.files import named_project
 
         project = named_project(files, recipe, extra, group)
-    known = known_of(parse_named(**target), env)
+    machine, builds, env_option = _gather_known(parse_named(**target), env)
     explain_text = partial(
         explanation.explain,
-        target=known.target,
-        builds=known.builds,
+        target=machine,
+        builds=builds,
         project=project,
-        env=known.env,
+        env=env_option,
         flags=as_flags(target, "gpu", "driver", "glibc", "target"),
     )
     if not isinstance(log, Path):
@@ -45,3 +50,17 @@ def explain(
         remedy = "Check the path. To give the error's text itself, pipe it in."
         problem = f"cannot read this file: {error.strerror}"
         raise InputError(problem, where=str(log), remedy=remedy) from error
+
+
+def _gather_known(named: Named, name: str | None) -> tuple[Target | Named, Sequence[Build], str]:
+    """The target, the installed builds and the --env for fixes. Only --env reads this machine."""
+    if name is None:
+        return replace(survey(named).target, glibc=named.glibc) if named.files else named, (), ""
+    from gpufix.doctor.checks.judgement import in_use
+    from gpufix.doctor.subjects import environment_to_examine
+    from gpufix.environment.inventory import Inventory
+    from gpufix.environment.layout import platform_of
+
+    env, _ = environment_to_examine(name, named)
+    target = replace(survey(named).target, python=env.python, platform=platform_of(env))
+    return target, tuple(in_use(Inventory(env, os.environ).builds)), env.option
