@@ -5,9 +5,10 @@ import sys
 
 import pytest
 
-from gpufix.cli.options import add_target_options, target_from
+from gpufix.cli.options import add_target_options, named_in, target_from
 from gpufix.errors import InputError
 from gpufix.machine.host import host_glibc, host_platform
+from gpufix.machine.survey import require_target
 from gpufix.target import Gpu, Target
 
 V100 = {"name": "Tesla V100", "compute_capability": "7.0"}
@@ -17,7 +18,8 @@ A100 = {"name": "A100", "compute_capability": "8.0"}
 def target(*words, required=True):
     parser = argparse.ArgumentParser()
     add_target_options(parser)
-    return target_from(parser.parse_args(map(str, words)), required=required)
+    args = parser.parse_args(map(str, words))
+    return require_target(named_in(args)) if required else target_from(args)
 
 
 @pytest.fixture

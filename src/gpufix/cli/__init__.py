@@ -1,1 +1,1 @@
-"""The command line: a module per command, rendering, and one error handler."""
+"""The command line. `main` parses, `handlers` call the commands, and `views` word the results."""

@@ -15,24 +15,10 @@ from typing import Any
 import gpufix
 from gpufix import settings
 from gpufix.cli import output
-from gpufix.cli.usage import Parser
+from gpufix.cli.usage import COMMANDS, Parser
 from gpufix.errors import GpufixError, InputError, OutsideError
 from gpufix.paths import caching
 
-# Each has a module in this package with `configure(parser)` and `run(args) -> exit status`.
-# Only the one that runs is imported, which keeps start-up short.
-COMMANDS = {
-    "detect": "show this machine's GPUs, driver, platform and Python",
-    "resolve": "choose GPU builds that fit, and lock the project",
-    "apply": "make an environment match a lock or environment.yml",
-    "undo": "restore the environment from before the last apply",
-    "doctor": "find what is wrong with an environment, a program or a dependency file",
-    "verify": "run real GPU operations in an environment",
-    "explain": "name the cause of an error, from a log or a pasted bug report",
-    "matrix": "show on which GPU generations and drivers a project works",
-    "learn": "measure builds into the knowledge base",
-    "completion": "print a script that completes commands in bash, zsh or fish",
-}
 INTERRUPTED = 130
 OWN_FAULT = 70
 
@@ -92,12 +78,12 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         return _configured(Parser(f"gpufix {name}", **_about(name)), name).parse(rest)
     parser = whole_parser()[0]
     if name.startswith("-") and (command := next(filter(COMMANDS.get, rest), None)):
-        raise parser.misuse(f"options go after the command, as in `gpufix {command} {name}`")
-    raise parser.misuse(f"unknown command {name!r}", name, [*COMMANDS, "--version", "--help"])
+        raise parser.make_error(f"options go after the command, as in `gpufix {command} {name}`")
+    raise parser.make_error(f"unknown command {name!r}", name, [*COMMANDS, "--version", "--help"])
 
 
 def whole_parser(*, configured: bool = False) -> tuple[Parser, dict[str, Parser]]:
-    """The parser for help and completion, and that of each command: with options if asked."""
+    """The top parser and that of each command, which has its options only if `configured`."""
     parser = Parser(
         "gpufix", description="GPU packages that fit your GPU, your driver and each other."
     )
@@ -118,6 +104,7 @@ def _about(name: str) -> dict[str, Any]:
 
 
 def _configured(command: Parser, name: str) -> Parser:
+    """Only the handler of the command that runs is imported, which keeps start-up short."""
     module = import_module(f"gpufix.cli.handlers.{name}")
     module.configure(command)
     if name != "completion":

@@ -1,17 +1,19 @@
-"""The options that name a target, which `gpufix.machine.survey` interprets."""
+"""The options that several commands share, and the readers of their values."""
 
 import argparse
 import re
-from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, overload
 
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.selection import chosen_indexes, chosen_sources
 from gpufix.machine.flags import TargetWords, or_default_without_gpu, parse_named
-from gpufix.machine.survey import Named, choose_target, require_target
+from gpufix.machine.survey import Named, choose_target
 from gpufix.target import Target
+
+_FILE_NAME = re.compile(
+    r"(?!.*://)[^<>=@]*\.(txt|in|ya?ml|toml|cfg|lock)|(.*/)?setup\.py", re.IGNORECASE
+)
 
 
 def add_target_options(parser: argparse.ArgumentParser, default: str = "this machine") -> None:
@@ -52,18 +54,9 @@ def named_in(args: argparse.Namespace) -> Named:
     return parse_named(**target_words(args))
 
 
-@overload
-def target_from(args: argparse.Namespace, *, required: Literal[True] = True) -> Target: ...
-@overload
-def target_from(args: argparse.Namespace, *, required: bool) -> Target | None: ...
-def target_from(args: argparse.Namespace, *, required: bool = True) -> Target | None:
-    """The target. It has a Python only if --python or a target file gives one.
-
-    If `required`, it has GPUs and a driver, or InputError is raised. Otherwise it is None
-    without a GPU, and its driver may be None.
-    """
-    named = or_default_without_gpu(named_in(args))
-    return require_target(named) if required else choose_target(named)
+def target_from(args: argparse.Namespace) -> Target | None:
+    """None without a GPU. It has a Python only if --python or a target file gives one."""
+    return choose_target(or_default_without_gpu(named_in(args)))
 
 
 def add_source_options(parser: argparse.ArgumentParser) -> None:
@@ -90,14 +83,6 @@ def sources_from(args: argparse.Namespace) -> tuple[str, ...] | None:
 
 def indexes_from(args: argparse.Namespace, index_url: str | None = None) -> Indexes:
     return chosen_indexes(args.mirror, args.offline, index_url)
-
-
-if TYPE_CHECKING:
-    from gpufix.project.model import Project
-
-_FILE_NAME = re.compile(
-    r"(?!.*://)[^<>=@]*\.(txt|in|ya?ml|toml|cfg|lock)|(.*/)?setup\.py", re.IGNORECASE
-)
 
 
 def add_project_options(
@@ -133,35 +118,20 @@ def specs_from(args: argparse.Namespace) -> list[str]:
 
 
 def _is_file(spec: str) -> bool:
-    """Whether --for was forgotten: "requirements.txt" would pass for a name, as ruamel.yaml is."""
+    """The word "requirements.txt" is a file without its --for, but "ruamel.yaml" is a package."""
     return bool(_FILE_NAME.fullmatch(spec)) and (Path(spec).exists() or not spec.endswith(".yaml"))
 
 
-def files_from(args: argparse.Namespace) -> list[Path]:
-    """The files that the options name, that of each folder found."""
+def one_file_from(args: argparse.Namespace) -> Path | None:
+    """The file that --for or --recipe names. For a folder, the project file in it."""
     if not args.files and not args.recipe:
-        return []
+        return None
     from gpufix.project.discovery import project_file, recipe_path
 
-    return [*map(project_file, args.files), *([recipe_path(args.recipe)] if args.recipe else [])]
-
-
-def one_file_from(args: argparse.Namespace) -> Path | None:
-    files = files_from(args)
+    files = [*map(project_file, args.files), *([recipe_path(args.recipe)] if args.recipe else [])]
     if len(files) > 1:
         raise InputError("this takes one file at a time.", remedy="Give one --for or --recipe.")
-    return files[0] if files else None
-
-
-def project_from(
-    args: argparse.Namespace,
-    fetch: Callable[[str], bytes] | None = None,
-    specs: Sequence[str] = (),
-) -> "Project":
-    """With nothing named, the project in the working folder."""
-    from gpufix.project.files import named_project
-
-    return named_project(args.files, args.recipe, args.extra, args.group, specs, fetch)
+    return files[0]
 
 
 def add_env_option(parser: argparse.ArgumentParser) -> None:

@@ -1,16 +1,34 @@
 """Writes to the terminal: results on standard output, messages on standard error."""
 
+import json
 import logging
 import re
+import shutil
 import sys
 import textwrap
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from threading import Timer
 from typing import TextIO
 
 import msgspec
 
+from gpufix.cli.usage import COMMANDS
 from gpufix.system.redaction import printable, scrubbed
+
+_SENTENCE = r"[A-Z][a-z]|A |error: |warning: | +Fix: "
+_OWN = rf"gpufix (?:{'|'.join(COMMANDS)})\b"
+_OTHER = r"(?:pip|python[\d.]*|uv|conda|mamba|micromamba|export|unset|sudo|docker) |[A-Z_]+="
+_QUOTED = r"""`[^`]*`|(?<!\w)"[^"]*"|(?<!\w)'[^']*'"""
+_WORD = rf"(?:{_OWN}|(?<=: )(?:{_OTHER})|\S*/\S*\w(?= -)).*|(?:{_QUOTED}|\S)+"
+"""What a line break must not split. A command takes the rest of its line, so that it can be
+copied. "pip" or "conda" starts a command only after a colon, since prose has these words too."""
+_FIX = rf"(?<=: )[^A-Z].*|{_WORD}"
+"""In a fix, whatever follows a colon and is no sentence may be a command."""
+_GLUE = "\0"
+
+_PATIENCE = 0.5
+"""Seconds. Work that ends sooner shows nothing, and does not pay for importing rich."""
 
 
 def show(text: str = "") -> None:
@@ -22,13 +40,11 @@ def say(text: str = "") -> None:
 
 
 def show_json(value: object) -> None:
-    import json
-
     print(json.dumps(scrubbed(_public(msgspec.to_builtins(value))), indent=2), flush=True)
 
 
 def _public(value: object) -> object:
-    """Plain data, less the field of each finding that only gpufix reads."""
+    """Drop `Finding.remedy`, which is for gpufix's own decisions."""
     if isinstance(value, dict):
         private = "remedy" if "cause" in value else None
         return {key: _public(item) for key, item in value.items() if key != private}
@@ -53,7 +69,7 @@ class _Say(logging.Handler):
         message = prefix + record.getMessage()
         if message not in self._said:
             say(message)
-        if not message.startswith(" "):  # An indented line is an installer's own.
+        if not message.startswith(" "):  # Indented lines are details, such as uv's output.
             self._said.add(message)
 
 
@@ -63,31 +79,17 @@ def _write(stream: TextIO | None, text: str) -> None:
     encoding = stream.encoding or "utf-8"
     safe = printable(text).encode(encoding, "backslashreplace").decode(encoding)
     if stream.isatty():
-        from shutil import get_terminal_size
-
-        width = get_terminal_size().columns
+        width = shutil.get_terminal_size().columns
         safe = "\n".join(wrapped(line, width) for line in safe.split("\n"))
     print(safe, file=stream, flush=True)
 
 
-_SENTENCE = re.compile(r"[A-Z][a-z]|A |error: |warning: | +Fix: ")
-_OWN = r"gpufix (?:detect|resolve|apply|undo|doctor|verify|explain|matrix|learn)\b"
-_OTHER = r"(?:pip|python[\d.]*|uv|conda|mamba|micromamba|export|unset|sudo|docker) |[A-Z_]+="
-_QUOTED = r"""`[^`]*`|(?<!\w)"[^"]*"|(?<!\w)'[^']*'"""
-_WORD = re.compile(rf"(?:{_OWN}|(?<=: )(?:{_OTHER})|\S*/\S*\w(?= -)).*|(?:{_QUOTED}|\S)+")
-"""What is not to be broken: a command takes the rest of its line. Another program's name starts
-one only after a colon, since prose has such words too."""
-_FIX = re.compile(r"(?<=: )[^A-Z].*|" + _WORD.pattern)
-"""In a fix, whatever follows a colon and is no sentence may be a command."""
-_GLUE = "\0"
-
-
 def wrapped(line: str, width: int) -> str:
-    """Tables, commands and all else that does not start as a sentence are left as they are."""
-    if len(line) <= width or not _SENTENCE.match(line):
+    """Only a sentence is wrapped. A table's row or a command stays on one line."""
+    if len(line) <= width or not re.match(_SENTENCE, line):
         return line
     indent = line[: len(line) - len(line.lstrip())]
-    words = (_FIX if indent else _WORD).findall(line)
+    words = re.findall(_FIX if indent else _WORD, line)
     text = textwrap.fill(
         " ".join(word.replace(" ", _GLUE) for word in words),
         width,
@@ -99,18 +101,12 @@ def wrapped(line: str, width: int) -> str:
     return text.replace(_GLUE, " ")
 
 
-_PATIENCE = 0.5
-"""Seconds. Work that ends sooner shows nothing, and does not pay for importing rich."""
-
-
 @contextmanager
 def working(activity: str) -> Iterator[None]:
-    """Messages that are logged meanwhile scroll past above the spinner."""
+    """In a terminal, show a spinner with the time. Logged messages appear above it."""
     if not (sys.stderr and sys.stderr.isatty()):
         yield
         return
-    from threading import Timer
-
     with ExitStack() as shown:
         timer = Timer(_PATIENCE, lambda: shown.enter_context(_spinner(activity)))
         timer.start()

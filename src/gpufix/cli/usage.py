@@ -1,4 +1,4 @@
-"""The examples that end each `--help`, and that the command reference repeats."""
+"""The list of commands, the examples that end each `--help`, and the argument parser."""
 
 import argparse
 import re
@@ -6,6 +6,20 @@ from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 from gpufix.errors import InputError
+
+COMMANDS = {
+    "detect": "show this machine's GPUs, driver, platform and Python",
+    "resolve": "choose GPU builds that fit, and lock the project",
+    "apply": "make an environment match a lock or environment.yml",
+    "undo": "restore the environment from before the last apply",
+    "doctor": "find what is wrong with an environment, a program or a dependency file",
+    "verify": "run real GPU operations in an environment",
+    "explain": "name the cause of an error, from a log or a pasted bug report",
+    "matrix": "show on which GPU generations and drivers a project works",
+    "learn": "measure builds into the knowledge base",
+    "completion": "print a script that completes commands in bash, zsh or fish",
+}
+"""Each has a module of its name in `gpufix.cli.handlers`."""
 
 EXAMPLES = {
     "gpufix": {
@@ -78,14 +92,15 @@ def example_lines(program: str) -> list[str]:
 
 
 class Parser(argparse.ArgumentParser):
-    def format_help(self) -> str:
+    """Its help has examples, and its errors suggest the nearest spelling."""
 
+    def format_help(self) -> str:
         return "\n".join([super().format_help(), *example_lines(self.prog), ""])
 
     def error(self, message: str) -> NoReturn:
-        raise self.misuse(message)
+        raise self.make_error(message)
 
-    def misuse(self, message: str, word: str = "", known: Iterable[str] = ()) -> InputError:
+    def make_error(self, message: str, word: str = "", known: Iterable[str] = ()) -> InputError:
         from gpufix.system.typos import did_you_mean
 
         return InputError(message, remedy=f"{did_you_mean(word, known)}See `{self.prog} --help`.")
@@ -99,5 +114,5 @@ class Parser(argparse.ArgumentParser):
         if unknown:
             typed = unknown[0].partition("=")[0]
             options = (name for action in self._actions for name in action.option_strings)
-            raise self.misuse(f"unknown option {typed}", typed, options)
+            raise self.make_error(f"unknown option {typed}", typed, options)
         return self.parse_intermixed_args(words) if left else args

@@ -1,1 +1,1 @@
-"""A module for each command: its options, and the call that does its job."""
+"""A module for each command: it declares the options, calls `gpufix.commands`, and prints."""

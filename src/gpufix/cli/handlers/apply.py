@@ -17,7 +17,7 @@ from gpufix.cli.options import (
     target_from,
 )
 from gpufix.cli.questions import TerminalUser
-from gpufix.cli.views import plan as plan_view
+from gpufix.cli.views import apply as apply_view
 from gpufix.cli.views.text import target_lines
 from gpufix.commands.apply.main import apply
 from gpufix.commands.apply.outdated import Outdated, outdated
@@ -97,7 +97,7 @@ def run(args: argparse.Namespace) -> int:
 def _apply_file(
     file: Path, args: argparse.Namespace, options: PlanOptions, user: TerminalUser
 ) -> int:
-    machine = target_from(args, required=False)
+    machine = target_from(args)
     arguments = Options(
         env=args.env,
         machine=machine,
@@ -106,14 +106,14 @@ def _apply_file(
         indexes=partial(indexes_from, args),
     )
     request = applicable(file, arguments)
-    user.tell([plan_view.environment_line(request)])
+    user.tell([apply_view.environment_line(request)])
     stale = _warn_if_outdated(request, args)
     try:
         result = apply(
             request,
             options,
             user,
-            lambda plan: user.tell(plan_view.review_lines(plan)),
+            lambda plan: user.tell(apply_view.review_lines(plan)),
             download_only=args.download_only,
         )
     except LocalFileChanged as error:
@@ -126,7 +126,7 @@ def _apply_file(
         switches = [f"--{name.replace('_', '-')}" for name in kept if getattr(args, name)]
         remedy = _again(file, args, "--yes", "--allow-breaks", *switches)
         result = replace(result, remedy=remedy)
-    user.tell(["", *plan_view.closing_lines(request, result, undoable=not args.no_undo)])
+    user.tell(["", *apply_view.closing_lines(request, result, undoable=not args.no_undo)])
     if result.status == "downloaded":
         user.tell([f"  {_again(file, args, '--offline')}"])
     verified = None
@@ -136,7 +136,7 @@ def _apply_file(
         )
     if args.json:
         more = {"out_of_date": stale, "verification": verified}
-        output.show_json(plan_view.as_json(request, result) | more)
+        output.show_json(apply_view.as_json(request, result) | more)
     return int(result.status in ("refused", "declined"))
 
 
@@ -204,6 +204,6 @@ def _verify(
         return None
     lines = verify_view.lines(found)
     if found.status == "faulty":
-        lines += ["The change stays.", *([] if args.no_undo else [plan_view.undo_line(env)])]
+        lines += ["The change stays.", *([] if args.no_undo else [apply_view.undo_line(env)])]
     user.tell(lines)
     return verify_view.as_json(found)

@@ -17,6 +17,7 @@ from gpufix.cli.options import (
 )
 from gpufix.cli.output import working
 from gpufix.cli.views import doctor as doctor_view
+from gpufix.cli.views.text import summarise_environment
 from gpufix.commands.doctor import Diagnosis
 
 
@@ -59,7 +60,6 @@ def run(args: argparse.Namespace) -> int:
 def _subject(found: Diagnosis) -> tuple[str, dict[str, object]]:
     """What was examined: as a heading, and as JSON."""
     if env := found.environment:
-        subject = {"prefix": str(env.prefix), "kind": env.kind, "python": env.python}
-        return f"Environment: {env}{found.why}", {"environment": subject}
+        return f"Environment: {env}{found.why}", {"environment": summarise_environment(env)}
     kind, path = ("Program", found.program) if found.program else ("File", found.file)
     return f"{kind}: {path}", {kind.lower(): str(path)}

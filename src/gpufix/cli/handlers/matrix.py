@@ -7,7 +7,6 @@ from gpufix.cli.options import (
     add_project_options,
     add_source_options,
     indexes_from,
-    project_from,
     sources_from,
     specs_from,
 )
@@ -16,6 +15,7 @@ from gpufix.cli.views import matrix as matrix_view
 from gpufix.commands.matrix import matrix
 from gpufix.machine.host import host_platform
 from gpufix.machine.values import parse_platform, parse_python
+from gpufix.project.files import named_project
 from gpufix.target import Target
 
 
@@ -36,7 +36,8 @@ def run(args: argparse.Namespace) -> int:
         platform=parse_platform(args.platform) if args.platform else host_platform() or "linux-64",
         python=parse_python(args.python) if args.python else None,
     )
-    project = project_from(args, indexes.content, specs_from(args))
+    specs = specs_from(args)
+    project = named_project(args.files, args.recipe, args.extra, args.group, specs, indexes.content)
     with working("Judging each GPU generation"):
         found = matrix(project, base, sources_from(args), indexes)
     if args.json:

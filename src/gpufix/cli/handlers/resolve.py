@@ -1,7 +1,6 @@
 """`gpufix resolve`."""
 
 import argparse
-import shlex
 from pathlib import Path
 
 from gpufix import api
@@ -15,8 +14,7 @@ from gpufix.cli.options import (
     target_words,
 )
 from gpufix.cli.output import working
-from gpufix.cli.views import resolution as resolution_view
-from gpufix.commands.resolve.main import ResolveResult
+from gpufix.cli.views import resolve as resolve_view
 from gpufix.project.discovery import recipes
 
 
@@ -55,7 +53,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.list_recipes:
-        resolution_view.show_recipes(recipes(), args.json)
+        resolve_view.show_recipes(recipes(), args.json)
         return 0
     specs = specs_from(args)
     with working("Resolving"):
@@ -78,32 +76,10 @@ def run(args: argparse.Namespace) -> int:
             offline=args.offline,
             **target_words(args),
         )
-    impossible = result.resolution.status == "impossible"
     if args.json:
-        output.show_json(resolution_view.as_json(result))
+        output.show_json(resolve_view.as_json(result))
     else:
-        resolution_view.show(result.resolution)
-        resolution_view.show_unchecked(result)
-        resolution_view.show_removed(result)
-        resolution_view.show_advice(result.split, result.pyproject)
-        if not impossible:
-            output.show(_last_line(result, args))
-    return int(impossible)
-
-
-def _last_line(result: ResolveResult, args: argparse.Namespace) -> str:
-    if not (written := result.written):
-        why = "" if args.dry_run else " For a file, add -o pins.txt or -o env.yml."
-        return f"Nothing was written.{why}"
-    step = _apply_command(written, args)
-    if result.stack_only and written.suffix.lower() == ".txt":
-        step = shlex.join(["pip", "install", "-c", str(written), "PACKAGE"])
-    if result.unchanged:
-        return f"{written} is up to date; --upgrade looks for newer releases. Next: {step}"
-    return f"Wrote {written}. Next: {step}"
-
-
-def _apply_command(written: Path, args: argparse.Namespace) -> str:
-    environment = ["--env", args.env] if args.env else []
-    mirrors = [word for mirror in args.mirror for word in ("--mirror", mirror)]
-    return shlex.join(["gpufix", "apply", str(written), *environment, *mirrors])
+        flags = ["--env", args.env] if args.env else []
+        flags += [word for mirror in args.mirror for word in ("--mirror", mirror)]
+        output.show(resolve_view.as_text(result, flags, dry_run=args.dry_run))
+    return int(result.resolution.status == "impossible")

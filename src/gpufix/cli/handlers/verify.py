@@ -7,6 +7,7 @@ from gpufix.cli import output
 from gpufix.cli.options import add_env_option
 from gpufix.cli.output import working
 from gpufix.cli.views import verify as verify_view
+from gpufix.cli.views.text import summarise_environment
 from gpufix.commands.verify import verify_environment
 from gpufix.doctor.subjects import environment_to_examine
 from gpufix.machine.survey import Named
@@ -40,8 +41,9 @@ def run(args: argparse.Namespace) -> int:
     with working("Verifying"):
         verification = verify_environment(env, cpu=args.cpu, limit=args.timeout)
     if args.json:
-        subject = {"prefix": str(env.prefix), "kind": env.kind, "python": env.python}
-        output.show_json({**verify_view.as_json(verification), "environment": subject})
+        output.show_json(
+            {**verify_view.as_json(verification), "environment": summarise_environment(env)}
+        )
     else:
         output.show("\n".join(verify_view.lines(verification)))
     return int(verification.status in ("faulty", "unverified"))

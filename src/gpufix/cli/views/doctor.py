@@ -4,8 +4,14 @@ from msgspec.structs import asdict, replace
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import is_library
-from gpufix.cli.views import markdown
-from gpufix.cli.views.text import finding_lines, paragraph, table, target_lines
+from gpufix.cli.views.text import (
+    finding_lines,
+    format_markdown,
+    paragraph,
+    spaced,
+    table,
+    target_lines,
+)
 from gpufix.doctor.report import Report
 from gpufix.findings import Finding
 
@@ -20,13 +26,13 @@ def lines(subject: str, report: Report) -> list[str]:
         [line for sentence in report.unknown for line in paragraph(f"not checked: {sentence}")],
         [_conclusion(report)],
     ]
-    return [line for block in blocks if block for line in ("", *block)][1:]
+    return spaced(*blocks)[1:]
 
 
 def as_markdown(subject: str, report: Report) -> str:
     facts = [subject, *target_lines(report.target, report.as_applied), *_stack(report)]
     closing = [*(f"not checked: {sentence}" for sentence in report.unknown), _conclusion(report)]
-    return markdown.report("doctor", facts, report.findings, closing)
+    return format_markdown("doctor", facts, report.findings, closing)
 
 
 def as_json(subject: dict[str, object], report: Report) -> dict[str, object]:
@@ -69,7 +75,7 @@ def _runtime(build: Build) -> str:
 
 
 def _shortened(finding: Finding) -> Finding:
-    """Warnings stay quiet: of a rule's, the sources and symptoms are left to --json."""
+    """Long evidence is left to --json. So is all the evidence of a warning that a rule gave."""
     if finding.severity != "error" and finding.rule:
         return replace(finding, evidence=())
     shown = _EVIDENCE[finding.severity]

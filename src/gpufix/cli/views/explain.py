@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from gpufix.catalog.symptoms import is_judged
-from gpufix.cli.views import markdown
-from gpufix.cli.views.text import finding_lines, paragraph
+from gpufix.cli.views.text import finding_lines, format_markdown, paragraph, spaced
 from gpufix.explanation import Explanation, Facts
 from gpufix.findings import Finding
 from gpufix.fit import gpu_label
@@ -18,12 +17,12 @@ def lines(explanation: Explanation) -> list[str]:
         *map(finding_lines, _without_repeats(explanation.findings)),
         [line for sentence in _closing(explanation) for line in paragraph(sentence, "")],
     ]
-    return [line for block in blocks if block for line in ("", *block)][1:]
+    return spaced(*blocks)[1:]
 
 
 def as_markdown(explanation: Explanation) -> str:
     facts, closing = list(_facts(explanation.facts)), list(_closing(explanation))
-    return markdown.report("explain", facts, explanation.findings, closing)
+    return format_markdown("explain", facts, explanation.findings, closing)
 
 
 def _without_repeats(findings: Sequence[Finding]) -> Iterator[Finding]:

@@ -79,7 +79,7 @@ def _reasons(matrix: Matrix) -> Iterator[str]:
 
 
 def _faults(row: Row, cell: Cell) -> Iterator[tuple[str, bool]]:
-    """Each in words that hold for other cells too, and whether it is the driver's."""
+    """Each says "this GPU", so that equal faults are shown once. True if the driver causes it."""
     gpu = f"the {gpu_label(Gpu(row.example, row.compute_capability))}"
     for finding in cell.findings:
         warning = "(warning) " if finding.severity == "warning" else ""

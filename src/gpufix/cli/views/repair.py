@@ -1,15 +1,14 @@
 """Renders what `apply --repair` plans and did."""
 
-from gpufix.cli.views.plan import (
+from gpufix.cli.views.apply import (
     command_lines,
     edit_lines,
     saved_lines,
-    spaced,
     step_lines,
     summary_lines,
     undo_line,
 )
-from gpufix.cli.views.text import finding_lines, paragraph
+from gpufix.cli.views.text import finding_lines, paragraph, spaced
 from gpufix.commands.repair import RepairResult
 from gpufix.environment.model import Environment
 from gpufix.repair.cure import Cure

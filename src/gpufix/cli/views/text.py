@@ -1,10 +1,12 @@
-"""Lays out text for the terminal."""
+"""The pieces that the views share: paragraphs, tables, findings and the Markdown report."""
 
+import re
 import shutil
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
 
+from gpufix.environment.model import Environment
 from gpufix.findings import Finding
 from gpufix.fit import gpu_label
 from gpufix.target import Target
@@ -48,3 +50,34 @@ def describe_target(target: Target) -> str:
 def target_lines(target: Target, as_applied: bool) -> list[str]:
     note = ["No GPU is present or named, so this is the target that was applied."]
     return [f"Target: {describe_target(target)}", *(note if as_applied else [])]
+
+
+def spaced(*blocks: list[str]) -> list[str]:
+    """An empty line before each block that is not empty."""
+    return [line for block in blocks if block for line in ("", *block)]
+
+
+def summarise_environment(env: Environment) -> dict[str, object]:
+    """As `--json` shows it."""
+    return {"prefix": str(env.prefix), "kind": env.kind, "python": env.python}
+
+
+def format_markdown(
+    command: str, facts: Sequence[str], findings: Sequence[Finding], closing: Sequence[str]
+) -> str:
+    """A report for a bug tracker. The user's text is fenced, so no link or @mention works."""
+    parts = [f"## gpufix {command}", _fenced(facts)]
+    for place, finding in enumerate(findings, 1):
+        lines = [finding.summary, *(f"- {item}" for item in finding.evidence)]
+        lines += [f"Fix: {finding.fix}"] if finding.fix else []
+        title = f"### {place}. `{finding.cause}` ({finding.severity}, {finding.confidence})"
+        parts += [title, _fenced(lines)]
+    return "\n\n".join(filter(None, [*parts, _fenced(closing)]))
+
+
+def _fenced(lines: Sequence[str]) -> str:
+    from gpufix.system.anonymity import anonymous
+
+    text = "\n".join(map(anonymous, lines))
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{text}\n{fence}" if text else ""

@@ -4,7 +4,7 @@ from pathlib import PurePath
 
 from msgspec.structs import asdict
 
-from gpufix.cli.views.text import finding_lines, paragraph, table
+from gpufix.cli.views.text import finding_lines, paragraph, spaced, table
 from gpufix.verification.model import Run, Verification
 
 
@@ -16,7 +16,7 @@ def lines(verification: Verification) -> list[str]:
         [line for text in verification.unknown for line in paragraph(f"not verified: {text}")],
         [verification.summary],
     ]
-    return [line for block in blocks if block for line in ("", *block)]
+    return spaced(*blocks)
 
 
 def as_json(verification: Verification) -> dict[str, object]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpufix.cli.views.text import finding_lines, paragraph, table
+from gpufix.cli.views.text import finding_lines, paragraph, spaced, table
 from gpufix.commands.apply.main import ApplyResult
 from gpufix.commands.apply.request import Applicable
 from gpufix.commands.common.recovery import listed
@@ -126,11 +126,6 @@ def command_lines(commands: tuple[Command, ...], plan: Plan) -> list[str]:
 def undo_line(env: Environment) -> str:
     command = command_line(["gpufix", "undo", "--env", env.option], env.platform or "")
     return f"To take it back, until the next apply: {command}"
-
-
-def spaced(*blocks: list[str]) -> list[str]:
-    """An empty line before each block that is not empty."""
-    return [line for block in blocks if block for line in ("", *block)]
 
 
 def _size(size: int) -> str:

@@ -1,7 +1,8 @@
 """Shows what `resolve` decided."""
 
 import re
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 
 from gpufix.catalog.sources import channel_of
 from gpufix.cli import output
@@ -35,41 +36,55 @@ def as_json(result: ResolveResult) -> dict[str, object]:
     }
 
 
-def show(resolution: Resolution) -> None:
-    blocks = _impossible(resolution) if resolution.status == "impossible" else _fits(resolution)
-    for block in ([describe_target(resolution.target)], *blocks):
-        if block:
-            output.show("\n".join(block) + "\n")
+def as_text(result: ResolveResult, flags: Sequence[str], *, dry_run: bool) -> str:
+    """`flags` are the options that the suggested `apply` needs."""
+    resolution = result.resolution
+    impossible = resolution.status == "impossible"
+    unchecked = () if impossible else describe_unchecked(result.not_checked)
+    blocks = [
+        [describe_target(resolution.target)],
+        *(_impossible(resolution) if impossible else _fits(resolution)),
+        *(paragraph(f"not checked against the GPU: {sentence}") for sentence in unchecked),
+        _format_removed(result),
+        *_format_advice(result.split, result.pyproject),
+    ]
+    text = "".join("\n".join(block) + "\n\n" for block in blocks if block)
+    return text[:-1] if impossible else text + _format_closing(result, flags, dry_run)
 
 
-def show_removed(result: ResolveResult) -> None:
+def _format_removed(result: ResolveResult) -> list[str]:
     if not result.removed:
-        return
+        return []
     title = f"Removed from {result.written}" if result.written else "Would leave the lock"
     names = ", ".join("==".join(filter(None, [p.name, p.version])) for p in result.removed)
     lines = [f"{title} ({len(result.removed)}):", *paragraph(names)]
     if result.keep_command:
         lines += ["To keep them, name the earlier inputs too:", f"  {result.keep_command}"]
-    output.show("\n".join([*lines, ""]))
+    return lines
 
 
-def show_unchecked(result: ResolveResult) -> None:
-    if result.resolution.status != "impossible":
-        for sentence in describe_unchecked(result.not_checked):
-            output.show("\n".join([*paragraph(f"not checked against the GPU: {sentence}"), ""]))
-
-
-def show_advice(shares: Sequence[Share], lines: Sequence[str]) -> None:
+def _format_advice(shares: Sequence[Share], lines: Sequence[str]) -> Iterator[list[str]]:
     """How to split a fleet, and the lines for a pyproject.toml."""
     if shares:
-        output.show("No one stack serves them all. With your pins kept, split them like this:\n")
+        yield ["No one stack serves them all. With your pins kept, split them like this:"]
     for share in shares:
         has = ", ".join(share.stack) or "the pins cannot work; this shows the smallest change"
-        said = paragraph(f"{', '.join(share.members)}: {has}")
-        output.show("\n".join([*said, f"    {share.command}", ""]))
+        yield [*paragraph(f"{', '.join(share.members)}: {has}"), f"    {share.command}"]
     if lines:
         title = "To install this stack with the project's own tool, merge into pyproject.toml:"
-        output.show("\n".join([title, "", *lines, ""]))
+        yield [title, "", *lines]
+
+
+def _format_closing(result: ResolveResult, flags: Sequence[str], dry_run: bool) -> str:
+    if not (written := result.written):
+        why = "" if dry_run else " For a file, add -o pins.txt or -o env.yml."
+        return f"Nothing was written.{why}"
+    step = shlex.join(["gpufix", "apply", str(written), *flags])
+    if result.stack_only and written.suffix.lower() == ".txt":
+        step = shlex.join(["pip", "install", "-c", str(written), "PACKAGE"])
+    if result.unchanged:
+        return f"{written} is up to date; --upgrade looks for newer releases. Next: {step}"
+    return f"Wrote {written}. Next: {step}"
 
 
 def show_recipes(recipes: Mapping[str, str], as_json: bool) -> None:

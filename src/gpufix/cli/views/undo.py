@@ -1,0 +1,48 @@
+"""Shows what `undo` plans and did."""
+
+from pathlib import Path
+
+from gpufix.cli.views.apply import step_lines
+from gpufix.commands.common.recovery import listed, listed_losses
+from gpufix.commands.undo import UndoResult
+
+_CLOSING = {
+    "undone": "Done: the environment is as it was before the last apply.",
+    "recovered": "Done: the environment is as it was before the change.",
+    "dropped": "Done: the undo data is deleted.",
+    "nothing": "Nothing to undo: gpufix keeps one step back, and has none for this environment.",
+}
+
+
+def as_json(prefix: Path, result: UndoResult) -> dict[str, object]:
+    return {
+        "status": result.status,
+        "environment": {"prefix": str(prefix)},
+        "changes": result.steps,
+        "removes_environment": result.removes_environment,
+        "losses": result.losses,
+        "kept": result.kept,
+        "breaks": result.breaks,
+    }
+
+
+def review_lines(result: UndoResult) -> list[str]:
+    lines = ["", *step_lines(result.steps)] if result.steps else []
+    if result.removes_environment:
+        lines += ["", "The last apply created this environment, so undo removes it."]
+    if result.kept:
+        lines += ["", "These files were added since, and stay:", listed(result.kept)]
+    if result.breaks:
+        words = "warning: these were installed since, and would lack what they need:"
+        lines += ["", words, listed(result.breaks)]
+    if result.losses:
+        words = "These changes were made since, and would be lost:"
+        lines += ["", words, listed_losses(result.losses)]
+    return lines
+
+
+def closing_lines(prefix: Path, result: UndoResult) -> list[str]:
+    if result.removes_environment and result.status in _CLOSING:
+        rest = " The folder stays, with what was not part of it." if prefix.exists() else ""
+        return ["", f"Done: the environment {prefix} is removed.{rest}"]
+    return ["", _CLOSING.get(result.status, "Nothing was changed.")]
