@@ -12,7 +12,7 @@ from gpufix.output.files import write_lock
 from gpufix.output.header import header_for
 from gpufix.project.discovery import project_file
 from gpufix.project.files import read_project
-from gpufix.solver.moves import amended
+from gpufix.solver.pins.moves import amended
 from gpufix.stack.conda_request import conda_request
 from support.stacks import SHIPPED, builds, moves, resolve, target
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from gpufix.conflicts import LockConflict
 from gpufix.findings import Change
-from gpufix.solver.pin_search import PinSearch
-from gpufix.solver.pins import Pin
+from gpufix.solver.pins.model import Pin
+from gpufix.solver.pins.search import PinSearch
 from gpufix.stack.breaks import crossed_breaks
 from gpufix.versions import admits
 from support.cli import gpufix

@@ -3,7 +3,7 @@
 import pytest
 
 from gpufix.project.files import read_project
-from gpufix.solver.moves import amended
+from gpufix.solver.pins.moves import amended
 from support.stacks import builds, moves, resolve, target
 
 ADA = target("RTX 4090", "550")

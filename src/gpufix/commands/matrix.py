@@ -20,9 +20,9 @@ from gpufix.findings import Finding
 from gpufix.fit import family, judge_machine, label
 from gpufix.indexes.client import Indexes
 from gpufix.project.model import Entry, Project
+from gpufix.stack.decision import Stack, Stacks
 from gpufix.stack.pythons import pythons_for
 from gpufix.stack.request import Settings
-from gpufix.stack.targets import Stack, Stacks
 from gpufix.target import Target
 
 Verdict = Literal["works", "resolve", "relax", "nothing", "fails", "unknown", "no-such-machine"]

@@ -16,7 +16,7 @@ from gpufix.conflicts import LockConflict
 from gpufix.environment.inventory import Inventory
 from gpufix.indexes.client import Indexes
 from gpufix.project.model import Project
-from gpufix.solver.conda.halving import Halving
+from gpufix.solver.conda.pins import Halving
 from gpufix.stack.conda_request import conda_request
 from gpufix.stack.model import Choice, Resolution
 from gpufix.versions import admits

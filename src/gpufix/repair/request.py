@@ -33,7 +33,7 @@ from gpufix.repair.plan import RepairDraft
 from gpufix.solver.constraints import Constraints, Exclude
 from gpufix.solver.corrections import check_metadata
 from gpufix.solver.loop import Attempt, Solver, Step
-from gpufix.solver.offers import add_offer
+from gpufix.solver.refusals import add_offer
 from gpufix.solver.rules.sources import correct_metadata, exclude_unavailable
 from gpufix.stack.model import Choice, Resolution
 from gpufix.stack.request import Settings

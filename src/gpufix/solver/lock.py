@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gpufix.conflicts import CondaChoseBadly, LockConflict
 from gpufix.lockfiles.model import Lock
 from gpufix.output.header import header_for, places_of
-from gpufix.solver.conda.wishes import find_pip_versions
+from gpufix.solver.conda.overlap import find_pip_versions
 from gpufix.solver.corrections import check_metadata
 from gpufix.solver.loop import Attempt
 from gpufix.solver.pip.lock import lock_pip

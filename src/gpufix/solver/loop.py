@@ -19,7 +19,7 @@ from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.model import Lock
 from gpufix.project.model import Project
 from gpufix.solver.constraints import Constraint, Constraints, Correct, HoldBack
-from gpufix.solver.moves import constrain_project
+from gpufix.solver.pins.moves import constrain_project
 from gpufix.stack.model import Resolution
 
 log = logging.getLogger(__name__)

@@ -1,13 +1,18 @@
-"""The answers of a `resolve` that locks nothing."""
+"""What to answer when nothing is locked: the reasons, and what other sources offer."""
+
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
+from gpufix.catalog.sources import DEFAULT_SOURCE, wheel_sources
 from gpufix.conflicts import Conflict
+from gpufix.errors import SourceUnreachable
 from gpufix.findings import Finding
-from gpufix.fit import family
+from gpufix.fit import family, label
 from gpufix.solver.constraints import GiveUp, Move
 from gpufix.solver.loop import Attempt, BudgetSpent
 from gpufix.stack.model import Resolution
+from gpufix.stack.request import Settings
 
 _MOST_REASONS = 5
 """An export can move a hundred pins, and the proposal gives the reason for each."""
@@ -66,3 +71,27 @@ def refuse_unfinished(stack: Resolution, error: BudgetSpent) -> Resolution:
     return Resolution(
         status="impossible", target=stack.target, findings=(finding,), unknown=unknown
     )
+
+
+def add_offer(
+    error: SourceUnreachable, settings: Settings, decide: Callable[[Settings], Resolution]
+) -> None:
+    """Add to the remedy what the sources other than the unreachable one offer."""
+    usual = (*wheel_sources(), *(["conda-forge"] if settings.conda else []))
+    others = tuple(s for s in settings.sources or usual if s != error.source)
+    if others and error.source != DEFAULT_SOURCE:
+        offer = _offer(decide(replace(settings, sources=others)), others)
+        error.remedy = " ".join(filter(None, [error.remedy, offer]))
+
+
+def _offer(resolution: Resolution, sources: Iterable[str]) -> str:
+    builds = [choice.build for choice in resolution.stack]
+    used = dict.fromkeys(build.source for build in builds if build.source) or sources
+    flag = f"--source {','.join(used)}"
+    if resolution.status != "impossible":
+        main = ", ".join(label(build) for build in builds if family(build).kind != "library")
+        return f"With {flag} you get {main}." if main else f"{flag} leaves it out."
+    moves = [f"{c.name} {c.after}" for c in resolution.changes if c.kind != "driver"]
+    if not moves:
+        return "The other sources have nothing that fits."
+    return f"The other sources cannot keep your pins; {flag} --relax gives {', '.join(moves)}."

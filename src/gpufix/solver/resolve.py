@@ -17,10 +17,10 @@ from gpufix.solver.constraints import Accept, Constraints, Correct, Exclude, Fol
 from gpufix.solver.lock import lock_checked
 from gpufix.solver.loop import Attempt, BudgetSpent, Solver
 from gpufix.solver.new_releases import newer_releases
-from gpufix.solver.offers import add_offer
-from gpufix.solver.pin_changes import settle_pins
+from gpufix.solver.pins.changes import settle_pins
 from gpufix.solver.pip.availability import wheel_pythons
 from gpufix.solver.pip.cutoffs import exemptions
+from gpufix.solver.refusals import add_offer
 from gpufix.solver.rules import dependents, pins, releases, stack
 from gpufix.stack.decision import decide
 from gpufix.stack.model import Resolution

@@ -62,8 +62,10 @@ def resolved(picks: Sequence[Pick], pool: Pool, request: Request) -> Resolution:
 
 
 def _left_to_installer(build: Build, extras: set[str], request: Request) -> bool:
-    """A carrier has done its part once the GPU builds are chosen, and pinning it would only tie
-    the installer's hands. It stays where an extra brings the builds, or where its pin moves."""
+    """Whether uv may choose its release, as for `accelerate` once torch is chosen.
+
+    It stays in the stack if an extra brings the GPU builds (`jax[cuda12]`), or if its pin moves.
+    """
     moved = not admits(request.pins.get(build.name, ""), build.version)
     return family(build).kind == "carrier" and not (build.cuda or extras or moved)
 

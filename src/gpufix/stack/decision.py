@@ -4,13 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from msgspec import Struct
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import packages
-from gpufix.fit import judge_machine
+from gpufix.fit import judge, judge_build, judge_machine
 from gpufix.project.model import Project
 from gpufix.stack.answer import resolved
 from gpufix.stack.dates import as_of
@@ -75,7 +77,7 @@ def _decide(
 
 
 def _with_picked_python(resolution: Resolution, project: Project) -> Resolution:
-    """Says which Python it is. That gpufix tried another first changes nothing of the user's."""
+    """Add a note on the Python. The user named none, so taking another is not a change."""
     changes, python = resolution.changes, resolution.target.python
     moved = next((change for change in changes if change.kind == "python"), None)
     if moved and len(changes) > 1 and project_allows(project, moved.after):
@@ -132,3 +134,36 @@ def _without_build_tags(project: Project, resolution: Resolution) -> Iterator[Re
             if plain != wanted:
                 why = "that wheel is for another stack, or not among the sources"
                 yield Rewrite(entry, with_requirement(entry, plain), why)
+
+
+class Stack(Struct, frozen=True):
+    builds: tuple[Build, ...]
+    python: str | None
+    pins: dict[str, str]
+    """The project's limits on other packages."""
+
+    def fits(self, target: Target) -> bool:
+        target = replace(target, python=self.python)
+        alone = all(judge_build(build, target).fits for build in self.builds)
+        return alone and not judge(self.builds, target, self.pins).errors
+
+
+class Stacks:
+    """Finds stacks for one project on many targets. One found earlier is tried before a search."""
+
+    def __init__(self, project: Project, settings: Settings, catalog: Catalog) -> None:
+        self._project, self._settings, self._catalog = project, settings, catalog
+        self.found: list[Stack] = []
+
+    def for_target(self, target: Target) -> Stack | None:
+        """Some stack that keeps every pin."""
+        return next((s for s in self.found if s.fits(target)), None) or self.search(target)
+
+    def search(self, target: Target) -> Stack | None:
+        resolution = as_asked(self._project, target, self._settings, self._catalog)
+        if resolution is None:
+            return None
+        builds = tuple(choice.build for choice in resolution.stack)
+        pins = request_of(self._project, resolution.target).without_pins(b.name for b in builds)
+        self.found.append(Stack(builds, resolution.target.python, dict(pins.pins)))
+        return self.found[-1]

@@ -1,4 +1,7 @@
-"""Fits what a freeze or an export drags along to the stack and the target."""
+"""Adapts the extra lines of a `pip freeze` or `conda env export` to the stack and the target.
+
+An export made with CUDA 11.3 lists `libcublas=11.5`, which has to go when torch moves to CUDA 12.
+"""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""What the resolver answers."""
+"""A resolution: the stack that was chosen, or the reasons why there is none."""
 
 from collections.abc import Collection, Sequence
 from typing import Literal

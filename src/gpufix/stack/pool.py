@@ -1,4 +1,4 @@
-"""The builds open to a search on one target, and the judgement's word on each and each pair."""
+"""The builds that a search may choose from, with the verdict on each and each pair."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence

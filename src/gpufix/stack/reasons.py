@@ -1,4 +1,4 @@
-"""Says why: why each build was chosen, and why a request cannot be met."""
+"""The sentences on why each build was chosen, and on why a request cannot be met."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -159,8 +159,10 @@ def why_impossible(pool: Pool, request: Request) -> list[Finding]:
 
 
 def _held_back(names: Iterable[str], pool: Pool, request: Request) -> Iterator[Finding]:
-    """Where other pins keep a package from its newest release. The search sees only older ones,
-    which the project never asked for."""
+    """Which pin keeps a package from its newest release, as numpy==1.19 does TensorFlow.
+
+    Without this, the reasons would be about old releases that the user never asked for.
+    """
     for name in sorted(names, key=precedence):
         fitting = (
             b for b in pool.offered(name, request.pins.get(name, "")) if not pool.objection(b)
@@ -191,7 +193,7 @@ def _no_build(name: str, pool: Pool, request: Request) -> list[Finding]:
 def needs_other_python(
     faults: Sequence[Finding], pool: Pool, other: Pool, picks: Sequence[Pick]
 ) -> Finding:
-    """In place of `faults`, which are about releases that the project never names."""
+    """One finding that names the Python, in place of `faults` on releases nobody asked for."""
     main = list(dict.fromkeys(p.build for p in picks if family(p.build).kind == "framework"))
     there = f"For Python {other.target.python} there is {', '.join(map(label, main))}."
     return Finding(

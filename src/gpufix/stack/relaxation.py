@@ -16,12 +16,12 @@ from gpufix.catalog.requirements import specifier_on
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.findings import Change
 from gpufix.fit import family, holds_for, judge_machine
+from gpufix.stack.libraries import Supply
 from gpufix.stack.pool import Pool
 from gpufix.stack.preferences import Preferences, Rank, precedence
 from gpufix.stack.provider import Pick
 from gpufix.stack.request import Request
 from gpufix.stack.search import Search, smallest_conflict
-from gpufix.stack.supply import Supply
 from gpufix.versions import admits, exact_version, numbers, specifier, version
 
 

@@ -1,4 +1,4 @@
-"""What is left of a project's pip side once the resolution has had its say."""
+"""Splits a project into the packages that the stack decides and those that uv locks."""
 
 from collections.abc import Callable, Iterable
 

@@ -15,8 +15,11 @@ from gpufix.versions import overlap
 
 
 def essential(request: Request, pool: Pool) -> Request:
-    """`request` less what cannot make it impossible: packages that can be compiled from source,
-    and carriers in a release that gpufix has no data on, which are ordinary packages then."""
+    """`request` without the packages that never make it impossible.
+
+    flash-attn can be compiled if no wheel fits, and a release of timm that gpufix has no data on
+    is left to uv.
+    """
     roots = request.roots
     optional = [name for name in roots if packages()[name].sdist]
     optional += [name for name, wish in roots.items() if _is_blank_carrier(wish, pool)]

@@ -15,12 +15,12 @@ from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import packages
 from gpufix.catalog.requirements import extras_of, required_by, requirement_texts
 from gpufix.findings import Finding
+from gpufix.stack.libraries import Supply
 from gpufix.stack.pool import Pool, meets
 from gpufix.stack.preferences import Criterion, Preferences, Ranking, criteria, precedence
 from gpufix.stack.provider import Need, Pick, Provider
 from gpufix.stack.request import Request
 from gpufix.stack.spellings import cuda_extras, gpu_extras
-from gpufix.stack.supply import Supply
 
 Domains = Mapping[str, Sequence[Build]]
 _NARROW = 8

@@ -83,7 +83,7 @@ def rewritten(project: Project, rewrites: Sequence[Rewrite]) -> Project:
 
 
 def with_respellings(moves: Sequence[Change], rewrites: Sequence[Rewrite]) -> tuple[Change, ...]:
-    """`moves` and the changes of `rewrites`, which show no pin that has moved."""
+    """`moves`, and a change for each rewrite. A version that moves too is shown only once."""
     moved = {change.name for change in moves}
 
     def shown(rewrite: Rewrite) -> Change:
@@ -132,8 +132,8 @@ def _options(project: Project, choice: SpellingSet) -> Iterator[Spelling]:
 def _with_gpu_support(
     project: Project, plain: Sequence[Entry], choice: SpellingSet
 ) -> Iterator[Spelling]:
-    """Beside another framework the package may stay on the CPU, and a pinned one does: a freeze
-    lists it for whatever brought it."""
+    """Plain `jax` becomes `jax[cuda12]`. Beside torch it may stay as it is, and `jax==0.4.20`
+    does: a freeze lists it only because another package brought it."""
     beside = any(_is_framework(entry) for entry in project.entries)
     if not (beside and any("==" in entry.text.partition(";")[0] for entry in plain)):
         old = requirement(choice.plain)

@@ -18,8 +18,8 @@ from gpufix.lockfiles.inputs import resolve_words
 from gpufix.machine.flags import as_flags
 from gpufix.machine.fleet import join
 from gpufix.machine.survey import Named, survey
+from gpufix.stack.decision import Stack, Stacks
 from gpufix.stack.model import Share
-from gpufix.stack.targets import Stack, Stacks
 from gpufix.target import Gpu, Target
 from gpufix.versions import numbers
 

@@ -177,7 +177,7 @@ def _write(
     lock: Lock | None,
     header: Header,
 ) -> None:
-    from gpufix.solver.moves import amended
+    from gpufix.solver.pins.moves import amended
 
     indexes, sources = request.indexes, request.settings.sources
     if request.inputs.stack_only:

@@ -14,7 +14,7 @@ from gpufix.project.model import Project
 
 
 def conda_changes(project: Project, lock: Lock) -> Iterator[Change]:
-    """Packages that are left out, those at another version, and in one change all other builds."""
+    """A change for each package that is left out or moved, and one for all lost build strings."""
     locked, specs = {package.name: package for package in lock.conda}, _specs(project)
     listed = [package for package in lock.conda if package.name in specs]
     if "|" not in project.python:

@@ -18,7 +18,6 @@ from gpufix.conda.tools import find_conda
 from gpufix.conflicts import BuildsUnavailable, CondaConflict, LockConflict
 from gpufix.indexes.client import Indexes
 from gpufix.project.model import Project
-from gpufix.solver.conda.halving import Halving
 from gpufix.solver.conda.overlap import (
     distributions,
     pip_pins,
@@ -26,7 +25,7 @@ from gpufix.solver.conda.overlap import (
     replaced_by_pip,
     unmet,
 )
-from gpufix.solver.conda.pins import Fitting, broken
+from gpufix.solver.conda.pins import Fitting, Halving, broken
 from gpufix.solver.conda.priority import solve_by_priority
 from gpufix.stack.conda_request import Request, conda_request
 from gpufix.stack.model import Resolution

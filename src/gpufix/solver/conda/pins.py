@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from gpufix.conda.preferences import Preference
 from gpufix.conda.records import CondaPackage, admits, distribution_of, in_link_order
 from gpufix.conda.specs import as_dependency, spec_name, version_and_build
+from gpufix.conflicts import LockConflict
 from gpufix.project.bystanders import bystander
 from gpufix.project.model import Origin
 from gpufix.project.syntax.conda_specs import conda_entry
@@ -53,8 +54,8 @@ class Fitting:
     def again(self, needed: Sequence[str], wished: Sequence[str]) -> list[CondaPackage]:
         """With `needed` met too, and what can be of `wished`.
 
-        A package that other pins have crowded out goes first in the next round, and one that has
-        left its series gets a search for the nearest.
+        A package that the last round left out gets priority in the next. One that left its minor
+        series is then offered each later series in turn.
         """
         self._specs += needed
         self._wishes += wished
@@ -142,3 +143,34 @@ def _nearest(pin: str, stepwise: bool) -> Preference:
         others = [*minors, f"{major}.*", *majors, *others]
     beyond = () if _follows_cuda(pin) else (f"{spec_name(pin)} {other}" for other in others)
     return Preference((*_in_series(pin), *beyond), installs=True)
+
+
+class Halving:
+    """Solves for specs that must all be met, and finds by halving which wishes can be met too."""
+
+    def __init__(
+        self, solve: Callable[[Sequence[str]], list[CondaPackage]], specs: Sequence[str]
+    ) -> None:
+        self._solve, self._specs = solve, list(specs)
+        self._solved: list[CondaPackage] = []
+
+    def first(self) -> list[CondaPackage]:
+        self._add([])
+        return self._solved
+
+    def again(self, needed: Sequence[str], wished: Sequence[str]) -> list[CondaPackage]:
+        """With `needed` met too, and what can be of `wished`."""
+        if needed:
+            self._add(needed)
+        if wished:
+            try:
+                self._add(wished)
+            except LockConflict:
+                if half := len(wished) // 2:
+                    self.again((), wished[:half])
+                    self.again((), wished[half:])
+        return self._solved
+
+    def _add(self, specs: Sequence[str]) -> None:
+        self._solved = self._solve([*self._specs, *specs])
+        self._specs += specs

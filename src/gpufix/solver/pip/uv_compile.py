@@ -14,6 +14,7 @@ from gpufix.conflicts import LockConflict
 from gpufix.environment.interpreters import find_interpreter
 from gpufix.errors import GpufixError
 from gpufix.indexes.client import Indexes
+from gpufix.indexes.logins import Logins
 from gpufix.indexes.uv_messages import explained, read_failure
 from gpufix.lockfiles.direct import absolute_url, is_fixed
 from gpufix.lockfiles.formats.pylock import packages_in
@@ -21,12 +22,11 @@ from gpufix.lockfiles.model import PipPackage
 from gpufix.lockfiles.tags import uv_platform
 from gpufix.output.header import places_of
 from gpufix.paths import cache_dir
-from gpufix.project.model import Project
+from gpufix.project.model import Entry, Project
 from gpufix.solver.pip.build_scripts import BuildScripts
 from gpufix.solver.pip.cutoffs import Cutoffs
-from gpufix.solver.pip.own_indexes import uv_inputs
 from gpufix.solver.pip.source_metadata import Places, SourceMetadata
-from gpufix.stack.remainder import index_lines
+from gpufix.stack.remainder import index_lines, with_own_index
 from gpufix.system.textfiles import remember
 from gpufix.system.tools import ToolFailed
 from gpufix.system.variables import expanded
@@ -203,3 +203,25 @@ def _lines(project: Project) -> Iterator[str]:
 
 def _write(path: Path, lines: Iterable[str]) -> None:
     path.write_text("".join(f"{' '.join(line.splitlines())}\n" for line in lines), "utf-8")
+
+
+def uv_inputs(project: Project, target: Target, scratch: Path, logins: Logins) -> list[str]:
+    """Further input files for `uv pip compile`. Only a pyproject.toml can say this to uv."""
+    if not (tied := with_own_index(project, target)):
+        return []
+    import tomli_w
+
+    def address(entry: Entry) -> str:
+        index = logins.with_login(expanded(entry.index, where=str(entry.origin)))
+        return index if is_fixed(index) else absolute_url(index, project.folder)
+
+    names = {url: f"own-{n}" for n, url in enumerate(dict.fromkeys(map(address, tied.values())))}
+    uv = {
+        "sources": {name: {"index": names[address(entry)]} for name, entry in tied.items()},
+        "index": [{"name": name, "url": url, "explicit": True} for url, name in names.items()],
+    }
+    table = {"name": "gpufix-input", "version": "0", "dependencies": list(tied)}
+    path = scratch / "own-indexes" / "pyproject.toml"
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(tomli_w.dumps({"project": table, "tool": {"uv": uv}}), "utf-8")
+    return [str(path)]

@@ -24,7 +24,7 @@ from gpufix.solver.constraints import (
     PinCarrier,
 )
 from gpufix.solver.loop import Attempt, Result, Rule, Step, Trial
-from gpufix.solver.moves import moved
+from gpufix.solver.pins.moves import moved
 from gpufix.solver.pip.plain_versions import discover
 from gpufix.solver.rules import pins, releases, sources
 from gpufix.stack.model import Resolution

@@ -10,11 +10,11 @@ from gpufix.lockfiles.model import PipPackage
 from gpufix.solver.conda.changes import objection_to_pip
 from gpufix.solver.constraints import Constraint, GiveUp, LoosenConda, Move, RequireWheel
 from gpufix.solver.loop import Attempt, Step, Trial
-from gpufix.solver.moves import Moves
-from gpufix.solver.pin_changes import list_versions
-from gpufix.solver.pin_options import PinOptions
-from gpufix.solver.pin_search import PinSearch
-from gpufix.solver.pins import nearest
+from gpufix.solver.pins.changes import list_versions
+from gpufix.solver.pins.model import nearest
+from gpufix.solver.pins.moves import Moves
+from gpufix.solver.pins.options import PinOptions
+from gpufix.solver.pins.search import PinSearch
 from gpufix.solver.pip.availability import outdated_sdists
 from gpufix.solver.pip.uv_compile import fails_to_build
 from gpufix.solver.rules import releases

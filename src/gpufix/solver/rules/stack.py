@@ -9,8 +9,8 @@ from gpufix.fit import family
 from gpufix.project.syntax.pip_specs import named_entry
 from gpufix.solver.constraints import Follow, HoldStack, NeedWheel, SkipSeries
 from gpufix.solver.loop import Attempt, Rule, Step, Trial
-from gpufix.solver.pin_changes import settle_pins
-from gpufix.solver.pins import pins_of
+from gpufix.solver.pins.changes import settle_pins
+from gpufix.solver.pins.model import pins_of
 from gpufix.solver.pip.releases import releases
 from gpufix.solver.rules import dependents, pins
 from gpufix.solver.unstated import breaches

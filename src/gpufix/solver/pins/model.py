@@ -108,8 +108,10 @@ def edge_below(specifiers: str, version: Version) -> Version | None:
 
 
 def nearest(specifiers: str, versions: Sequence[Version]) -> Version | None:
-    """Of `versions` (oldest first), the next above the pin, or below if only that keeps its
-    series or there is none above."""
+    """The one of `versions` (oldest first) to move a pin to.
+
+    For ==1.2.3 that is 1.2.4, else 1.2.2, else 1.3.0, else 1.1.9.
+    """
     edge = max(_edges(specifiers), default=None)
     if edge is None:
         return None

@@ -12,8 +12,8 @@ from gpufix.lockfiles.model import Lock
 from gpufix.solver.conda.changes import conda_changes
 from gpufix.solver.constraints import Move
 from gpufix.solver.loop import Attempt
-from gpufix.solver.moves import amended, forced_changes
-from gpufix.solver.pins import pins_of
+from gpufix.solver.pins.model import pins_of
+from gpufix.solver.pins.moves import amended, forced_changes
 from gpufix.stack.model import Resolution
 from gpufix.versions import normalised
 

@@ -10,8 +10,8 @@ from packaging.version import Version
 
 from gpufix.conda.specs import pep440
 from gpufix.conflicts import LockConflict
-from gpufix.solver.moves import Moves
-from gpufix.solver.pins import Pin, edge_below, find_involved, floors, upward
+from gpufix.solver.pins.model import Pin, edge_below, find_involved, floors, upward
+from gpufix.solver.pins.moves import Moves
 from gpufix.versions import admits
 
 
@@ -113,7 +113,7 @@ class PinSearch:
         return moves | {name: self._start[name] for name in names if name in self._start}
 
     def _narrow(self, name: str) -> None:
-        """Solvers take the newest, which after a downgrade is the nearest already."""
+        """A freed pin gets the newest release. Bisect for the oldest above the pin that works."""
         found = pep440(self._versions.get(name, ""))
         edge = found and edge_below(self._held(name), found)
         if not (found and edge):

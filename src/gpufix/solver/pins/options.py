@@ -11,8 +11,8 @@ from gpufix.conflicts import LockConflict
 from gpufix.indexes.client import concurrently
 from gpufix.solver.constraints import Move, RequireWheel
 from gpufix.solver.loop import Attempt
-from gpufix.solver.moves import as_specifier, forced_changes
-from gpufix.solver.pins import Pin, find_involved, nearest, pins_of, series_between
+from gpufix.solver.pins.model import Pin, find_involved, nearest, pins_of, series_between
+from gpufix.solver.pins.moves import as_specifier, forced_changes
 from gpufix.solver.pip.availability import compiled_on_request
 from gpufix.solver.pip.releases import Release, releases
 from gpufix.stack.remainder import index_lines

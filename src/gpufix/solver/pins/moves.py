@@ -1,4 +1,4 @@
-"""Carries a proposal's changes into the project that is locked."""
+"""Applies moves and other constraints to the project that uv and conda get."""
 
 from collections.abc import Iterable, Mapping
 
@@ -47,8 +47,7 @@ def constrain_project(constraints: Constraints, stack: Resolution) -> Project:
 
 
 def amended(project: Project, resolution: Resolution) -> Project:
-    """`project` respelled, with the ordinary pins that the resolver moved. The stack overrides
-    the rest."""
+    """`project` with the lines that the stack rewrites, and the ordinary pins that it moves."""
     project = rewritten(project, resolution.rewrites)
     changes = {n: c for n, c in forced_changes(resolution).items() if c.kind != "python"}
     if any(move.kind == "python" for move in resolution.moves):
@@ -59,7 +58,7 @@ def amended(project: Project, resolution: Resolution) -> Project:
 
 
 def forced_changes(resolution: Resolution) -> dict[str, Change]:
-    """The resolver's changes to the Python and to ordinary pins."""
+    """The changes to the Python and to ordinary pins that the stack itself needs."""
     return {move.name: move for move in resolution.moves if move.name not in packages()}
 
 
