@@ -3,7 +3,7 @@ import os
 import pytest
 
 from gpufix.environment.discovery import find_environment
-from gpufix.environment.distribution import distributions
+from gpufix.environment.inventory import Inventory
 from gpufix.errors import InputError
 
 
@@ -77,7 +77,7 @@ def test_distributions_of_every_age_and_state(tmp_path):
     lay_out(env.site_packages, files)
     found = [
         (d.name, d.version, d.installer, d.direct_url and d.direct_url.url)
-        for d in distributions(env)
+        for d in Inventory(env).distributions
     ]
     assert found == [
         ("a-b", "1.0+cu1", "pip", "file:///a"),

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from gpufix.cli.main import main
 from gpufix.environment.discovery import find_environment
-from gpufix.environment.distribution import distributions, origin_of
+from gpufix.environment.distribution import origin_of
+from gpufix.environment.inventory import Inventory
 from gpufix.environment.record import read_rows
 from gpufix.lockfiles.model import PipPackage
 from support.applying import contents
@@ -29,7 +30,9 @@ LIB64 = "import sys, sysconfig; sysconfig.get_config_vars()['platlibdir'] = 'lib
 
 
 def distribution(name):
-    return next(dist for dist in distributions(find_environment(".venv")) if dist.name == name)
+    return next(
+        dist for dist in Inventory(find_environment(".venv")).distributions if dist.name == name
+    )
 
 
 def assert_record_is_true(dist):

@@ -10,7 +10,8 @@ import pytest
 
 from gpufix.catalog.libraries import parse_library
 from gpufix.doctor.simulation.environment import load_environment
-from gpufix.environment.distribution import distributions, native_files
+from gpufix.environment.distribution import native_files
+from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
 from gpufix.environment.package import InstalledPackage
 from gpufix.environment.sites import Site
@@ -34,7 +35,7 @@ def loaded(site, platform, python, wheels, environ):
     site = Site(env.site_packages, "environment")
     present = [
         InstalledPackage(name=dist.name, version=dist.version, site=site, files=native_files(dist))
-        for dist in distributions(env)
+        for dist in Inventory(env).distributions
     ]
     return load_environment(env, present, environ)
 

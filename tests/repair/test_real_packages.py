@@ -9,8 +9,8 @@ import subprocess
 import pytest
 
 from gpufix.conda.prefixes import installed
-from gpufix.environment.distribution import distributions
 from gpufix.environment.interpreters import find_interpreter
+from gpufix.environment.inventory import Inventory
 from gpufix.environment.layout import environment_at
 from gpufix.indexes.uv_settings import uv_program
 from support.cli import gpufix
@@ -50,7 +50,7 @@ class Broken:
         return subprocess.run(command, env=env, capture_output=True, text=True)
 
     def versions(self):
-        return {(d.name, d.version) for d in distributions(environment_at(self.prefix))}
+        return {(d.name, d.version) for d in Inventory(environment_at(self.prefix)).distributions}
 
     def run(self, *words, status=0):
         done = gpufix(*words, "--env", self.prefix, "--json", cwd=self.prefix.parent)

@@ -14,7 +14,7 @@ from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import builds_file, stamp_of, user_knowledge
 from gpufix.cli.main import main
 from gpufix.environment.discovery import find_environment
-from gpufix.environment.distribution import distributions
+from gpufix.environment.inventory import Inventory
 from gpufix.indexes.uv_settings import uv_program
 from gpufix.lockfiles.model import Download, Header, Lock, PipPackage
 from gpufix.machine.host import running_python
@@ -82,7 +82,7 @@ class Workshop:
         return result
 
     def installed(self, env=".venv"):
-        found = distributions(find_environment(str(env)))
+        found = Inventory(find_environment(str(env))).distributions
         return {d.name: d.version for d in found if d.name not in ("pip", "setuptools")}
 
     def python(self, code, env=".venv"):

@@ -10,13 +10,12 @@ from msgspec.structs import replace
 
 from gpufix.commands.common.recovery import User, offer_recovery, warn_of_users
 from gpufix.environment.discovery import DEFAULT_FOLDER, default_environments, find_environment
-from gpufix.environment.distribution import distributions
+from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
 from gpufix.errors import InputError
 from gpufix.lockfiles.model import Lock
 from gpufix.plan.destination import BESIDE_A_VENV, Destination, check_writable
 from gpufix.plan.preflight import check_not_in_use, check_own_environment, users_of
-from gpufix.target import Target
 from gpufix.transactions import transaction
 from gpufix.transactions.exclusion import exclusive
 from gpufix.transactions.journal import Journal, is_half_made, was_interrupted
@@ -134,16 +133,13 @@ def _planned(env: Environment, record: Record, entry: Path, undoing: Undoing) ->
 def stranded(env: Environment, record: Record, steps: Sequence[Step]) -> Iterator[str]:
     """Each requirement that is met now and is not after `steps`, as "NAME needs REQUIREMENT"."""
     recorded = {Path(entry).name for entry in record.packages}
-    own = (dist for dist in distributions(env) if dist.path.parent == env.site_packages)
+    inventory = Inventory(env)
+    own = (dist for dist in inventory.distributions if dist.path.parent == env.site_packages)
     later = {dist.name for dist in own if dist.path.name not in recorded}
     if not later:
         return
     from gpufix.commands.common.dependents import breaks_of
-    from gpufix.environment.inventory import Inventory
-    from gpufix.environment.layout import platform_of
 
-    target = Target(gpus=(), driver=None, python=env.python, platform=platform_of(env))
-    inventory = Inventory(env, target=target)
     names = {inventory.owners[name] or name for name in later}
     for broken in breaks_of(inventory, steps, Lock(header=None)):
         if broken.name in names:

@@ -21,12 +21,16 @@ _ORDER: tuple[Cause, ...] = (
 )
 _CONFIDENCE = ("certain", "likely", "possible")
 _SPREADING = ("cpu-only-build", "gpu-arch-unsupported", "driver-too-old")
-"""What is so of a framework is mostly so of its extensions and libraries too."""
+"""A framework that has one of these faults usually shares it with its extensions and libraries."""
 _LOADING = ("missing-library", "library-conflict", "package-mismatch")
 
 
 def root_causes(findings: Iterable[Finding], first: Iterable[Finding] = ()) -> tuple[Finding, ...]:
-    """A finding that follows from another becomes evidence of it. `first` keep their order."""
+    """Merge each finding that follows from another into that one's evidence.
+
+    If torch is too new for the driver, so is its torchvision, and only torch is reported. The
+    findings in `first` are never merged away, and keep their order.
+    """
     roots: dict[Finding, list[Finding]] = {finding: [] for finding in first}
     for finding in errors_first(sorted(dict.fromkeys(findings), key=_place)):
         root = next((root for root in roots if _explains(root, finding)), None)
@@ -52,6 +56,7 @@ def _follows(finding: Finding) -> bool:
 
 
 def _explains(root: Finding, other: Finding) -> bool:
+    """Whether `other` is only a consequence of `root`."""
     if root.severity == "warning" and other.severity == "error":
         return False
     if not (root.packages and other.packages):
@@ -84,6 +89,7 @@ def _explains(root: Finding, other: Finding) -> bool:
 
 
 def _goes_with(other: Finding, root: Finding) -> bool:
+    """Whether `other` is about an extension of `root`'s package, or about a library."""
     family = packages().get(other.packages[0])
     if family and family.extends:
         return family.extends == root.packages[0]
@@ -91,12 +97,12 @@ def _goes_with(other: Finding, root: Finding) -> bool:
 
 
 def _cited(*findings: Finding) -> bool:
-    """A rule is about a fault of its own."""
+    """Whether one comes from a catalog rule. Such a finding is never a mere consequence."""
     return any(finding.rule not in (None, LAST_RESORT) for finding in findings)
 
 
 def _is_echo(root: Finding, other: Finding) -> bool:
-    """Two builds that disagree show it again in each of their libraries and extensions."""
+    """Whether `other` is `root`'s mismatch again, seen in a library or an extension."""
     if other.packages[0] == root.packages[0]:
         return True
     if other.rule == LAST_RESORT and root.severity == "error":
@@ -106,17 +112,18 @@ def _is_echo(root: Finding, other: Finding) -> bool:
 
 
 def _is_mismatch(root: Finding, other: Finding) -> bool:
-    """An extension that does not fit its own host is a fault apart."""
+    """False if `other` is between an extension and its own host, which is a separate fault."""
     leaders = [_leader(name) for name in other.packages]
     return len(set(leaders)) == len(leaders) or other.packages[0] in root.packages
 
 
 def _leader(name: str) -> str:
+    """The host of an extension ("torch" for "torchvision"), or else the name itself."""
     return packages()[name].extends or name if name in packages() else name
 
 
 def _with(root: Finding, echoes: Sequence[Finding]) -> Finding:
-    """`root`, with what `echoes` add on its own package, and the names of the others."""
+    """`root`, with the evidence of its consequences and the names of the packages they affect."""
     own = [f for f in echoes if f.packages[:1] == root.packages[:1] and f.cause != root.cause]
     added = (line for finding in own for line in (finding.summary, *finding.evidence))
     named = (name for f in echoes if f.rule != LAST_RESORT for name in f.packages[:1])

@@ -1,7 +1,7 @@
 """Lists the packages that were not checked, since gpufix has no data on them.
 
-Beside a stack that was judged, only those are listed that may hold GPU code. A pure Python wheel
-holds none, and in a lock or an environment all that it requires is in view.
+If a stack was judged (`judged`), the list is cut down to the packages that may hold GPU code. A
+pure Python wheel holds none, and its dependencies are listed by themselves.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ def name_briefly(names: Sequence[str]) -> str:
 
 
 def unchecked_entries(entries: Iterable[Entry], *, judged: bool) -> tuple[str, ...]:
-    """Of a dependency file, which does not show what its packages bring."""
+    """For a dependency file. Pure Python packages count, as their dependencies are not seen."""
     named = ((e.name or f"the package at {e.origin}", e.installer) for e in entries)
     return list_unchecked(named, judged)
 
@@ -47,7 +47,10 @@ def unchecked_in_lock(lock: Lock, *, judged: bool) -> tuple[str, ...]:
 
 
 def list_unchecked(named: Iterable[tuple[str, str]], judged: bool) -> tuple[str, ...]:
-    """Less the system's packages, and the small parts of a CUDA that was judged."""
+    """The names that the catalog lacks, from pairs of a name and its installer.
+
+    System packages such as openssl are left out. So are CUDA's small parts, if a stack was judged.
+    """
     passed = ("system", "part") if judged else ("system",)
     names = {
         name

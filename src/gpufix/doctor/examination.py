@@ -56,7 +56,7 @@ def diagnose(
     if target.platform == "win-64":
         target = replace(target, glibc=None)
     if interrupted := tuple(_interrupted(env)):
-        # Whatever else a half-changed environment shows, the same one step mends it.
+        # `gpufix undo` is the fix for anything else that is wrong in a half-changed environment.
         return Report(target=target, findings=(*interrupted, *_broken(problem)))
     found = found or Inventory(env, environ)
     loading = load_environment(env, [*found.gpu.packages, *found.gpu.linked], environ, target)
@@ -68,7 +68,7 @@ def diagnose(
         *hostless_extensions(found, target),
         *companion_findings(found, target),
     ]
-    # These know their remedies: a repair changes no variable and no system toolkit.
+    # These set their own remedy, since a repair cannot change a variable or a system toolkit.
     others = [
         *sorted(loading.findings, key=lambda finding: finding.remedy != "repair"),
         *toolchain_findings(found, environ),
@@ -83,17 +83,17 @@ def diagnose(
         with_fix(f, found, target, flags, damaged=not damaged.isdisjoint(f.packages[:1]))
         for f in roots
     ]
-    strangers = unchecked_installed(found, judged=bool(used))
-    theirs = [build for build in libraries_required_by(strangers, found) if build not in used]
-    findings += judge_alone([*theirs, *builds_by_name(strangers, target)], target, "warning")
+    not_checked = unchecked_installed(found, judged=bool(used))
+    theirs = [build for build in libraries_required_by(not_checked, found) if build not in used]
+    findings += judge_alone([*theirs, *builds_by_name(not_checked, target)], target, "warning")
     altered = altered_libraries(found, {build.name for build in used} - damaged)
     unknown = [*_lost_python(env), *found.gpu.unknown, *altered, *verdict.unknown]
-    unknown += describe_unchecked(strangers)
+    unknown += describe_unchecked(not_checked)
     return Report(
         target=target,
         findings=(*_broken(problem), *findings),
         unknown=unchecked(target, problem, unknown),
-        not_checked=strangers,
+        not_checked=not_checked,
         stack=tuple(used),
         shortfalls=loading.shortfalls,
         damage=tuple(finding for finding in damage if finding.remedy == "repair"),
@@ -126,7 +126,10 @@ def _broken(problem: Finding | None) -> list[Finding]:
 
 
 def _loaded_packages(found: Inventory, loading: Loading) -> set[str]:
-    """A file that two packages list counts for neither: one is left over from another CUDA."""
+    """The packages with a file that an import loads.
+
+    A file that two packages list counts for neither: one of them is left over from another CUDA.
+    """
     loaded = {library.path for libraries in loading.libraries.values() for library in libraries}
     names = {path.name for path in loaded}
     owners: dict[Path, list[str]] = {}

@@ -18,6 +18,7 @@ from gpufix.doctor.checks.unknown_packages import builds_by_name, judge_alone
 from gpufix.doctor.coverage import describe_unchecked, unchecked_in_lock
 from gpufix.doctor.plain_install import Prediction, plain_install
 from gpufix.doctor.report import Report, unchecked
+from gpufix.environment.verdict import describe_unknown_builds
 from gpufix.errors import InputError
 from gpufix.findings import Finding, errors_first
 from gpufix.fit import holds_for, judge, label
@@ -46,7 +47,7 @@ def diagnose_file(
     selection: Selection | None = None,
     sources: tuple[str, ...] | None = None,
 ) -> Report:
-    """A lock's packages are judged as they are, and any other file's as they would be installed."""
+    """Judge a lock's packages, or for any other file those that pip or conda would install."""
     catalog, target = Catalog(), machine.target
     header = read_header(read_text(path), str(path))
     target = replace(target, python=target.python or (header and header.target.python) or None)
@@ -78,6 +79,7 @@ def diagnose_file(
 
 
 def report_on(found: Prediction, target: Target, *, locked: bool) -> Report:
+    """The report on a file's builds. In a lock (`locked`), no version is left open."""
     builds = sorted(in_use(found.builds), key=_rank)
     verdict = judge(builds, target, found.pins, reachable=_supplied_otherwise(builds, found))
     findings = [*weighed(felt(verdict.findings, found.pins), builds, target)]
@@ -97,9 +99,10 @@ def report_on(found: Prediction, target: Target, *, locked: bool) -> Report:
 def _of_other_packages(
     found: Prediction, used: Sequence[Build], target: Target, *, locked: bool
 ) -> list[Finding]:
-    """The faults of the CUDA that no judged build uses.
+    """The faults of CUDA libraries that no judged build uses.
 
-    A wheel is in a lock because something there needs it. A toolkit beside a stack may be idle.
+    A wheel is in a lock because something needs it, so its fault is an error. conda's toolkit
+    beside a stack may be unused, so its fault is a warning.
     """
     idle = [build for build in found.builds if build not in used]
     idle = idle if found.not_checked or not used else []
@@ -111,7 +114,7 @@ def _of_other_packages(
 
 
 def decided_by_resolve(found: Prediction) -> frozenset[str]:
-    """The packages whose faults `resolve` can cure: those of the stack, and their stand-ins."""
+    """The packages whose faults `resolve` can cure: the stack, and the pinned ones it knows."""
     others = found.pins.keys() - {*found.not_checked, *(build.name for build in found.builds)}
     return frozenset({build.name for build in in_use(found.builds)} | others)
 
@@ -148,17 +151,12 @@ def _target_of(lock: Lock, target: Target, path: Path) -> Target:
 
 def _locked(lock: Lock, target: Target, catalog: Catalog, indexes: Indexes) -> Prediction:
     found = identify(lock, target, catalog, indexes)
-    unknown = {
-        name: f"{shown} is a build that gpufix does not know, so whether it fits is unknown."
-        for name, shown in found.unknown.items()
-        if packages()[name].kind != "carrier"
-    }
     versions = {distribution_of(p) or p.name: p.version for p in lock.conda}
     versions |= {package.name: package.version for package in lock.pip}
     judged = {build.name for build in found.builds}
     pins = {n: f"=={v}" for n, v in versions.items() if n not in judged and pep440(v)}
     others = unchecked_in_lock(lock, judged=bool(in_use(found.builds)))
-    return Prediction(found.builds, unknown, pins, others)
+    return Prediction(found.builds, describe_unknown_builds(found), pins, others)
 
 
 def _rank(build: Build) -> tuple[bool, int, str]:
@@ -166,14 +164,14 @@ def _rank(build: Build) -> tuple[bool, int, str]:
 
 
 def _supplied_otherwise(builds: Sequence[Build], found: Prediction) -> set[str]:
-    """conda's solver sees to its own builds, and a build that is not known may hold anything."""
+    """Assumed present: conda installs its builds' own, and an unknown build may hold any."""
     return {name for build in builds if build.conda or found.unknown for name in build.needs}
 
 
 def _open_limits(
     builds: Sequence[Build], pins: Mapping[str, str], target: Target
 ) -> Iterator[Finding]:
-    """Ordinary packages that break a build from some release on, and that nothing holds back."""
+    """Warn where the file allows a release that breaks a build, as NumPy 2 breaks torch 2.1."""
     for build in builds:
         for held, rule in holds_for(build, target):
             latest = "9999"
@@ -194,7 +192,7 @@ def _open_limits(
 def _resolve_command(
     project: Project, target: Target, sources: tuple[str, ...] | None, words: Sequence[str]
 ) -> str:
-    """With --relax if the pins cannot stay. Empty if not even that finds a stack."""
+    """The `gpufix resolve` command, with --relax if pins must move. Empty if no stack fits."""
     if target.gpus and target.driver:
         from gpufix.stack.decision import decide  # It loads resolvelib.
 

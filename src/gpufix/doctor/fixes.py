@@ -21,7 +21,7 @@ OUTSIDE = ("PYTHONPATH", "user site")
 
 
 def for_repair(finding: Finding) -> Finding:
-    """Marks a fault of the packages. A warning that has a fix keeps it: it moves no version."""
+    """Leave `finding` to `apply --repair`, unless it has a command or is a warning with a fix."""
     optional = finding.severity == "warning" and finding.fix
     if optional or not finding.packages or finding.remedy == "command":
         return finding
@@ -31,9 +31,9 @@ def for_repair(finding: Finding) -> Finding:
 def with_fix(
     finding: Finding, found: Inventory, target: Target, flags: Sequence[str], *, damaged: bool
 ) -> Finding:
-    """For a fault of the packages: the repair command, or else the step that cures it.
+    """Give a repairable finding its fix: the repair command, or a step if that cannot help.
 
-    `damaged` means that the package has lost files, and was right before that.
+    `damaged` means that the package has lost files, so installing it again is enough.
     """
     if finding.remedy != "repair":
         return finding

@@ -44,8 +44,8 @@ def plain_install(project: Project, target: Target, catalog: Catalog) -> Predict
     wishes = sorted(installer.wishes.values(), key=lambda wish: packages()[wish.name].rank)
     needs = [(Required(w.name, w.specifier, w.extras), w.conda) for w in wishes]
     # Where the pins contradict each other, the judgement of the pinned builds says how.
-    chosen = installer.search(needs, {}) or installer.each_alone(needs)
-    builds = [installer.beside_its_host(build, chosen) for build in chosen.values() if build]
+    chosen = installer.search(needs, {}) or installer.choose_separately(needs)
+    builds = [installer.match_host(build, chosen) for build in chosen.values() if build]
     unknown = {
         name: f"gpufix knows no build of {installer.wishes.get(name, name)} for Python "
         f"{target.python} in the sources that the file names, so whether it fits is unknown."
@@ -55,7 +55,7 @@ def plain_install(project: Project, target: Target, catalog: Catalog) -> Predict
     unknown |= {sentence: sentence for sentence in request.unjudged}
     pins = {name: pin for name, pin in request.pins.items() if name not in chosen}
     entries = applicable(project.entries, target)
-    # A carrier of which no build is known may bring anything.
+    # A carrier, such as jax, gets its GPU code from other packages. An unknown one may bring any.
     blank = {e.name for e in entries if e.name in packages() and not chosen.get(e.name)}
     carriers = {name for name in blank if name and packages()[name].kind == "carrier"}
     others = {*unchecked_entries(entries, judged=bool(builds)), *carriers}
@@ -81,12 +81,12 @@ class _Installer:
             if build := chosen[need.name]:
                 if not _meets(build, need.specifier):
                     return None
-                needs += self._needs_of(build, need.extras) if need.extras else []
+                needs += self._list_needs(build, need.extras) if need.extras else []
         if not needs:
             return chosen
         (need, conda), name = needs[0], needs[0][0].name
         asked = [other.specifier for other, _ in needs if other.name == name]
-        offers = self._offered(name, conda)
+        offers = self._list_offers(name, conda)
         if not offers or not any(_meets(b, need.specifier) for b in offers):
             pinned = offers and name in self.wishes
             return None if pinned else self.search(needs[1:], {**chosen, name: None})
@@ -94,32 +94,34 @@ class _Installer:
             if all(_meets(build, specifier) for specifier in asked):
                 if next(self._steps) > _MOST_STEPS:
                     return None
-                more = self._needs_of(build, need.extras)
+                more = self._list_needs(build, need.extras)
                 if found := self.search([*more, *needs[1:]], {**chosen, name: build}):
                     return found
         return None
 
-    def each_alone(self, needs: Sequence[_Need]) -> dict[str, Build | None]:
+    def choose_separately(self, needs: Sequence[_Need]) -> dict[str, Build | None]:
+        """The newest build for each requirement, whether or not they go together."""
         chosen: dict[str, Build | None] = {}
         waiting = list(needs)
         for need, conda in waiting:  # The list grows as it is walked.
             if need.name not in chosen:
-                offers = self._offered(need.name, conda)
+                offers = self._list_offers(need.name, conda)
                 build = next((b for b in offers if _meets(b, need.specifier)), None)
                 chosen[need.name] = build
-                waiting += self._needs_of(build, need.extras) if build else []
+                waiting += self._list_needs(build, need.extras) if build else []
         return chosen
 
-    def beside_its_host(self, build: Build, chosen: Mapping[str, Build | None]) -> Build:
+    def match_host(self, build: Build, chosen: Mapping[str, Build | None]) -> Build:
+        """For a wheel that serves several CUDAs, as bitsandbytes does, the build for its host's."""
         known = self._catalog.builds(build.name, self._target.platform)
         of_wheel = [other for other in known if other.key == build.key]
         return for_host(of_wheel, chosen.get(family(build).extends))
 
-    def _needs_of(self, build: Build, extras: frozenset[str]) -> list[_Need]:
+    def _list_needs(self, build: Build, extras: frozenset[str]) -> list[_Need]:
         required = required_by(build, self._target, extras, frozenset(packages()))
         return [(need, bool(build.conda)) for need in required if need.name != build.name]
 
-    def _offered(self, name: str, conda: bool) -> list[Build]:
+    def _list_offers(self, name: str, conda: bool) -> list[Build]:
         """What the installer sees and the project allows, in the order that it would try."""
         wish = self.wishes.get(name) or Wish(name=name, conda=conda)
         if (name, wish.conda) not in self._offers:
@@ -130,11 +132,15 @@ class _Installer:
                 if _meets(build, pin) and runs_on_python(build, self._target.python or "")
                 if exact_version(pin) or not (build.yanked or version(build.version).is_prerelease)
             ]
-            seen = self._of_conda(builds, wish) if wish.conda else self._of_pip(builds, wish)
+            seen = (
+                self._filter_for_conda(builds, wish)
+                if wish.conda
+                else self._filter_for_pip(builds, wish)
+            )
             self._offers[name, wish.conda] = list({b.key: b for b in seen}.values())
         return self._offers[name, wish.conda]
 
-    def _of_pip(self, builds: Sequence[Build], wish: Wish) -> Iterator[Build]:
+    def _filter_for_pip(self, builds: Sequence[Build], wish: Wish) -> Iterator[Build]:
         places = [*wish.places, *self.request.places]
         places += [(DEFAULT_SOURCE, "")] if self._default_index or _is_on_every_index(wish) else []
 
@@ -148,7 +154,7 @@ class _Installer:
             if not build.conda and (build.local == wish.local if wish.local else listed):
                 yield build
 
-    def _of_conda(self, builds: Sequence[Build], wish: Wish) -> Iterator[Build]:
+    def _filter_for_conda(self, builds: Sequence[Build], wish: Wish) -> Iterator[Build]:
         newest = sorted(builds, key=lambda b: (version(b.version), numbers(b.cuda or "0")))[::-1]
         for source in [source for source, _ in wish.places] + self._channels:
             yield from (b for b in newest if b.source == source and _has_build_string(b, wish))
@@ -167,7 +173,7 @@ def _is_on_every_index(wish: Wish) -> bool:
 
 
 def _has_build_string(build: Build, wish: Wish) -> bool:
-    """Either side may be a glob."""
+    """Whether the conda build string matches the wish. Either may be a glob, such as "*cuda*"."""
     if not build.conda:
         return False
     known = build.conda.build or "*"

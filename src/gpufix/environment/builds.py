@@ -39,7 +39,7 @@ def recognise(dist: Distribution, files: Sequence[Path], known: Sequence[Build])
 
 
 def with_source(build: Build, known: Sequence[Build]) -> Build:
-    """A measured wheel, with the source of a documented one that it agrees with."""
+    """Give a measured wheel the source of a documented build of its version and CUDA."""
     for other in known if not build.conda else ():
         same = other.full_version == build.full_version and not other.conda
         documented = same and other.evidence == "documented"
@@ -73,6 +73,7 @@ def core_files(package: Package, files: Sequence[Path]) -> list[Path]:
 
 
 def _that_match(namesakes: list[Build], package: Package, files: Sequence[Path]) -> list[Build]:
+    """The builds that link the same libraries and hold the same GPU code as `files`."""
     core = core_files(package, files)
     if package.measuring.per_cuda:
         names = (re.fullmatch(package.measuring.per_cuda, file.name) for file in core)
@@ -114,7 +115,7 @@ def _has_code(build: Build, core: Sequence[Path]) -> bool:
 
 
 def _doubt(build: Build, dist: Distribution) -> tuple[bool, ...]:
-    """For builds that their files do not tell apart. The likeliest has the least."""
+    """Orders builds that have the same files: the recorded source first, then measured ones."""
     return build.source != _recorded_source(dist), build.evidence != "measured"
 
 
@@ -125,6 +126,7 @@ def _recorded_source(dist: Distribution) -> str:
 
 
 def unmeasured(name: str, stated: str, platform: Platform, where: Path) -> Build:
+    """The build of a package whose files were not read: only a name and a version."""
     public, _, local = stated.lower().partition("+")
     try:
         version(f"{public}+{local or 0}")

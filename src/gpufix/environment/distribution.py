@@ -9,7 +9,6 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from gpufix.environment.model import Environment
 from gpufix.environment.record import NATIVE, read_rows, scan_sizes
 from gpufix.paths import path_of
 from gpufix.versions import normalised
@@ -133,11 +132,6 @@ class Distribution(Struct, frozen=True, kw_only=True, dict=True):
             yield from (path for path in root.glob(f"{module}.*") if matching.search(path.name))
             for folder, _, names in os.walk(root / module):
                 yield from (Path(folder, name) for name in filter(matching.search, names))
-
-
-def distributions(env: Environment) -> list[Distribution]:
-    """Those in the environment's own folders, in import order. A name can occur more than once."""
-    return [found for site in env.sites if site.is_dir() for found in distributions_in(site)]
 
 
 def distributions_in(folder: Path) -> list[Distribution]:

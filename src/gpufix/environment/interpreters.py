@@ -10,8 +10,6 @@ from gpufix.paths import chosen_cache
 from gpufix.system.tools import ToolFailed, run_tool
 
 _BESIDE = ".gpufix-pythons"
-
-
 COMPLETE = "gpufix-complete"
 
 
@@ -26,7 +24,10 @@ def find_interpreter(python: str, venv: Path | None = None) -> Path | None:
 
 
 def store_for(venv: Path | None) -> Path:
-    """Never the cache, which may be deleted. Who moves the cache has no room at home."""
+    """The folder of fetched Pythons. Not in the cache, since a venv breaks if that is deleted.
+
+    A user who has moved the cache probably has a small home, so then they go beside the venv.
+    """
     if venv and chosen_cache() and not os.environ.get("XDG_DATA_HOME"):
         return venv.with_name(_BESIDE)
     import platformdirs

@@ -56,7 +56,7 @@ def files_of(top: Path, entry: str, prefix: Path) -> dict[str, Listed | None]:
 
 
 def hashes(listings: Iterable[dict[str, Listed | None]]) -> dict[str, Listed | None]:
-    """Merged. Where two packages disagree about a file, neither is believed."""
+    """Merge the listings. A file for which two packages give different hashes gets none."""
     merged: dict[str, Listed | None] = {}
     for listing in listings:
         for name, listed in listing.items():

@@ -19,7 +19,8 @@ from gpufix.binaries.image import Unreadable
 from gpufix.binaries.native import read_native
 from gpufix.catalog.libraries import libraries, parse_library
 from gpufix.catalog.packages import packages
-from gpufix.environment.distribution import Distribution, distributions, native_files
+from gpufix.environment.distribution import Distribution, native_files
+from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
 from gpufix.errors import InputError
 
@@ -83,7 +84,9 @@ def hook_changes(env: Environment, found: Identified) -> dict[Path, bytes | None
 
 def supplied_by(env: Environment, leaving: Collection[str]) -> set[str]:
     """The GPU libraries that the hook could offer, were the packages `leaving` gone."""
-    staying = [d for d in distributions(env) if d.name in packages() and d.name not in leaving]
+    staying = [
+        d for d in Inventory(env).distributions if d.name in packages() and d.name not in leaving
+    ]
     return set(_available(env, staying, (), False))
 
 
@@ -94,7 +97,7 @@ def _preloads(env: Environment, site: Path, found: Identified) -> list[Preload]:
     served = set(filter(needs_hook, (*locked, *earlier)))
     if not served:
         return []
-    stack = [dist for dist in distributions(env) if dist.name in known]
+    stack = [dist for dist in Inventory(env).distributions if dist.name in known]
     served -= {dist.name for dist in stack if not needs_hook(dist.name, dist.version)}
     of_conda = any(build.conda for build in found.builds)
     available = _available(env, [d for d in stack if d.name not in served], locked, of_conda)

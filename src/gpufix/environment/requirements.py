@@ -24,8 +24,6 @@ from gpufix.versions import admits, requirement
 
 
 class Requirements:
-    """Get one from `Inventory.requirements`."""
-
     def __init__(
         self,
         dists: Mapping[str, Distribution],

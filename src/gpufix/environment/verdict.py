@@ -1,4 +1,4 @@
-"""Puts the builds of a lock to the one judgement."""
+"""Judges a lock's builds for a target, counting the libraries that the environment has."""
 
 import os
 from collections.abc import Iterable
@@ -27,11 +27,7 @@ def judge_lock(lock: Lock, found: Identified, target: Target, env: Environment |
     """With no GPU in `target`, nothing is an error: the environment may be built for elsewhere."""
     meant = meant_for(lock, target)
     verdict = judge(found.builds, meant, _versions(lock), reachable=_reachable(found, env))
-    unknown = [
-        f"{shown} is a build that gpufix does not know, so whether it fits is unknown."
-        for name, shown in found.unknown.items()
-        if packages()[name].kind != "carrier"
-    ]
+    unknown = list(describe_unknown_builds(found).values())
     if target.gpus or not (found.builds or unknown):
         return Verdict(verdict.findings, (*unknown, *verdict.unknown))
     unknown += (sentence for sentence in verdict.unknown if sentence not in ABOUT_THE_MACHINE)
@@ -39,8 +35,17 @@ def judge_lock(lock: Lock, found: Identified, target: Target, env: Environment |
     return Verdict(warnings, (_as_recorded(meant) if meant.gpus else _NO_GPU, *unknown))
 
 
+def describe_unknown_builds(found: Identified) -> dict[str, str]:
+    """A sentence for each GPU package whose build the catalog lacks."""
+    return {
+        name: f"{shown} is a build that gpufix does not know, so whether it fits is unknown."
+        for name, shown in found.unknown.items()
+        if packages()[name].kind != "carrier"
+    }
+
+
 def meant_for(lock: Lock, target: Target) -> Target:
-    """With no GPU present or named, as on a login node, that is what the lock was resolved for."""
+    """`target`, or if it has no GPU (as on a login node), with the lock's GPUs and driver."""
     if target.gpus or not lock.header:
         return target
     return replace(target, gpus=lock.header.target.gpus, driver=lock.header.target.driver)

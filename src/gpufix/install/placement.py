@@ -9,7 +9,8 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from gpufix.environment import listings
-from gpufix.environment.distribution import Distribution, distributions
+from gpufix.environment.distribution import Distribution
+from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
 from gpufix.errors import InputError
 from gpufix.install.installer import sites_in, staged_distributions
@@ -54,7 +55,7 @@ def take_out(dists: Collection[Distribution], env: Environment, transaction: Tra
         return
     leaving = {dist.path for dist in dists}
     files = {file for dist in dists for file in dist.files()}
-    for other in distributions(env):
+    for other in Inventory(env).distributions:
         if other.path not in leaving:
             files.difference_update(other.files())
     inside = f"{env.prefix}{os.sep}"
@@ -87,7 +88,9 @@ def move_in(staged: Path, env: Environment, transaction: Transaction) -> None:
     if env.site_packages is None:
         return
     names = {dist.name for dist in staged_distributions(staged)}
-    present = [dist for dist in distributions(env) if dist.path.parent == env.site_packages]
+    present = [
+        dist for dist in Inventory(env).distributions if dist.path.parent == env.site_packages
+    ]
     take_out([dist for dist in present if dist.name in names], env, transaction)
     for renames in staged_moves(staged, env.site_packages):
         check_rights({target.parent for _, target in renames})

@@ -10,8 +10,8 @@ from msgspec import Struct
 from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import name_for_conda
 from gpufix.catalog.source_packages import host, known_sdist, tools
-from gpufix.conda.prefixes import installed
-from gpufix.environment.distribution import Distribution, distributions, origin_of
+from gpufix.environment.distribution import Distribution, origin_of
+from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
 from gpufix.lockfiles.builds import Identified
 from gpufix.lockfiles.direct import Direct, is_local
@@ -81,12 +81,13 @@ class Setting(Struct, frozen=True, kw_only=True):
 def setting_of(lock: Lock, found: Identified, env: Environment | None, target: Target) -> Setting:
     name = host().name
     versions, files = {}, {}
-    for dist in distributions(env) if env else ():
+    inventory = Inventory(env) if env else None
+    for dist in inventory.distributions if inventory else ():
         versions[dist.name] = dist.version
         if dist.name == name:
             files[name] = origin_of(dist)[1]
     before = versions.get(name)
-    for conda in (*(installed(env.prefix) if env else ()), *lock.conda):
+    for conda in (*(inventory.conda.values() if inventory else ()), *lock.conda):
         versions[name_for_conda(conda.name)] = conda.version
         files[name_for_conda(conda.name)] = conda.build
     for package in lock.pip:

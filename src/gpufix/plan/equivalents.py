@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.conda.prefixes import executables, installed
 from gpufix.conda.records import in_link_order
-from gpufix.environment.distribution import distributions
+from gpufix.environment.inventory import Inventory
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.direct import Direct
 from gpufix.lockfiles.model import PipPackage
@@ -69,7 +69,7 @@ def _creation(destination: Destination, target: Target) -> Iterator[_Call]:
 def _has_pip(destination: Destination) -> bool:
     if destination.env is None:
         return destination.kind == "venv"
-    return any(dist.name == "pip" for dist in distributions(destination.env))
+    return any(dist.name == "pip" for dist in Inventory(destination.env).distributions)
 
 
 def _seeding(pip: Words, present: bool) -> list[_Call]:

@@ -1,1 +1,1 @@
-"""The job of `apply --repair`: the smallest change that makes an installed stack fit."""
+"""Finds the smallest change that makes an installed stack fit. The solver does the search."""

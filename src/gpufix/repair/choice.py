@@ -1,4 +1,4 @@
-"""Chooses the stack of a repair: the resolver's nearest, over the ways of asking for it."""
+"""Chooses the stack of a repair: the one that fits and is nearest to what is installed."""
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import product
@@ -34,10 +34,10 @@ class StackChoice(Struct, frozen=True):
 
 
 class _Variant(Struct, frozen=True):
-    """Another set of packages than the installed one."""
+    """A change in which packages there are, such as cupy-cuda11x in place of cupy-cuda12x."""
 
     added: dict[str, str] = {}
-    """Each with the version that it had best have."""
+    """Each new package, with its preferred version."""
     superseded: frozenset[str] = frozenset()
     with_cuda: frozenset[str] = frozenset()
     """Carriers to replace with their CUDA builds."""
@@ -54,35 +54,37 @@ class StackChooser(Struct, frozen=True, kw_only=True):
     settings: Settings
     catalog: Catalog
 
-    def nearest(self) -> StackChoice:
-        """If nothing fits, the reasons are those of the packages as they are named today."""
+    def choose(self) -> StackChoice:
+        """Try each variant. If none fits, the refusal is that for the packages as they are."""
         found = []
-        for way in self._ways():
-            options = self._whole(way, self.limits)
-            found.append(StackChoice(min(options, key=self._distance), way.superseded))
-            if not any(self._distance(found[-1].resolution)):
+        for variant in self._list_variants():
+            options = self._find_stacks(variant, self.limits)
+            found.append(StackChoice(min(options, key=self._measure_distance), variant.superseded))
+            if not any(self._measure_distance(found[-1].resolution)):
                 break
-        return min(found, key=lambda chosen: self._distance(chosen.resolution))
+        return min(found, key=lambda chosen: self._measure_distance(chosen.resolution))
 
-    def _ways(self) -> Iterator[_Variant]:
+    def _list_variants(self) -> Iterator[_Variant]:
         known = [build for build in self.builds if build.name in packages()]
-        for ways in product(*(list(self._ways_for(build)) for build in known)):
-            added = {name: text for way in ways for name, text in way.added.items()}
-            superseded = frozenset(name for way in ways for name in way.superseded)
-            yield _Variant(added, superseded, frozenset(n for way in ways for n in way.with_cuda))
+        for variants in product(*(list(self._list_variants_of(build)) for build in known)):
+            added = {name: text for variant in variants for name, text in variant.added.items()}
+            superseded = frozenset(name for variant in variants for name in variant.superseded)
+            yield _Variant(
+                added, superseded, frozenset(n for variant in variants for n in variant.with_cuda)
+            )
 
-    def _ways_for(self, build: Build) -> Iterator[_Variant]:
+    def _list_variants_of(self, build: Build) -> Iterator[_Variant]:
         errors = [fault for fault in self.faults if fault.severity == "error"]
         causes = {fault.cause for fault in errors if build.name in fault.packages}
         kind = family(build).kind
         frameworks = [package for package in packages().values() if package.kind == "framework"]
         plugins = [package.name for package in frameworks if build.name in package.modules]
         if kind == "carrier" and plugins and "cpu-only-build" in causes:
-            ways = [_Variant({name: build.version}) for name in plugins]
+            variants = [_Variant({name: build.version}) for name in plugins]
             # Before its plugins, and on conda's channels, JAX has its GPU code in jaxlib.
             parts = [b for b in self.builds if b.name in companions_of(build.name)]
             rebuilt = [_Variant(with_cuda=frozenset({part.name})) for part in parts]
-            yield from (*rebuilt, *ways) if build.conda else (*ways, *rebuilt)
+            yield from (*rebuilt, *variants) if build.conda else (*variants, *rebuilt)
             return
         yield _Variant()
         if kind == "framework" and not build.conda and not causes.isdisjoint(_OF_ITS_CUDA):
@@ -91,10 +93,14 @@ class StackChooser(Struct, frozen=True, kw_only=True):
             if others and not self.inventory.requirements.is_required(build.name):
                 yield from (_Variant({name: build.version}, own) for name in others)
 
-    def _whole(self, way: _Variant, limits: Limits) -> Iterator[Resolution]:
-        """The nearest stacks that also cure what the judgement does not see; at least one."""
-        builds = [build for build in self.builds if build.name not in way.superseded]
-        resolution, target = self._resolve(builds, way, limits), self.inventory.target
+    def _find_stacks(self, variant: _Variant, limits: Limits) -> Iterator[Resolution]:
+        """The nearest stacks for `variant`; at least one.
+
+        If a stack leaves companions mismatched or a library too old, it is chosen again with a
+        limit that cures this.
+        """
+        builds = [build for build in self.builds if build.name not in variant.superseded]
+        resolution, target = self._resolve(builds, variant, limits), self.inventory.target
         after = {b.name: b for b in (*builds, *(choice.build for choice in resolution.stack))}
         stack, staying = list(after.values()), [b for b in builds if after[b.name].key == b.key]
         mends = library_limits(self.shortfalls, staying, self.catalog, target)
@@ -104,22 +110,22 @@ class StackChooser(Struct, frozen=True, kw_only=True):
         absent = {
             name: wanted
             for build, name, wanted in absent_companions(stack, target)
-            if not build.conda and name not in {*way.added, *self.inventory.dists}
+            if not build.conda and name not in {*variant.added, *self.inventory.dists}
             if any(admits(wanted, b.version) for b in self.catalog.builds(name, target.platform))
         }
-        absent |= {name: pin for name, pin in lacking.items() if name not in way.added}
+        absent |= {name: pin for name, pin in lacking.items() if name not in variant.added}
         if resolution.status == "impossible" or not (joined or absent):
             yield resolution
         elif joined:
             for tighter in joined:
-                yield from self._whole(way, tighter)
+                yield from self._find_stacks(variant, tighter)
         else:
-            added = way.added | dict.fromkeys(absent, "")
-            yield from self._whole(replace(way, added=added), _both(limits, absent))
+            added = variant.added | dict.fromkeys(absent, "")
+            yield from self._find_stacks(replace(variant, added=added), _both(limits, absent))
 
-    def _resolve(self, builds: Sequence[Build], way: _Variant, limits: Limits) -> Resolution:
+    def _resolve(self, builds: Sequence[Build], variant: _Variant, limits: Limits) -> Resolution:
         inventory = self.inventory
-        names = (*way.added, *(build.name for build in builds))
+        names = (*variant.added, *(build.name for build in builds))
         return smallest_repair(
             builds,
             inventory.target,
@@ -128,16 +134,17 @@ class StackChooser(Struct, frozen=True, kw_only=True):
             limits=limits,
             others={name: f"=={Version(text).public}" for name, text in inventory.versions.items()},
             reachable={*self.elsewhere, *on_the_system({n for b in builds for n in b.needs})},
-            added=way.added,
+            added=variant.added,
             extras={
                 name: inventory.requirements.find_extras(name)
                 for name in names
                 if companions_of(name)
             },
-            with_cuda=way.with_cuda,
+            with_cuda=variant.with_cuda,
         )
 
-    def _distance(self, resolution: Resolution) -> tuple[int, ...]:
+    def _measure_distance(self, resolution: Resolution) -> tuple[int, ...]:
+        """Smaller is better: a stack that fits, has one CUDA, and moves the fewest packages."""
         if resolution.status == "impossible":
             return (1,)
         two_cudas = any(finding.rule == LAST_RESORT for finding in resolution.findings)
@@ -150,6 +157,7 @@ class StackChooser(Struct, frozen=True, kw_only=True):
 
 
 def _both(limits: Limits, more: Limits) -> Limits:
+    """The limits of both at once."""
     joined = dict(limits)
     for name, specifier in more.items():
         clauses = f"{limits.get(name, '')},{specifier}".split(",")

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def replaced_packages(inventory: Inventory, builds: Collection[Build]) -> set[str]:
-    """The conda packages that are, select or belong to the builds which `builds` replace."""
+    """The conda packages that go when `builds` come, such as pytorch and pytorch-mutex."""
     own = {build.name for build in builds}
     companions = {other for name in own for other in names().companions.get(name, ())}
     return {name for name in inventory.conda if name in companions or name_for_conda(name) in own}
@@ -96,7 +96,7 @@ def _staying(inventory: Inventory, without: Collection[str]) -> Iterator[str]:
 
 
 def _same_versions(inventory: Inventory) -> dict[str, str]:
-    """Where conda has to own one of pip's packages, it had best be at the same version."""
+    """Where conda takes over a package of pip's, it should keep the version."""
     return {
         name: f"=={version.partition('+')[0]}"
         for name, version in inventory.versions.items()
@@ -136,7 +136,10 @@ def _less_what_pip_keeps(
     limits: Mapping[str, str],
     stack: Collection[str],
 ) -> dict[str, CondaPackage]:
-    """pip's copy stays where it is the user's own work, or conda has no version that will do."""
+    """Leave out a conda package if pip's copy must stay.
+
+    It must if it came from a folder or a repository, or if conda's version breaks a limit.
+    """
     for package, name in _arriving(list(after.values()), inventory).items():
         limit = limits.get(name, "")
         if name in stack or not (name in inventory.local or _breaks(package, limit)):

@@ -1,4 +1,4 @@
-"""A cure: the plan of a repair, with its reasons and its side effects."""
+"""The result of a repair: its plan, its reasons and its side effects."""
 
 import os
 import re
@@ -19,6 +19,10 @@ from gpufix.output.pyproject_lines import Manager, pyproject_lines
 from gpufix.plan.model import Plan
 from gpufix.stack.model import Resolution
 from gpufix.system.textfiles import read_text
+
+_LOCKED = re.compile(r'^name = "([^"]+)"', re.MULTILINE)
+_OF_POETRY = re.compile(r".+-[\w-]{8}-py\d\.\d+")
+_DEPTH = 4
 
 
 class ProjectLines(Struct, frozen=True):
@@ -41,14 +45,13 @@ class Cure(Struct, frozen=True, kw_only=True):
     """A hint, if the plan moves a version that a source which is not allowed would keep."""
 
 
-_LOCKED = re.compile(r'^name = "([^"]+)"', re.MULTILINE)
-_OF_POETRY = re.compile(r".+-[\w-]{8}-py\d\.\d+")
-
-
 def lasting(
     env: Environment, resolution: Resolution, changed: Collection[str], indexes: Indexes
 ) -> ProjectLines | None:
-    """`changed` names the packages that come, go or become another build."""
+    """The lines that keep the repair, if `uv sync` or `poetry install` would undo it.
+
+    `changed` names the packages that come, go or become another build.
+    """
     for manager, folder in _projects(env):
         lock, file = folder / f"{manager}.lock", folder / "pyproject.toml"
         if lock.is_file() and file.is_file():
@@ -72,9 +75,6 @@ def _projects(env: Environment) -> Iterator[tuple[Manager, Path]]:
             yield "poetry", folder
 
 
-_DEPTH = 4
-
-
 def broken_extensions(inventory: Inventory, replaced: Collection[str]) -> dict[str, str]:
     """Each package outside the stack that is linked to one of `replaced`, with that one."""
     hosts = {family.extends for family in packages().values()} & set(replaced)
@@ -96,7 +96,7 @@ def broken_extensions(inventory: Inventory, replaced: Collection[str]) -> dict[s
 
 
 def _binaries(dist: Distribution, project: Path | None) -> Iterator[Path]:
-    """Those of an editable install are in its project, and in no record."""
+    """Its compiled files. Those of an editable install lie in its project, unrecorded."""
     yield from native_files(dist)
     if project:
         for depth, suffix in product(range(_DEPTH), ("so", "pyd")):

@@ -1,4 +1,4 @@
-"""The limits that cure what doctor sees in the files, and the judgement of builds does not."""
+"""Version limits for faults that only the files show, such as a library that lacks a symbol."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -18,7 +18,10 @@ Limits = Mapping[str, str]
 
 
 def ways_into_step(stack: Sequence[Build], catalog: Catalog, target: Target) -> list[Limits]:
-    """For the first two wheels that are out of step: the one moves, or else the other."""
+    """The cures for the first mismatch of companions, as jax 0.4.30 with jaxlib 0.4.20.
+
+    Either jaxlib moves to what jax asks for, or jax moves to a release that accepts jaxlib.
+    """
     for build, companion, wanted in out_of_step(stack, target):
         if build.conda:
             continue
@@ -47,9 +50,10 @@ def ways_into_step(stack: Sequence[Build], catalog: Catalog, target: Target) -> 
 def library_limits(
     shortfalls: Collection[Shortfall], staying: Sequence[Build], catalog: Catalog, target: Target
 ) -> Limits:
-    """The releases that their frameworks ask for, or else newer ones: libraries only gain symbols.
+    """Limits for library wheels that are absent or too old.
 
-    Some are not installed. A framework that is replaced brings its own libraries.
+    Each goes to the release that its framework asks for, or else to a newer one, since libraries
+    only gain symbols. A framework that is replaced brings its own libraries, so it needs none.
     """
     builds = {build.name: build for build in staying if not build.conda}
     limits: dict[str, str] = {}
@@ -63,7 +67,7 @@ def library_limits(
         pin = specifier_on(framework, library.name, target) or ""
         exact = bool(pin and exact_version(pin))
         moves = _as_pinned(library, framework, builds, target, upward=True)
-        # Where the library is pinned, it may be its user that has run ahead.
+        # If the library is at its pinned version, the library that uses it may be too new.
         if exact and is_library(fault.user) and fault.user in builds:
             moves |= _as_pinned(builds[fault.user], framework, builds, target, upward=False)
         # A user that is being replaced may no longer need the symbols.
@@ -89,9 +93,10 @@ def _also_absent(
 def _as_pinned(
     first: Build, framework: Build, builds: Mapping[str, Build], target: Target, *, upward: bool
 ) -> dict[str, str]:
-    """`first` as `framework` pins it, if it has strayed, and the strays that must go with it.
+    """Move `first` to the version that `framework` pins, with the libraries that must follow.
 
-    A library may be newer than the one that uses it, and never older.
+    A library may be newer than one that uses it, but not older. So upgrading cuSPARSE also upgrades
+    nvJitLink, and downgrading nvJitLink also downgrades cuSPARSE.
     """
     moves, waiting = dict[str, str](), [first]
     while waiting:

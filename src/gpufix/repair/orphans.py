@@ -1,4 +1,4 @@
-"""Finds the library packages that only the replaced builds had a use for."""
+"""Finds the library packages that a repair removes, since nothing will use them."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -67,7 +67,7 @@ def _after(
 
 
 def _with_suppliers(uses: dict[str, set[str]], builds: Sequence[Build]) -> dict[str, set[str]]:
-    """`uses` with the packages whose libraries a build loads and does not get by declaring."""
+    """Add to `uses` the packages whose libraries a build loads without requiring them."""
     found = dict(uses)
     for build in builds:
         declared = uses.get(build.name, set())
@@ -83,7 +83,7 @@ def _orphans(
     replaced: Collection[str],
     kept: Collection[str],
 ) -> set[str]:
-    """Each mapping gives what a package uses."""
+    """The libraries that `replaced` used and nothing will. The mappings say who uses what."""
     candidates = _libraries_of(replaced, before) & after.keys() - set(kept)
     return candidates - _libraries_of(after.keys() - candidates, after)
 
@@ -100,7 +100,11 @@ def _libraries_of(users: Collection[str], uses: Mapping[str, set[str]]) -> set[s
 
 
 def find_strays(builds: Sequence[Build], inventory: Inventory) -> frozenset[str]:
-    """The wheels that lie over one which belongs here, and the unused ones that came with them."""
+    """The library wheels that an interrupted install for another CUDA has left behind.
+
+    pip installs dependencies first. Killed on its way to a CUDA 13 torch, it leaves the CUDA 12
+    torch with nvidia-nccl-cu13 written over its nvidia-nccl-cu12.
+    """
     required = _required(inventory)
     wheels = {b.name: b for b in builds if is_library(b.name) and not b.conda}
     cudas = {line(b.cuda) for b in builds if b.cuda and not is_library(b.name)}

@@ -1,4 +1,4 @@
-"""Turns the stack that the resolver chose into a plan for the environment as it is."""
+"""Turns the chosen stack into a lock of the packages that change, and that into a plan."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -58,7 +58,7 @@ class RepairDraft:
         self._stack = [*(choice.build for choice in self.new), *self._staying]
         self._orders, self._orphans = Orders(), set[str]()
 
-    def lock(self) -> Lock:
+    def make_lock(self) -> Lock:
         """The packages to install. Raises a Conflict or SourceUnreachable."""
         inventory = self._inventory
         new = [choice for choice in self.new if not choice.build.conda]
@@ -69,24 +69,24 @@ class RepairDraft:
         self._orders.gone.update({("pip", name): _SUPERSEDED for name in sorted(self._superseded)})
         orphans |= self._superseded
         wheels |= pip_side.pinned_wheels(
-            list(self._wheels_afresh(orphans)), inventory, self._indexes
+            list(self._list_reinstalls(orphans)), inventory, self._indexes
         )
-        limits = self._limits(wheels, orphans)
-        conda = self._conda(limits)
-        ordinary = self._ordinary(wheels, conda, orphans, limits)
+        limits = self._collect_limits(wheels, orphans)
+        conda = self._solve_conda(limits)
+        ordinary = self._solve_ordinary(wheels, conda, orphans, limits)
         self._explain()
         self._orphans = orphans
         return Lock(header=None, pip=(*wheels, *ordinary), conda=tuple(conda))
 
-    def plan(self, lock: Lock) -> Plan:
+    def make_plan(self, lock: Lock) -> Plan:
         inventory, orphans = self._inventory, self._orphans
         builds = tuple(b for b in self._stack if b.name not in orphans and b.name in packages())
         sources = {build.name: build.source for build in builds if build.source and not build.conda}
         found = Identified(builds=builds, sources=sources)
         return make_plan(lock, found, inventory.env, inventory.target, self._indexes, self._orders)
 
-    def _wheels_afresh(self, orphans: Collection[str]) -> Iterator[Choice]:
-        """The damaged ones, and those whose files an orphan may have written over."""
+    def _list_reinstalls(self, orphans: Collection[str]) -> Iterator[Choice]:
+        """The wheels to install again: damaged ones, and those that share files with an orphan."""
         shared = {
             other: f"{name} wrote in its folder" for name in orphans for other in rivals(name)
         }
@@ -99,10 +99,10 @@ class RepairDraft:
                 self._orders.afresh["pip", build.name] = reasons[build.name]
                 yield Choice(replace(build, source=source), reasons[build.name])
 
-    def _limits(
+    def _collect_limits(
         self, wheels: Mapping[PipPackage, list[Requirement]], orphans: Collection[str]
     ) -> dict[str, str]:
-        """What has to hold afterwards of every package that moves."""
+        """The specifier that each package must meet after the repair."""
         limits = self._inventory.requirements.find_limits({*self._replaced, *orphans})
         more = [(need.name, public(need.specifier)) for needs in wheels.values() for need in needs]
         more += [
@@ -114,14 +114,14 @@ class RepairDraft:
             limits[name] = ",".join(filter(None, [limits.get(name), specifier]))
         return limits
 
-    def _moves(self) -> list[Requirement]:
+    def _list_moves(self) -> list[Requirement]:
         """The ordinary packages that the resolver found no way to keep."""
         moved = {change.name for change in self._resolution.changes}
         holds = (hold for hold in self._resolution.holds if hold.essential and hold.name in moved)
         return [requirement(hold.name + hold.specifier) for hold in holds]
 
-    def _conda(self, limits: Mapping[str, str]) -> list[CondaPackage]:
-        """The conda packages to link. It also orders those to go."""
+    def _solve_conda(self, limits: Mapping[str, str]) -> list[CondaPackage]:
+        """The conda packages to link. Those to remove are added to the orders."""
         inventory, orders = self._inventory, self._orders
         if not inventory.conda:
             return []
@@ -131,7 +131,7 @@ class RepairDraft:
         without = conda_side.replaced_packages(inventory, [*(c.build for c in self.new), *mended])
         moves = [
             spec_from(owner, SpecifierSet(limits[need.name]))
-            for need in self._moves()
+            for need in self._list_moves()
             if (owner := inventory.owners.get(need.name))
         ]
         for name, wanted in conda_needs(self._shortfalls, self._staying, inventory.target):
@@ -158,7 +158,7 @@ class RepairDraft:
             or ("conda", name) in orders.afresh
         ]
 
-    def _ordinary(
+    def _solve_ordinary(
         self,
         wheels: Mapping[PipPackage, list[Requirement]],
         conda: Sequence[CondaPackage],
@@ -170,11 +170,11 @@ class RepairDraft:
         arriving |= {package.name: package.version for package in wheels}
         staying = {n: version for n, version in inventory.versions.items() if n not in orphans}
         versions = with_stand_ins(staying | arriving)
-        # What a package lacked before it is installed afresh is not gpufix's to mend.
+        # A package that is only reinstalled may lack a dependency already. That is left alone.
         needs = [
             (p.name, n) for p, needs in wheels.items() if p.name in self._replaced for n in needs
         ]
-        needs += [("the stack", need) for need in self._moves()]
+        needs += [("the stack", need) for need in self._list_moves()]
         unmet = [(user, need) for user, need in needs if not is_met(need, versions)]
         if not unmet:
             return []

@@ -27,19 +27,19 @@ def check_fixes(
     flags: Sequence[str] = (),
     sources: tuple[str, ...] | None = None,
 ) -> tuple[Finding, ...]:
-    """`findings`, where one that `apply --repair` would not cure names the step that does."""
+    """Replace the repair command by a manual step, where a repair would not cure the fault."""
     command = repair_command(env, flags)
     if obstacle := _obstacle(env, machine):
         return _advised(findings, f"{obstacle} {command}")
     target = replace(machine.target, python=env.python, platform=platform_of(env))
-    curing = RepairRequest(env, target, sources, Indexes(offline=True))
-    outlook = curing.foresee()
+    request = RepairRequest(env, target, sources, Indexes(offline=True))
+    outlook = request.foresee()
     if outlook.status == "impossible":
-        step = _way_out(curing, outlook, command)
+        step = _way_out(request, outlook, command)
         return _advised(findings, step)
     return tuple(
         replace(finding, remedy="advice", fix=step)
-        if finding.remedy == "repair" and (step := curing.step_by_hand(finding))
+        if finding.remedy == "repair" and (step := request.find_manual_step(finding))
         else finding
         for finding in findings
     )
@@ -60,8 +60,8 @@ def _obstacle(env: Environment, machine: Machine) -> str:
     return ""
 
 
-def _way_out(curing: RepairRequest, refusal: Resolution, command: str) -> str:
-    if holders := curing.holders():
+def _way_out(request: RepairRequest, refusal: Resolution, command: str) -> str:
+    if holders := request.find_blockers():
         named = ", ".join(f"{user} (it requires {shlex.quote(need)})" for user, need in holders)
         return f"Upgrade or remove {named}, then run: {command}"
     steps = dict.fromkeys(filter(None, (finding.fix for finding in refusal.findings)))

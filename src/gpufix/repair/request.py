@@ -47,6 +47,8 @@ _CONFLICTS = 8
 
 
 class RepairRequest:
+    """An environment's faults. `run` finds their cure, and `foresee` a quick offline guess."""
+
     def __init__(
         self, env: Environment, target: Target, sources: tuple[str, ...] | None, indexes: Indexes
     ) -> None:
@@ -81,33 +83,35 @@ class RepairRequest:
         self._meant_for_cpu = on_cpu - errors
 
     def run(self) -> Cure:
-        solver = Solver(self._indexes, lambda attempt: self._chosen(attempt).resolution, self._lock)
+        solver = Solver(
+            self._indexes, lambda attempt: self._get_choice(attempt).resolution, self._lock
+        )
         rules = (correct_metadata, exclude_unavailable, self._exclude_suspect)
         attempt = solver.solve(Constraints(Project(), self._target, self._settings), rules)
         if isinstance(result := attempt.result, SourceUnreachable):
             add_offer(result, attempt.constraints.stack_settings(), self._decide)
         if result is None or isinstance(result, LockConflict):
             conflicts = [c for c in solver.results.values() if isinstance(c, LockConflict)]
-            return self._incurable(self._refusal() if result else attempt.stack, conflicts)
-        return self._cure(attempt.stack, self._drafts[attempt.stack], attempt.require_lock())
+            return self._give_up(self._refuse() if result else attempt.stack, conflicts)
+        return self._make_cure(attempt.stack, self._drafts[attempt.stack], attempt.require_lock())
 
-    def _chosen(self, attempt: Attempt) -> StackChoice:
+    def _get_choice(self, attempt: Attempt) -> StackChoice:
         known = attempt.constraints
         if known not in self._choices:
             self._choices[known] = self._choose(known.stack_settings(), attempt.catalog)
         return self._choices[known]
 
     def _lock(self, attempt: Attempt) -> Lock:
-        """Only the packages that the repair installs."""
+        """Lock only the packages that the repair installs."""
         if not self._indexes.offline:
-            check_metadata(self._new(attempt.stack), self._target, self._indexes)
-        damaged = self._damaged | self._damaged_for(attempt.stack)
-        chosen = self._chosen(attempt)
+            check_metadata(self._list_new(attempt.stack), self._target, self._indexes)
+        damaged = self._damaged | self._find_new_damage(attempt.stack)
+        chosen = self._get_choice(attempt)
         draft = RepairDraft(
             self._inventory, self._builds, chosen, damaged, self._report.shortfalls, attempt
         )
         self._drafts[attempt.stack] = draft
-        return draft.lock()
+        return draft.make_lock()
 
     def _exclude_suspect(self, attempt: Attempt) -> Iterator[Step]:
         """If the installed packages do not go with a stack, try without its first new build, or
@@ -115,7 +119,7 @@ class RepairRequest:
         conflicts = sum(isinstance(c, LockConflict) for c in attempt.solver.results.values())
         if isinstance(attempt.result, LockConflict) and conflicts < _CONFLICTS:
             holders = {hold.package for hold in attempt.stack.holds}
-            builds = self._new(attempt.stack)
+            builds = self._list_new(attempt.stack)
             builds += [c.build for c in attempt.stack.stack if c.build.name in holders]
             builds.sort(key=lambda build: is_library(build.name))
             reason = "the installed packages do not go with it"
@@ -123,13 +127,16 @@ class RepairRequest:
 
     def foresee(self) -> Resolution:
         """The stack that `run` would try first. It asks no index."""
-        return self._first.resolution
+        return self._first_choice.resolution
 
-    def step_by_hand(self, finding: Finding) -> str:
-        """Empty if the foreseen repair does something about `finding`."""
-        chosen, stack = self._first, [choice.build for choice in self._first.resolution.stack]
+    def find_manual_step(self, finding: Finding) -> str:
+        """What a person must do about `finding`; empty if the foreseen repair deals with it."""
+        chosen, stack = (
+            self._first_choice,
+            [choice.build for choice in self._first_choice.resolution.stack],
+        )
         acts = (
-            self._new(chosen.resolution)
+            self._list_new(chosen.resolution)
             or chosen.superseded
             or chosen.resolution.changes
             or any(conda_needs(self._report.shortfalls, stack, self._target))
@@ -141,9 +148,9 @@ class RepairRequest:
             return ""
         return self._report.find_manual_fix(finding) or _BY_HAND
 
-    def holders(self) -> list[tuple[str, str]]:
-        """The packages without whose requirements there would be a repair, each with that one."""
-        free = self._nearest(self._settings, self._catalog, {}).resolution
+    def find_blockers(self) -> list[tuple[str, str]]:
+        """The packages that block a repair, each with its requirement, such as torch<2."""
+        free = self._choose_within(self._settings, self._catalog, {}).resolution
         after = {choice.build.name: choice.build.version for choice in free.stack}
         return [
             (user, f"{need.name}{need.specifier}")
@@ -154,16 +161,16 @@ class RepairRequest:
         ]
 
     @cached_property
-    def _first(self) -> StackChoice:
+    def _first_choice(self) -> StackChoice:
         return self._choose(self._settings, self._catalog)
 
-    def _damaged_for(self, resolution: Resolution) -> dict[str, str]:
+    def _find_new_damage(self, resolution: Resolution) -> dict[str, str]:
         """The damaged libraries that nothing uses today, and that a new build would."""
         stack = {choice.build.name for choice in resolution.stack}
-        damage = damage_findings(self._inventory, stack) if self._new(resolution) else ()
+        damage = damage_findings(self._inventory, stack) if self._list_new(resolution) else ()
         return {f.packages[0]: _reason(f) for f in damage if f.packages[0] in stack}
 
-    def _new(self, resolution: Resolution) -> list[Build]:
+    def _list_new(self, resolution: Resolution) -> list[Build]:
         present = {build.key for build in self._builds}
         return [choice.build for choice in resolution.stack if choice.build.key not in present]
 
@@ -173,20 +180,22 @@ class RepairRequest:
     def _choose(self, settings: Settings, catalog: Catalog) -> StackChoice:
         names = {build.name for build in self._builds} - self._meant_for_cpu
         limits = self._inventory.requirements.find_limits(names & packages().keys())
-        chosen = self._nearest(
+        chosen = self._choose_within(
             settings, catalog, {n: text for n, text in limits.items() if n in packages()}
         )
-        for build in self._new(chosen.resolution):
+        for build in self._list_new(chosen.resolution):
             if build.name in self._inventory.editable:
-                return StackChoice(self._refusal(_in_development(build)))
+                return StackChoice(self._refuse(_in_development(build)))
         # A new framework may be for the very CUDA of the strays.
         gone = self._strays - {choice.build.name for choice in chosen.resolution.stack}
         return replace(chosen, superseded=chosen.superseded | gone)
 
-    def _nearest(self, settings: Settings, catalog: Catalog, limits: dict[str, str]) -> StackChoice:
+    def _choose_within(
+        self, settings: Settings, catalog: Catalog, limits: dict[str, str]
+    ) -> StackChoice:
         inventory, apart = self._inventory, self._meant_for_cpu | self._strays
         builds = [build for build in self._builds if build.name not in apart]
-        builds = self._of_one_owner(builds, limits, settings)
+        builds = self._choose_owner(builds, limits, settings)
         if all(fault.severity != "error" for fault in self._faults) and not settings.excluded:
             stack = tuple(Choice(build, "it is installed") for build in in_use(builds))
             return StackChoice(Resolution(status="resolved", target=self._target, stack=stack))
@@ -199,14 +208,14 @@ class RepairRequest:
             inventory=inventory,
             settings=settings,
             catalog=catalog,
-        ).nearest()
+        ).choose()
 
-    def _of_one_owner(
+    def _choose_owner(
         self, builds: list[Build], limits: dict[str, str], settings: Settings
     ) -> list[Build]:
-        """`builds`, or with conda's in place of those that pip wrote over them.
+        """Where pip has written over a conda package, choose whose build stays.
 
-        conda's are taken if they fit, unless pip's fit too and are other versions.
+        conda's stays if it fits. If pip's fits too and is another version, pip's stays.
         """
         twins = {
             copy.name: build
@@ -223,8 +232,8 @@ class RepairRequest:
         options = ((restored, builds) if same else (builds, restored)) if twins else ()
         return next((o for o in options if not judge(in_use(o), self._target).errors), builds)
 
-    def _cure(self, resolution: Resolution, draft: RepairDraft, lock: Lock) -> Cure:
-        plan, replaced = draft.plan(lock), {choice.build.name for choice in draft.new}
+    def _make_cure(self, resolution: Resolution, draft: RepairDraft, lock: Lock) -> Cure:
+        plan, replaced = draft.make_plan(lock), {choice.build.name for choice in draft.new}
         changed = replaced | {step.name for step in plan.steps if step.before != step.after}
         return Cure(
             resolution=resolution,
@@ -232,10 +241,10 @@ class RepairRequest:
             faults=self._faults,
             breaks=broken_extensions(self._inventory, replaced),
             lasting=lasting(self._env, resolution, changed, self._indexes),
-            other_way=self._other_way() if resolution.status == "relaxed" else "",
+            other_way=self._suggest_sources() if resolution.status == "relaxed" else "",
         )
 
-    def _other_way(self) -> str:
+    def _suggest_sources(self) -> str:
         if self._settings.sources is None:
             return ""
         anywhere = self._decide(replace(self._settings, sources=None))
@@ -245,10 +254,10 @@ class RepairRequest:
         allowed = ",".join(dict.fromkeys([*self._settings.sources, *sources]))
         return f"With --source {allowed}, other builds of the installed versions would do."
 
-    def _refusal(self, *findings: Finding) -> Resolution:
+    def _refuse(self, *findings: Finding) -> Resolution:
         return Resolution(status="impossible", target=self._target, findings=findings)
 
-    def _incurable(self, resolution: Resolution, conflicts: Sequence[LockConflict]) -> Cure:
+    def _give_up(self, resolution: Resolution, conflicts: Sequence[LockConflict]) -> Cure:
         if conflicts and isinstance(conflicts[0], NotInCache):
             problem = f"uv's cache lacks what the repair needs: {conflicts[0].message}"
             raise OutsideError(problem, remedy="Run it again without --offline.")

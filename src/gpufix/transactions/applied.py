@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpufix.environment.distribution import distributions, origin_of
+from gpufix.environment.distribution import origin_of
+from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
 from gpufix.machine.flags import or_default_without_gpu
 from gpufix.machine.model import Machine
@@ -69,7 +70,11 @@ def read_locked(env: Environment) -> Locked:
     """gpufix 0.2.0 kept no such record, but it marked the wheels that it installed."""
     if _locate(env, LOCKED_FILE).is_file():
         return load(_locate(env, LOCKED_FILE), Locked, "Delete it, and run this again.")
-    marked = (dist for dist in distributions(env) if not dist.direct_url and any(origin_of(dist)))
+    marked = (
+        dist
+        for dist in Inventory(env).distributions
+        if not dist.direct_url and any(origin_of(dist))
+    )
     return Locked(pip={dist.name: dist.version for dist in marked})
 
 
@@ -82,7 +87,7 @@ def record_locked(
     of_lock: bool,
 ) -> None:
     """Note the finished `steps`. A repair does not change whether a package came from a lock."""
-    versions = {dist.name: dist.version for dist in distributions(env)}
+    versions = {dist.name: dist.version for dist in Inventory(env).distributions}
     known = {"pip": dict(before.pip), "conda": dict(before.conda)}
     for step in steps:
         earlier = known[step.installer].pop(step.name, None)

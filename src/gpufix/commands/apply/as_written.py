@@ -10,9 +10,8 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from gpufix.commands.apply.index_lines import named_by_index_lines
-from gpufix.conda.prefixes import installed
 from gpufix.conda.specs import pep440
-from gpufix.environment.distribution import distributions
+from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.direct import is_local
@@ -70,7 +69,7 @@ def _installed_versions(project: Project, env: Environment) -> Iterator[Entry]:
         for entry in (*project.entries, *project.constraints)
         if entry.requirement
     }
-    for dist in distributions(env):
+    for dist in Inventory(env).distributions:
         limits = [specifier for name, specifier in limited if name == dist.name]
         version = pep440(dist.version)
         if not version or version.local or dist.direct_url or not dist.name[:1].isalnum():
@@ -87,8 +86,9 @@ def _installed_versions(project: Project, env: Environment) -> Iterator[Entry]:
 
 
 def _holds(env: Environment, lock: Lock) -> bool:
-    present = {(dist.name, pep440(dist.version)) for dist in distributions(env)}
-    present |= {(package.name, pep440(package.version)) for package in installed(env.prefix)}
+    inventory = Inventory(env)
+    present = {(dist.name, pep440(dist.version)) for dist in inventory.distributions}
+    present |= {(name, pep440(package.version)) for name, package in inventory.conda.items()}
     locked = [(p.name, p.version) for p in lock.pip] + [(p.name, p.version) for p in lock.conda]
     return all((name, pep440(version)) in present for name, version in locked)
 

@@ -1,1 +1,1 @@
-"""The faults that show in an inventory, beyond what the judgement finds."""
+"""The checks of an inventory. Each module finds one kind of fault."""

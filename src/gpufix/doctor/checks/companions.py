@@ -25,7 +25,7 @@ def hostless_extensions(found: Inventory, target: Target) -> Iterator[Finding]:
 
 
 def companion_findings(found: Inventory, target: Target) -> Iterator[Finding]:
-    """Packages that are released together, as JAX's are, and were not installed together."""
+    """Packages that must be of one release and are not, such as jaxlib and jax-cuda12-plugin."""
     wrong: dict[Build, list[tuple[str, str, str]]] = {}
     for build, other, wanted in out_of_step(found.builds, target):
         has = f"with {other.name} {other.version}"
@@ -74,11 +74,14 @@ def _is_absent(name: str, found: Inventory) -> bool:
 
 
 def _span_of_extras(build: Build, name: str, target: Target) -> str:
-    """From the oldest release that an extra names to the newest: none records which was used."""
+    """The range of `name`'s releases that any extra of `build` asks for.
+
+    No installer records which extra was used, so jax[cuda] and jax[minimum-jaxlib] both count.
+    """
     needs = required_by(build, target, extras_of(build), frozenset({name}))
     named = sorted(re.findall(r"=(\d[\d.]*\d)", ",".join(n.specifier for n in needs)), key=numbers)
     if len(set(named)) > 1:
         return f">={named[0]},<={named[-1]}"
-    # A wheel whose extras do not name a plugin is from before that plugin.
+    # If no extra names the plugin, the wheel is older than it, and only its own version fits.
     unnamed = f"=={build.version}" if extras_of(build) and not build.conda else ""
     return next((need.specifier for need in needs), unnamed)

@@ -31,9 +31,9 @@ def weighed(
 def cpu_stand_ins(
     builds: Sequence[Build], versions: Mapping[str, str], target: Target
 ) -> Iterator[Finding]:
-    """Packages that run on the CPU because the one with their GPU code is not installed.
+    """Find packages that run on the CPU as their GPU part is absent, as jax without a plugin.
 
-    Beside another framework that has CUDA, that is taken to be meant.
+    If another framework has CUDA, the user is taken to want this one on the CPU.
     """
     if not target.gpus or any(
         b.cuda and family(b).kind in ("framework", "carrier") for b in builds
@@ -46,7 +46,7 @@ def cpu_stand_ins(
             wanted = [package.name for package in frameworks if name in package.modules]
         else:
             wanted = [package.name for package in frameworks if name in package.replaces]
-        # Where a package has several stand-ins, the plain name is its source, which links CUDA.
+        # Several wheels replace cupy, and plain cupy is compiled against CUDA, so it is no fault.
         if wanted and (name in carriers or len(wanted) == 1):
             # Installed beside it, the GPU package would share its files.
             first = "" if name in carriers else f"uninstall {name}, then "
@@ -61,6 +61,7 @@ def cpu_stand_ins(
 
 
 def _matters(build: Build, builds: Sequence[Build]) -> bool:
+    """Whether this CPU build keeps work off the GPU, as a CPU torch under a CUDA torchvision."""
     if host := family(build).extends:
         return not any(other.name == host and other.cuda for other in builds)
     extended = any(

@@ -1,4 +1,4 @@
-"""Finds GPU packages whose files are gone or were written over, and who wrote over them."""
+"""Finds packages whose files are gone, were written over, or are recorded twice."""
 
 import os
 from collections import defaultdict
@@ -23,10 +23,10 @@ _NOT_WHOLE = "is not whole: files that were installed with it are gone or cut"
 
 
 def damage_findings(found: Inventory, used: Collection[str]) -> Iterator[Finding]:
-    """Of the packages named in `used`: damage to one that nothing loads harms nothing."""
+    """Only the packages named in `used` are checked: damage to an unused one does no harm."""
     examined = (*(p for p in found.gpu.packages if p.name in used), *found.gpu.unreadable)
     findings = [f for p in examined if (f := _two_installers(p, found) or _damage(p, found))]
-    # Of two packages with the same files, the one that lost is the one to speak of.
+    # Where two packages share files, report only the one that was written over.
     told = [set(finding.packages) for finding in findings if finding.severity == "error"]
     return (f for f in findings if f.severity == "error" or set(f.packages) not in told)
 
@@ -104,7 +104,7 @@ def _damage(package: InstalledPackage, found: Inventory) -> Finding | None:
 def _changed(
     package: InstalledPackage, prefix: Path
 ) -> tuple[list[str], dict[str, tuple[int, int]]]:
-    """The files that are gone, and the libraries of another size, with that and the present one."""
+    """The files that are gone, and for each resized library its recorded and present size."""
     if package.conda:  # conda rewrites the prefix inside binaries, so their sizes tell nothing.
         lost = [file for file in package.files if not file.exists()]
         return [file.relative_to(prefix).as_posix() for file in lost], {}
@@ -114,7 +114,7 @@ def _changed(
 
 
 def _resized(dist: Distribution) -> tuple[list[str], dict[str, tuple[int, int]]]:
-    """As `_changed`, of a wheel's libraries alone."""
+    """The wheel's libraries that are gone, and for the resized ones the old and the new size."""
     site, gone, resized = dist.path.parent, [], {}
     for name, size in dist.library_sizes.items():
         try:
@@ -128,7 +128,7 @@ def _resized(dist: Distribution) -> tuple[list[str], dict[str, tuple[int, int]]]
 
 
 def _lost_modules(dist: Distribution) -> list[str]:
-    """Edits are the user's own affair. Namespace markers and tests go without harm."""
+    """The `__init__.py` files that are gone, except empty ones and those of tests."""
     site = dist.path.parent
     return [
         name
@@ -151,6 +151,7 @@ def _libraries_of(copy: InstalledPackage) -> dict[str, int | None]:
 
 
 def _two_installers(package: InstalledPackage, found: Inventory) -> Finding | None:
+    """pip has installed the package over conda's, and conda still has it on record."""
     assert package.build
     namesakes = (package.name, *family(package.build).replaces)
     twin = next((c for c in found.copies if c.conda and c.name in namesakes), None)
@@ -196,7 +197,10 @@ def _some(lines: list[str]) -> tuple[str, ...]:
 
 
 def duplicate_findings(found: Inventory, repairable: Collection[str]) -> Iterator[Finding]:
-    """`repairable` names the packages whose builds `apply --repair` can install again."""
+    """Find packages with two .dist-info folders, as a killed installer leaves them.
+
+    `repairable` names those that `apply --repair` can install again.
+    """
     records: dict[str, list[Distribution]] = defaultdict(list)
     for copy in found.copies:
         dist = None if copy.conda else copy.distribution

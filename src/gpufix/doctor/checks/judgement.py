@@ -1,4 +1,4 @@
-"""Tells the library packages that something uses from those that merely lie there."""
+"""Judges the builds that are in use, and adjusts the findings to what is really installed."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
@@ -18,7 +18,7 @@ from gpufix.versions import agree, requirement_parts, version
 
 
 def in_use(builds: Sequence[Build], loaded: Collection[str] = ()) -> list[Build]:
-    """All but the libraries that nothing requires or needs, and that are not among `loaded`."""
+    """`builds`, less the library packages that no other build needs and no import loads."""
     idle = {b.name: b for b in builds if is_library(b.name) and b.name not in loaded}
     used = [build for build in builds if build.name not in idle]
     for user in used:  # The list grows as it is walked.
@@ -49,7 +49,7 @@ def judge_installed(
 
 
 def _is_foreseen(finding: Finding) -> bool:
-    """The judgement foresees shared files and an absent libdevice. Here the files tell."""
+    """Whether it only predicts shared files or an absent libdevice. Other checks see those."""
     return finding.rule == LIBDEVICE_RULE if finding.rule else finding.cause == "library-conflict"
 
 
@@ -64,7 +64,7 @@ def _held_versions(builds: Sequence[Build], found: Inventory) -> Iterator[tuple[
 
 
 def felt(findings: Iterable[Finding], present: Collection[str]) -> list[Finding]:
-    """`findings`, less those of rules that matter only with a package that is not `present`."""
+    """Drop the findings of rules that matter only beside a package that is not `present`."""
     idle = {r.id for r in rules() if r.felt_with and not any(n in present for n in r.felt_with)}
     return [finding for finding in findings if finding.rule not in idle]
 
@@ -72,6 +72,7 @@ def felt(findings: Iterable[Finding], present: Collection[str]) -> list[Finding]
 def with_near_misses(
     findings: Iterable[Finding], builds: Sequence[Build], reachable: Collection[str]
 ) -> Iterator[Finding]:
+    """To a missing library, add the release that is there: libcudnn.so.9 for libcudnn.so.8."""
     unmet = {build.name: names for build, names in unmet_needs(builds, reachable).items()}
     for finding in findings:
         missing = unmet.get(finding.packages[0], ()) if finding.cause == "missing-library" else ()

@@ -11,10 +11,13 @@ from gpufix.findings import Finding, errors_first
 
 
 def with_shadows(found: Inventory, findings: Sequence[Finding]) -> tuple[Finding, ...]:
-    """`findings`, where what is wrong with an intruder is only evidence of its intrusion."""
+    """Add a finding for packages from outside that hide the environment's own.
+
+    The faults of those packages become its evidence, since the fix is to stop importing them.
+    """
     shadows, rest = [], list(findings)
     for shadow in _shadows(found):
-        # The intruder's own libraries come from the same place.
+        # A torch in the user site usually has its CUDA libraries there too.
         place = next(p.site.place for p in found.gpu.packages if p.name == shadow.packages[0])
         intruders = {p.name for p in found.gpu.packages if p.site.place == place}
         effects = [f for f in rest if shadow.severity == "error" and intruders & set(f.packages)]

@@ -1,4 +1,4 @@
-"""Checks nvcc against a framework, only for packages that have to compile something."""
+"""Checks the tools of packages that compile kernels as they run: nvcc, and XLA's libdevice."""
 
 import re
 import shlex
@@ -17,6 +17,11 @@ from gpufix.fit import label
 from gpufix.machine.nvcc import nvcc_in_use, release_of
 from gpufix.target import Target
 from gpufix.versions import agree
+
+LIBDEVICE_RULE = "tensorflow-libdevice"
+"""The cited rule that warns of this where there are no files to look at."""
+_LIBDEVICE = "nvvm/libdevice/libdevice.10.bc"
+_VARIABLE, _FLAG = "XLA_FLAGS", "--xla_gpu_cuda_data_dir="
 
 
 def toolchain_findings(found: Inventory, environ: Mapping[str, str]) -> Iterator[Finding]:
@@ -40,13 +45,6 @@ def toolchain_findings(found: Inventory, environ: Mapping[str, str]) -> Iterator
             fix=f"Install the CUDA {host.cuda} toolkit, and set CUDA_HOME to its folder.",
             packages=(package.name,),
         )
-
-
-LIBDEVICE_RULE = "tensorflow-libdevice"
-"""The cited rule that warns of this where there are no files to look at."""
-
-_LIBDEVICE = "nvvm/libdevice/libdevice.10.bc"
-_VARIABLE, _FLAG = "XLA_FLAGS", "--xla_gpu_cuda_data_dir="
 
 
 def bitcode_findings(

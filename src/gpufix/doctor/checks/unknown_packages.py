@@ -1,4 +1,4 @@
-"""Judges the CUDA that is there for packages which gpufix has no data on."""
+"""Finds the packages that gpufix has no data on, and judges the CUDA libraries they bring."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -23,6 +23,8 @@ from gpufix.target import Target
 from gpufix.versions import normalised
 
 _FIX = "Use a release of it, or of the package that brings it, for a CUDA that fits this machine."
+_KERNEL_FILES = (b".cu,", b".cubin,", b".ptx,", b".fatbin,")
+"""As they end the first column of a RECORD."""
 
 
 def judge_alone(builds: Iterable[Build], target: Target, severity: Severity) -> list[Finding]:
@@ -37,7 +39,7 @@ def judge_alone(builds: Iterable[Build], target: Target, severity: Severity) -> 
 
 
 def builds_by_name(names: Iterable[str], target: Target) -> Iterator[Build]:
-    """Of the packages whose names tell their CUDA, as "cudf-cu13" does."""
+    """A build for each package whose name tells its CUDA, as "cudf-cu13" does."""
     for name in names:
         if (known := bystander_named(name, "", "pip")) and known[1]:
             yield Build(
@@ -57,11 +59,8 @@ def libraries_required_by(names: Collection[str], found: Inventory) -> list[Buil
     return [build for build in found.builds if is_library(build.name) and build.name in wanted]
 
 
-_KERNEL_FILES = (b".cu,", b".cubin,", b".ptx,", b".fatbin,")
-"""As they end the first column of a RECORD."""
-
-
 def unchecked_installed(found: Inventory, *, judged: bool) -> tuple[str, ...]:
+    """The names of those installed. Beside a judged stack, only those that may use CUDA."""
     others = found.other_versions.keys() - {
         p.name for p in (*found.gpu.linked, *found.gpu.unreadable)
     }

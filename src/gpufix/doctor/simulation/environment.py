@@ -61,24 +61,24 @@ class _Simulation:
         self._importer = Importer(env, target.platform, self._libraries, environ)
         self._faults = Faults(env, self._libraries, target, environ)
         self._frameworks = {
-            p.name: o for p in self._of("framework") if (o := self._importer.run(p))
+            p.name: o for p in self._select("framework") if (o := self._importer.run(p))
         }
         self._extensions = {
             package.name: outcome
-            for package in self._of("extension")
+            for package in self._select("extension")
             if (host := self._frameworks.get(families()[package.name].extends))
             and (outcome := self._importer.run(package, host))
         }
         self._alone = self._frameworks | self._extensions
-        self._reachable = self._existing()
+        self._reachable = self._find_reachable()
         self._unmet = unmet_needs([p.build for p in packages if p.build], self._reachable)
 
     def run(self) -> Loading:
-        own = {name: list(self._own_faults(one)) for name, one in self._frameworks.items()}
+        own = {name: list(self._find_own_faults(one)) for name, one in self._frameworks.items()}
         sound = [o for name, o in self._frameworks.items() if o.loads and not own[name]]
         findings = [finding for found in own.values() for finding in found]
-        findings += (finding for host in sound for finding in self._extension_faults(host))
-        findings += self._order_faults(sound)
+        findings += (finding for host in sound for finding in self._find_extension_faults(host))
+        findings += self._find_order_faults(sound)
         libraries = {
             name: tuple(
                 as_library(file, outside=self._faults.is_outside(file))
@@ -94,61 +94,63 @@ class _Simulation:
             shortfalls=tuple(self._faults.shortfalls),
         )
 
-    def _of(self, kind: str) -> list[InstalledPackage]:
+    def _select(self, kind: str) -> list[InstalledPackage]:
         return [p for p in self._packages if _kind(p) == kind]
 
-    def _existing(self) -> frozenset[str]:
+    def _find_reachable(self) -> frozenset[str]:
         loaded = {file.name.lower() for one in self._alone.values() for file in one.files}
         needs = {name for p in self._packages if p.build for name in p.build.needs}
         held = loaded | self._libraries.copies.keys()
         return frozenset(n for n in needs if n.lower() in held or self._importer.python.finds(n))
 
-    def _own_faults(self, outcome: Outcome) -> Iterator[Finding]:
+    def _find_own_faults(self, outcome: Outcome) -> Iterator[Finding]:
         package = outcome.package
         if outcome.absent and package.build not in self._unmet:
             others = (o for o in self._frameworks.values() if o is not outcome and o.loads)
-            cures = (o.package for o in others if (then := self._after(outcome, o)) and then.loads)
-            yield self._faults.missing(outcome, next(cures, None))
+            cures = (
+                o.package for o in others if (then := self._import_after(outcome, o)) and then.loads
+            )
+            yield self._faults.describe_missing(outcome, next(cures, None))
         else:  # The judgement's finding may name only some of them.
             self._faults.note_absent(outcome)
-        yield from _one_for_each_fix(self._faults.conflicts(outcome))
+        yield from _one_for_each_fix(self._faults.find_conflicts(outcome))
 
-    def _after(self, outcome: Outcome, first: Outcome) -> Outcome | None:
+    def _import_after(self, outcome: Outcome, first: Outcome) -> Outcome | None:
         return self._importer.run(outcome.package, first)
 
-    def _extension_faults(self, host: Outcome) -> Iterator[Finding]:
+    def _find_extension_faults(self, host: Outcome) -> Iterator[Finding]:
         for package in self._packages:
             outcome = self._extensions.get(package.name)
             if package.name not in families():
                 # Which of its files it opens is not known, so one that fits clears it.
-                files = list(self._importer.against_host(package.files, host))
+                files = list(self._importer.check_against_host(package.files, host))
                 if files and all(files):
                     yield built_for_another(package, host.package, files[0])
             elif outcome and families()[package.name].extends == host.package.name:
-                if self._judged_apart(package, host.package):
+                if self._is_known_mismatch(package, host.package):
                     continue
                 names = {file.name for file in package.files}
                 own = [file.path for file in outcome.files if file.name in names]
-                if faults := next(filter(None, self._importer.against_host(own, host)), None):
+                if faults := next(filter(None, self._importer.check_against_host(own, host)), None):
                     yield built_for_another(package, host.package, faults)
                 else:
-                    yield from self._own_faults(outcome)
+                    yield from self._find_own_faults(outcome)
 
-    def _judged_apart(self, extension: InstalledPackage, host: InstalledPackage) -> bool:
-        """Whether the judgement already says why the two do not go together."""
+    def _is_known_mismatch(self, extension: InstalledPackage, host: InstalledPackage) -> bool:
+        """Whether `judge_pair` already reports that the two do not go together."""
         if not (extension.build and host.build):
             return False
         found = judge_pair(extension.build, host.build, self._target)
         cpu_host = bool(extension.build.cuda) and not host.build.cuda
         return cpu_host or any(finding.severity == "error" for finding in found)
 
-    def _order_faults(self, sound: list[Outcome]) -> Iterator[Finding]:
+    def _find_order_faults(self, sound: list[Outcome]) -> Iterator[Finding]:
         """Frameworks that work alone, but not with the copies that another has loaded."""
         broken = {
             (first.package.name, second.package.name): finding
             for first, second in permutations(sound, 2)
-            if (then := self._after(second, first))
-            and (finding := next(self._faults.conflicts(then), None))
+            if (then := self._import_after(second, first))
+            and (finding := next(self._faults.find_conflicts(then), None))
         }
         for (first, second), finding in broken.items():
             both = (second, first) in broken
@@ -172,7 +174,7 @@ def _kind(package: InstalledPackage) -> str | None:
 
 
 def _one_for_each_fix(findings: Iterable[Finding]) -> Iterable[Finding]:
-    """One wrong folder usually holds several wrong files."""
+    """Merge findings with the same fix: one wrong folder usually holds several wrong files."""
     merged: dict[object, Finding] = {}
     for finding in findings:
         key = finding.remedy == "repair" or finding.fix, finding.packages

@@ -1,4 +1,4 @@
-"""Words the faults of a simulated import as findings, each with its fix."""
+"""Turns the faults of a simulated import into findings, each with its fix."""
 
 import os
 import shlex
@@ -31,14 +31,14 @@ class Faults:
         self._windows = target.platform == "win-64"
         self._variable = "PATH" if self._windows else "LD_LIBRARY_PATH"
         self.shortfalls: dict[Shortfall, None] = {}
-        """Those that `conflicts` and `note_absent` have come upon."""
+        """Those that `find_conflicts` and `note_absent` have found."""
 
     def is_outside(self, file: Loaded) -> bool:
         inside = file.path.is_relative_to(self._env.prefix.resolve())
-        return not inside and self._libraries.owner(file.path) is None
+        return not inside and self._libraries.find_owner(file.path) is None
 
     def note_absent(self, outcome: Outcome) -> bool:
-        """Keep the required packages that would supply what it misses. True if there are any."""
+        """Record the packages that would supply the absent libraries. True if there are any."""
         found = [
             shortfall
             for one in outcome.absent
@@ -48,7 +48,7 @@ class Faults:
         self.shortfalls.update(dict.fromkeys(found))
         return bool(found)
 
-    def missing(self, outcome: Outcome, cure: InstalledPackage | None) -> Finding:
+    def describe_missing(self, outcome: Outcome, cure: InstalledPackage | None) -> Finding:
         """`cure` is a package whose import, if it comes first, makes the libraries reachable."""
         package, absent = outcome.package, outcome.absent
         names = ", ".join(one.name for one in absent)
@@ -74,7 +74,7 @@ class Faults:
         else:
             says = f"cannot find {names}, installed where it does not look"
             says += f", unless {cure.name} is imported first" if cure else ""
-            fix, repairable = self._first(installed), needs_hook(package.name, package.version)
+            fix, repairable = self._put_first(installed), needs_hook(package.name, package.version)
         script = script_that_sets("LD_LIBRARY_PATH", self._env, self._environ)
         evidence += [f"{script} sets {self._variable}, and is not in effect"] if script else []
         return Finding(
@@ -88,27 +88,29 @@ class Faults:
             remedy="repair" if repairable else "advice",
         )
 
-    def conflicts(self, outcome: Outcome) -> Iterator[Finding]:
-        """The copies that would break the package. Those that are only different are no fault."""
+    def find_conflicts(self, outcome: Outcome) -> Iterator[Finding]:
+        """A finding for each loaded library that breaks the package, such as too old a cuDNN."""
         for fault in outcome.unresolved:
             says = f"lacks symbols that {fault.user.name} needs"
-            yield self._conflict(outcome, fault.provider, says, fault.evidence(), fault.user)
+            yield self._describe_conflict(
+                outcome, fault.provider, says, fault.evidence(), fault.user
+            )
         for file in outcome.files:
             if not parse_library(file.name):
                 continue
-            owner = self._libraries.owner(file.path)
+            owner = self._libraries.find_owner(file.path)
             if says := _below_floor(file, owner, outcome.package):
-                yield self._conflict(outcome, file, says, ())
+                yield self._describe_conflict(outcome, file, says, ())
             elif owner and owner.build:
                 continue  # The judgement of the stack covers it.
             elif says := _older_cudnn(file, outcome.package):
-                yield self._conflict(outcome, file, says, ())
+                yield self._describe_conflict(outcome, file, says, ())
             elif core_role(file.name) and self._target.gpus and self.is_outside(file):
                 for found in judge_file(as_build(file, self._target), self._target):
                     says = found.summary.removeprefix(f"{file.path} ").removesuffix(".")
-                    yield self._conflict(outcome, file, says, found.evidence)
+                    yield self._describe_conflict(outcome, file, says, found.evidence)
 
-    def _conflict(
+    def _describe_conflict(
         self,
         outcome: Outcome,
         file: Loaded,
@@ -116,8 +118,8 @@ class Faults:
         evidence: tuple[str, ...],
         user: Loaded | None = None,
     ) -> Finding:
-        package, owner = outcome.package, self._libraries.owner(file.path)
-        needer = self._libraries.owner(user.path) if user else None
+        package, owner = outcome.package, self._libraries.find_owner(file.path)
+        needer = self._libraries.find_owner(user.path) if user else None
         name = (file.native.soname or file.name).lower()
         # Beside a conda toolkit, NVIDIA's wheels are what a wheel was built for.
         better = self._libraries.wheels.get(name) or self._libraries.copies.get(name)
@@ -159,17 +161,17 @@ class Faults:
         kept = [entry for entry in entries if not os.access(Path(entry, file.name), os.R_OK)]
         package = outcome.package
         if file.step != "LD_LIBRARY_PATH" or needs_hook(package.name, package.version):
-            return self._first([better])
+            return self._put_first([better])
         dropped = {Path(entry).resolve() for entry in entries if entry not in kept}
         neighbours = [other.name for other in outcome.files if other.path.parent in dropped]
         held = self._libraries.copies.keys() | {own.name.lower() for own in package.files}
         if any(is_drivers(n) or n.lower() not in held for n in neighbours) or any(
             (folder / "libcuda.so.1").exists() for folder in dropped
         ):
-            return self._first([better])  # The folder also holds something that is needed.
+            return self._put_first([better])  # The folder also holds something that is needed.
         return _setting("LD_LIBRARY_PATH", kept)
 
-    def _first(self, files: list[Path]) -> str:
+    def _put_first(self, files: list[Path]) -> str:
         folders = list(dict.fromkeys(str(file.parent) for file in files))
         if self._windows:
             return f'Run `set "PATH={";".join(folders)};%PATH%"`.'

@@ -70,13 +70,15 @@ class Importer:
         paths = [path for path in opened_files(package, habit) if path.exists()]
         if not paths:
             return None
-        process = self._with_hook(before.fork(), package)
-        for other in filter(None, map(self._libraries.named, habit.imported_by(package.version))):
+        process = self._run_hook(before.fork(), package)
+        for other in filter(
+            None, map(self._libraries.find_package, habit.imported_by(package.version))
+        ):
             if (first := self._run(other, process)) and first.loads:
                 process = first.imported.fork()
-        folders = self._folders(habit)
+        folders = self._expand_folders(habit)
         process.folders += folders if self._windows else ()
-        preloaded = self._preloaded(process, habit, paths, folders)
+        preloaded = self._find_preloaded(process, habit, paths, folders)
         with_path = habit.with_path or self._old_python
         openings = [
             process.open(path, preloaded=libraries, with_path=with_path)
@@ -91,7 +93,7 @@ class Importer:
         absent = really_absent((a for one in openings for a in one.absent), self._platform)
         lacking = chain(
             unresolved_in_libraries(process, files, self._tables),
-            self._unresolved_in_twins(process, package, files),
+            self._check_outside_copies(process, package, files),
         )
         return Outcome(
             package=package,
@@ -101,7 +103,9 @@ class Importer:
             unresolved=() if absent else tuple(lacking),
         )
 
-    def against_host(self, paths: Iterable[Path], host: Outcome) -> Iterator[list[Unresolved]]:
+    def check_against_host(
+        self, paths: Iterable[Path], host: Outcome
+    ) -> Iterator[list[Unresolved]]:
         """For each file that links the framework `host` and loads, the symbols that it misses."""
         framework = host.package.name
         names = {file.name.lower() for file in host.package.files}
@@ -115,16 +119,16 @@ class Importer:
                 user, tables = opening.files[0], self._tables
                 yield list(unresolved_in_framework(process, user, framework, providers, tables))
 
-    def _unresolved_in_twins(
+    def _check_outside_copies(
         self, process: Process, package: InstalledPackage, files: tuple[Loaded, ...]
     ) -> Iterator[Unresolved]:
-        """Where the shell puts other copies of its own libraries first, such as libtorch's."""
+        """Missing symbols where LD_LIBRARY_PATH has another copy of a library such as libtorch."""
         names = {file.name for file in package.files}
         twins = [
             file
             for file in files
             if file.step in ("LD_LIBRARY_PATH", "LD_PRELOAD") and file.name in names
-            if not parse_library(file.name) and not self._libraries.owner(file.path)
+            if not parse_library(file.name) and not self._libraries.find_owner(file.path)
         ]
         for user in files if twins and symbols_of(package.name) else ():
             if user not in twins and (linked := [t for t in twins if t.name in user.native.needed]):
@@ -132,7 +136,7 @@ class Importer:
                     process, user, package.name, linked, self._tables
                 )
 
-    def _with_hook(self, process: Process, package: InstalledPackage) -> Process:
+    def _run_hook(self, process: Process, package: InstalledPackage) -> Process:
         """gpufix's own hook passes over a library that is loaded already or does not load."""
         for path in self._hooked.get(package.name, ()):
             if not process.holding(path.name):
@@ -141,7 +145,7 @@ class Importer:
                 process = process if really_absent(opening.absent, self._platform) else trial
         return process
 
-    def _preloaded(
+    def _find_preloaded(
         self, process: Process, habit: Habit, paths: list[Path], folders: tuple[str, ...]
     ) -> list[Mapping[str, Path]]:
         """For each of `paths`, the libraries that the package's own code has loaded by then."""
@@ -184,12 +188,12 @@ class Importer:
             if name.lower() in linked or (parsed and parsed.stem in bundled):
                 continue
             caller = next((file for file in callers if process.finds(name, file)), None)
-            # If it is known to find the wheels, a file that is not simulated here knows the way.
+            # The catalog says that it finds NVIDIA's wheels, by code that is not simulated here.
             somehow = caller is None and family.finds_library_wheels(package.version)
             given = self._libraries.wheels if somehow else preloaded
             yield process.open(name, caller or next(iter(callers), None), preloaded=given)
 
-    def _folders(self, habit: Habit) -> tuple[str, ...]:
+    def _expand_folders(self, habit: Habit) -> tuple[str, ...]:
         folders = (Template(folder).safe_substitute(self._environ) for folder in habit.folders)
         return tuple(os.fspath(site / folder) for folder in folders for site in self._env.sites)
 

@@ -28,9 +28,9 @@ class Unresolved(Struct, frozen=True):
 
 
 def really_absent(absent: Iterable[Absent], platform: str) -> list[Absent]:
-    """Without the driver's libraries, and those of a system that cannot be searched from here.
+    """`absent`, less the driver's libraries and those that cannot be searched for from here.
 
-    Windows answers for many names (API sets) that are no files.
+    Windows provides many DLL names (API sets) that are not files, so only CUDA's count there.
     """
     searchable = platform == host_platform() and platform.startswith("linux")
     return [a for a in absent if not is_drivers(a.name) and (searchable or parse_library(a.name))]
@@ -47,7 +47,7 @@ def absence(absent: Sequence[Absent]) -> list[str]:
 
 
 def open_parts(process: Process, files: Iterable[Loaded]) -> Iterator[Opening]:
-    """Open what the dispatching libraries among `files` open at their first call."""
+    """Open what libraries open at their first call, as libcudnn opens libcudnn_ops."""
     for file in files:
         name = parse_library(file.name)
         for stem in parts_of(name.stem, name.version) if name else ():

@@ -81,7 +81,7 @@ def as_build(file: Loaded, target: Target, cuda: str | None = None) -> Build:
 
 
 def judge_file(build: Build, target: Target) -> list[Finding]:
-    """The judgement on what `as_build` gave, with the file's path for its name."""
+    """Judge a build from `as_build`. The findings name the file's path."""
     return [
         replace(finding, summary=finding.summary.replace(label(build), build.cite))
         for finding in judge_build(build, target).findings

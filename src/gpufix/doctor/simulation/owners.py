@@ -1,4 +1,4 @@
-"""Tells which installed package holds a library, and which files a package opens."""
+"""Tells which package holds a library, and which one a repair should install for it."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -17,8 +17,6 @@ from gpufix.target import Target
 
 
 class LibraryOwners:
-    """Which package holds which library."""
-
     def __init__(self, installed: Sequence[InstalledPackage]) -> None:
         self.installed = installed
         self.copies: dict[str, Path] = {}
@@ -32,10 +30,10 @@ class LibraryOwners:
                     self.wheels.setdefault(file.name, file)
                     self.wheels.setdefault(file.name.lower(), file)
 
-    def named(self, name: str) -> InstalledPackage | None:
+    def find_package(self, name: str) -> InstalledPackage | None:
         return next((package for package in self.installed if package.name == name), None)
 
-    def owner(self, path: Path) -> InstalledPackage | None:
+    def find_owner(self, path: Path) -> InstalledPackage | None:
         """The package that installed the file, under whichever name it was reached."""
         for package, file in self._by_name.get(path.name, ()):
             if file.exists() and file.samefile(path):
@@ -69,8 +67,8 @@ def too_old(
     libraries: LibraryOwners,
     env: Environment,
 ) -> Shortfall | None:
-    """For the library package that holds `file`, if one does."""
-    owner = libraries.owner(file)
+    """The shortfall for the library package that holds `file`; None if no package does."""
+    owner = libraries.find_owner(file)
     if owner and owner.build and is_library(owner.name):
         name, conda = owner.name, owner.build.conda.name if owner.build.conda else ""
     elif not owner and (holder := find_file_owner(env.prefix, file)):
@@ -87,7 +85,7 @@ def uninstalled(
     """The absent packages that hold `library`, and that `framework` or a library requires."""
     users = (framework, *(package for package in libraries.installed if is_library(package.name)))
     for name in Catalog().providers(library, target.platform):
-        for user in users if not libraries.named(name) else ():
+        for user in users if not libraries.find_package(name) else ():
             build = user.build
             if build and not build.conda and specifier_on(build, name, target) is not None:
                 yield Shortfall(library=name, framework=framework.name, user=user.name)

@@ -104,9 +104,10 @@ def examine_program(path: Path, target: Target, environ: Mapping[str, str]) -> P
 
 
 def _opened_by_name(path: Path, files: Sequence[Loaded], judged: bool) -> Iterator[str]:
-    """A program that calls dlopen("libcublas.so.12") has that name among its strings.
+    """Name the CUDA libraries that the program may open with dlopen("libcublas.so.12").
 
-    Every CUDA runtime names the driver's library, so that tells only where nothing was judged.
+    Every CUDA runtime contains the name of the driver's library, so that name counts only if
+    nothing else shows CUDA.
     """
     with mapped(path) as data:
         named = {name.decode() for name in (_DLL if data[:2] == b"MZ" else _SO).findall(data)}
