@@ -12,6 +12,7 @@ from gpufix.conda.records import CondaPackage, admits
 from gpufix.conda.specs import spec_name
 from gpufix.errors import InputError
 from gpufix.system.textfiles import read_text
+from gpufix.system.trees import is_writable
 
 _FASTEST_FIRST = ("micromamba", "mamba", "conda")
 _BASE = ("base", "root")
@@ -75,12 +76,7 @@ def new_prefix(name: str) -> Path:
     if name in (*_BASE, "", ".", "..") or set(name) & set("/\\:# "):
         problem = f"{name!r} cannot be the name of a new conda environment"
         raise InputError(problem, remedy="Give --env another name, or a folder.")
-    return next(filter(_writable, _envs_folders()), Path.home() / ".conda" / "envs") / name
-
-
-def _writable(folder: Path) -> bool:
-    existing = next(path for path in (folder, *folder.parents) if os.access(path, os.F_OK))
-    return os.access(existing, os.W_OK)
+    return next(filter(is_writable, _envs_folders()), Path.home() / ".conda" / "envs") / name
 
 
 def _envs_folders() -> list[Path]:

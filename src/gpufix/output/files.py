@@ -1,12 +1,12 @@
 """Writes a lock, or only a stack's pins, in the format that the file's name asks for."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.files import FORMATS, format_of, written_by_gpufix
+from gpufix.lockfiles.files import FORMATS, Format, format_of, written_by_gpufix
 from gpufix.lockfiles.model import Header, Lock
 from gpufix.output import pins
 from gpufix.output.header import header_for
@@ -14,6 +14,31 @@ from gpufix.project.model import Project
 from gpufix.seals import write_sealed
 from gpufix.stack.model import Resolution
 from gpufix.stack.remainder import needs_conda_format
+
+
+def _dump_environment(lock: Lock, project: Project, path: Path) -> str:
+    from gpufix.output import environment_yml
+
+    return environment_yml.dumps(lock.with_paths(path.parent, relative=True), project, path.name)
+
+
+def _dump_environment_pins(given: pins.Pins, path: Path) -> str:
+    from gpufix.output import environment_yml
+
+    project, resolution, indexes, sources, header = given
+    lines, _ = pins.pip_lines(project, resolution, indexes, path.parent)
+    return environment_yml.dumps_pins(project, resolution, lines, path.name, sources, header)
+
+
+_PROJECT_WRITERS: dict[Format, Callable[[Lock, Project, Path], str]] = {
+    "environment": _dump_environment
+}
+"""The formats that repeat a part of the project, and so have no `dumps` in FORMATS."""
+_PIN_WRITERS: dict[Format, Callable[[pins.Pins, Path], str]] = {
+    "requirements": pins.dumps,
+    "environment": _dump_environment_pins,
+}
+"""The formats that can be written with no lock."""
 
 
 def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
@@ -37,17 +62,13 @@ def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
 def write_lock(path: Path, lock: Lock, project: Project | None = None) -> None:
     """`project` is for an environment.yml, which repeats what it asks of conda."""
     check_writable(path, project.files if project else ())
-    row = FORMATS[format_of(path)]
+    row = FORMATS[kind := format_of(path)]
     if lock.conda and not row.holds_conda:
         raise needs_conda_format([package.name for package in lock.conda])
     if row.dumps:
-        text = row.dumps(lock, path)
+        write_sealed(path, row.dumps(lock, path))
     else:
-        from gpufix.output import environment_yml
-
-        relative = lock.with_paths(path.parent, relative=True)
-        text = environment_yml.dumps(relative, project or Project(), path.name)
-    write_sealed(path, text)
+        write_sealed(path, _PROJECT_WRITERS[kind](lock, project or Project(), path))
 
 
 def write_pins(
@@ -63,21 +84,14 @@ def write_pins(
     `sources` is `--source`, which limits the channels; None sets no limit.
     """
     check_writable(path, project.files)
-    kind, header = format_of(path), header or header_for(resolution)
-    if kind == "requirements":
-        text = pins.dumps(project, resolution, indexes, path, header)
-    elif kind == "environment":
-        from gpufix.output import environment_yml
-
-        lines, _ = pins.pip_lines(project, resolution, indexes, path.parent)
-        text = environment_yml.dumps_pins(project, resolution, lines, path.name, sources, header)
-    else:
+    if not (dumps := _PIN_WRITERS.get(format_of(path))):
         raise InputError(
             "a lock lists the files of every package, so it needs the network",
             where=str(path),
             remedy="Leave out --offline, or write -o NAME.txt or -o environment.yml.",
         )
-    write_sealed(path, text)
+    header = header or header_for(resolution)
+    write_sealed(path, dumps(pins.Pins(project, resolution, indexes, sources, header), path))
 
 
 def write_stack(

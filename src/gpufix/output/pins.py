@@ -2,8 +2,9 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.sources import DEFAULT_SOURCE, locate, wheel_sources
@@ -38,10 +39,19 @@ _RELATIVE_PATH = re.compile(
 _VARIABLE_LOGIN = re.compile(r"[^:]*://([\w${}.-]+:)?\$\{\w+\}@[^?:]*(:\d+[^?:]*)?")
 
 
-def dumps(
-    project: Project, resolution: Resolution, indexes: Indexes, path: Path, record: Header
-) -> str:
+class Pins(NamedTuple):
+    """What a file that pins only the stack is written from."""
+
+    project: Project
+    resolution: Resolution
+    indexes: Indexes
+    sources: Collection[str] | None
+    header: Header
+
+
+def dumps(given: Pins, path: Path) -> str:
     """The text of a requirements file at `path`."""
+    project, resolution, indexes, _, record = given
     require_pip_only(project, resolution)
     header = header_comment(record, [f"pip install -r {path.name}"])
     lines, notes = pip_lines(project, resolution, indexes, path.parent)
