@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import tomli_w
 from msgspec import Struct
 
@@ -23,13 +22,12 @@ from gpufix.indexes.pages import IndexFile
 from gpufix.indexes.uv import start_uv
 from gpufix.indexes.uv_messages import find_refused_url, read_failed_transfer
 from gpufix.indexes.uv_settings import uv_settings_in
-from gpufix.install.provenance import write_recorded
+from gpufix.install.provenance import conceal_origin, write_recorded
 from gpufix.lockfiles.direct import Direct
 from gpufix.lockfiles.model import Download, PipPackage
 from gpufix.paths import cache_dir, large_scratch
 from gpufix.plan.downloads import chosen_file
 from gpufix.plan.identity import STAMP_NAME, folder_of, stamp_of
-from gpufix.system.redaction import scrubbed
 from gpufix.system.textfiles import remember
 from gpufix.system.tools import ToolFailed
 
@@ -218,11 +216,3 @@ def refusal(said: str, indexes: Indexes) -> OutsideError | None:
     if not (url := find_refused_url(said)):
         return None
     return OutsideError(said, remedy=f"Nothing was changed. {indexes.logins.advise(url)}")
-
-
-def conceal_origin(dist: Distribution) -> None:
-    """Take the tokens and the variables' values out of the direct_url.json that uv wrote."""
-    with suppress(FileNotFoundError):
-        record = msgspec.json.decode((path := dist.path / "direct_url.json").read_bytes())
-        if scrubbed(record) != record:
-            write_recorded(dist, path, msgspec.json.encode(scrubbed(record)))

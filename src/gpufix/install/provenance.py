@@ -9,6 +9,7 @@ import csv
 import hashlib
 import io
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -16,7 +17,7 @@ import msgspec
 from gpufix.environment.distribution import PROVENANCE, Distribution
 from gpufix.environment.record import read_rows
 from gpufix.lockfiles.model import Download
-from gpufix.system.redaction import without_credentials
+from gpufix.system.redaction import scrubbed, without_credentials
 from gpufix.system.trees import replace_file
 
 
@@ -24,9 +25,16 @@ def record_provenance(dist: Distribution, file: Download) -> None:
     """PEP 710 forbids its file beside a direct_url.json, so there the hash goes into that one."""
     archive = {"hashes": {"sha256": file.sha256}}
     content = msgspec.json.encode({"url": without_credentials(file.url), "archive_info": archive})
-    write_recorded(
-        dist, dist.path / ("direct_url.json" if dist.direct_url else PROVENANCE), content
-    )
+    name = "direct_url.json" if dist.direct_url else PROVENANCE
+    write_recorded(dist, dist.path / name, content)
+
+
+def conceal_origin(dist: Distribution) -> None:
+    """Take the tokens and the variables' values out of the direct_url.json that uv wrote."""
+    with suppress(FileNotFoundError):
+        record = msgspec.json.decode((path := dist.path / "direct_url.json").read_bytes())
+        if scrubbed(record) != record:
+            write_recorded(dist, path, msgspec.json.encode(scrubbed(record)))
 
 
 def write_recorded(dist: Distribution, path: Path, content: bytes) -> None:
