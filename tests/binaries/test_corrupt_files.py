@@ -15,7 +15,7 @@ from support.fatbins import read_containers
 
 def read_symbols(path):
     with symbols(path) as table:
-        return table.defined(), table.lacking(frozenset({Import("answer", "V1", "")}))
+        return table.list_defined(), table.select_lacking(frozenset({Import("answer", "V1", "")}))
 
 
 READERS = (read_native, read_imports, read_symbols, read_containers)

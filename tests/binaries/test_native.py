@@ -65,7 +65,7 @@ def test_library_without_sections_loads_but_its_symbols_are_unknown(tmp_path):
 def defined_in(path):
     """Without the symbols that stand for the versions themselves."""
     with symbols(path) as table:
-        return {(name, version) for name, version in table.defined() if name != version}
+        return {(name, version) for name, version in table.list_defined() if name != version}
 
 
 def test_defined_symbols_have_each_of_their_versions(versioned):

@@ -161,4 +161,4 @@ def test_a_cpu_tensorflow_gets_its_reason(version, platform, says):
     ("version", "finds"), [("2.12.0", False), ("2.15.1", True), ("2.16.1", False), ("2.18.0", True)]
 )
 def test_which_tensorflow_finds_the_library_wheels(version, finds):
-    assert packages()["tensorflow"].finds_library_wheels(version) == finds
+    assert packages()["tensorflow"].can_find_library_wheels(version) == finds

@@ -78,7 +78,7 @@ def test_random_layouts_load_as_under_glibc(tmp_path, seed):
         process = Process.on(host_platform(), environ)
         opening = process.start(main)
         if not opening.absent:
-            opening = process.open(wanted, process.holding(opener.name))
+            opening = process.open(wanted, process.get_loaded(opener.name))
         assert bool(opening.absent) == bool(failed)
         if not failed:
             assert {file.path.resolve() for file in process.files[1:]} == files
@@ -139,4 +139,4 @@ def test_symbols_are_looked_up_with_their_versions(tmp_path, style):
             Process.on(host_platform(), {"LD_LIBRARY_PATH": str(library.parent)}).open(user).files
         )
         imports = read_imports(user, Wanted(frozenset({"libp.so"})))
-        assert set(SymbolTables().unresolved(imports, files)) == expected
+        assert set(SymbolTables().find_unresolved(imports, files)) == expected

@@ -203,7 +203,7 @@ def test_all_goes_on_past_a_bad_wheel_and_keeps_the_providers_current(tmp_path, 
     catalog = Catalog([root])
     builds = catalog.builds("nvidia-cudnn-cu13", "linux-64")
     assert [(b.cudnn, b.cuda) for b in builds] == [("9.9.0", "13"), ("9.10.0", "13")]
-    assert catalog.providers("libcudnn_ops.so.9", "linux-64") == ["nvidia-cudnn-cu13"]
+    assert catalog.list_providers("libcudnn_ops.so.9", "linux-64") == ["nvidia-cudnn-cu13"]
     assert {build.evidence for build in catalog.builds("torch", "linux-64")} == {"documented"}
 
     before = {path: path.read_bytes() for path in root.rglob("*.json*")}

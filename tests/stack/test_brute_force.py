@@ -98,7 +98,7 @@ def can_complete(stack, wants, pool, last_resort):
     holders = [
         [
             build
-            for name in SHIPPED.providers(library, on.platform)
+            for name in SHIPPED.list_providers(library, on.platform)
             for build in reversed(pool.offered(name))
             if name not in names
             and library in build.provides

@@ -80,7 +80,7 @@ class Elf(Image):
             runpath=tuple(runpath.split(":")) if runpath else (),
         )
 
-    def gpu_sections(self) -> list[Span]:
+    def list_gpu_sections(self) -> list[Span]:
         names = self.contents(self._section_names)
         found = {
             self._read_name(names, section.name): section

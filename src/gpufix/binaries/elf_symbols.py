@@ -41,7 +41,7 @@ class ElfSymbols:
 
     def imports(self, wanted: Wanted | None = None) -> frozenset[Import]:
         """The symbols that must be found elsewhere. Weak references are left out."""
-        needed = self.needed_versions()
+        needed = self.read_needed_versions()
         taken = {i for i, (_, library) in needed.items() if not wanted or wanted.names(library)}
         prefix, (start, end) = wanted and wanted.prefix, self._names
         return frozenset(
@@ -53,7 +53,7 @@ class ElfSymbols:
             or (prefix and version not in needed and prefix.match(self._data, start + name, end))
         )
 
-    def defined(self) -> frozenset[tuple[str, str]]:
+    def list_defined(self) -> frozenset[tuple[str, str]]:
         """Pairs of name and version; the version is empty if there is none."""
         return frozenset(
             (self._read_name(name), self.own_versions.get(version, ""))
@@ -61,9 +61,9 @@ class ElfSymbols:
             if section and info >> 4 != _STB_LOCAL
         )
 
-    def lacking(self, symbols: frozenset[Import]) -> frozenset[Import]:
+    def select_lacking(self, symbols: frozenset[Import]) -> frozenset[Import]:
         if self._hashes is None:
-            return lacking_among(self.defined(), symbols)
+            return lacking_among(self.list_defined(), symbols)
         return frozenset(symbol for symbol in symbols if not self._defines(symbol, self._hashes))
 
     @cached_property
@@ -78,7 +78,7 @@ class ElfSymbols:
             if not flags & _VER_FLG_BASE
         }
 
-    def needed_versions(self) -> dict[int, tuple[str, str]]:
+    def read_needed_versions(self) -> dict[int, tuple[str, str]]:
         """The versions that it needs, each with its library, by their index."""
         section = self._elf.find_section(_SHT_VERNEED)
         versions: dict[int, tuple[str, str]] = {}

@@ -46,7 +46,7 @@ def holds_container(path: Path, archs: frozenset[str]) -> bool:
 
 
 def _containers(image: Elf | Pe) -> Iterator[Container]:
-    for section in image.gpu_sections():
+    for section in image.list_gpu_sections():
         at = released = section.start
         while (at := _after_padding(image.data, at, section.end)) < section.end:
             magic, header_size, size = _CONTAINER.unpack_from(image.data, at)

@@ -65,11 +65,11 @@ class Pe(Image):
             delay_loaded=tuple(self._read_name(name) for (name,) in delayed),
         )
 
-    def gpu_sections(self) -> list[Span]:
+    def list_gpu_sections(self) -> list[Span]:
         found = {section.name: section.contents for section in self._sections}
         return [found[name] for name in _GPU_SECTIONS if name in found]
 
-    def defined(self) -> frozenset[tuple[str, str]]:
+    def list_defined(self) -> frozenset[tuple[str, str]]:
         """Its exports by name, each with an empty version."""
         _, count, names = self._read_exports()
         exported = (
@@ -77,8 +77,8 @@ class Pe(Image):
         )
         return frozenset((self._read_name(name), "") for (name,) in exported)
 
-    def lacking(self, symbols: frozenset[Import]) -> frozenset[Import]:
-        return lacking_among(self.defined(), symbols)
+    def select_lacking(self, symbols: frozenset[Import]) -> frozenset[Import]:
+        return lacking_among(self.list_defined(), symbols)
 
     def imports(self, wanted: Wanted | None = None) -> frozenset[Import]:
         """The symbols that it imports by name. Imports by ordinal are left out."""

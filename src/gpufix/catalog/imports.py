@@ -40,7 +40,7 @@ class Habit(Record, frozen=True, kw_only=True):
     with_path: bool = False
     """On Windows, it opens its files in a way that searches PATH on any Python."""
 
-    def imported_by(self, version: str) -> list[str]:
+    def list_imported(self, version: str) -> list[str]:
         return [name for name, versions in self.imports.items() if _within(versions, version)]
 
 

@@ -70,7 +70,7 @@ class Catalog:
     def _is_outdated(self, path: Path) -> bool:
         return not path.is_relative_to(self._roots[0]) and is_from_another_gpufix(path)
 
-    def including(self, builds: Iterable[Build]) -> "Catalog":
+    def copy_with(self, builds: Iterable[Build]) -> "Catalog":
         """This catalog with `builds` in place of its own records of them."""
         wider = Catalog(self._roots)
         wider._loaded = dict(self._loaded)
@@ -81,7 +81,7 @@ class Catalog:
             wider._loaded[build.name, build.platform] = (*others, build)
         return wider
 
-    def providers(self, library: str, platform: Platform) -> list[str]:
+    def list_providers(self, library: str, platform: Platform) -> list[str]:
         """The library packages of which some build holds this soname or DLL."""
         found = (index.get(platform, {}).get(library, ()) for index in self._providers)
         return list(dict.fromkeys(name for names in found for name in names))

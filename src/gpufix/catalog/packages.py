@@ -97,7 +97,7 @@ class Package(Record, frozen=True, kw_only=True):
     def runs_on_gpu(self) -> bool:
         return self.kind in ("framework", "extension")
 
-    def finds_library_wheels(self, version: str) -> bool:
+    def can_find_library_wheels(self, version: str) -> bool:
         some = self.preloading_versions
         return self.preloads or (bool(some) and admits(some, version))
 

@@ -53,7 +53,7 @@ def needs_hook(name: str, version: str | None = None) -> bool:
     package = packages().get(name)
     if package is None or package.preloads:
         return False
-    return not (version and package.finds_library_wheels(version))
+    return not (version and package.can_find_library_wheels(version))
 
 
 def hook_changes(env: Environment, found: Identified) -> dict[Path, bytes | None]:

@@ -80,4 +80,4 @@ def _reachable(found: Identified, env: Environment | None) -> set[str]:
 def on_the_system(names: Iterable[str]) -> set[str]:
     """Those of the libraries `names` that this machine's loader finds with no package's help."""
     platform = host_platform()
-    return set(filter(Process.on(platform, os.environ).finds, names)) if platform else set()
+    return set(filter(Process.on(platform, os.environ).can_find, names)) if platform else set()

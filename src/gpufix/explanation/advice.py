@@ -218,7 +218,7 @@ def _holders(library: str, facts: Facts) -> str:
     platform: Platform = "win-64" if library.endswith(".dll") else facts.likely_platform
     builds = [
         build
-        for name in catalog.providers(library, platform)
+        for name in catalog.list_providers(library, platform)
         for build in catalog.builds(name, platform)
         if library in build.provides
     ]

@@ -47,7 +47,7 @@ class Process:
         """In the order that they were loaded."""
         return list(self._by_file.values())
 
-    def holding(self, name: str) -> Loaded | None:
+    def get_loaded(self, name: str) -> Loaded | None:
         """The file that is already loaded under `name`, if any."""
         return self._by_name.get(self.search.key(name))
 
@@ -83,7 +83,7 @@ class Process:
             return Opening(absent=(found,))
         return self._link([found], preloaded or {}, with_path)
 
-    def finds(self, name: str, caller: Loaded | None = None) -> bool:
+    def can_find(self, name: str, caller: Loaded | None = None) -> bool:
         """Whether opening `name` would find a file, whatever that needs in turn."""
         return isinstance(
             self.fork()._find(self._make_request(name, caller, True), None, {}), Loaded
@@ -99,7 +99,7 @@ class Process:
         seen = set(files)
         for file in files:  # The list grows as it is walked.
             for name in file.native.needed:
-                found = self.holding(name) or absent.get(name)
+                found = self.get_loaded(name) or absent.get(name)
                 found = found or self._find(
                     self._make_request(name, file, with_path), file, preloaded
                 )
@@ -117,7 +117,7 @@ class Process:
         preloaded: Mapping[str, Path],
         step: Step | None = None,
     ) -> Loaded | Absent:
-        if held := self.holding(request.name):
+        if held := self.get_loaded(request.name):
             return held
         for found_by, candidate in self._list_candidates(request, preloaded):
             if not (place := self._locate(candidate)):

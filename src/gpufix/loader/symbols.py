@@ -21,7 +21,9 @@ class SymbolTables:
     def imports(self, file: Loaded, wanted: Wanted) -> frozenset[Import]:
         return self._imports(file.path, wanted)
 
-    def unresolved(self, imports: Iterable[Import], scope: Iterable[Loaded]) -> tuple[Import, ...]:
+    def find_unresolved(
+        self, imports: Iterable[Import], scope: Iterable[Loaded]
+    ) -> tuple[Import, ...]:
         """Those of `imports` that `scope` lacks. Put the likeliest files first."""
         left = frozenset(imports)
         for other in scope:
@@ -29,7 +31,7 @@ class SymbolTables:
                 left = self._lacking(other.path, left)
         return tuple(sorted(left))
 
-    def absent_versions(self, file: Loaded, library: Loaded) -> list[Import]:
+    def find_absent_versions(self, file: Loaded, library: Loaded) -> list[Import]:
         """The versions that `file` needs of `library` and that it lacks, each with no symbol.
 
         The loader refuses these before it looks at any symbol, unless the library has no versions
@@ -51,14 +53,14 @@ def _imports(path: Path, wanted: Wanted) -> frozenset[Import]:
 
 def _lacking(path: Path, imports: frozenset[Import]) -> frozenset[Import]:
     with suppress(Unreadable), symbols(path) as table:
-        return table.lacking(imports)
+        return table.select_lacking(imports)
     return frozenset()
 
 
 def _needed_versions(path: Path) -> list[tuple[str, str]]:
     with suppress(Unreadable), symbols(path) as table:
         if isinstance(table, ElfSymbols):
-            return sorted(table.needed_versions().values())
+            return sorted(table.read_needed_versions().values())
     return []
 
 

@@ -44,7 +44,7 @@ class Binary(Struct, frozen=True, kw_only=True):
 def read_binary(path: Path) -> Binary:
     with opened(path) as image:
         native, data = image.describe(), image.data
-        start, end = min(image.gpu_sections(), default=(len(data), len(data)))
+        start, end = min(image.list_gpu_sections(), default=(len(data), len(data)))
         before, after = Span(0, start), Span(end, len(data))
         cudnn = image.search(_CUDNN_NAME, before) or image.search(_CUDNN_NAME, after)
         return Binary(

@@ -83,7 +83,7 @@ class Learner:
     def _update_listing(self, builds: list[Build], release: Release) -> list[Build]:
         """Record a yank or new Pythons. Pythons are never removed: a mirror may just lack files."""
         earlier = builds[0]
-        listed = release.as_listed(earlier)
+        listed = release.add_listing(earlier)
         pythons = tuple(sorted({*earlier.pythons, *listed.pythons}, key=numbers))
         if listed.yanked == earlier.yanked and set(pythons) == set(earlier.pythons):
             return builds
@@ -168,5 +168,5 @@ def measure(release: Release, indexes: Indexes) -> list[Build]:
             requires=record_requirements(build, requires, file.filename),
             requires_python=metadata.get("Requires-Python", "").replace(" ", ""),
         )
-        build = release.as_listed(build)
+        build = release.add_listing(build)
         return builds_per_cuda(build, wheel) or [with_contents(build, wheel)]

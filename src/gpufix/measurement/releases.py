@@ -65,9 +65,9 @@ class Release(Struct, frozen=True):
             evidence="measured",
             cite=self.sample.filename,
         )
-        return self.as_listed(build)
+        return self.add_listing(build)
 
-    def as_listed(self, build: Build) -> Build:
+    def add_listing(self, build: Build) -> Build:
         """Updates `build` with what an index can change later: yanks, Pythons and tags."""
         sample = self.sample
         tags = [t for f, tags in self.files.items() if f.yanked == sample.yanked for t in tags]

@@ -92,4 +92,4 @@ def _listed(
         files = [file for file in files if f"-{build.full_version}-" in file.filename]
         for release in releases(files, build.source, build.index, build.platform):
             # The index's own times are later than some releases.
-            yield replace(release.as_listed(build), released=build.released)
+            yield replace(release.add_listing(build), released=build.released)

@@ -140,7 +140,7 @@ class Attempt:
     def catalog(self) -> Catalog:
         corrections, catalogs = tuple(self.constraints.find(Correct)), self.solver.catalogs
         if corrections not in catalogs:
-            catalogs[corrections] = Catalog().including(c.build for c in corrections)
+            catalogs[corrections] = Catalog().copy_with(c.build for c in corrections)
         return catalogs[corrections]
 
     @cached_property

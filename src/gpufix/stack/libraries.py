@@ -107,7 +107,7 @@ class Libraries:
         there = {build.name for build in present}
         options = [
             (name not in there, bool(build.conda) != conda_first, name, build)
-            for name in self._pool.catalog.providers(library, self._pool.target.platform)
+            for name in self._pool.catalog.list_providers(library, self._pool.target.platform)
             if (build := self._first(Asked(name, user, library=library)))
         ]
         if options:
@@ -115,7 +115,7 @@ class Libraries:
         missing = missing_library(user, [library])
         holders = (
             build
-            for name in self._pool.catalog.providers(library, self._pool.target.platform)
+            for name in self._pool.catalog.list_providers(library, self._pool.target.platform)
             for build in self._candidates(name)
             if library in build.provides
         )

@@ -46,7 +46,7 @@ def smallest_repair(
     # A library that has to move is listed, since no build may declare it.
     strays = [b for b in installed if not admits(limits.get(b.name, ""), b.full_version)]
     strays = [build for build in strays if is_library(build.name)]
-    catalog = catalog.including([*installed, *_unmeasured(strays, limits, catalog)])
+    catalog = catalog.copy_with([*installed, *_unmeasured(strays, limits, catalog)])
     listed = [*(build.name for build in strays), *filter(is_library, added)]
     carriers = [name for name in versions if packages()[name].kind == "carrier"]
     cuda = {*with_cuda, *(build.name for build in main if build.cuda)}

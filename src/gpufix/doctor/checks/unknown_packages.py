@@ -80,6 +80,6 @@ def _is_cuda_file(file: Path) -> bool:
     try:
         with opened(file) as image:
             linked = any(parse_library(n) or is_drivers(n) for n in image.describe().needed)
-            return linked or bool(image.gpu_sections())
+            return linked or bool(image.list_gpu_sections())
     except Unreadable:
         return False

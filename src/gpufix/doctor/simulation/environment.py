@@ -101,7 +101,7 @@ class _Simulation:
         loaded = {file.name.lower() for one in self._alone.values() for file in one.files}
         needs = {name for p in self._packages if p.build for name in p.build.needs}
         held = loaded | self._libraries.copies.keys()
-        return frozenset(n for n in needs if n.lower() in held or self._importer.python.finds(n))
+        return frozenset(n for n in needs if n.lower() in held or self._importer.python.can_find(n))
 
     def _find_own_faults(self, outcome: Outcome) -> Iterator[Finding]:
         package = outcome.package

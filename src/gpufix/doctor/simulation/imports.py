@@ -72,7 +72,7 @@ class Importer:
             return None
         process = self._run_hook(before.fork(), package)
         for other in filter(
-            None, map(self._libraries.find_package, habit.imported_by(package.version))
+            None, map(self._libraries.find_package, habit.list_imported(package.version))
         ):
             if (first := self._run(other, process)) and first.loads:
                 process = first.imported.fork()
@@ -139,7 +139,7 @@ class Importer:
     def _run_hook(self, process: Process, package: InstalledPackage) -> Process:
         """gpufix's own hook passes over a library that is loaded already or does not load."""
         for path in self._hooked.get(package.name, ()):
-            if not process.holding(path.name):
+            if not process.get_loaded(path.name):
                 trial = process.fork()
                 opening = trial.open(path, step="preloading")
                 process = process if really_absent(opening.absent, self._platform) else trial
@@ -159,7 +159,7 @@ class Importer:
         if habit.wheels == "always":
             toolkit = (file for folder in reversed(folders) for file in Path(folder).glob("lib*"))
             last = {
-                f.name: f for f in toolkit if parse_library(f.name) and not process.finds(f.name)
+                f.name: f for f in toolkit if parse_library(f.name) and not process.can_find(f.name)
             }
             return [last | wheels] * len(paths)
         trial = process.fork()
@@ -187,9 +187,9 @@ class Importer:
             parsed = parse_library(name)
             if name.lower() in linked or (parsed and parsed.stem in bundled):
                 continue
-            caller = next((file for file in callers if process.finds(name, file)), None)
+            caller = next((file for file in callers if process.can_find(name, file)), None)
             # The catalog says that it finds NVIDIA's wheels, by code that is not simulated here.
-            somehow = caller is None and family.finds_library_wheels(package.version)
+            somehow = caller is None and family.can_find_library_wheels(package.version)
             given = self._libraries.wheels if somehow else preloaded
             yield process.open(name, caller or next(iter(callers), None), preloaded=given)
 

@@ -63,17 +63,17 @@ def unresolved_in_libraries(
 ) -> Iterator[Unresolved]:
     """What `files` need of CUDA's and GCC's libraries in other folders, and is not there."""
     for user in files:
-        linked = filter(None, map(process.holding, user.native.needed))
+        linked = filter(None, map(process.get_loaded, user.native.needed))
         apart = [file for file in linked if file.path.parent != user.path.parent]
         for runtime in (file for file in apart if file.native.soname in runtimes()):
-            if versions := tables.absent_versions(user, runtime):
+            if versions := tables.find_absent_versions(user, runtime):
                 yield Unresolved(user, runtime, tuple(versions))
         stems = {f: name.stem for f in apart if (name := parse_library(f.name)) and name.public}
         # One pass over the user's table serves all of its libraries.
         imports = tables.imports(user, _wanted(list(stems), stems.values())) if stems else ()
         for provider, stem in stems.items():
             own = filter(_wanted([provider], [stem]).selects, imports)
-            if lacking := tables.unresolved(own, _scope(process, user, [provider])):
+            if lacking := tables.find_unresolved(own, _scope(process, user, [provider])):
                 yield Unresolved(user, provider, lacking)
 
 
@@ -82,7 +82,7 @@ def unresolved_in_framework(
 ) -> Iterator[Unresolved]:
     """What `user` needs of `providers`, the libraries of `framework`, and is not there."""
     imports = tables.imports(user, _wanted(providers, [framework])) if providers else ()
-    if lacking := tables.unresolved(imports, _scope(process, user, providers)):
+    if lacking := tables.find_unresolved(imports, _scope(process, user, providers)):
         yield Unresolved(user, providers[0], lacking)
 
 

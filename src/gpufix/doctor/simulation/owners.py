@@ -84,7 +84,7 @@ def uninstalled(
 ) -> Iterator[Shortfall]:
     """The absent packages that hold `library`, and that `framework` or a library requires."""
     users = (framework, *(package for package in libraries.installed if is_library(package.name)))
-    for name in Catalog().providers(library, target.platform):
+    for name in Catalog().list_providers(library, target.platform):
         for user in users if not libraries.find_package(name) else ():
             build = user.build
             if build and not build.conda and specifier_on(build, name, target) is not None:

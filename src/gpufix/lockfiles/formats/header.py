@@ -121,7 +121,7 @@ def _library_advice(header: Header) -> str:
     known = packages()
     wheels = [e for e in header.stack if e.name in known and not is_conda(e.source)]
     stranded = " and ".join(
-        e.name for e in wheels if not known[e.name].finds_library_wheels(e.version)
+        e.name for e in wheels if not known[e.name].can_find_library_wheels(e.version)
     )
     if not stranded:
         return ""
