@@ -221,7 +221,7 @@ def test_condarc_holds(tool, site, tmp_path, monkeypatch):
     settings = f"channel_alias: {site.server.url}\nchannels: [pytorch, conda-forge]\n"
     (tmp_path / "home/.condarc").write_text(settings + "pinned_packages: [numpy=1.16]\n")
     conda = find_conda(Indexes())
-    assert list(conda.configured_channels()) == BOTH
+    assert list(conda.list_channels()) == BOTH
     assert versions(conda.solve(["pytorch"], BOTH, TURING))["numpy"] == "1.16.4"
 
 

@@ -23,4 +23,4 @@ class _Labelling(BaseHTTPRequestHandler):
 def test_an_archive_that_is_labelled_as_encoded_stays_packed(name, content):
     with HTTPServer(("127.0.0.1", 0), _Labelling) as server:
         Thread(target=server.handle_request, daemon=True).start()
-        assert Indexes().content(f"http://127.0.0.1:{server.server_port}/{name}") == content
+        assert Indexes().fetch_content(f"http://127.0.0.1:{server.server_port}/{name}") == content

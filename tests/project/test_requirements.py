@@ -119,7 +119,7 @@ def test_includes_by_url(tmp_path):
     (tmp_path / "outer.txt").write_text("a\n-r inner.txt")
     (tmp_path / "inner.txt").write_text("b")
     with serve(tmp_path) as server:
-        project = read_project([], [f"-r {server.url}/outer.txt"], fetch=Indexes().content)
+        project = read_project([], [f"-r {server.url}/outer.txt"], fetch=Indexes().fetch_content)
     assert texts(project.entries) == ["a", "b"]
 
 

@@ -44,7 +44,7 @@ class Conda(ABC):
         self.indexes = indexes
 
     @abstractmethod
-    def configured_channels(self) -> tuple[str, ...]:
+    def list_channels(self) -> tuple[str, ...]:
         """The channels of the user's settings."""
 
     @abstractmethod

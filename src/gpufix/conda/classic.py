@@ -34,7 +34,7 @@ except Exception as error:
 class CondaProgram(Program):
     _read_failure = staticmethod(read_conda_failure)
 
-    def configured_channels(self) -> tuple[str, ...]:
+    def list_channels(self) -> tuple[str, ...]:
         channels = self._run_json("config", "--show", "channels").get("channels") or ()
         # It masks a token, which `address` finds again in the settings.
         return tuple(re.sub(r"(/t/)?<TOKEN>", "", channel) for channel in channels)

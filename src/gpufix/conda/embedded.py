@@ -35,7 +35,7 @@ class Rattler(Conda):
     name = "py-rattler"
     solves_by_date = True
 
-    def configured_channels(self) -> tuple[str, ...]:
+    def list_channels(self) -> tuple[str, ...]:
         return ()
 
     def list_package_caches(self) -> list[Path]:

@@ -18,7 +18,7 @@ class Mamba(Program):
     _read_failure = staticmethod(read_mamba_failure)
     priority_variable = "MAMBA_CHANNEL_PRIORITY"
 
-    def configured_channels(self) -> tuple[str, ...]:
+    def list_channels(self) -> tuple[str, ...]:
         return tuple(self._run_json("config", "list", "channels").get("channels") or ())
 
     @cached_property

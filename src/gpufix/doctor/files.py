@@ -55,7 +55,7 @@ def diagnose_file(
         found, target = locked
     else:
         selection = replace(selection or Selection(), target=lambda: machine.target)
-        project = read_project([path], fetch=indexes.content, selection=selection)
+        project = read_project([path], fetch=indexes.fetch_content, selection=selection)
         python = target.python or pythons_for(project, target, catalog, None)[0]
         target = replace(target, python=python)
         found = plain_install(project, target, catalog)

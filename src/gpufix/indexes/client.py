@@ -189,7 +189,7 @@ class Indexes:
             return remote_stamp(self.session, url).size
         return None
 
-    def content(self, url: str) -> bytes:
+    def fetch_content(self, url: str) -> bytes:
         """The bytes of a text file at `url`. Reading stops once they are too many for one."""
         data = bytearray()
         with _downloading(url):

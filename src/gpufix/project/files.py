@@ -48,7 +48,7 @@ def read_project(
 ) -> Project:
     """The project that `files` and then `specs` (requirements lines) describe together.
 
-    A folder stands for the dependency file in it. `fetch`, such as `Indexes.content`, gets the
+    A folder stands for the dependency file in it. `fetch`, such as `Indexes.fetch_content`, gets the
     files that are included by URL.
     """
     files = [project_file(path) for path in files]

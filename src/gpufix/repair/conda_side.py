@@ -56,7 +56,7 @@ def conda_after(
         Project(conda=True, channels=tuple(_base_channel(inventory))),
         Resolution(status="resolved", target=target, stack=tuple(new)),
         sources,
-        conda.configured_channels,
+        conda.list_channels,
     )
     log.info("Solving the conda packages with %s", conda.name)
     solve = partial(

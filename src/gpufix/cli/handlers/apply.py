@@ -143,7 +143,9 @@ def _apply_file(
 def _warn_if_outdated(request: Applicable, args: argparse.Namespace) -> Outdated | None:
     # The updated lock has to suit the Python of an environment that exists.
     said = {"python": request.destination.env and request.target.python, "mirror": args.mirror}
-    stale = outdated(request.file, request.lock, request.indexes.content, as_flags(said, *said))
+    stale = outdated(
+        request.file, request.lock, request.indexes.fetch_content, as_flags(said, *said)
+    )
     if stale:
         changed = "a variable in " * stale.by_variable + ", ".join(stale.files)
         output.say(f"warning: {request.file} is out of date: {changed} changed. To update it:")

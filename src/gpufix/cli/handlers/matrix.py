@@ -37,7 +37,9 @@ def run(args: argparse.Namespace) -> int:
         python=parse_python(args.python) if args.python else None,
     )
     specs = specs_from(args)
-    project = named_project(args.files, args.recipe, args.extra, args.group, specs, indexes.content)
+    project = named_project(
+        args.files, args.recipe, args.extra, args.group, specs, indexes.fetch_content
+    )
     with working("Judging each GPU generation"):
         found = matrix(project, base, sources_from(args), indexes)
     if args.json:

@@ -121,7 +121,7 @@ def _from_project(
     from gpufix.project.files import read_project
     from gpufix.stack.pythons import project_allows
 
-    project = read_project([file], fetch=options.indexes(None).content)
+    project = read_project([file], fetch=options.indexes(None).fetch_content)
     destination = destination or choose_destination(
         options.env, conda=True, conda_name=project.name
     )

@@ -85,7 +85,7 @@ def read_request(given: ResolveArguments) -> ResolveRequest:
         repeat = repeat_of(inputs, output, env=given.env is not None, offline=given.offline)
         inputs = repeat.inputs if repeat else replace(inputs, files=(".",))
         given = _fill_in(given, repeat) if repeat else given
-    fetch = chosen_indexes(given.mirror, given.offline).content
+    fetch = chosen_indexes(given.mirror, given.offline).fetch_content
     # The target is found late, so that a fault in the project is reported before a missing GPU.
     get_named = cache(lambda: or_default(parse_named(**given.target)))
     get_target = cache(lambda: target_for(get_named(), repeat))

@@ -65,7 +65,7 @@ def lock_conda(
     if the project has no solution otherwise, and SourceUnreachable.
     """
     conda = find_conda(indexes)
-    request = conda_request(project, resolution, sources, conda.configured_channels)
+    request = conda_request(project, resolution, sources, conda.list_channels)
     log.info("Solving the conda packages with %s", conda.name)
     solve = partial(
         _solve_once, conda, project, channels=request.channels, target=resolution.target

@@ -57,7 +57,7 @@ def _in_users_order(conda: Conda, project: Project, channels: Sequence[str]) -> 
         return []
     listed = [channel for channel in project.channels if channel in channels]
     if not listed or set(listed) - set(names().gpu_channels):
-        listed += [channel for channel in conda.configured_channels() if channel in channels]
+        listed += [channel for channel in conda.list_channels() if channel in channels]
     return [
         channel
         for place, channel in enumerate(channels)
