@@ -1,4 +1,4 @@
-"""Findings: the causes that gpufix reports, in the shape of the JSON contract."""
+"""What gpufix reports: findings (faults), changes to the user's words, and holds."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -53,7 +53,7 @@ class Findings(Struct, frozen=True):
 
 
 def errors_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """Otherwise in the order given."""
+    """The order among errors, and among warnings, stays."""
     return tuple(sorted(findings, key=lambda finding: finding.severity != "error"))
 
 

@@ -1,4 +1,4 @@
-"""What `gpufix learn` can be asked: to measure specs, wheel files, or every family."""
+"""`gpufix learn`: measures the builds of specs, of wheel files, or of every known package."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +20,7 @@ from gpufix.target import Platform
 
 
 class Scope(Struct, frozen=True):
-    """What the user limited a job to. Each job has its own default for what is left empty."""
+    """The values of --platform, --source and --index."""
 
     platforms: Sequence[Platform] = ()
     sources: Sequence[str] = ()
@@ -79,7 +79,7 @@ def _spec(word: str) -> Requirement:
 
 
 def _sources_of(spec: Requirement) -> list[str]:
-    """Those of its local tag, or the channels of a package that only conda has, or the default."""
+    """Where to look: "==2.4.1+cu121" is on pytorch, cudatoolkit on conda, the rest on PyPI."""
     builds = [build for platform in PLATFORMS for build in Catalog().builds(spec.name, platform)]
     if local := local_tag(spec.specifier):
         builds = [b for b in builds if b.local == local and b.source != LOCAL_SOURCE]

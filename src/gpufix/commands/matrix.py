@@ -1,4 +1,4 @@
-"""The job of `matrix`: a project's verdict on every common GPU generation and driver branch."""
+"""`gpufix matrix`: a project's verdict on every common GPU generation and driver branch."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -12,7 +12,6 @@ from gpufix.catalog.cuda import capabilities
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import packages
 from gpufix.catalog.targets import machines
-from gpufix.doctor.coverage import describe_unchecked
 from gpufix.doctor.files import decided_by_resolve, locked_in, report_on
 from gpufix.doctor.plain_install import Prediction, plain_install
 from gpufix.doctor.report import Report
@@ -32,7 +31,7 @@ class Cell(Struct, frozen=True, kw_only=True):
     driver: str
     verdict: Verdict
     findings: tuple[Finding, ...] = ()
-    """Of the plain install."""
+    """The faults of what pip or conda would install without gpufix."""
     unknown: tuple[str, ...] = ()
     rest_fits: bool = False
     """The verdict is unknown only because of the packages that gpufix has no data on."""
@@ -52,7 +51,7 @@ class Matrix(Struct, frozen=True, kw_only=True):
     python: str | None
     installer: Literal["pip", "conda", "lock"]
     installed: tuple[str, ...]
-    """What the installer would take, less the libraries."""
+    """The builds that the installer would take, without the libraries."""
     not_checked: tuple[str, ...]
     """The packages that gpufix has no data on."""
     drivers: tuple[str, ...]
@@ -114,7 +113,7 @@ class _Judge(Struct, frozen=True, kw_only=True):
     """What to try where the plain install fails, the smallest change first."""
 
     def cells(self, plain: Target, drivers: tuple[str, ...]) -> Iterator[Cell]:
-        """Newest driver first: a way that fails with one is not searched for an older one."""
+        """Newest driver first: if no stack fits driver 550, none is searched for with 535."""
         ways = dict(self.ways)
         for driver in reversed(drivers):
             target = replace(plain, driver=driver)
@@ -146,14 +145,14 @@ def _cell(driver: str, verdict: Verdict, report: Report, better: tuple[Build, ..
         findings=report.findings,
         unknown=report.unknown,
         rest_fits=verdict == "unknown"
-        and bool(report.stack)
-        and report.unknown == describe_unchecked(report.not_checked),
+        and bool(report.stack and report.not_checked)
+        and len(report.unknown) == 1,
         better=tuple(label(build) for build in better if family(build).kind == "framework"),
     )
 
 
 def _unpinned(project: Project) -> Project:
-    """Its GPU packages in any release, which is as far as `--relax` can go."""
+    """Only the project's GPU packages, without pins: the most that `--relax` could allow."""
     entries = (_freed(entry) for entry in project.entries if entry.name in packages())
     return replace(project, entries=tuple(entries), constraints=(), python="")
 

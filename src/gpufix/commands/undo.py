@@ -97,7 +97,7 @@ def undo(
 
 
 def drop(env: Environment | Path, user: User, *, dry_run: bool = False) -> UndoResult:
-    """Delete the undo data, whatever its state."""
+    """Delete the undo data, even if it is damaged."""
     journal = Journal.of(env)
     with exclusive(journal.prefix):
         if was_interrupted(env):
@@ -138,7 +138,7 @@ def stranded(env: Environment, record: Record, steps: Sequence[Step]) -> Iterato
     later = {dist.name for dist in own if dist.path.name not in recorded}
     if not later:
         return
-    from gpufix.commands.common.dependents import breaks_of
+    from gpufix.plan.breaks import breaks_of
 
     names = {inventory.owners[name] or name for name in later}
     for broken in breaks_of(inventory, steps, Lock(header=None)):

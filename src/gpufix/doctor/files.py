@@ -143,10 +143,8 @@ def _target_of(lock: Lock, target: Target, path: Path) -> Target:
     if made_for.platform != target.platform:
         problem, remedy = f"it is for {made_for.platform}", f"Add --platform {made_for.platform}."
         raise InputError(f"{problem}, not {target.platform}", where=str(path), remedy=remedy)
-    of_conda = (".".join(p.version.split(".")[:2]) for p in lock.conda if p.name == "python")
-    return replace(
-        target, python=next(of_conda, target.python or made_for.python or running_python())
-    )
+    python = lock.conda_python or target.python or made_for.python or running_python()
+    return replace(target, python=python)
 
 
 def _locked(lock: Lock, target: Target, catalog: Catalog, indexes: Indexes) -> Prediction:

@@ -105,6 +105,12 @@ class Lock(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     """What the user should be told about how it was made. No file keeps them."""
 
+    @property
+    def conda_python(self) -> str | None:
+        """The Python that its conda packages bring, such as "3.10"."""
+        versions = (package.version for package in self.conda if package.name == "python")
+        return next((".".join(version.split(".")[:2]) for version in versions), None)
+
     def with_paths(self, folder: Path, *, relative: bool) -> "Lock":
         """This lock with its local folders named relative to `folder`, or by absolute URLs."""
         start = folder if relative else None

@@ -1,4 +1,4 @@
-"""Renders what `apply` plans and did."""
+"""Shows what `apply` plans and did."""
 
 import os
 import shlex

@@ -1,4 +1,4 @@
-"""Renders what `apply --repair` plans and did."""
+"""Shows what `apply --repair` plans and did."""
 
 from gpufix.cli.views.apply import (
     command_lines,
@@ -8,7 +8,7 @@ from gpufix.cli.views.apply import (
     summary_lines,
     undo_line,
 )
-from gpufix.cli.views.text import finding_lines, paragraph, spaced
+from gpufix.cli.views.text import finding_lines, paragraph, spaced, summarise_environment
 from gpufix.commands.repair import RepairResult
 from gpufix.environment.model import Environment
 from gpufix.repair.cure import Cure
@@ -22,12 +22,7 @@ def as_json(env: Environment, result: RepairResult) -> dict[str, object]:
     return {
         "status": result.status,
         "file": None,
-        "environment": {
-            "prefix": str(env.prefix),
-            "kind": env.kind,
-            "python": env.python,
-            "new": False,
-        },
+        "environment": summarise_environment(env) | {"new": False},
         "target": result.target,
         "faults": cure.faults if cure else (),
         "changes": result.plan.steps,

@@ -35,7 +35,7 @@ def lock_as_written(
     indexes: Indexes,
     sources: Collection[str] | None,
 ) -> Lock:
-    """The last answer stands while `env` still holds it, so a second run asks no index."""
+    """The lock is cached. While `env` still matches it, a second run asks no index."""
     choices = [sources, local_state(project) if can_drift(project) else None]
     memory = _memory(lock_key(project, target, indexes, choices))
     # Offline, a compute node takes what a login node with no GPU has downloaded for it.

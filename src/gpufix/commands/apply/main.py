@@ -101,9 +101,8 @@ def _installation(
     destination = request.destination
     plan = make_plan(request.lock, found, destination.env, request.target, request.indexes)
     destination = replace(destination, base=base()) if destination.is_new_venv else destination
-    return Installation(
-        plan, destination, meant_for(request.lock, request.target), request.indexes, request.logins
-    )
+    target = meant_for(request.lock, request.target)
+    return Installation(plan, destination, target, request.indexes, request.logins)
 
 
 def _download(
@@ -119,21 +118,17 @@ def _download(
     check_build_tools(work.plan, work.destination)
     result = replace(judged, status="planned", plan=work.plan)
     review(result)
+    whole = partial(make_plan, request.lock, work.plan.stack, None, request.target, request.indexes)
     with user.show_progress():
-        prefetch(
-            work,
-            partial(
-                make_plan, request.lock, work.plan.stack, None, request.target, request.indexes
-            ),
-        )
+        prefetch(work, whole)
     return replace(result, status="downloaded")
 
 
 def _add_breaks(result: ApplyResult, request: Applicable) -> ApplyResult:
     if not (request.destination.env and result.plan.steps):
         return result
-    from gpufix.commands.common.dependents import breaks_of, leftovers_in
     from gpufix.environment.inventory import Inventory
+    from gpufix.plan.breaks import breaks_of, leftovers_in
 
     inventory = Inventory(request.destination.env, target=request.target)
     breaks = list(breaks_of(inventory, result.plan.steps, request.lock))
@@ -145,8 +140,8 @@ def _add_breaks(result: ApplyResult, request: Applicable) -> ApplyResult:
 
 def _make_check(request: Applicable, result: ApplyResult, work: Installation) -> Check:
     """A fault that the user has seen in the plan and accepted does not roll the change back."""
-    from gpufix.commands.apply.built_packages import check_built
     from gpufix.commands.common.checks import identify_fault, no_new_errors
+    from gpufix.install.built_packages import check_built
 
     accepted = [*map(identify_fault, result.findings)]
     accepted += [("package-mismatch", (name_for_conda(each.name),)) for each in result.breaks]
@@ -170,20 +165,14 @@ def _reload_environment(request: Applicable) -> Applicable:
 
 
 def _resolve_command(request: Applicable, found: Identified) -> str:
-    ours, target = written_by_gpufix(request.file), request.target
+    file, sources, ours = request.file, request.sources, written_by_gpufix(request.file)
     recorded = request.lock.header and request.lock.header.inputs
-    inputs = [] if recorded else _inputs(request.file, found, ours)
-    words = (
-        resolve_words(recorded, request.file.parent) if recorded else ["gpufix", "resolve", *inputs]
-    )
-    words += list_target_flags(target)
+    inputs = [] if recorded else _inputs(file, found, ours)
+    words = resolve_words(recorded, file.parent) if recorded else ["gpufix", "resolve", *inputs]
+    words += list_target_flags(request.target)
     words += ["--env", str(request.destination.prefix)] if request.destination.env else []
-    words += (
-        ["--source", ",".join(request.sources)]
-        if request.sources and "--source" not in words
-        else []
-    )
-    words += ["-o", str(request.file)] if ours and str(request.file) not in inputs else []
+    words += ["--source", ",".join(sources)] if sources and "--source" not in words else []
+    words += ["-o", str(file)] if ours and str(file) not in inputs else []
     return shlex.join(words)
 
 

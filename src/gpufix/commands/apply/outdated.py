@@ -1,7 +1,6 @@
 """Whether the files that a lock was resolved from have changed since."""
 
 import logging
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,6 +19,7 @@ from gpufix.project.files import named_project
 from gpufix.project.model import Entry, Project
 from gpufix.system.textfiles import read_text
 from gpufix.system.variables import VARIABLE
+from gpufix.versions import normalised
 
 Fetch = Callable[[str], bytes]
 
@@ -34,7 +34,7 @@ class Outdated(Struct, frozen=True, omit_defaults=True):
 
 
 def outdated(file: Path, lock: Lock, fetch: Fetch, flags: Sequence[str] = ()) -> Outdated | None:
-    """None also where that cannot be known, as on a machine that has only the lock.
+    """None if the lock is current, or if that is unknown, as where only the lock was copied.
 
     `flags` are the options that the command has to repeat.
     """
@@ -89,8 +89,8 @@ def _is_unmet(entry: Entry, lock: Lock, header: Header, *, needed: bool) -> bool
     """False for a line that `resolve` may itself have changed, replaced or left out."""
     wanted, name = entry.requirement, entry.name or ""
     changes = header.answer.changes if header.answer else ()
-    words = {w for c in changes for w in re.findall(r"[\w.-]+", f"{c.name} {c.before}".lower())}
-    if not wanted or wanted.url or entry.overrides or name in words:
+    changed = {normalised(c.name) for c in changes if c.kind in ("pin", "build", "spelling")}
+    if not wanted or wanted.url or entry.overrides or name in changed:
         return False
     if wanted.marker and not wanted.marker.evaluate(header.target.get_marker_variables()):
         return False

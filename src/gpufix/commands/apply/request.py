@@ -1,4 +1,4 @@
-"""Settles what `apply` is to install, for which Python, and into which environment."""
+"""Reads the file for `apply`, and finds the Python and the environment to install for."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -30,7 +30,7 @@ class Options(Struct, frozen=True, kw_only=True):
     python: str | None = None
     sources: tuple[str, ...] | None = None
     indexes: Callable[[str | None], Indexes]
-    """Given a project's own default index."""
+    """Makes the indexes, given the file's own --index-url if it has one."""
 
 
 class Applicable(Struct, frozen=True, kw_only=True):
@@ -106,8 +106,7 @@ def _pythons() -> Iterator[str]:
 
 
 def _python_of(lock: Lock) -> str | None:
-    of_conda = (".".join(p.version.split(".")[:2]) for p in lock.conda if p.name == "python")
-    return next(of_conda, lock.header.target.python if lock.header else None)
+    return lock.conda_python or (lock.header.target.python if lock.header else None)
 
 
 def _from_project(
@@ -135,7 +134,7 @@ def _from_project(
     _check(file, header, target, destination, options, brings_python=project.conda)
     indexes = options.indexes(project.index_url)
     indexes.add_project([*places_of(project), *texts_with_logins(file, header)])
-    # The pins were chosen for the recorded driver, and conda has to be told of one to take them.
+    # conda takes a CUDA build only if it is told of a driver, so it gets the recorded one.
     solved_for = replace(header.target, glibc=here.glibc, python=python) if header else target
     lock = lock_as_written(project, solved_for, env, indexes, options.sources)
     return Applicable(
@@ -172,7 +171,7 @@ def _check(
 
 
 def _again(file: Path, header: Header | None, target: Target) -> str:
-    """A bare `resolve` would repeat the lock's own platform."""
+    """The remedy names the platform, since `resolve` alone would repeat the lock's own."""
     if not (header and header.inputs):
         return "Run `gpufix resolve` on this machine."
     flags = as_flags({"platform": target.platform, "glibc": target.glibc}, "platform", "glibc")

@@ -1,4 +1,4 @@
-"""What leaves a lock when it is resolved again, and the inputs that would have kept it."""
+"""Finds the packages that leave a lock when it is resolved again, and how to keep them."""
 
 import re
 from collections.abc import Iterable

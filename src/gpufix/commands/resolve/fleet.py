@@ -24,13 +24,13 @@ from gpufix.target import Gpu, Target
 from gpufix.versions import numbers
 
 _MOST_STEPS = 2_000
-"""Of the search for fewer groups than the first split has."""
+"""The limit on the search for a split into fewer groups."""
 
 _Set = frozenset[int]
 
 
 class Member(Struct, frozen=True):
-    """A machine or a GPU: the least that can have a lock of its own."""
+    """A machine or a GPU of the fleet."""
 
     flags: tuple[str, ...]
     """The option that names it."""
@@ -40,7 +40,7 @@ class Member(Struct, frozen=True):
 class Group(Struct, frozen=True):
     members: tuple[Member, ...]
     stack: Stack | None
-    """None for those on which the pins cannot work even alone."""
+    """None for the members on which the pins cannot work, even with a lock of their own."""
 
 
 def shares_of(request: ResolveRequest) -> list[Share]:
@@ -83,7 +83,7 @@ def _as_flag(gpu: Gpu) -> str:
 
 
 def _numbered(path: Path, number: int) -> Path:
-    """A name that picks the same format."""
+    """pylock.toml becomes pylock.group1.toml, and lock.txt becomes group1-lock.txt."""
     if format_of(path) == "pylock":
         return path.with_name(
             "-".join([f"pylock.group{number}", *path.name.split(".")[1:-1]]) + ".toml"
@@ -92,7 +92,7 @@ def _numbered(path: Path, number: int) -> Path:
 
 
 def split(members: Sequence[Member], stacks: Stacks) -> list[Group]:
-    """Empty if no member has a stack, so that splitting cures nothing."""
+    """Empty if no member has a stack, since splitting then does not help."""
     kinds = sorted(dict.fromkeys(_kind(member.target) for member in members), key=_age)
     if len(kinds) < 2:
         return []
@@ -125,7 +125,11 @@ class _Fleet:
         self._hopeless = [frozenset({n}) for n, k in enumerate(kinds) if any(judge_machine(k))]
 
     def stack_for(self, part: _Set) -> Stack | None:
-        """Searches for a few of them, adding one that the answer misses, until it fits all."""
+        """A stack that fits every kind in `part`.
+
+        A search is slow, so it starts with the newest kind alone. If its stack fails on another
+        kind, that one is added and the search is repeated.
+        """
         if any(bad <= part for bad in self._hopeless):
             return None
         core, found = frozenset({max(part)}), self._stacks.found

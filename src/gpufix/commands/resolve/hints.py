@@ -1,4 +1,4 @@
-"""What `resolve` adds to its answer: warnings on an old project's code, and hints."""
+"""Adds to a resolution: warnings on old code, a date to try, and what will not use the GPU."""
 
 import re
 from collections.abc import Iterator
@@ -20,6 +20,10 @@ from gpufix.stack.spellings import gpu_spelling
 
 _OLD = timedelta(days=365)
 _UNCHECKED = "Other pins may have to move too. Without --offline, the proposal covers them."
+_IMPORT = re.compile(rb"^(?:import|from) +(\w+)", re.MULTILINE)
+"""At the top level only: an indented import is often optional."""
+_MOST_FILES = 100
+_HEAD = 8192
 
 
 def advised(
@@ -64,17 +68,12 @@ def _suggested_date(project: Project) -> Iterator[str]:
         )
 
 
-_IMPORT = re.compile(rb"^(?:import|from) +(\w+)", re.MULTILINE)
-"""At the top level only: an indented import is often optional."""
-_MOST_FILES = 100
-_HEAD = 8192
-
-
 def gaps(resolution: Resolution, project: Project, lock: Lock | None) -> Iterator[str]:
+    """Notes on what would still not run on the GPU, although the stack fits."""
     on_gpu = {c.build.name for c in resolution.stack if c.build.cuda}
     served = {module for name in on_gpu for module in packages()[name].modules}
     wheels = {entry.name for entry in project.entries if entry.installer == "pip"}
-    if lock and not on_gpu:  # Beside a stack, what arrives for the CPU is mostly meant for it.
+    if lock and not on_gpu:  # Beside a GPU stack, a CPU-only dependency is mostly meant so.
         wheels |= {package.name for package in lock.pip}
     # An extra either brings GPU support, or says that none is wanted.
     meant = {e.name for e in project.entries if e.requirement and e.requirement.extras}
@@ -93,7 +92,7 @@ def gaps(resolution: Resolution, project: Project, lock: Lock | None) -> Iterato
 
 
 def _unrequired(project: Project, there: set[str]) -> Iterator[str]:
-    """Many projects leave their framework to a line in the README."""
+    """Many projects import torch but do not list it, since their README says to install it."""
     modules = {
         module
         for package in packages().values()

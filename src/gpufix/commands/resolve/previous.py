@@ -45,7 +45,7 @@ def previous_at(path: Path) -> Previous | None:
     except InputError:
         if untouched:
             raise
-        lock = Lock(header=header_in(path))  # An edit has spoilt its list of packages.
+        lock = Lock(header=header_in(path))  # An edit has made its packages unreadable.
     header = lock.header if lock else header_in(path)
     return Previous(path, header, lock, untouched) if header else None
 
@@ -148,7 +148,7 @@ def preferring(project: Project, previous: Previous, target: Target) -> Project:
 
 
 def with_reasons_of(previous: Previous, resolution: Resolution) -> Resolution:
-    """For a repeat of the same request, in which a build is there for the reason that it was."""
+    """When a request is repeated, each build keeps the reason that the lock gives for it."""
     reasons = {(e.name, e.version, e.local, e.source): e.reason for e in previous.header.stack}
 
     def as_before(choice: Choice) -> Choice:

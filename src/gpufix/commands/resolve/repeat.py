@@ -36,13 +36,13 @@ _DISPLACES = {"target": MACHINE_OPTIONS, "platform": ("glibc",), "env": ("python
 class Repeat(Struct, frozen=True):
     path: Path
     inputs: Inputs
-    """The recorded ones, named from the working folder, under the options that are given now."""
+    """The recorded inputs, with paths from the working folder. Options given now override them."""
     target: Target
-    """The recorded one."""
+    """The target that the lock records."""
 
 
 def repeat_of(given: Inputs, output: Path | None, *, env: bool, offline: bool) -> Repeat | None:
-    """None if no lock speaks for this run. `env` says whether an environment was named."""
+    """None if there is no lock to repeat. `env` says whether an environment was named."""
     previous = _lock_to_repeat(output, given.stack_only, offline)
     if not previous or not (recorded := previous.header.inputs):
         return None
@@ -77,7 +77,7 @@ def with_options(inputs: Inputs, options: Mapping[str, object]) -> Inputs:
 
 
 def _machine_words(recorded: Inputs, target: Target) -> tuple[str, ...]:
-    """The recorded options. `target` stands in if its files are gone, or gpufix 0.2 wrote it."""
+    """The recorded options. If a --target file is gone, or 0.2 wrote the lock, from `target`."""
     said: dict[str, object] = {"python": target.python}
     if recorded.machine is not None:
         files = options_in(recorded).get("target", ())
