@@ -122,18 +122,6 @@ def _is_file(spec: str) -> bool:
     return bool(_FILE_NAME.fullmatch(spec)) and (Path(spec).exists() or not spec.endswith(".yaml"))
 
 
-def one_file_from(args: argparse.Namespace) -> Path | None:
-    """The file that --for or --recipe names. For a folder, the project file in it."""
-    if not args.files and not args.recipe:
-        return None
-    from gpufix.project.discovery import project_file, recipe_path
-
-    files = [*map(project_file, args.files), *([recipe_path(args.recipe)] if args.recipe else [])]
-    if len(files) > 1:
-        raise InputError("this takes one file at a time.", remedy="Give one --for or --recipe.")
-    return files[0]
-
-
 def add_env_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--env",

@@ -12,13 +12,13 @@ from gpufix.cli.options import (
     add_source_options,
     add_target_options,
     check_one_format,
-    one_file_from,
     target_words,
 )
 from gpufix.cli.output import working
 from gpufix.cli.views import doctor as doctor_view
 from gpufix.cli.views.text import summarise_environment
 from gpufix.commands.doctor import Diagnosis
+from gpufix.errors import InputError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     check_one_format(args)
-    file = one_file_from(args)
+    file = _find_file(args)
     with working("Examining"):
         found = api.diagnose(
             args.env,
@@ -55,6 +55,18 @@ def run(args: argparse.Namespace) -> int:
     else:
         output.show("\n".join(doctor_view.lines(heading, report)))
     return int(bool(report.errors))
+
+
+def _find_file(args: argparse.Namespace) -> Path | None:
+    """The file that --for or --recipe names. For a folder, the project file in it."""
+    if not args.files and not args.recipe:
+        return None
+    from gpufix.project.discovery import project_file, recipe_path
+
+    files = [*map(project_file, args.files), *([recipe_path(args.recipe)] if args.recipe else [])]
+    if len(files) > 1:
+        raise InputError("this takes one file at a time.", remedy="Give one --for or --recipe.")
+    return files[0]
 
 
 def _subject(found: Diagnosis) -> tuple[str, dict[str, object]]:

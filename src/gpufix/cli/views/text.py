@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from gpufix.environment.model import Environment
 from gpufix.findings import Finding
 from gpufix.fit import gpu_label
+from gpufix.system.anonymity import anonymous
 from gpufix.target import Target
 
 _WIDEST = 100
@@ -76,8 +77,6 @@ def format_markdown(
 
 
 def _fenced(lines: Sequence[str]) -> str:
-    from gpufix.system.anonymity import anonymous
-
     text = "\n".join(map(anonymous, lines))
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}text\n{text}\n{fence}" if text else ""
