@@ -77,7 +77,7 @@ def fenced():
     """Variables that send every host but those of the two sources to a port that refuses."""
     indexes = Indexes()
     alias = subprocess.check_output(["micromamba", "config", "list", "channel_alias", "--json"])
-    urls = [indexes.url(DEFAULT_SOURCE), indexes.list_files(DEFAULT_SOURCE, "", "pip")[-1].url]
+    urls = [indexes.get_url(DEFAULT_SOURCE), indexes.list_files(DEFAULT_SOURCE, "", "pip")[-1].url]
     hosts = ",".join(urlsplit(url).hostname for url in [*urls, json.loads(alias)["channel_alias"]])
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -172,8 +172,8 @@ def test_an_index_line_on_a_mirror_names_that_mirror(monkeypatch, named_by):
     plain, told = Indexes(), Indexes({"pytorch": "https://chosen.example"})
     for indexes in (plain, told) if named_by == "project" else ():
         indexes.add_project(["torch", line])
-    assert plain.url("pytorch", "cu121") == "https://mirror.example/pytorch-wheels/cu121"
-    assert told.url("pytorch", "cu121") == "https://chosen.example/cu121"
+    assert plain.get_url("pytorch", "cu121") == "https://mirror.example/pytorch-wheels/cu121"
+    assert told.get_url("pytorch", "cu121") == "https://chosen.example/cu121"
 
 
 def test_a_mirror_may_keep_its_files_on_another_host(site):

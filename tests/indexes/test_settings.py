@@ -48,7 +48,7 @@ def assert_reaches_demo(indexes):
     indexes.download(file.url, Path("demo.whl"), file.sha256)
     lock = locked(indexes)
     assert file.sha256 in lock
-    assert "cret" not in lock + file.url + indexes.url("pypi")
+    assert "cret" not in lock + file.url + indexes.get_url("pypi")
 
 
 @pytest.mark.parametrize("name", ["PIP_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX"])
@@ -91,13 +91,13 @@ def test_a_projects_index_with_a_variable(private, monkeypatch):
 
 def test_which_default_wins(monkeypatch):
     monkeypatch.setenv("PIP_INDEX_URL", TORCH)
-    assert Indexes(index_url=TORCH).url("pypi") == built_in_index()
+    assert Indexes(index_url=TORCH).get_url("pypi") == built_in_index()
     monkeypatch.setenv("PIP_INDEX_URL", "http://pip.example")
     monkeypatch.setenv("UV_INDEX_URL", "http://uv.example")
-    assert Indexes().url("pypi") == "http://uv.example"
-    assert Indexes(index_url="http://project.example").url("pypi") == "http://project.example"
+    assert Indexes().get_url("pypi") == "http://uv.example"
+    assert Indexes(index_url="http://project.example").get_url("pypi") == "http://project.example"
     both = Indexes({"pypi": "http://mirror.example"}, index_url="http://project.example")
-    assert both.url("pypi") == "http://mirror.example"
+    assert both.get_url("pypi") == "http://mirror.example"
 
 
 def test_a_password_does_not_follow_a_redirect(private, site):
@@ -165,7 +165,7 @@ def test_a_broken_settings_file_is_named_and_not_quoted(monkeypatch, path):
     monkeypatch.delenv("PIP_CONFIG_FILE")
     write(path, "index-url = http://me:secret@a.example")
     with pytest.raises(InputError, match=path) as caught:
-        Indexes().url("pypi")
+        Indexes().get_url("pypi")
     assert "secret" not in str(caught.value)
 
 

@@ -40,7 +40,7 @@ def test_locate(url, place):
 
 @pytest.mark.parametrize("place", [("pytorch", "cu121"), ("onnxruntime", "onnxruntime-cuda-12")])
 def test_the_address_of_an_index_locates_it(place):
-    assert locate(Indexes().url(*place)) == place
+    assert locate(Indexes().get_url(*place)) == place
 
 
 def test_source_lists():
@@ -63,8 +63,8 @@ def test_an_unknown_source_gets_a_hint(text, hint):
 def test_a_flag_overrides_the_variable(monkeypatch, tmp_path):
     monkeypatch.setenv("GPUFIX_MIRRORS", "pytorch=http://a.example, conda:nvidia=http://b.example/")
     indexes = indexes_from(parsed("--mirror", "pytorch=http://u:p@c.example", "--mirror", "pypi=."))
-    assert indexes.url("pytorch", "cu121") == "http://c.example/cu121"
-    assert indexes.url("pypi") == tmp_path.as_uri()
+    assert indexes.get_url("pytorch", "cu121") == "http://c.example/cu121"
+    assert indexes.get_url("pypi") == tmp_path.as_uri()
     assert indexes.get_channel_url("nvidia") == "http://b.example"
     assert indexes.get_channel_url("conda-forge") is None
 
@@ -82,6 +82,6 @@ def test_a_bad_mirror_is_refused_without_its_password(mirror):
 def test_requests_is_imported_only_when_used():
     code = (
         "import sys, gpufix.cli.options as o;"
-        "o.Indexes().url('pytorch', 'cu121'); sys.exit('requests' in sys.modules)"
+        "o.Indexes().get_url('pytorch', 'cu121'); sys.exit('requests' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -73,7 +73,7 @@ class Indexes:
         self.logins.add(places)
         self.mirrors = mirrors_in(map(without_login, places)) | self.mirrors
 
-    def url(self, source: str, index: str = "") -> str:
+    def get_url(self, source: str, index: str = "") -> str:
         """The address of one index of a wheel source, with no credentials and no last slash."""
         return self._join_root(source, wheel_sources()[source].path, index)
 
@@ -92,7 +92,7 @@ class Indexes:
         return without_login(url).rstrip("/")
 
     def _get_page_url(self, source: str, index: str, name: str) -> str:
-        url = self.url(source, index)
+        url = self.get_url(source, index)
         return (
             url if url.endswith(".html") or wheel_sources()[source].one_page else f"{url}/{name}/"
         )
@@ -128,7 +128,7 @@ class Indexes:
         mirrors have such a page in place of each index. Raises SourceUnreachable.
         """
 
-        name, url = normalised(name), self.url(source, index)
+        name, url = normalised(name), self.get_url(source, index)
         page = self._get_page_url(source, index, name)
         files = self._read_page(source, url, page)
         if files is not None and page != url:
@@ -357,6 +357,6 @@ def concurrently(function: Callable[[T], R], items: Sequence[T], indexes: Indexe
     connections = _FEWEST_CONNECTIONS + len(items) // _ITEMS_FOR_ONE_MORE
     with ThreadPoolExecutor(min(connections, _MOST_CONNECTIONS)) as pool:
         # Both are made once, before the threads ask. The first mostly waits for uv.
-        address = pool.submit(indexes.url, DEFAULT_SOURCE)
+        address = pool.submit(indexes.get_url, DEFAULT_SOURCE)
         _ = indexes.session, address.result()
         return list(pool.map(function, items))

@@ -153,7 +153,7 @@ class Watch:
                 self._probe(url, FalseAnswer)
         # uv passes over a find-links page that lists nothing, and takes a namesake elsewhere.
         for url in last_pages:
-            if not url.startswith(self._indexes.url(DEFAULT_SOURCE)):
+            if not url.startswith(self._indexes.get_url(DEFAULT_SOURCE)):
                 self._probe(url, SignInPage)
 
     def _report(self) -> None:
@@ -193,7 +193,7 @@ class Watch:
 
     def _find_source(self, url: str) -> str:
         """The default index keeps its files on another host, so their layout tells."""
-        if url.startswith(self._indexes.url(DEFAULT_SOURCE)) or in_default_layout(url):
+        if url.startswith(self._indexes.get_url(DEFAULT_SOURCE)) or in_default_layout(url):
             return DEFAULT_SOURCE
         for source, mirror in self._indexes.mirrors.items():
             if url.startswith(f"{without_login(mirror)}/"):

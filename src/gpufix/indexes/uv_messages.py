@@ -97,7 +97,7 @@ def explained(failure: ToolFailed, scratch: Path, indexes: Indexes) -> GpufixErr
         remedy = "Use a release that has a wheel for this Python, or install what its build needs."
         return _make_conflict(_shortened(said), remedy)
     if address := _REFUSED.search(said) or _FORBIDDEN.search(said) or _NOT_FETCHED.search(said):
-        default = address[1].startswith(indexes.url(DEFAULT_SOURCE))
+        default = address[1].startswith(indexes.get_url(DEFAULT_SOURCE))
         brief = failed_download(said)
         return SourceUnreachable(
             DEFAULT_SOURCE if default else address[1],

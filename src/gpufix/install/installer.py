@@ -180,7 +180,7 @@ def _pylock(files: Sequence[tuple[PipPackage, Download]], indexes: Indexes) -> s
         # uv needs the version of an sdist, and finds out that of an archive.
         what = {"version": package.version, **where} if package.version else {"archive": entry}
         # uv caches a download under its index. Naming it lets an install by name reuse the file.
-        index = {"index": indexes.url(DEFAULT_SOURCE)} if package.by_name else {}
+        index = {"index": indexes.get_url(DEFAULT_SOURCE)} if package.by_name else {}
         tables.append({"name": package.name, **index, **what})
     return tomli_w.dumps({"lock-version": "1.0", "created-by": "gpufix", "packages": tables})
 

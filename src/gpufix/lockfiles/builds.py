@@ -109,7 +109,7 @@ def _origin(
         return recorded if recorded and not found[1] and recorded[0] == found[0] else found
     if in_default_layout(url):
         return DEFAULT_SOURCE, ""
-    if not recorded and urlsplit(url).netloc == urlsplit(indexes.url(DEFAULT_SOURCE)).netloc:
+    if not recorded and urlsplit(url).netloc == urlsplit(indexes.get_url(DEFAULT_SOURCE)).netloc:
         return DEFAULT_SOURCE, ""
     return recorded
 

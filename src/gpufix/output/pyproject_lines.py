@@ -84,7 +84,7 @@ def _for_uv(
         yield from ("", "[tool.uv.sources]")
         yield from (f"{b.name} = {{ index = {_toml(_index_name(b))} }}" for b in elsewhere)
     for name, build in {_index_name(build): build for build in elsewhere}.items():
-        url = indexes.url(build.source, build.index)
+        url = indexes.get_url(build.source, build.index)
         yield from ("", "[[tool.uv.index]]", f"name = {_toml(name)}", f"url = {_toml(url)}")
         if url.endswith(".html") or wheel_sources()[build.source].one_page:
             yield 'format = "flat"'
@@ -109,7 +109,7 @@ def _for_poetry(
     for name in left_out:
         yield f"# Take out {name}. Poetry cannot keep another package from bringing it back."
     for name, build in {_index_name(build): build for build in elsewhere}.items():
-        url = indexes.url(build.source, build.index)
+        url = indexes.get_url(build.source, build.index)
         yield from ("", "[[tool.poetry.source]]", f"name = {_toml(name)}", f"url = {_toml(url)}")
         yield 'priority = "explicit"'
 

@@ -107,7 +107,7 @@ def _is_signed(file: Download) -> bool:
 
 def _listed(name: str, hashes: Collection[str], indexes: Indexes) -> list[Download]:
     """The answer is cached, so that an offline run gives uv the same URLs."""
-    key = hashlib.sha256(ascii((indexes.url(DEFAULT_SOURCE), sorted(hashes))).encode())
+    key = hashlib.sha256(ascii((indexes.get_url(DEFAULT_SOURCE), sorted(hashes))).encode())
     memory = cache_dir() / "files" / key.hexdigest()
     if indexes.offline:
         with contextlib.suppress(OSError, msgspec.DecodeError):

@@ -101,7 +101,7 @@ def _explicit_file(plan: Plan, target: Target) -> Iterator[Command]:
 def _installs(pip: Words, packages: Sequence[PipPackage], indexes: Indexes) -> Iterator[_Call]:
     install = [*pip, "install", "--no-deps", "--force-reinstall"]
     if any(is_source(package) or not _url_of(package) for package in packages):
-        install += ["--index-url", indexes.url(DEFAULT_SOURCE)]
+        install += ["--index-url", indexes.get_url(DEFAULT_SOURCE)]
     wheels = [word for p in packages if not is_source(p) for word in _requirement(p)]
     for start in range(0, len(wheels), _AT_ONCE):
         yield _Call(install, wheels[start : start + _AT_ONCE])

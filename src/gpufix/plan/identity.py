@@ -72,7 +72,7 @@ def _is_on_an_index(package: PipPackage, indexes: Indexes) -> bool:
     if package.by_name or not url or in_default_layout(url):
         return True
     host = urlsplit(url).netloc
-    return not is_local(url) and host == urlsplit(indexes.url(DEFAULT_SOURCE)).netloc
+    return not is_local(url) and host == urlsplit(indexes.get_url(DEFAULT_SOURCE)).netloc
 
 
 def _is_whole(dist: Distribution) -> bool:

@@ -48,8 +48,8 @@ def read_project(
 ) -> Project:
     """The project that `files` and then `specs` (requirements lines) describe together.
 
-    A folder stands for the dependency file in it. `fetch`, such as `Indexes.fetch_content`, gets the
-    files that are included by URL.
+    A folder stands for the dependency file in it. `fetch`, such as `Indexes.fetch_content`, gets
+    the files that are included by URL.
     """
     files = [project_file(path) for path in files]
     own = next((path.parent for path in files if path.parent != shipped("recipes")), None)

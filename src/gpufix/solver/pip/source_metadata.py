@@ -66,7 +66,7 @@ class SourceMetadata:
         self._target, self._indexes, self._scratch, self._places = target, indexes, scratch, places
         self._extra_indexes = indexes.make_uv_variables().get("UV_EXTRA_INDEX_URL")
         # Where another target has a wheel, that wheel's own metadata has to count.
-        sources = (indexes.url(DEFAULT_SOURCE), self._extra_indexes, places.lines, places.apart)
+        sources = (indexes.get_url(DEFAULT_SOURCE), self._extra_indexes, places.lines, places.apart)
         key = without_credentials(
             repr((gpufix.__version__, sources, target.python, target.platform))
         )
