@@ -118,7 +118,8 @@ def _code(build: Build, gpu: Gpu) -> Finding | None:
             says = says or f"has no code{part} for the {gpu_label(gpu)}, only {archs}"
     if not says:
         return None
-    fix = f"Use a build that supports compute capability {capability}{_served_by(capability)}."
+    cudas = _served_by(capability)
+    fix = f"Use a build that supports compute capability {capability}{cudas}."
     return _fault(build, "gpu-arch-unsupported", says, fix, *evidence)
 
 
