@@ -104,6 +104,6 @@ def test_a_wheel_is_read_in_parts_from_a_host_that_refuses(node, refused):
     node.pypi.server.suffix_ranges = refused == "HEAD"
     node.pypi.server.faults += [405] if refused == "HEAD" else []
     with open_wheel(file, indexes) as wheel:
-        assert "Name: plain" in wheel.text("*/METADATA")
+        assert "Name: plain" in wheel.read_text("*/METADATA")
     reads = [r for r in node.pypi.server.requests if r.method == "GET" and r.path.endswith(".whl")]
     assert reads and all("Range" in request.headers for request in reads)
