@@ -1,5 +1,7 @@
 """The undo record: every path that a finished change altered, as it was and as it was left."""
 
+from __future__ import annotations
+
 import os
 import stat
 from collections.abc import Container, Iterable, Mapping
@@ -44,7 +46,7 @@ class State(Struct, frozen=True, array_like=True):
     """The ctime. Every edit changes it, even one that restores the mtime. So does a new link."""
 
     @classmethod
-    def read(cls, path: str | Path, digest: str = "") -> "State | None":
+    def read(cls, path: str | Path, digest: str = "") -> State | None:
         """None if `path` is absent. With no `digest`, only size and mtime are compared later."""
         try:
             found = os.lstat(path)

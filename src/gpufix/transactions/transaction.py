@@ -262,7 +262,7 @@ def _last_beat(path: Path) -> int | None:
 def recover(env: Environment | Path, undoing: Undoing) -> None:
     """Put `env` back as it was before the interrupted change, or finish the interrupted undo.
 
-    `undoing` is its `way_back`, found after `await_orphans`.
+    Call `await_orphans` before `undoing` is worked out.
     """
     journal = Journal.of(env)
     mark, reversal = mark_beside(journal.prefix), undoing.make_reversal()
