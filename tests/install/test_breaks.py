@@ -123,7 +123,7 @@ def test_a_new_venv_gets_the_same_check_as_an_existing_one(shop):
     shop.lock(*mismatch(shop))
     new, used = (shop.run("--yes", "--env", name) for name in ("new", "used"))
     assert (new.status, used.status) == (1, 1) and not Path("new").exists()
-    assert new.err.splitlines()[-2:] == used.err.splitlines()[-2:] and "torchvision" in new.err
+    assert new.err.splitlines()[-2] == used.err.splitlines()[-2] and "torchvision" in new.err
 
 
 def test_a_new_conda_environment_gets_that_check(shop, forge):

@@ -27,11 +27,7 @@ from gpufix.indexes.client import Indexes
 from gpufix.machine.host import host_platform
 from gpufix.machine.model import Machine
 from gpufix.machine.survey import Named, require_target
-from gpufix.plan.destination import (
-    Destination,
-    check_suits,
-    choose_destination,
-)
+from gpufix.plan.destination import Destination, check_suits, choose_destination
 from gpufix.plan.model import Installation
 from gpufix.repair.cure import Cure
 from gpufix.target import Target

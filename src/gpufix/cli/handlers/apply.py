@@ -6,16 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpufix.cli import output
-from gpufix.cli.options import (
-    add_env_option,
-    add_source_options,
-    add_target_options,
-    indexes_from,
-    named_in,
-    sources_from,
-    target_from,
-)
+from gpufix.cli import options, output
 from gpufix.cli.questions import TerminalUser
 from gpufix.cli.views import apply as apply_view
 from gpufix.cli.views.text import target_lines
@@ -71,9 +62,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-verify", action="store_true", help="do not end by running operations on the GPU"
     )
-    add_env_option(parser)
-    add_target_options(parser)
-    add_source_options(parser)
+    options.add_env_option(parser)
+    options.add_target_options(parser)
+    options.add_source_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -85,25 +76,27 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(problem, remedy="Name the file, and leave out --repair and --no-cache.")
     activity = "Downloading" if args.download_only else "Downloading and installing"
     user = TerminalUser(args, activity)
-    options = PlanOptions(
+    plan_options = PlanOptions(
         dry_run=args.dry_run,
         system=args.system,
         check=not args.no_check,
         keep_undo=not args.no_undo,
     )
-    return _apply_file(file, args, options, user) if file else _repair(args, options, user)
+    return (
+        _apply_file(file, args, plan_options, user) if file else _repair(args, plan_options, user)
+    )
 
 
 def _apply_file(
-    file: Path, args: argparse.Namespace, options: PlanOptions, user: TerminalUser
+    file: Path, args: argparse.Namespace, plan_options: PlanOptions, user: TerminalUser
 ) -> int:
-    machine = target_from(args)
+    machine = options.target_from(args)
     arguments = Options(
         env=args.env,
         machine=machine,
-        python=machine.python if machine else named_in(args).python,
-        sources=sources_from(args),
-        indexes=partial(indexes_from, args),
+        python=machine.python if machine else options.named_in(args).python,
+        sources=options.sources_from(args),
+        indexes=partial(options.indexes_from, args),
     )
     request = applicable(file, arguments)
     user.tell([apply_view.environment_line(request)])
@@ -111,7 +104,7 @@ def _apply_file(
     try:
         result = apply(
             request,
-            options,
+            plan_options,
             user,
             lambda plan: user.tell(apply_view.review_lines(plan)),
             download_only=args.download_only,
@@ -153,19 +146,19 @@ def _warn_if_outdated(request: Applicable, args: argparse.Namespace) -> Outdated
     return stale
 
 
-def _again(file: Path, args: argparse.Namespace, *options: str) -> str:
-    """This command for the same file, environment and sources, with `options`."""
+def _again(file: Path, args: argparse.Namespace, *flags: str) -> str:
+    """This command for the same file, environment and sources, with `flags`."""
     repeated = ("env", "gpu", "driver", "python", "target", "source", "mirror")
-    words = ["gpufix", "apply", str(file), *options, *as_flags(vars(args), *repeated)]
+    words = ["gpufix", "apply", str(file), *flags, *as_flags(vars(args), *repeated)]
     words += ["--cache-dir", str(chosen_cache())] if args.cache_dir else []
     return command_line(words, host_platform() or "")
 
 
-def _repair(args: argparse.Namespace, options: PlanOptions, user: TerminalUser) -> int:
+def _repair(args: argparse.Namespace, plan_options: PlanOptions, user: TerminalUser) -> int:
     from gpufix.cli.views import repair as repair_view
     from gpufix.commands.repair import environment_to_repair, machine_to_repair_for, repair
 
-    sources, named = sources_from(args), named_in(args)
+    sources, named = options.sources_from(args), options.named_in(args)
     env = environment_to_repair(args.env, named)
     user.tell([f"Environment: {env}"])
     machine = machine_to_repair_for(env, named)
@@ -174,12 +167,12 @@ def _repair(args: argparse.Namespace, options: PlanOptions, user: TerminalUser) 
         env,
         machine,
         sources,
-        indexes_from(args),
-        options,
+        options.indexes_from(args),
+        plan_options,
         user,
         lambda plan: user.tell(repair_view.review_lines(plan)),
     )
-    user.tell(repair_view.closing_lines(env, result, undoable=options.keep_undo))
+    user.tell(repair_view.closing_lines(env, result, undoable=plan_options.keep_undo))
     verified = _verify(env, args, user) if result.status == "applied" else None
     if args.json:
         more = {"target_as_applied": machine.applied, "verification": verified}

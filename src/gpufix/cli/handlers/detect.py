@@ -6,8 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpufix import api
-from gpufix.cli import output
-from gpufix.cli.options import add_env_option, add_target_options, target_words
+from gpufix.cli import options, output
 from gpufix.cli.views import detect as detect_view
 from gpufix.commands.detect import find_python
 from gpufix.errors import InputError
@@ -21,12 +20,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--discard-edits", action="store_true", help="replace that file even if it was edited"
     )
-    add_env_option(parser)
-    add_target_options(parser)
+    options.add_env_option(parser)
+    options.add_target_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    machine = api.detect(**target_words(args))
+    machine = api.detect(**options.target_words(args))
     python = find_python(machine.target.python, args.env)
     saved = bool(args.output and machine.target.gpus)
     if saved:

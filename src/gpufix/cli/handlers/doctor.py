@@ -4,16 +4,7 @@ import argparse
 from pathlib import Path
 
 from gpufix import api
-from gpufix.cli import output
-from gpufix.cli.options import (
-    add_env_option,
-    add_markdown_option,
-    add_project_options,
-    add_source_options,
-    add_target_options,
-    check_one_format,
-    target_words,
-)
+from gpufix.cli import options, output
 from gpufix.cli.output import working
 from gpufix.cli.views import doctor as doctor_view
 from gpufix.cli.views.text import summarise_environment
@@ -25,15 +16,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "binary", nargs="?", type=Path, metavar="BINARY", help="a native program or library"
     )
-    add_project_options(parser, "judge a lock or dependency file, without an environment")
-    add_env_option(parser)
-    add_markdown_option(parser)
-    add_target_options(parser)
-    add_source_options(parser)
+    options.add_project_options(parser, "judge a lock or dependency file, without an environment")
+    options.add_env_option(parser)
+    options.add_markdown_option(parser)
+    options.add_target_options(parser)
+    options.add_source_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    check_one_format(args)
+    options.check_one_format(args)
     file = _find_file(args)
     with working("Examining"):
         found = api.diagnose(
@@ -45,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
             source=args.source,
             mirror=args.mirror,
             offline=args.offline,
-            **target_words(args),
+            **options.target_words(args),
         )
     (heading, subject), report = _subject(found), found.report
     if args.json:

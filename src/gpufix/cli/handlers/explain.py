@@ -6,14 +6,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gpufix import api
-from gpufix.cli import output
-from gpufix.cli.options import (
-    add_markdown_option,
-    add_project_options,
-    add_target_options,
-    check_one_format,
-    target_words,
-)
+from gpufix.cli import options, output
 from gpufix.cli.views import explain as explain_view
 from gpufix.errors import InputError
 
@@ -22,16 +15,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file", nargs="?", metavar="FILE", help="a log or bug report (default: standard input)"
     )
-    add_project_options(parser, "the dependency file or folder of the program that failed")
+    options.add_project_options(parser, "the dependency file or folder of the program that failed")
     parser.add_argument(
         "--env", metavar="ENV", help="the error is from this environment, on this machine"
     )
-    add_markdown_option(parser)
-    add_target_options(parser, default="what the text says")
+    options.add_markdown_option(parser)
+    options.add_target_options(parser, default="what the text says")
 
 
 def run(args: argparse.Namespace) -> int:
-    check_one_format(args)
+    options.check_one_format(args)
     explanation = api.explain(
         _standard_input() if args.file in (None, "-") else Path(args.file),
         files=args.files,
@@ -39,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
         extra=args.extra,
         group=args.group,
         env=args.env,
-        **target_words(args),
+        **options.target_words(args),
     )
     if args.json:
         output.show_json(explanation)

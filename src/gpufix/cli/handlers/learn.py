@@ -6,8 +6,7 @@ from pathlib import Path
 from gpufix.catalog.builds import Build
 from gpufix.catalog.cuda import describe_archs
 from gpufix.catalog.lookup import user_knowledge
-from gpufix.cli import output
-from gpufix.cli.options import add_source_options, indexes_from, sources_from
+from gpufix.cli import options, output
 from gpufix.cli.output import working
 from gpufix.errors import InputError
 from gpufix.fit import label
@@ -30,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="linux-64, linux-aarch64 or win-64 (repeatable; default: this one, or all with --all)",
     )
     parser.add_argument("--index", metavar="NAME", help="one index of the source, such as cu121")
-    add_source_options(parser)
+    options.add_source_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -42,8 +41,10 @@ def run(args: argparse.Namespace) -> int:
     if args.all == bool(args.what):
         remedy = "For example: gpufix learn torch==2.4.1"
         raise InputError("name what to measure, or give --all alone", remedy=remedy)
-    scope = Scope(tuple(map(parse_platform, args.platform)), sources_from(args) or (), args.index)
-    learner = Learner(indexes_from(args), args.into or user_knowledge(), again=args.again)
+    scope = Scope(
+        tuple(map(parse_platform, args.platform)), options.sources_from(args) or (), args.index
+    )
+    learner = Learner(options.indexes_from(args), args.into or user_knowledge(), again=args.again)
     with working("Measuring"):
         if args.all:
             learn_all(learner, scope, offline=args.offline)

@@ -2,14 +2,7 @@
 
 import argparse
 
-from gpufix.cli import output
-from gpufix.cli.options import (
-    add_project_options,
-    add_source_options,
-    indexes_from,
-    sources_from,
-    specs_from,
-)
+from gpufix.cli import options, output
 from gpufix.cli.output import working
 from gpufix.cli.views import matrix as matrix_view
 from gpufix.commands.matrix import matrix
@@ -21,27 +14,27 @@ from gpufix.target import Target
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("specs", nargs="*", metavar="SPEC", help='such as torch or "torch==2.4.1"')
-    add_project_options(parser)
+    options.add_project_options(parser)
     parser.add_argument("--python", metavar="X.Y", help="default: one that the pins allow")
     parser.add_argument("--platform", help="linux-64, linux-aarch64 or win-64")
     parser.add_argument("--markdown", action="store_true", help="print a table for a README")
-    add_source_options(parser)
+    options.add_source_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    indexes = indexes_from(args)
+    indexes = options.indexes_from(args)
     base = Target(
         gpus=(),
         driver=None,
         platform=parse_platform(args.platform) if args.platform else host_platform() or "linux-64",
         python=parse_python(args.python) if args.python else None,
     )
-    specs = specs_from(args)
+    specs = options.specs_from(args)
     project = named_project(
         args.files, args.recipe, args.extra, args.group, specs, indexes.fetch_content
     )
     with working("Judging each GPU generation"):
-        found = matrix(project, base, sources_from(args), indexes)
+        found = matrix(project, base, options.sources_from(args), indexes)
     if args.json:
         output.show_json(found)
     else:

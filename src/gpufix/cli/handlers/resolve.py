@@ -4,15 +4,7 @@ import argparse
 from pathlib import Path
 
 from gpufix import api
-from gpufix.cli import output
-from gpufix.cli.options import (
-    add_env_option,
-    add_project_options,
-    add_source_options,
-    add_target_options,
-    specs_from,
-    target_words,
-)
+from gpufix.cli import options, output
 from gpufix.cli.output import working
 from gpufix.cli.views import resolve as resolve_view
 from gpufix.project.discovery import recipes
@@ -20,7 +12,7 @@ from gpufix.project.discovery import recipes
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("specs", nargs="*", metavar="SPEC", help='such as torch or "torch==2.4.1"')
-    add_project_options(parser)
+    options.add_project_options(parser)
     parser.add_argument("--list-recipes", action="store_true", help="show those stacks, and stop")
     parser.add_argument(
         "-o",
@@ -46,16 +38,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="DATE",
         help="take no release from after this day (YYYY-MM-DD)",
     )
-    add_env_option(parser)
-    add_target_options(parser)
-    add_source_options(parser)
+    options.add_env_option(parser)
+    options.add_target_options(parser)
+    options.add_source_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     if args.list_recipes:
         resolve_view.show_recipes(recipes(), args.json)
         return 0
-    specs = specs_from(args)
+    specs = options.specs_from(args)
     with working("Resolving"):
         result = api.resolve(
             *specs,
@@ -74,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
             source=args.source,
             mirror=args.mirror,
             offline=args.offline,
-            **target_words(args),
+            **options.target_words(args),
         )
     if args.json:
         output.show_json(resolve_view.as_json(result))

@@ -2,8 +2,7 @@
 
 import argparse
 
-from gpufix.cli import output
-from gpufix.cli.options import add_env_option
+from gpufix.cli import options, output
 from gpufix.cli.questions import TerminalUser
 from gpufix.cli.views import undo as undo_view
 from gpufix.commands.undo import choose, drop, undo
@@ -17,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--dry-run", action="store_true", help="show the plan and change nothing")
     parser.add_argument("--drop", action="store_true", help="delete the undo data, to free space")
-    add_env_option(parser)
+    options.add_env_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -3,8 +3,7 @@
 import argparse
 import math
 
-from gpufix.cli import output
-from gpufix.cli.options import add_env_option
+from gpufix.cli import options, output
 from gpufix.cli.output import working
 from gpufix.cli.views import verify as verify_view
 from gpufix.cli.views.text import summarise_environment
@@ -15,7 +14,7 @@ from gpufix.verification.model import DEFAULT_TIME_LIMIT
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_env_option(parser)
+    options.add_env_option(parser)
     parser.add_argument(
         "--cpu", action="store_true", help="run on the CPU, which proves nothing about the GPU"
     )

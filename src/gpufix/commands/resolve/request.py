@@ -16,15 +16,7 @@ from gpufix.indexes.selection import chosen_indexes, chosen_sources
 from gpufix.lockfiles.files import format_of
 from gpufix.lockfiles.inputs import PROJECT_OPTIONS, options_in, resolve_command, target_words_in
 from gpufix.lockfiles.model import Inputs
-from gpufix.machine.flags import (
-    TargetWords,
-    Word,
-    Words,
-    as_flags,
-    listed,
-    or_default,
-    parse_named,
-)
+from gpufix.machine.flags import TargetWords, Word, Words, as_flags, listed, or_default, parse_named
 from gpufix.machine.survey import Named
 from gpufix.machine.values import parse_day
 from gpufix.output.files import check_writable
