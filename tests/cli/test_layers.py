@@ -72,6 +72,7 @@ HEAVY = (
     "rattler",
     "remotezip",
     "requests",
+    "resolvelib",
     "rich",
     "ssl",
     "tomli",

@@ -1,12 +1,14 @@
 """A conda package, and its record as conda's tools print it and conda-meta stores it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
+from gpufix.catalog.builds import Build
 from gpufix.catalog.conda import names
 from gpufix.catalog.packages import name_for_conda
+from gpufix.catalog.sources import channel_of
 from gpufix.conda.specs import spec_name, version_and_build
 from gpufix.conda.versions import meets
 from gpufix.system.redaction import without_credentials
@@ -105,3 +107,18 @@ def distribution_of(package: CondaPackage) -> str | None:
     if "python" not in dependency_names(package) or package.name in names().not_distributions:
         return None
     return normalised(names().distributions.get(package.name) or name_for_conda(package.name))
+
+
+def match_conda_builds(package: CondaPackage, known: Sequence[Build]) -> list[Build]:
+    """The builds of `known` that match `package`. Those of its own channel are preferred."""
+    channel = location(package)[0]
+    matching = [
+        build
+        for build in known
+        if (conda := build.conda) and conda.name == package.name
+        if fnmatchcase(package.build, conda.build or "*")
+        if build.version == package.version
+        or (conda.series and package.version.startswith(f"{build.version}."))
+    ]
+    of_channel = [b for b in matching if channel.endswith(f"/{channel_of(b.source)}")]
+    return of_channel or matching

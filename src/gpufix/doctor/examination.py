@@ -30,6 +30,7 @@ from gpufix.doctor.coverage import describe_unchecked
 from gpufix.doctor.fixes import for_repair, with_fix
 from gpufix.doctor.report import Report, unchecked
 from gpufix.doctor.simulation.environment import Loading, load_environment
+from gpufix.doctor.simulation.program import examine_program
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.layout import platform_of
 from gpufix.environment.model import Environment
@@ -109,8 +110,6 @@ def diagnose_program(
     environ: Mapping[str, str] = os.environ,
 ) -> Report:
     """As `diagnose`, for a native program or library."""
-    from gpufix.doctor.simulation.program import examine_program  # It loads the measuring code.
-
     program = examine_program(path, target, environ)
     return Report(
         target=replace(target, python=None),

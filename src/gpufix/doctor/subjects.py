@@ -13,6 +13,7 @@ from gpufix.environment.layout import environment_of
 from gpufix.environment.model import Environment
 from gpufix.errors import GpufixError, InputError
 from gpufix.machine.survey import Named
+from gpufix.plan.destination import choose_destination
 
 _NAME_ONE = "Give --env an environment's folder, its conda name or its python."
 _PYTHON = re.compile(r"(python|pypy)[\d.]*[mtw]?(\.exe)?", re.IGNORECASE)
@@ -64,7 +65,6 @@ def as_interpreter(program: Path) -> str | None:
 def _of_this_folder() -> tuple[Environment | None, str]:
     """The conda environment that a plain `apply`, or one of environment.yml, would use here."""
     from gpufix.lockfiles.files import lock_in
-    from gpufix.plan.destination import choose_destination
 
     with suppress(GpufixError):
         for file in filter(None, (lock_in(Path()), Path("environment.yml"))):

@@ -10,6 +10,7 @@ from gpufix.binaries.native import read_native
 from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import packages
+from gpufix.conda.records import match_conda_builds
 from gpufix.environment.builds import for_host, recognise, unmeasured, with_source
 from gpufix.environment.layout import platform_of
 from gpufix.environment.measurement_cache import Measurement, remembered
@@ -108,9 +109,7 @@ def _rename_to_family(copy: InstalledPackage) -> InstalledPackage:
 
 def _find_in_catalog(copy: InstalledPackage, records: Sequence[Build]) -> list[Build]:
     if copy.conda:
-        from gpufix.lockfiles.builds import conda_builds  # It loads packaging's parser.
-
-        found = conda_builds(copy.conda, records)
+        found = match_conda_builds(copy.conda, records)
         return sorted(found, key=lambda build: build.evidence != "measured")[:1]
     assert copy.distribution
     return recognise(copy.distribution, copy.files, records)

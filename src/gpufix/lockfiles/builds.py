@@ -1,7 +1,6 @@
 """Finds the knowledge base's builds for the packages of a lock, from the packages themselves."""
 
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -11,12 +10,11 @@ from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import name_for_conda, packages
 from gpufix.catalog.sources import (
     DEFAULT_SOURCE,
-    channel_of,
     in_default_layout,
     locate,
     wheel_sources,
 )
-from gpufix.conda.records import CondaPackage, location
+from gpufix.conda.records import match_conda_builds
 from gpufix.fit import runs_on_python, unmet_needs
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.model import Lock, PipPackage, StackEntry
@@ -42,7 +40,7 @@ def identify(lock: Lock, target: Target, catalog: Catalog, indexes: Indexes) -> 
     shown, namesakes = {}, {}
     for conda in lock.conda:
         if (name := name_for_conda(conda.name)) in packages():
-            choices[name] = conda_builds(conda, catalog.builds(name, target.platform))
+            choices[name] = match_conda_builds(conda, catalog.builds(name, target.platform))
             shown[name] = f"{conda.name} {conda.version} ({conda.build})"
     for wheel in lock.pip:
         if (name := wheel.name) in packages():
@@ -63,21 +61,6 @@ def identify(lock: Lock, target: Target, catalog: Catalog, indexes: Indexes) -> 
         sources=sources,
         twins={n: _twins(chosen[n], builds) for n, builds in namesakes.items() if n in chosen},
     )
-
-
-def conda_builds(package: CondaPackage, known: Sequence[Build]) -> list[Build]:
-    """The builds of `known` that match `package`. Those of its own channel are preferred."""
-    channel = location(package)[0]
-    matching = [
-        build
-        for build in known
-        if (conda := build.conda) and conda.name == package.name
-        if fnmatchcase(package.build, conda.build or "*")
-        if build.version == package.version
-        or (conda.series and package.version.startswith(f"{build.version}."))
-    ]
-    of_channel = [b for b in matching if channel.endswith(f"/{channel_of(b.source)}")]
-    return of_channel or matching
 
 
 def _namesakes(wheel: PipPackage, known: Sequence[Build], target: Target) -> Iterator[Build]:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library, packages
+from gpufix.conda.records import match_conda_builds
 from gpufix.conflicts import LockConflict, NotInCache
 from gpufix.doctor.checks.damage import damage_findings
 from gpufix.doctor.checks.judgement import in_use
@@ -22,7 +23,6 @@ from gpufix.errors import OutsideError, SourceUnreachable
 from gpufix.findings import Finding
 from gpufix.fit import judge, label
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.builds import conda_builds
 from gpufix.lockfiles.model import Lock
 from gpufix.project.model import Project
 from gpufix.repair.choice import StackChoice, StackChooser
@@ -221,7 +221,7 @@ class RepairRequest:
             copy.name: build
             for copy in self._inventory.copies
             if copy.conda and copy.name in self._damaged
-            for build in conda_builds(
+            for build in match_conda_builds(
                 copy.conda, self._catalog.builds(copy.name, self._target.platform)
             )
             if admits(limits.get(copy.name, ""), build.version)

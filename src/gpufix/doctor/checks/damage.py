@@ -224,8 +224,7 @@ def _describe_duplicate_fix(dists: list[Distribution], found: Inventory) -> str:
     """uv takes out every record of a package, where pip takes out one."""
     last = max(dists, key=lambda dist: dist.path.lstat().st_mtime_ns)
     if last.direct_url or "+" in last.version:  # No default index has it.
-        return (
-            f"Remove it, before you install it again: {uv_pip(found.env, 'uninstall', last.name)}"
-        )
+        command = uv_pip(found.env, "uninstall", last.name)
+        return f"Remove it, before you install it again: {command}"
     words = ("install", "--reinstall", "--no-deps", f"{last.name}=={last.version}")
     return f"Install the later one again: {uv_pip(found.env, *words)}"
