@@ -2,7 +2,7 @@
 
 python benchmarks/answers.py SCRATCH
 
-docs/comparison.md has the method. Only the default index is contacted.
+docs/benchmarks.md has the method. Only the default index is contacted.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Writes the pages of the manual that come from the knowledge base and the parsers.
+"""Writes the pages under docs/reference/, from the knowledge base and the parsers.
 
 python docs/generate.py           rewrites them
 python docs/generate.py --check   fails if one is out of date
@@ -15,6 +15,7 @@ from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import packages
 from gpufix.catalog.rules import rules
+from gpufix.catalog.sources import wheel_sources
 from gpufix.catalog.symptoms import Case, Symptom, context, symptoms_by_title
 from gpufix.cli.main import whole_parser
 from gpufix.cli.usage import example_lines
@@ -29,23 +30,16 @@ KINDS = {
     "carrier": "Packages that bring them",
     "library": "Libraries",
 }
-JSON_PAGES = {
-    "detect": "targets.md",
-    "resolve": "resolving.md#json",
-    "apply": "apply.md#json",
-    "apply --repair": "repair.md#json",
-    "undo": "undo.md#json",
-    "doctor": "doctor.md#json",
-    "verify": "verify.md#json",
-    "explain": "explain.md#json-and-python",
-    "matrix": "matrix.md",
-    "learn": "knowledge.md",
-}
 STATUSES = {
-    0: "All is well.",
-    1: "A fault of severity `error` was found, no stack fits, or a change was declined.",
-    2: "Bad usage or input.",
-    3: "The network, the disk or an installer failed, and nothing was changed.",
+    0: "Success, perhaps with warnings or with things that were not checked. Also a dry run, "
+    "nothing to do, any table of `matrix`, and an error that `explain` does not recognise.",
+    1: "A fault of severity `error` was found or is left, no stack fits, or a change was refused, "
+    "declined or rolled back for what it broke. For `detect`, the driver is broken. For `verify`, "
+    "there is also no GPU or no framework; an occupied GPU gives 0.",
+    2: "Bad usage or input. Examples: no GPU is found or named, the environment has the wrong "
+    "Python, an output file was edited, or there is no terminal to ask on and no `--yes`.",
+    3: "The network, the disk, a build or an installer failed, or the environment is unwritable or "
+    "in use. Nothing was changed.",
     70: "A bug in gpufix. `GPUFIX_DEBUG=1` shows its traceback.",
     130: "Interrupted.",
 }
@@ -61,7 +55,7 @@ def coverage() -> Iterator[str]:
     yield f"# Coverage\n\n{GENERATED}\n"
     yield f"gpufix knows {len(known)} packages: {total['measured']:,} builds measured from their"
     yield f"files, and {total['documented']:,} documented from cited sources."
-    yield "[The knowledge base](knowledge.md) says how. A cell counts measured + documented builds."
+    yield "The manual says [how](../knowledge.md). A cell counts measured + documented builds."
     for kind, title in KINDS.items():
         yield f"\n## {title}\n"
         yield row(["Package", "Source", "Releases", *get_args(Platform)])
@@ -70,6 +64,13 @@ def coverage() -> Iterator[str]:
             if packages()[name].kind == kind:
                 for source in sorted({build.source for build in builds}):
                     yield coverage_row([build for build in builds if build.source == source])
+    yield "\n## Sources\n"
+    yield "Besides these, `conda-forge` and `conda:CHANNEL` name conda channels.\n"
+    sources = [
+        [f"`{source.name}`", source.title, f"`{source.root}`" if source.root else "Its URL"]
+        for source in wheel_sources().values()
+    ]
+    yield from table(["Source", "What it is", "A mirror replaces"], sources)
     yield "\n## Rules\n"
     yield row(["Build", "Fault", "Symptom", "Source"])
     yield row(["---"] * 4)
@@ -90,7 +91,7 @@ def coverage_row(builds: Sequence[Build]) -> str:
 def troubleshooting() -> Iterator[str]:
     yield f"# Troubleshooting by error message\n\n{GENERATED}\n"
     yield "Search it for your message; `*` and `...` stand for text that varies. The causes come"
-    yield "likeliest first. [`gpufix explain`](explain.md) also weighs your GPU, driver and builds."
+    yield "likeliest first. [`explain`](../explain.md) also weighs your GPU, driver and builds."
     for title, group in symptoms_by_title().items():
         yield f"\n## {title}"
         for symptom in group:
@@ -123,14 +124,10 @@ def circumstances(case: Case) -> str:
 def commands() -> Iterator[str]:
     yield "# Commands\n"
     yield "This page is generated from the command line's parsers by `python docs/generate.py`."
-    yield "Options go after the command. [Settings](settings.md) gives some of them defaults."
+    yield "Options go after the command. [Settings](../sources.md#settings) give some defaults."
+    yield "The fields of `--json` are [listed by command](../api.md#json)."
     yield "\n## Exit status\n"
     yield from table(["Status", "Meaning"], [[str(n), text] for n, text in STATUSES.items()])
-    yield "\n## JSON\n"
-    yield "With `--json`, standard output is one object. After a failure it has `error` and"
-    yield "`remedy`. Otherwise these pages give its fields.\n"
-    pages = [[f"`{name}`", f"[{to.partition('#')[0]}]({to})"] for name, to in JSON_PAGES.items()]
-    yield from table(["Command", "Page"], pages)
     for parser in whole_parser(configured=True)[1].values():
         yield f"\n## {parser.prog}\n\n{parser.description}\n"
         actions = (action for action in parser._actions if action.dest != "help")
@@ -165,7 +162,7 @@ PAGES = {"commands.md": commands, "coverage.md": coverage, "troubleshooting.md":
 def main() -> int:
     stale = []
     for name, lines in PAGES.items():
-        path, text = Path(__file__).with_name(name), "\n".join(lines()) + "\n"
+        path, text = Path(__file__).with_name("reference") / name, "\n".join(lines()) + "\n"
         if "--check" not in sys.argv:
             path.write_text(text, "utf-8")
         elif not path.exists() or path.read_text("utf-8") != text:

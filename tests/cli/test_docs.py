@@ -1,4 +1,4 @@
-"""Every command in the docs parses. Those in a fence marked `offline` run, in a small project."""
+"""Every link and command in the docs works. Commands parse; those marked `offline` also run."""
 
 import doctest
 import re
@@ -12,9 +12,11 @@ from gpufix.cli.usage import EXAMPLES
 from gpufix.settings import read_settings
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^ *```(.*)\n((?s:.*?))^ *```$", re.MULTILINE)
 CALL = re.compile(r"(?:^|\$ |\$\(|&& |\| |/|RUN |srun .*?)gpufix +(?=[\w-])(.*)")
+CODE_SPAN = re.compile(r"(`+).+?\1")
+LINK = re.compile(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)")
 
 
 def fences(page):
@@ -40,6 +42,55 @@ def check_parses(words):
         assert parse(words).run
     else:
         assert words[-1] in ("--help", "--version")
+
+
+def read_prose(page):
+    return FENCE.sub("", page.read_text("utf-8"))
+
+
+def list_anchors(page):
+    """As GitHub makes them: the heading "Undo, and `--drop`" has the anchor "undo-and---drop"."""
+    headings = re.findall(r"(?m)^#+ (.*)", read_prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def list_links(page):
+    links = LINK.findall(CODE_SPAN.sub("", read_prose(page)))
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in links]
+
+
+def find_broken_links(page):
+    return [
+        (path.name, anchor)
+        for path, anchor in list_links(page)
+        if not path.exists() or (anchor and anchor not in list_anchors(path))
+    ]
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_every_link_resolves(page):
+    assert find_broken_links(page) == []
+
+
+def test_a_missing_page_or_heading_is_seen(tmp_path):
+    page = tmp_path / "a.md"
+    page.write_text("# A, `b`\n[x](#a-b) [x](a.md#c) [`x`](b.md) `[x](code)`\n```sh\n# c\n```\n")
+    assert find_broken_links(page) == [("a.md", "c"), ("b.md", "")]
+
+
+def test_the_readme_links_to_every_page():
+    assert {page.resolve() for page in PAGES[1:]} <= {path for path, _ in list_links(PAGES[0])}
+
+
+def test_pages_that_the_code_names_exist():
+    folders = (ROOT / name for name in ("src", "knowledge", "recipes", "benchmarks"))
+    files = [path for top in folders for end in ("py", "toml") for path in top.rglob(f"*.{end}")]
+    # A `cite` names the docs of another project.
+    lines = (line for path in files for line in path.read_text("utf-8").splitlines())
+    text = "\n".join(line for line in lines if not line.startswith("cite"))
+    named = set(re.findall(r"(?<![\w/])docs/[\w/-]+\.md", text))
+    assert named
+    assert [name for name in named if not (ROOT / name).exists()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -97,6 +148,6 @@ def test_the_api_examples_give_what_they_show(tmp_path, monkeypatch):
 
 def test_the_settings_example_is_valid(tmp_path):
     path = tmp_path / "pyproject.toml"
-    path.write_text(fences(ROOT / "docs" / "settings.md")[0][1])
+    path.write_text(fences(ROOT / "docs" / "sources.md")[1][1])
     found = read_settings(path)
     assert found.named().gpus and found.source_names() and found.mirror_urls(())
