@@ -9,7 +9,6 @@ import pytest
 
 from gpufix.cli.main import COMMANDS, main, parse
 from gpufix.cli.usage import EXAMPLES
-from gpufix.settings import read_settings
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -146,8 +145,9 @@ def test_the_api_examples_give_what_they_show(tmp_path, monkeypatch):
     assert attempted and not failed
 
 
-def test_the_settings_example_is_valid(tmp_path):
-    path = tmp_path / "pyproject.toml"
-    path.write_text(fences(ROOT / "docs" / "sources.md")[1][1])
-    found = read_settings(path)
-    assert found.named().gpus and found.source_names() and found.mirror_urls(())
+def test_the_settings_example_is_followed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("pyproject.toml").write_text(fences(ROOT / "docs" / "sources.md")[1][1])
+    assert main(["resolve", "torch==2.4.1+cu118", "--offline", "-o", "pins.txt"]) == 0
+    written = Path("pins.txt").read_text()
+    assert "A100" in written and "https://mirror.example/whl/cu118/" in written
