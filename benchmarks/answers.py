@@ -21,11 +21,11 @@ from uv import find_uv_bin
 
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import packages
-from gpufix.fit import judge, runs_on_python
-from gpufix.paths import shipped
+from gpufix.fit import can_run_on_python, judge
+from gpufix.paths import locate_shipped
 from gpufix.target import Gpu, Target
 
-CATALOG = Catalog([shipped("knowledge")])
+CATALOG = Catalog([locate_shipped("knowledge")])
 LIGHT_THE_TORCH = "light-the-torch==0.8.1"
 BACKENDS = """
 import platform, sys
@@ -139,7 +139,7 @@ def _installed(case, requirements, indexes):
             for build in CATALOG.builds("torch", case.platform)
             if build.index in indexes
             and build.full_version in wanted.specifier
-            and runs_on_python(build, case.python)
+            and can_run_on_python(build, case.python)
         ]
         if not offered:
             return None

@@ -12,7 +12,7 @@ import re
 import sys
 from pathlib import Path
 
-from gpufix.catalog.symptoms import context
+from gpufix.catalog.symptoms import load_explain_tables
 from gpufix.explanation import explain
 
 REPORT = """\
@@ -43,7 +43,7 @@ def score(path):
             if finding.confidence == "certain":
                 count("Wrong, of the `certain` findings", not is_right)
                 faults += [] if is_right else ["certain"]
-        if context().causes[report["cause"]].cured_by == "program":
+        if load_explain_tables().causes[report["cause"]].cured_by == "program":
             told = bool(findings) and tells_to_reinstall(findings[0])
             count("First told to reinstall, of out-of-memory and user-code", told)
             faults += ["reinstall"] if told else []
@@ -60,7 +60,7 @@ def score(path):
 
 def tells_to_reinstall(finding):
     advice = finding.fix.lower().replace("reinstalling will not help", "")
-    by_cause = context().causes[finding.cause].cured_by != "program"
+    by_cause = load_explain_tables().causes[finding.cause].cured_by != "program"
     return by_cause or bool(re.search("install|gpufix (apply|resolve)", advice, re.IGNORECASE))
 
 

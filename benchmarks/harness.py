@@ -11,7 +11,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from gpufix.catalog.cuda import driver_ceiling
+from gpufix.catalog.cuda import find_driver_ceiling
 
 CHECKOUT = Path(__file__).parents[1]
 sys.path.insert(0, str(CHECKOUT / "tests"))
@@ -97,7 +97,7 @@ def machine(folder, gpu="NVIDIA GeForce RTX 4090", capability="8.9", driver="550
     """The variables of a machine with this GPU, for NVML and for tools that run nvidia-smi."""
     folder = Path(folder) / f"machine-{capability}-{driver}"
     variables = stand_in_driver(folder, [(gpu, capability)], driver)
-    ceiling = driver_ceiling(driver, "linux-64")
+    ceiling = find_driver_ceiling(driver, "linux-64")
     smi = folder / "nvidia-smi"
     smi.write_text(
         '#!/bin/sh\ncase "$*" in\n'

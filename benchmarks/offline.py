@@ -4,7 +4,7 @@ import shutil
 
 from harness import Row, env_doctor, machine, side_by_side
 
-from gpufix.paths import shipped
+from gpufix.paths import locate_shipped
 
 PEER = "`env-doctor check`"
 IMPOSSIBLE = (
@@ -53,7 +53,7 @@ def rows(bench):
 
 def _tenfold_cache(folder):
     """A user's cache that makes ten times the builds, none of them of torch or its libraries."""
-    source, builds = shipped("knowledge") / "builds", folder / "knowledge" / "builds"
+    source, builds = locate_shipped("knowledge") / "builds", folder / "knowledge" / "builds"
     for copy in range(9):
         for package in filter(lambda path: path.is_dir(), source.iterdir()):
             shutil.copytree(package, builds / f"{package.name}-{copy}", dirs_exist_ok=True)

@@ -21,17 +21,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from gpufix.catalog.conda import names
+from gpufix.catalog.conda import load_conda_names
 from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import DEFAULT_SOURCE, locate
 from gpufix.environment.interpreters import find_interpreter
 from gpufix.errors import GpufixError
 from gpufix.indexes.client import Indexes
-from gpufix.indexes.uv_settings import uv_program
-from gpufix.lockfiles.direct import Direct, is_direct, is_local
-from gpufix.paths import path_of
+from gpufix.indexes.uv_settings import find_uv
+from gpufix.lockfiles.direct import DirectReference, is_direct, is_local
+from gpufix.paths import parse_file_url
 from gpufix.project.files import read_project
-from gpufix.stack.remainder import index_lines
+from gpufix.stack.remainder import list_index_lines
 
 TARGETS = {"GTX 1080 Ti": "580", "RTX 2080 Ti": "450", "RTX 4090": "550", "RTX 5090": "580"}
 REPLACEABLE_CHANNELS = {"pytorch", "nvidia", "pyg", "xformers", "nodefaults"}
@@ -54,17 +54,17 @@ def cases(folder, wanted):
 
 def out_of_reach(project):
     """What the project's own lines need beyond the default index and conda-forge."""
-    yield from (f"the index {url}" for _, url in index_lines(project) if not locate(url))
+    yield from (f"the index {url}" for _, url in list_index_lines(project) if not locate(url))
     for entry in project.entries:
         if entry.installer == "pip" and is_direct(entry.text):
-            url = Direct.parse(entry.text.partition(" ;")[0], project.folder).url
+            url = DirectReference.parse(entry.text.partition(" ;")[0], project.folder).url
             if not is_local(url):
                 yield from [] if locate(url) and entry.name in packages() else [url]
-            elif not installable(path_of(url.partition("[")[0])):
+            elif not installable(parse_file_url(url.partition("[")[0])):
                 yield f"the local package of `{entry.text}`"
     channels = {*project.channels, *(entry.channel for entry in project.entries)}
     channels = {channel.partition("/label/")[0] for channel in channels if channel}
-    needed = channels - REPLACEABLE_CHANNELS - set(names().base_channels)
+    needed = channels - REPLACEABLE_CHANNELS - set(load_conda_names().base_channels)
     yield from (f"the channel {channel}" for channel in sorted(needed))
 
 
@@ -147,7 +147,7 @@ def with_uv(_name, _path, python, project, _args, fence):
         return False, "a conda project"
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "in.txt").write_text("".join(f"{e.text}\n" for e in project.entries))
-        words = [uv_program(), "pip", "compile", Path(scratch, "in.txt"), "--project", scratch]
+        words = [find_uv(), "pip", "compile", Path(scratch, "in.txt"), "--project", scratch]
         words += ["--no-python-downloads", "--python", find_interpreter(python) or python]
         done = run(words, project.folder, fence)
     return not done.returncode, one_line(done.stderr)[:300] if done.returncode else "locked"

@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from gpufix.system.anonymity import anonymous, masked_log
-from gpufix.system.redaction import with_escaped_logins, without_credentials
-from gpufix.system.variables import concealed, expanded
+from gpufix.system.anonymity import anonymise, mask_log
+from gpufix.system.redaction import escape_logins, strip_credentials
+from gpufix.system.variables import conceal_variables, expand_variables
 from support.cli import gpufix
 
 PASSWORDS = ["ab/cd", "12/cd", "a@b/c", "a@b.cc/d", "a#b", "a?b=c", "a b c", "50%", "/a+b==", "a'b"]
@@ -17,10 +17,10 @@ PASSWORDS += ["a/b@c#d?e 5%"]
 @pytest.mark.parametrize("password", PASSWORDS)
 def test_a_password_goes_whatever_it_holds(password, host):
     line = f"-i https://ann:{password}@{host}/simple failed"
-    assert without_credentials(line) == f"-i https://{host}/simple failed"
-    mended = with_escaped_logins(line)
+    assert strip_credentials(line) == f"-i https://{host}/simple failed"
+    mended = escape_logins(line)
     assert mended.count("/") == 3 and mended.count("@") == 1 and len(mended.split()) == 3
-    assert with_escaped_logins(mended) == mended
+    assert escape_logins(mended) == mended
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_a_password_goes_whatever_it_holds(password, host):
     ],
 )
 def test_the_rest_of_a_url_stays(text, expected):
-    assert without_credentials(text) == (expected or text)
+    assert strip_credentials(text) == (expected or text)
 
 
 @pytest.mark.parametrize(
@@ -62,8 +62,10 @@ def test_the_rest_of_a_url_stays(text, expected):
 )
 def test_a_variable_gets_its_name_back(monkeypatch, written, value, served, kept):
     monkeypatch.setenv("V", value)
-    expanded(written)
-    assert concealed(f"at `{served}`") == f"at `{kept}`" and expanded(kept) == served
+    expand_variables(written)
+    assert (
+        conceal_variables(f"at `{served}`") == f"at `{kept}`" and expand_variables(kept) == served
+    )
 
 
 @pytest.mark.parametrize(
@@ -83,7 +85,7 @@ def test_a_variable_gets_its_name_back(monkeypatch, written, value, served, kept
 )
 def test_a_log_loses_its_secrets(monkeypatch, line):
     monkeypatch.setenv("LAB_TOKEN", "MARK-of-mine-1")
-    assert "MARK" not in masked_log(line) and "MARK" not in anonymous(line)
+    assert "MARK" not in mask_log(line) and "MARK" not in anonymise(line)
 
 
 def test_a_log_keeps_its_facts():
@@ -91,7 +93,7 @@ def test_a_log_keeps_its_facts():
         "tokenizers==0.20 tiktoken==0.7 KeyError: 'x' CUDA_VISIBLE_DEVICES=0 PWD=/srv "
         "CUDA_HOME=/opt/cuda-12.1-abcdef0123456789abcd undefined symbol: _ZN3c104impl8GPUTrace13gpu"
     )
-    assert masked_log(log) == anonymous(log) == log
+    assert mask_log(log) == anonymise(log) == log
 
 
 @pytest.mark.parametrize("form", [[], ["--json"], ["--markdown"]])
@@ -104,5 +106,5 @@ def test_explain_quotes_no_secret(form):
 @pytest.mark.parametrize("piece", ["://a:", "a://b:c@", "A=", "KEY ", "://a/", "a.", "--a"])
 def test_a_long_line_takes_no_long_time(piece):
     start = time.process_time()
-    masked_log("http://" + piece * 20_000)
+    mask_log("http://" + piece * 20_000)
     assert time.process_time() - start < 3

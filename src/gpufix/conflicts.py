@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from gpufix.errors import GpufixError
-from gpufix.versions import normalised
+from gpufix.versions import normalise_name
 
 if TYPE_CHECKING:
     from gpufix.catalog.builds import Build
@@ -61,7 +61,7 @@ class LockConflict(Conflict):
         """`packages` may be involved, the likeliest first. `bounds` has what is required of them,
         such as {"numpy": ">=1.22"}."""
         super().__init__(message, remedy=remedy, where=where)
-        self.packages = tuple(dict.fromkeys(map(normalised, packages)))
+        self.packages = tuple(dict.fromkeys(map(normalise_name, packages)))
         self.bounds = bounds
 
 

@@ -52,7 +52,7 @@ class Findings(Struct, frozen=True):
         return tuple(finding for finding in self.findings if finding.severity == "error")
 
 
-def errors_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+def sort_errors_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """The order among errors, and among warnings, stays."""
     return tuple(sorted(findings, key=lambda finding: finding.severity != "error"))
 

@@ -10,35 +10,35 @@ from tempfile import TemporaryDirectory
 from urllib.parse import unquote, urlsplit
 
 from gpufix.errors import InputError
-from gpufix.settings import cache_folder
-from gpufix.system.variables import variables_set
+from gpufix.settings import find_cache_folder
+from gpufix.system.variables import set_variables
 
 CACHE_VARIABLE = "GPUFIX_CACHE_DIR"
 
 _PACKAGE = Path(__file__).parent
 
 
-def shipped(folder: str) -> Path:
+def locate_shipped(folder: str) -> Path:
     """`knowledge` or `recipes`: inside the installed wheel, or at the top of a checkout."""
     installed = _PACKAGE / "data" / folder
     return installed if installed.is_dir() else _PACKAGE.parents[1] / folder
 
 
-def path_of(url: str) -> Path:
+def parse_file_url(url: str) -> Path:
     """The path of a `file:` URL, which may be relative ("file:./lib")."""
     path = unquote(urlsplit(url).path)
     return Path(path[1:] if re.match(r"/[A-Za-z]:", path) else path)
 
 
-def chosen_cache() -> Path | None:
+def get_chosen_cache() -> Path | None:
     """The folder that the user has named for every download, if any."""
     chosen = os.environ.get(CACHE_VARIABLE)
-    return Path(os.path.expanduser(chosen)).absolute() if chosen else cache_folder()  # noqa: PTH111
+    return Path(os.path.expanduser(chosen)).absolute() if chosen else find_cache_folder()  # noqa: PTH111
 
 
-def cache_dir() -> Path:
+def get_cache_dir() -> Path:
     """The user's cache folder, which may not exist yet."""
-    if chosen := chosen_cache():
+    if chosen := get_chosen_cache():
         return chosen
     import platformdirs
 
@@ -46,11 +46,11 @@ def cache_dir() -> Path:
 
 
 @contextmanager
-def large_scratch() -> Iterator[Path]:
+def make_large_scratch() -> Iterator[Path]:
     """A temporary folder for what may take gigabytes: in the chosen cache, if that is writable."""
 
     folder = None
-    if cache := chosen_cache():
+    if cache := get_chosen_cache():
         with suppress(OSError):
             (cache / "tmp").mkdir(parents=True, exist_ok=True)
             folder = TemporaryDirectory(prefix="gpufix-", dir=cache / "tmp")
@@ -69,28 +69,28 @@ _FOLDERS = {
 
 
 @contextmanager
-def caching(folder: Path | None = None, *, keep: bool = True) -> Iterator[None]:
+def use_cache(folder: Path | None = None, *, keep: bool = True) -> Iterator[None]:
     """Within the block, every download goes under `folder`, and stays there if `keep`.
 
     With no `folder`, GPUFIX_CACHE_DIR does the same, but yields to a tool's own variable.
     """
     with ExitStack() as stack:
         if folder:
-            stack.enter_context(variables_set({CACHE_VARIABLE: str(folder)}))
-        if (root := chosen_cache()) and os.path.isfile(root):  # noqa: PTH113 (never raises)
+            stack.enter_context(set_variables({CACHE_VARIABLE: str(folder)}))
+        if (root := get_chosen_cache()) and os.path.isfile(root):  # noqa: PTH113 (never raises)
             raise InputError(f"the cache {root} is a file.", remedy="Give --cache-dir a folder.")
         if not keep:
-            root = stack.enter_context(_thrown_away())
+            root = stack.enter_context(_make_temporary_cache())
         if root:
             places = {name: str(root / part) for name, part in _FOLDERS.items()}
             if keep and not folder:
                 places = {name: os.environ.get(name) or path for name, path in places.items()}
-            stack.enter_context(variables_set({**places, CACHE_VARIABLE: str(root)}))
+            stack.enter_context(set_variables({**places, CACHE_VARIABLE: str(root)}))
         yield
 
 
 @contextmanager
-def _thrown_away() -> Iterator[Path]:
+def _make_temporary_cache() -> Iterator[Path]:
     """A temporary cache. The builds that `gpufix learn` has measured are copied into it."""
 
     # An environment must not be left with symbolic links into it.
@@ -101,8 +101,8 @@ def _thrown_away() -> Iterator[Path]:
         "MAMBA_ALLOW_SOFTLINKS": "false",
         "MAMBA_ALWAYS_SOFTLINK": "false",
     }
-    with large_scratch() as root:
-        if (learned := cache_dir() / "knowledge").is_dir():
+    with make_large_scratch() as root:
+        if (learned := get_cache_dir() / "knowledge").is_dir():
             shutil.copytree(learned, root / learned.name)
-        with variables_set(linking):
+        with set_variables(linking):
             yield root

@@ -23,7 +23,7 @@ from gpufix.errors import InputError
 from gpufix.system.textfiles import SIZE_LIMIT, read_text
 
 
-def user_file() -> Path:
+def locate_user_file() -> Path:
     """Placed as uv places its own. platformdirs takes longer to import than all of this to run."""
     if chosen := os.environ.get("GPUFIX_CONFIG_DIR"):
         return Path(chosen, "config.toml")
@@ -31,7 +31,7 @@ def user_file() -> Path:
     return Path(base or os.path.expanduser("~/.config"), "gpufix", "config.toml")  # noqa: PTH111
 
 
-def project_file() -> Path | None:
+def find_project_file() -> Path | None:
     """The nearest pyproject.toml, from the working folder up to the top of its repository."""
     try:
         here = Path.cwd()
@@ -47,9 +47,9 @@ def project_file() -> Path | None:
     return None
 
 
-def files() -> list[SettingsFile]:
+def load_settings() -> list[SettingsFile]:
     """The settings of the project and of the user, in that order. A bad file is an InputError."""
-    project, user = project_file(), user_file()
+    project, user = find_project_file(), locate_user_file()
     paths = [project] if project and _mentions_gpufix(project) else []
     paths += [user] if os.path.isfile(user) else []  # noqa: PTH113 (Path's fails on a closed home)
     if not paths:
@@ -65,9 +65,11 @@ def _mentions_gpufix(path: Path) -> bool:
         return False
 
 
-def cache_folder() -> Path | None:
+def find_cache_folder() -> Path | None:
     """The folder that a file sets. `gpufix.paths` puts the flag and the variable before it."""
-    return next((f.locate(f.values.cache_dir) for f in files() if f.values.cache_dir.strip()), None)
+    return next(
+        (f.locate(f.values.cache_dir) for f in load_settings() if f.values.cache_dir.strip()), None
+    )
 
 
 EXAMPLES = {
@@ -105,7 +107,7 @@ class SettingsFile(Struct, frozen=True):
 
 
 @contextmanager
-def blaming(where: str) -> Iterator[None]:
+def blame(where: str) -> Iterator[None]:
     """Add `where`, such as a variable's name, to an InputError raised in the block."""
     try:
         yield
@@ -114,11 +116,11 @@ def blaming(where: str) -> Iterator[None]:
 
 
 def read_settings(path: Path) -> SettingsFile:
-    return _parsed(path, read_text(path))
+    return _parse(path, read_text(path))
 
 
 @lru_cache(maxsize=4)
-def _parsed(path: Path, text: str) -> SettingsFile:
+def _parse(path: Path, text: str) -> SettingsFile:
     import tomli
 
     try:
@@ -141,7 +143,7 @@ def _parsed(path: Path, text: str) -> SettingsFile:
         return SettingsFile(path, msgspec.convert(table, _Values))
     except msgspec.ValidationError as error:
         key = next((key for key in EXAMPLES if f"`$.{key}" in str(error)), "sources")
-        where, remedy = _place(key, path, text), f"Write, for example, {EXAMPLES[key]}."
+        where, remedy = _locate_key(key, path, text), f"Write, for example, {EXAMPLES[key]}."
         raise InputError(f"a wrong setting: {error}", where=where, remedy=remedy) from None
 
 
@@ -149,16 +151,16 @@ def _check_keys(table: dict[str, Any], shape: type[Struct], path: Path, text: st
     known = [field.encode_name for field in msgspec.structs.fields(shape)]
     for key in table:
         if key not in known:
-            from gpufix.system.typos import did_you_mean
+            from gpufix.system.typos import suggest_spelling
 
             hint = "This file needs no [tool.gpufix] line. " if key == "tool" else ""
-            remedy = f"{hint or did_you_mean(key, known)}The keys here are {', '.join(known)}."
+            remedy = f"{hint or suggest_spelling(key, known)}The keys here are {', '.join(known)}."
             raise InputError(
-                f"unknown setting {key!r}", where=_place(key, path, text), remedy=remedy
+                f"unknown setting {key!r}", where=_locate_key(key, path, text), remedy=remedy
             )
 
 
-def _place(key: str, path: Path, text: str) -> str:
+def _locate_key(key: str, path: Path, text: str) -> str:
     """The file, with the first line of gpufix's table that has `key`."""
     table = re.search(r"(?mi)^[ \t]*\[[ \t]*tool[ \t]*\.[ \t]*gpufix", text)
     pattern = re.compile(rf"(?m)^[^#\n]*?(?<![\w-]){re.escape(key)}[\"']?[ \t]*[=.\]]")

@@ -22,27 +22,27 @@ version = cache(Version)
 specifier = cache(SpecifierSet)
 
 
-def normalised(name: str) -> str:
+def normalise_name(name: str) -> str:
     """The PEP 503 form of a name. `packaging.utils` has this too, but is slow to import."""
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
 @cache
-def requirement(text: str) -> Requirement:
+def parse_requirement(text: str) -> Requirement:
     """`text` parsed, with its name normalised. The result is shared: do not change it."""
     from packaging.requirements import Requirement
 
     parsed = Requirement(text)
-    parsed.name = normalised(parsed.name)
+    parsed.name = normalise_name(parsed.name)
     return parsed
 
 
-def requirement_parts(text: str) -> tuple[str, str, frozenset[str]]:
+def split_requirement(text: str) -> tuple[str, str, frozenset[str]]:
     """Its normalised name, specifier and extras. Most need no parser, which is slow to import."""
     if plain := _PLAIN.fullmatch(text):
-        return normalised(plain[1]), str(specifier(plain[2])), frozenset()
-    parsed = requirement(text)
-    return parsed.name, str(parsed.specifier), frozenset(map(normalised, parsed.extras))
+        return normalise_name(plain[1]), str(specifier(plain[2])), frozenset()
+    parsed = parse_requirement(text)
+    return parsed.name, str(parsed.specifier), frozenset(map(normalise_name, parsed.extras))
 
 
 @cache
@@ -71,7 +71,7 @@ def intersect(*specifiers: str) -> str:
     return "|".join(dict.fromkeys(alternatives))
 
 
-def exact_version(specifiers: str) -> str | None:
+def find_exact_version(specifiers: str) -> str | None:
     """The one version that `specifiers` pins, if it does: "==1.2" and "==1.2.*" give "1.2"."""
     for clause in specifier("" if "|" in specifiers else specifiers):
         if clause.operator in ("==", "==="):
@@ -80,17 +80,19 @@ def exact_version(specifiers: str) -> str | None:
 
 
 @cache
-def numbers(dotted: str) -> tuple[int, ...]:
+def parse_numbers(dotted: str) -> tuple[int, ...]:
     """The leading numbers of a driver, CUDA or cuDNN version: "450.80.02" is (450, 80, 2)."""
     return version(dotted).release
 
 
 def agree(first: str, second: str, places: int) -> bool:
     """Whether two versions are the same in their first `places` numbers, as far as both go."""
-    return all(a == b for a, b in zip(numbers(first)[:places], numbers(second), strict=False))
+    return all(
+        a == b for a, b in zip(parse_numbers(first)[:places], parse_numbers(second), strict=False)
+    )
 
 
-def pinned_version(requirement: Requirement | None) -> Version | None:
+def find_pinned_version(requirement: Requirement | None) -> Version | None:
     """The one version that `requirement` allows, if it says so with `==`."""
     for clause in requirement.specifier if requirement else ():
         if clause.operator in ("==", "==="):

@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpufix.binaries.image import Import, Unreadable
-from gpufix.binaries.native import read_imports, read_native, symbols
+from gpufix.binaries.native import open_symbols, read_imports, read_native
 from support.compilers import c_library, cuda_library, windows_library
 from support.fatbins import read_containers
 
 
 def read_symbols(path):
-    with symbols(path) as table:
+    with open_symbols(path) as table:
         return table.list_defined(), table.select_lacking(frozenset({Import("answer", "V1", "")}))
 
 

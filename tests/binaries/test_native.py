@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from gpufix.binaries.image import WINDOW, Image, Import, NativeFile, Span, Unreadable, mapped
-from gpufix.binaries.native import read_imports, read_native, symbols
+from gpufix.binaries.image import WINDOW, Image, Import, NativeFile, Span, Unreadable, map_file
+from gpufix.binaries.native import open_symbols, read_imports, read_native
 from support.compilers import c_library, run_tool, windows_library
 
 VERSIONED = """
@@ -64,12 +64,12 @@ def test_library_without_sections_loads_but_its_symbols_are_unknown(tmp_path):
 
 def defined_in(path):
     """Without the symbols that stand for the versions themselves."""
-    with symbols(path) as table:
+    with open_symbols(path) as table:
         return {(name, version) for name, version in table.list_defined() if name != version}
 
 
 def test_defined_symbols_have_each_of_their_versions(versioned):
-    with symbols(versioned) as table:
+    with open_symbols(versioned) as table:
         assert set(table.own_versions.values()) == {"LINK_12.0", "LINK_12.4"}
     assert defined_in(versioned) == {
         ("answer", "LINK_12.0"),
@@ -101,7 +101,7 @@ def test_symbols_of_a_large_library_agree_with_nm():
 @pytest.mark.parametrize("before_the_edge", range(0, 16, 3))
 def test_a_search_finds_a_whole_match_across_its_windows(tmp_path, before_the_edge):
     (tmp_path / "data").write_bytes(bytes(WINDOW - before_the_edge) + b"cudnn.so.123" + bytes(9))
-    with mapped(tmp_path / "data") as data:
+    with map_file(tmp_path / "data") as data:
         search = Image(data).search
         assert search(re.compile(rb"cudnn\.so\.(\d+)"), Span(0, len(data))) == (b"123",)
         assert search(re.compile(rb"(cublas)"), Span(0, len(data))) is None

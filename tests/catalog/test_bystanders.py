@@ -1,7 +1,7 @@
 import pytest
 from packaging.requirements import Requirement
 
-from gpufix.project.bystanders import bystander
+from gpufix.project.bystanders import find_bystander
 from gpufix.project.model import Entry, Origin
 
 
@@ -21,4 +21,4 @@ def test_the_cuda_in_a_name_or_a_tag(text, cuda):
     entry = Entry(
         text=text, installer="pip", origin=Origin(""), name=wanted.name, requirement=wanted
     )
-    assert bystander(entry)[1] == cuda
+    assert find_bystander(entry)[1] == cuda

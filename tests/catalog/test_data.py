@@ -8,16 +8,16 @@ from pathlib import Path
 import pytest
 
 from gpufix.catalog import cuda
-from gpufix.catalog.files import read
-from gpufix.catalog.gpus import known_gpus
+from gpufix.catalog.files import read_knowledge
+from gpufix.catalog.gpus import load_gpus
 from gpufix.catalog.lookup import read_builds
 from gpufix.catalog.packages import packages
-from gpufix.catalog.rules import rules
-from gpufix.catalog.sources import is_conda, wheel_sources
-from gpufix.paths import shipped
-from gpufix.versions import numbers, requirement, specifier, version
+from gpufix.catalog.rules import load_rules
+from gpufix.catalog.sources import is_conda, load_wheel_sources
+from gpufix.paths import locate_shipped
+from gpufix.versions import parse_numbers, parse_requirement, specifier, version
 
-ROOT = shipped("knowledge")
+ROOT = locate_shipped("knowledge")
 CHECKOUT = Path(__file__).parents[2]
 FILES = sorted((ROOT / "builds").glob("*/*.jsonl"))
 BUILDS = [build for path in FILES for build in read_builds(path)]
@@ -28,7 +28,7 @@ def test_every_build_is_filed_under_a_known_package_and_source():
         for build in read_builds(path):
             assert (build.name, build.platform) == (path.parent.name, path.name.split(".")[0])
             assert build.name in packages()
-            assert build.source in wheel_sources() or is_conda(build.source), path
+            assert build.source in load_wheel_sources() or is_conda(build.source), path
             assert bool(build.conda) == is_conda(build.source), path
 
 
@@ -37,15 +37,17 @@ def test_every_field_of_every_build_parses_and_each_build_has_a_source():
         assert build.cite, build
         assert not version(build.version).local, build
         for text in build.requires:
-            requirement(text)
+            parse_requirement(text)
         specifier(build.requires_python)
-        assert all(map(numbers, filter(None, [*build.pythons, build.glibc, build.cudnn]))), build
+        assert all(map(parse_numbers, filter(None, [*build.pythons, build.glibc, build.cudnn]))), (
+            build
+        )
         assert all(cuda.describe_archs(code.archs) != "none" for code in build.code), build
 
 
 def test_every_cuda_of_a_build_has_a_known_driver():
     runtimes = {(build.cuda, build.platform) for build in BUILDS if build.cuda}
-    assert [runtime for runtime in runtimes if not cuda.least_driver(*runtime)] == []
+    assert [runtime for runtime in runtimes if not cuda.find_least_driver(*runtime)] == []
 
 
 def test_every_cuda_build_of_a_framework_says_which_gpus_it_serves():
@@ -73,25 +75,25 @@ def test_packages_are_cited_have_builds_and_refer_to_each_other():
 
 
 def test_rules_are_cited_and_name_known_packages():
-    assert len({rule.id for rule in rules()}) == len(rules())
-    for rule in rules():
+    assert len({rule.id for rule in load_rules()}) == len(load_rules())
+    for rule in load_rules():
         assert all([rule.cite, rule.symptom, rule.fix]), rule.id
         named = {*rule.build.packages, *(rule.beside.packages if rule.beside else ())}
         assert named <= packages().keys(), rule.id
 
 
 def test_gpus_and_capabilities_refer_to_known_generations_and_toolkits():
-    assert {gpu.compute_capability for gpu in known_gpus()} <= cuda.capabilities().keys()
-    for capability in cuda.capabilities().values():
-        assert capability.generation in cuda.generations()
-        assert {capability.first, capability.last} - {""} <= cuda.toolkits().keys()
+    assert {gpu.compute_capability for gpu in load_gpus()} <= cuda.load_capabilities().keys()
+    for capability in cuda.load_capabilities().values():
+        assert capability.generation in cuda.load_generations()
+        assert {capability.first, capability.last} - {""} <= cuda.load_toolkits().keys()
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.rglob("*.toml")), ids=lambda path: path.name)
 def test_every_curated_file_cites_its_sources(path):
     """Weights and wordings are no facts, and their files say that they are a model's estimates."""
     heading = path.read_text("utf-8").partition("\n\n")[0]
-    assert '"cite' in json.dumps(read(path, dict), default=str) or "model-" in heading
+    assert '"cite' in json.dumps(read_knowledge(path, dict), default=str) or "model-" in heading
 
 
 def test_the_coverage_page_is_current():

@@ -4,14 +4,14 @@ from datetime import date
 
 import pytest
 
-from gpufix.measurement.documented import add_dates, documented_builds
+from gpufix.measurement.documented import add_dates, list_documented_builds
 from support.stacks import build, builds, catalog, resolve, target
 
 ADA = target("RTX 4090", "580", "3.11")
 
 
 def test_every_documented_build_has_a_date():
-    undated = {str(one) for one in documented_builds() if not one.released}
+    undated = {str(one) for one in list_documented_builds() if not one.released}
     assert not undated, "add them to knowledge/documented/dates.toml"
 
 

@@ -8,20 +8,20 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.tags import parse_tag
 
-from gpufix.catalog.builds import Conda
-from gpufix.catalog.documented import Table
-from gpufix.catalog.files import read_folder
+from gpufix.catalog.builds import CondaSelector
+from gpufix.catalog.documented import DocumentedTable
+from gpufix.catalog.files import read_knowledge_folder
 from gpufix.catalog.lookup import read_builds
 from gpufix.catalog.packages import packages
 from gpufix.errors import InputError
-from gpufix.fit import judge, unmet_needs
-from gpufix.measurement.documented import documented_builds, expand
-from gpufix.paths import shipped
+from gpufix.fit import find_unmet_needs, judge
+from gpufix.measurement.documented import expand, list_documented_builds
+from gpufix.paths import locate_shipped
 from gpufix.target import Gpu, Target
-from gpufix.versions import agree, numbers
+from gpufix.versions import agree, parse_numbers
 from support.stacks import builds, resolve, target
 
-BUILDS = shipped("knowledge") / "builds"
+BUILDS = locate_shipped("knowledge") / "builds"
 TABLE = """
 release = [
   { of = { host = "1.0", plugin = "0.5" }, pythons = "3.7 3.8" },
@@ -50,7 +50,7 @@ script = "a build script"
 
 
 def expanded(text):
-    found = expand(msgspec.toml.decode(text, type=Table))
+    found = expand(msgspec.toml.decode(text, type=DocumentedTable))
     return {(str(build), build.platform): build for build in found}
 
 
@@ -85,7 +85,7 @@ def test_a_misspelling_is_named(right, wrong):
 
 @cache
 def documented():
-    return documented_builds()
+    return list_documented_builds()
 
 
 @cache
@@ -112,7 +112,7 @@ def test_no_build_is_listed_twice():
 
 
 def test_every_listing_and_fact_has_a_source():
-    for table in read_folder("documented", Table):
+    for table in read_knowledge_folder("documented", DocumentedTable):
         used = {entry.cite for entry in (*table.listing, *table.fact)} | table.released.keys()
         assert used == {key for key, source in table.cites.items() if source}
 
@@ -142,7 +142,7 @@ def test_a_conda_build_has_a_selector_that_supplies_its_libraries():
     assert users
     for build in users:
         (selector,) = (Requirement(text).name for text in build.requires)
-        assert not unmet_needs([build, selectors[selector, build.cuda, build.platform]])
+        assert not find_unmet_needs([build, selectors[selector, build.cuda, build.platform]])
 
 
 def test_every_extension_has_its_host():
@@ -192,14 +192,14 @@ def test_turing_needs_the_cuda_10_packages_of_torch_1_1(cuda, fits):
     stack = [one(name, version, "conda:pytorch", cuda) for name, version in releases]
     target = Target(gpus=(Gpu("Turing", "7.5"),), driver="450.102.04", platform="linux-64")
     assert judge(stack, target).fits == fits
-    assert stack[0].conda == Conda(name="pytorch", build=f"*cuda{cuda}*")
+    assert stack[0].conda == CondaSelector(name="pytorch", build=f"*cuda{cuda}*")
 
 
 def test_a_windows_torch_supplies_the_libraries_of_onnxruntime():
     torch = one("torch", "2.3.1", "pytorch", "11.8", "win-64")
     onnxruntime = one("onnxruntime-gpu", "1.19.2", "onnxruntime", "11.8", "win-64")
     assert "cudnn64_8.dll" in onnxruntime.needs
-    assert not unmet_needs([torch, onnxruntime])
+    assert not find_unmet_needs([torch, onnxruntime])
 
 
 def twins():
@@ -264,7 +264,9 @@ def test_blackwell_gets_an_unadvertised_cuda_12_9_build(version):
 
 def test_library_names_are_those_of_the_measured_wheels():
     real = {name for build in measured() for name in build.provides}
-    recent = (build for build in documented() if build.cuda and numbers(build.cuda) >= (11, 8))
+    recent = (
+        build for build in documented() if build.cuda and parse_numbers(build.cuda) >= (11, 8)
+    )
     assert {name for build in recent for name in build.needs + build.provides} - real == set()
 
 

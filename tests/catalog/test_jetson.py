@@ -8,7 +8,7 @@ import pytest
 from gpufix.catalog.gpus import advise_jetpack
 from gpufix.cli.main import main
 from gpufix.explanation import explain
-from gpufix.machine.problems import from_nvml_error
+from gpufix.machine.problems import explain_nvml_error
 from gpufix.target import Gpu
 
 INSTALL = re.compile(r"(install|update) (the |a |NVIDIA's )?(newer )?driver|driver 5[5-9]", re.I)
@@ -43,4 +43,4 @@ def test_explain_names_jetpack(machine):
 @pytest.mark.parametrize("code", [9, 12, 18, 999])
 def test_a_broken_driver_is_restored_with_jetpack(code):
     host = SimpleNamespace(jetson_chip="tegra234", container=False)
-    assert "flash JetPack" in from_nvml_error(code, "it failed", host).fix
+    assert "flash JetPack" in explain_nvml_error(code, "it failed", host).fix

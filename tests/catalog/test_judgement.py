@@ -30,11 +30,11 @@ def causes(builds, on, **options):
     ],
 )
 def test_which_code_runs_on_which_gpu(arch, capability, expected):
-    assert cuda.reach((arch,), capability, "12.6") == expected
+    assert cuda.find_reach((arch,), capability, "12.6") == expected
 
 
 def test_server_code_runs_on_orin_from_cuda_13_2():
-    assert cuda.reach(("sm_80",), "8.7", "13.2") == "native"
+    assert cuda.find_reach(("sm_80",), "8.7", "13.2") == "native"
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,7 @@ def test_the_offline_pin_is_the_real_address(source, tmp_path):
     (filename, index, *_), (host, root), (page, folder) = LAYOUTS[source]
     build = documented(source)
     project = locking.project(tmp_path, build.name)
-    lines, _ = pins.pip_lines(project, stack_of(build), Indexes(offline=True), tmp_path)
+    lines, _ = pins.list_pip_lines(project, stack_of(build), Indexes(offline=True), tmp_path)
     url = f"https://{host}/{root}/{quote(f'{folder}/{filename}')}"
     assert lines == [f"{build.name} @ {url}"]
     assert locate(url) == locate(f"https://{host}/{root}/{page}") == (source, index)
@@ -183,6 +183,6 @@ def test_a_recent_torch_gets_its_makers_wheel(wanted, driver, platform, file):
 def test_mmcv_is_not_compiled_on_windows(tmp_path):
     resolution = resolve("torch mmcv", target("RTX 4090", "552", "3.11", "win-64"))
     project = locking.project(tmp_path, "mmcv")
-    lines, _ = pins.pip_lines(project, resolution, Indexes(offline=True), tmp_path)
+    lines, _ = pins.list_pip_lines(project, resolution, Indexes(offline=True), tmp_path)
     folder = "https://download.openmmlab.com/mmcv/dist/cu121/torch2.3.0"
     assert f"mmcv @ {folder}/mmcv-2.2.0-cp311-cp311-win_amd64.whl" in lines

@@ -5,7 +5,7 @@ from packaging.version import Version
 
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import packages
-from gpufix.catalog.requirements import required_by
+from gpufix.catalog.requirements import list_dependencies
 from gpufix.catalog.sources import locate
 from gpufix.fit import judge_build
 from gpufix.indexes.client import Indexes
@@ -77,7 +77,7 @@ def test_every_cuda_jaxlib_that_a_jax_names_is_known():
 
 def test_each_extra_of_a_documented_jax_keeps_its_own_jaxlib():
     def asked(extra):
-        needs = required_by(shipped("jax", "0.4.8"), ADA, frozenset([extra]))
+        needs = list_dependencies(shipped("jax", "0.4.8"), ADA, frozenset([extra]))
         return [need.specifier for need in needs if need.name == "jaxlib"]
 
     assert asked("cuda11-pip") == ["==0.4.7+cuda11.cudnn86"]

@@ -7,9 +7,9 @@ from packaging.specifiers import SpecifierSet
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import packages
-from gpufix.catalog.rules import rules
+from gpufix.catalog.rules import load_rules
 from gpufix.fit import judge
-from gpufix.fit.rules import applies
+from gpufix.fit.rules import is_rule_for_target
 from gpufix.target import Gpu, Target
 from support import stacks
 
@@ -359,7 +359,7 @@ def fired(case):
 
 
 def test_every_rule_has_its_own_id_and_cases():
-    assert sorted(rule.id for rule in rules()) == sorted(CASES)
+    assert sorted(rule.id for rule in load_rules()) == sorted(CASES)
 
 
 @pytest.mark.parametrize("rule", CASES)
@@ -380,11 +380,13 @@ def test_the_holds_of_a_package_without_gpu_code_reach_the_lock(spec, held):
 
 
 def test_in_a_fleet_a_gpu_is_judged_with_its_own_driver():
-    rule = replace(rules()[0], capability=">=9", driver=">=570", platforms=(), python="", glibc="")
+    rule = replace(
+        load_rules()[0], capability=">=9", driver=">=570", platforms=(), python="", glibc=""
+    )
 
     def on(*gpus):
         gpus = tuple(Gpu("GPU", *gpu) for gpu in gpus)
-        return applies(rule, Target(gpus=gpus, driver="535", platform="linux-64"))
+        return is_rule_for_target(rule, Target(gpus=gpus, driver="535", platform="linux-64"))
 
     assert on(("8.0", "535"), ("9.0", "580"))
     assert not on(("8.0", "580"), ("9.0", "535"))
@@ -394,7 +396,7 @@ def test_pillow_9_is_refused_too():
     assert "torchvision-pillow" in fired({"build": "torchvision 0.3.0", "pin": "pillow==9.5.0"})
 
 
-@pytest.mark.parametrize("rule", rules(), ids=lambda rule: rule.id)
+@pytest.mark.parametrize("rule", load_rules(), ids=lambda rule: rule.id)
 def test_is_well_formed(rule):
     matches = [match for match in (rule.build, rule.beside) if match]
     conditions = [rule.capability, rule.driver, rule.python, rule.glibc]

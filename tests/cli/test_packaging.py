@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from uv import find_uv_bin
 
 import gpufix
-from gpufix.project.discovery import recipes
+from gpufix.project.discovery import describe_recipes
 
 ROOT = Path(__file__).parents[2]
 
@@ -24,7 +24,7 @@ def test_the_conda_recipe_follows_pyproject_and_is_no_stack():
     listed = {line.replace("python-uv", "uv") for line in recipe["requirements"]["run"]}
     assert listed == {*wanted, f"python {project['requires-python']}"}
     assert recipe["package"]["version"] == gpufix.__version__
-    assert not {"conda", "recipe"} & set(recipes())
+    assert not {"conda", "recipe"} & set(describe_recipes())
 
 
 def uv(*words, cwd):

@@ -8,8 +8,8 @@ import pytest
 from gpufix import settings
 from gpufix.cli.main import main
 from gpufix.errors import InputError
-from gpufix.indexes.selection import chosen_indexes, chosen_sources
-from gpufix.paths import cache_dir
+from gpufix.indexes.selection import choose_indexes, choose_sources
+from gpufix.paths import get_cache_dir
 from support.cli import gpufix
 from support.driver import MISMATCH, stand_in_driver
 
@@ -30,7 +30,7 @@ def project(text, encoding="utf-8"):
 
 
 def user(text):
-    settings.user_file().write_text(text)
+    settings.locate_user_file().write_text(text)
 
 
 def target_of(capsys, *flags):
@@ -40,14 +40,14 @@ def target_of(capsys, *flags):
 
 
 def test_flags_beat_variables_beat_the_project_beats_the_user(monkeypatch):
-    assert chosen_sources(None) is None
+    assert choose_sources(None) is None
     user('sources = ["pytorch"]')
-    assert chosen_sources(None) == ("pytorch",)
+    assert choose_sources(None) == ("pytorch",)
     project('sources = " PyPI, conda-forge"')
-    assert chosen_sources(None) == ("pypi", "conda-forge")
+    assert choose_sources(None) == ("pypi", "conda-forge")
     monkeypatch.setenv("GPUFIX_SOURCES", "jax")
-    assert chosen_sources(None) == ("jax",)
-    assert chosen_sources(["pyg"]) == ("pyg",)
+    assert choose_sources(None) == ("jax",)
+    assert choose_sources(["pyg"]) == ("pyg",)
 
 
 def test_mirrors_are_ranked_source_by_source(monkeypatch):
@@ -55,7 +55,7 @@ def test_mirrors_are_ranked_source_by_source(monkeypatch):
     user('[mirrors]\njax = "http://user.example"\npyg = "no-such-folder"')
     project('mirrors = { pyg = "wheels", pypi = "http://project.example" }')
     monkeypatch.setenv("GPUFIX_MIRRORS", "pypi=http://var.example pytorch=http://var.example")
-    assert chosen_indexes("pytorch=http://flag.example", True).mirrors == {
+    assert choose_indexes("pytorch=http://flag.example", True).mirrors == {
         "jax": "http://user.example",
         "pyg": Path("wheels").resolve().as_uri(),
         "pypi": "http://var.example",
@@ -67,19 +67,19 @@ def test_a_path_starts_at_its_file_from_any_folder_below(monkeypatch, tmp_path):
     project('cache-dir = "downloads"')
     Path("deep").mkdir()
     monkeypatch.chdir("deep")
-    assert cache_dir().name != "downloads"
+    assert get_cache_dir().name != "downloads"
     monkeypatch.delenv("GPUFIX_CACHE_DIR")
-    assert cache_dir() == tmp_path / "project" / "downloads"
+    assert get_cache_dir() == tmp_path / "project" / "downloads"
 
 
 def test_the_search_ends_at_a_repository_or_a_shared_folder(tmp_path):
     (tmp_path / "pyproject.toml").write_text("")
-    assert settings.project_file() == tmp_path / "pyproject.toml"
+    assert settings.find_project_file() == tmp_path / "pyproject.toml"
     Path(".git").mkdir()
-    assert settings.project_file() is None
+    assert settings.find_project_file() is None
     Path(".git").rmdir()
     tmp_path.chmod(0o1777)
-    assert settings.project_file() is None
+    assert settings.find_project_file() is None
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -140,7 +140,7 @@ def test_a_bad_setting_names_its_file_and_a_remedy(capsys, text, words):
 def test_the_users_file_has_no_table_line():
     user('[tool.gpufix]\nsources = ["pypi"]')
     with pytest.raises(InputError) as caught:
-        settings.files()
+        settings.load_settings()
     assert "needs no [tool.gpufix]" in caught.value.remedy
 
 
@@ -148,6 +148,6 @@ def test_without_settings_nothing_is_parsed():
     Path("pyproject.toml").write_text("[project\n")
     code = (
         "import sys, gpufix.settings as s;"
-        "sys.exit(bool(s.files() or {'tomllib', 'tomli', 'platformdirs'} & set(sys.modules)))"
+        "sys.exit(bool(s.load_settings() or {'tomllib', 'tomli', 'platformdirs'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -11,7 +11,7 @@ import gpufix as package
 from gpufix.cli import main as cli
 from gpufix.cli import output
 from gpufix.cli.main import COMMANDS, main, parse
-from gpufix.cli.output import wrapped
+from gpufix.cli.output import wrap_line
 from support.cli import gpufix
 
 
@@ -92,7 +92,7 @@ def test_arguments_may_stand_between_options():
     ],
 )
 def test_wrapping_keeps_commands_and_tables_whole(before, kept):
-    *prose, last = wrapped(f"{before} {kept}", 30).splitlines()
+    *prose, last = wrap_line(f"{before} {kept}", 30).splitlines()
     assert kept.strip() in last and all(len(line) <= 30 for line in prose)
     assert " ".join([*prose, last]).split() == f"{before} {kept}".split()
 

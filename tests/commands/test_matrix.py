@@ -8,7 +8,7 @@ import pytest
 from gpufix.catalog.lookup import Catalog
 from gpufix.project.files import read_project
 from gpufix.stack.decision import decide
-from gpufix.stack.request import Settings
+from gpufix.stack.request import StackSettings
 from gpufix.target import Gpu, Target
 from support.cli import gpufix
 
@@ -38,7 +38,7 @@ def test_what_it_promises_of_resolve_is_what_resolve_does():
         if verdict != "no-such-machine":
             gpus = (Gpu("GPU", capability),)
             target = Target(gpus=gpus, driver=driver, platform="linux-64", python="3.10")
-            status = decide(project, target, Settings(), catalog, relax=True).status
+            status = decide(project, target, StackSettings(), catalog, relax=True).status
             assert status == {"relax": "relaxed", "nothing": "impossible"}.get(verdict, "resolved")
 
 

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from gpufix.catalog.lookup import Catalog
-from gpufix.catalog.requirements import specifier_on
-from gpufix.catalog.targets import machines
+from gpufix.catalog.requirements import find_specifier
+from gpufix.catalog.targets import load_matrix_machines
 from gpufix.fit import family, judge, judge_build, judge_machine
-from gpufix.project.discovery import recipe_path, recipes
+from gpufix.project.discovery import describe_recipes, find_recipe
 from gpufix.project.files import read_project
 from gpufix.stack.decision import decide
-from gpufix.stack.request import Settings
+from gpufix.stack.request import StackSettings
 from gpufix.target import Target
 from gpufix.versions import admits
 from support.cli import gpufix
@@ -34,12 +34,12 @@ def newest_machine(gpu, drivers):
     return next(target for target in targets if not any(judge_machine(target)))
 
 
-@pytest.mark.parametrize("name", recipes())
+@pytest.mark.parametrize("name", describe_recipes())
 def test_a_recipe_fits_each_generation_or_says_truly_why_not(name):
-    project = read_project([recipe_path(name)])
+    project = read_project([find_recipe(name)])
     least, greatest, *limiting = SERVED.get(name, (3.7, 12.0))
-    for gpu, drivers in machines():
-        answer = decide(project, newest_machine(gpu, drivers), Settings(), CATALOG)
+    for gpu, drivers in load_matrix_machines():
+        answer = decide(project, newest_machine(gpu, drivers), StackSettings(), CATALOG)
         builds = [choice.build for choice in answer.stack]
         if least <= float(gpu.compute_capability) <= greatest:
             assert answer.status == "resolved", (gpu, answer.findings)
@@ -63,7 +63,7 @@ def known_builds(spec):
 
 def go_together(stack, target):
     return all(
-        admits(specifier_on(a, b.name, target) or "", b.full_version)
+        admits(find_specifier(a, b.name, target) or "", b.full_version)
         for a, b in permutations(stack, 2)
     )
 

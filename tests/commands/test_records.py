@@ -9,14 +9,14 @@ import pytest
 from msgspec.structs import replace
 
 import gpufix
-from gpufix.catalog.lookup import Catalog, user_knowledge
+from gpufix.catalog.lookup import Catalog, get_user_knowledge
 from gpufix.cli.main import main
-from gpufix.lockfiles.files import header_in, read_lock
-from gpufix.machine.host import running_python
+from gpufix.lockfiles.files import read_file_header, read_lock
+from gpufix.machine.host import get_running_python
 from gpufix.measurement.store import store
-from gpufix.output.keys import local_state, project_key
+from gpufix.output.keys import hash_project, read_local_state
 from gpufix.project.files import read_project
-from gpufix.seals import BLANK, seal_in, write_sealed
+from gpufix.seals import BLANK, find_seal, write_sealed
 from support.applying import Result
 from support.channels import base_channel
 from support.conda import use_tool
@@ -24,7 +24,7 @@ from support.locking import isolate
 from support.servers import lay_out_pypi, serve
 from support.wheels import make_wheel
 
-T4 = ["--gpu", "T4", "--driver", "580", "--python", running_python()]
+T4 = ["--gpu", "T4", "--driver", "580", "--python", get_running_python()]
 
 
 @pytest.fixture
@@ -112,7 +112,7 @@ def test_saving_again_is_no_edit(run, name):
 def test_a_file_with_a_damaged_header_is_not_replaced(run, name):
     run("resolve", "alpha", *T4, "-o", name)
     text = Path(name).read_text()
-    for damaged in (text[: text.index("seal")], text.replace(seal_in(text), ""), "beta\n"):
+    for damaged in (text[: text.index("seal")], text.replace(find_seal(text), ""), "beta\n"):
         write(name, damaged)
         run("resolve", "alpha", *T4, "-o", name, "--upgrade", status=2)
         assert Path(name).read_text() == damaged
@@ -141,12 +141,12 @@ def test_a_bare_resolve_repeats_the_inputs_and_the_target(run):
     write("pyproject.toml", extras + "x = ['beta']\ny = ['delta']\n")
     given = ["gamma", "--for", "needs/a.txt", "--for", "pyproject.toml", "--extra", "x", "--relax"]
     run("resolve", *given, "--source", "pypi", "--exclude-newer", "2026-01-01", *T4)
-    before = header_in(Path("pylock.toml"))
+    before = read_file_header(Path("pylock.toml"))
     assert run("resolve", "--json").json["unchanged"]
     write("needs/a.txt", "alpha\n")
     run("resolve", "--upgrade")
     assert locked() == {"alpha": "2.0", "beta": "2.0", "gamma": "2.0"}
-    assert header_in(Path("pylock.toml")).inputs == before.inputs
+    assert read_file_header(Path("pylock.toml")).inputs == before.inputs
     target = run("resolve", "--extra", "y", "--driver", "550", "--json").json["target"]
     assert (target["gpus"][0]["compute_capability"], target["driver"]) == ("7.5", "550")
     assert set(locked()) == {"alpha", "delta", "gamma"}
@@ -192,11 +192,11 @@ def test_another_gpufix_decides_again(run, monkeypatch):
     write("plain.txt", "alpha\n")
     run("apply", "plain.txt", "--download-only")
     run("apply", "plain.txt", "--offline", "--dry-run")
-    remembered = set(gpufix.paths.cache_dir().glob("locks/*"))
+    remembered = set(gpufix.paths.get_cache_dir().glob("locks/*"))
     monkeypatch.setattr(gpufix, "__version__", "99.0")
     assert not run("resolve", "--json").json["unchanged"]
     run("apply", "plain.txt", "--dry-run")
-    assert set(gpufix.paths.cache_dir().glob("locks/*")) > remembered
+    assert set(gpufix.paths.get_cache_dir().glob("locks/*")) > remembered
 
 
 def test_what_another_gpufix_measured_yields_to_the_shipped_measurement(monkeypatch):
@@ -207,11 +207,11 @@ def test_what_another_gpufix_measured_yields_to_the_shipped_measurement(monkeypa
     real = next(b for b in known if (b.version, b.source) == ("1.12.1", "pypi"))
     learned = [replace(real, cuda="9.9"), replace(real, version="99.0")]
     keys = {build.key for build in learned}
-    store(learned, user_knowledge())
+    store(learned, get_user_knowledge())
     assert cudas() == {"1.12.1": "9.9", "99.0": "10.2"}
     monkeypatch.setattr(gpufix, "__version__", "99.0")
     assert cudas() == {"1.12.1": "10.2", "99.0": "10.2"}
-    store([replace(real, version="99.1")], user_knowledge())
+    store([replace(real, version="99.1")], get_user_knowledge())
     assert cudas() == {"1.12.1": "10.2", "99.0": "10.2"}
 
 
@@ -254,7 +254,7 @@ def test_a_variable_in_an_address_changes_the_key_and_a_password_does_not(run, m
     def state(password, team):
         monkeypatch.setenv("PW", password)
         monkeypatch.setenv("TEAM", team)
-        return local_state(read_project([Path("plain.txt")]))
+        return read_local_state(read_project([Path("plain.txt")]))
 
     assert state("a", "vision") == state("b", "vision") != state("a", "speech")
     assert "speech" not in str(state("a", "speech"))
@@ -266,7 +266,7 @@ def test_the_key_of_a_project_ignores_its_place_and_spelling(run):
         write(f"{folder}/r.txt", f"-f wheels\n-f ../shared\n-f .\n{text}")
         for part in ("wheels", "lib", "../shared"):
             write(f"{folder}/{part}/setup.py", "")
-        keys.add(project_key(read_project([Path(folder, "r.txt")])))
+        keys.add(hash_project(read_project([Path(folder, "r.txt")])))
     assert len(keys) == 1
 
 
@@ -342,7 +342,7 @@ def test_a_moved_project_or_a_missing_file_is_no_alarm(run, monkeypatch):
     write("requirements.txt", "-r base.txt\n-f wheels\n")
     write("base.txt", "alpha\n")
     write("wheels/keep", "")
-    write(".python-version", running_python())
+    write(".python-version", get_running_python())
     run("resolve", *T4)
     monkeypatch.chdir(shutil.copytree(Path(), "../deployed"))
     write("base.txt", "ALPHA\n")

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from gpufix.indexes.uv_settings import uv_program
+from gpufix.indexes.uv_settings import find_uv
 from support.cli import gpufix
 from support.clinic import Clinic
 from support.locking import isolate, source_tree
@@ -129,7 +129,7 @@ def test_constraints_hold_the_stack_in_later_installs(site, tmp_path, tool, loca
     assert resolve(*words, sources="pypi,pytorch")["files"] == ["constraints.txt"]
     assert "\ntrainer" not in (tmp_path / "constraints.txt").read_text()
     python = shlex.quote(sys.executable)
-    program = {"pip": f"{python} -m pip", "uv": f"{uv_program()} pip"}[tool]
+    program = {"pip": f"{python} -m pip", "uv": f"{find_uv()} pip"}[tool]
     command = f"{program} install --target got -i {index} -c constraints.txt trainer"
     if tool == "pip":
         pytest.importorskip("pip")

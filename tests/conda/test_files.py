@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from gpufix.catalog.builds import Conda
+from gpufix.catalog.builds import CondaSelector
 from gpufix.errors import InputError
 from gpufix.lockfiles.formats import conda_lock
 from gpufix.lockfiles.formats.header import read_header
 from gpufix.lockfiles.model import Download, Lock, PipPackage
 from gpufix.output import environment_yml
-from gpufix.output.header import header_for
+from gpufix.output.header import make_header
 from support.conda import TORCH, TURING, build, package, project, resolved
 
 HOST = "https://example.org"
@@ -23,7 +23,7 @@ def file(name):
 
 
 LOCK = Lock(
-    header=header_for(resolved()),
+    header=make_header(resolved()),
     name="paper",
     channels=("pytorch", "conda-forge"),
     conda=(
@@ -112,7 +112,9 @@ def test_the_founding_case_offline():
 
 
 def test_offline_a_later_channel_is_named_and_other_entries_pass_through():
-    cudnn = build("cudnn", "7.6.5", Conda(name="cudnn", channels=("nvidia",)), "conda-forge")
+    cudnn = build(
+        "cudnn", "7.6.5", CondaSelector(name="cudnn", channels=("nvidia",)), "conda-forge"
+    )
     entries = ["pytorch", "pip=20.3", "bioconda::hmmer", f"{HOST}/c/noarch/x-1.0-py_0.conda#ab"]
     asked = project(conda=entries, channels=("defaults", "pytorch"), name="ldm")
     written = yaml.safe_load(environment_yml.dumps_pins(asked, resolved(TORCH, cudnn), []))

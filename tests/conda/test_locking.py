@@ -5,7 +5,7 @@ from datetime import datetime, timezone
 import pytest
 from msgspec.structs import replace
 
-from gpufix.catalog.builds import Conda
+from gpufix.catalog.builds import CondaSelector
 from gpufix.conflicts import BuildsUnavailable, LockConflict, SecondCopy
 from gpufix.findings import Change, Hold
 from gpufix.solver.conda.lock import lock_conda
@@ -71,7 +71,7 @@ def test_a_wheel_of_the_stack_is_never_installed_twice(micromamba, site):
 
 
 def test_a_build_that_the_channel_lacks_is_told_from_a_conflict(micromamba, site):
-    absent = build("torchvision", "0.3.1", Conda(name="torchvision"))
+    absent = build("torchvision", "0.3.1", CondaSelector(name="torchvision"))
     with pytest.raises(BuildsUnavailable) as caught:
         lock_conda(project(), resolved(TORCH, absent, TOOLKIT), site.indexes)
     assert caught.value.builds == (absent,)

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
-from gpufix.conda.prefixes import environment_prefix, installed, new_prefix
-from gpufix.conda.records import admits, distribution_of, in_link_order
-from gpufix.conda.specs import spec_from
+from gpufix.conda.prefixes import choose_new_prefix, find_named_prefix, read_installed
+from gpufix.conda.records import find_distribution_name, matches_spec, sort_for_linking
+from gpufix.conda.specs import make_spec
 from gpufix.errors import InputError
 from gpufix.project.files import read_project
-from gpufix.stack.request import applicable
+from gpufix.stack.request import select_applicable
 from support.conda import TURING, package
 
 VERSIONS = st.lists(st.integers(0, 2), min_size=2, max_size=2).map(lambda p: f"{p[0]}.{p[1]}")
@@ -26,7 +26,7 @@ CLAUSES = st.builds(
 def test_a_spec_means_to_conda_what_its_specifier_means_to_pip(clauses, version, patch):
     rattler = pytest.importorskip("rattler")
     specifier, version = SpecifierSet(",".join(clauses)), version + patch
-    spec = spec_from("x", specifier)
+    spec = make_spec("x", specifier)
     record = rattler.PackageRecord("x", version, rattler.BuildString("0"), 0, "noarch")
     assert rattler.MatchSpec(spec).matches(record) == specifier.contains(version)
 
@@ -51,7 +51,7 @@ def test_a_spec_means_to_conda_what_its_specifier_means_to_pip(clauses, version,
     ],
 )
 def test_pins(pin, expected):
-    assert admits(pin, package("x", "1.19.5", "py36_0")) is expected
+    assert matches_spec(pin, package("x", "1.19.5", "py36_0")) is expected
 
 
 ODD_VERSIONS = st.from_regex(
@@ -64,7 +64,7 @@ def test_versions_are_in_rattlers_order(version, sign, wanted):
     rattler = pytest.importorskip("rattler")
     record = rattler.PackageRecord("x", version, rattler.BuildString("0"), 0, "noarch")
     spec = f"x {sign}{wanted}"
-    assert admits(spec, package("x", version)) == rattler.MatchSpec(spec).matches(record)
+    assert matches_spec(spec, package("x", version)) == rattler.MatchSpec(spec).matches(record)
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_versions_are_in_rattlers_order(version, sign, wanted):
     ],
 )
 def test_pins_on_versions_that_pep_440_lacks(pin, version, expected):
-    assert admits(pin, package("x", version)) is expected
+    assert matches_spec(pin, package("x", version)) is expected
 
 
 def test_platform_selectors(tmp_path):
@@ -97,7 +97,7 @@ def test_platform_selectors(tmp_path):
     entries = read_project([file]).entries
     for platform, expected in {"linux-64": "bcde", "linux-aarch64": "cdef", "win-64": "ac"}.items():
         target = replace(TURING, platform=platform)
-        assert "".join(entry.name for entry in applicable(entries, target)) == expected
+        assert "".join(entry.name for entry in select_applicable(entries, target)) == expected
 
 
 @pytest.mark.parametrize(
@@ -117,12 +117,12 @@ def test_platform_selectors(tmp_path):
     ],
 )
 def test_distributions(name, depends, expected):
-    assert distribution_of(package(name, depends=(depends,))) == expected
+    assert find_distribution_name(package(name, depends=(depends,))) == expected
 
 
 def test_link_order_survives_cycles():
     needs = {"a": ("pip", "z"), "pip": ("python",), "python": ("pip", "z"), "z": ()}
-    ordered = in_link_order(package(name, depends=depends) for name, depends in needs.items())
+    ordered = sort_for_linking(package(name, depends=depends) for name, depends in needs.items())
     assert [each.name for each in ordered] == ["z", "python", "pip", "a"]
 
 
@@ -147,29 +147,29 @@ def test_environments_are_found_by_name(home):
     own, far = prefix(home / "miniforge/envs/own"), prefix(home / "other/envs/far")
     (home / ".conda").mkdir()
     (home / ".conda/environments.txt").write_text(f"{home}/gone/envs/far\n\n{far}\r\n")
-    assert environment_prefix("base") == home / "miniforge"
-    assert (environment_prefix("own"), environment_prefix("far")) == (own, far)
-    assert environment_prefix("new") is None
-    assert new_prefix("new") == home / "miniforge/envs/new"
+    assert find_named_prefix("base") == home / "miniforge"
+    assert (find_named_prefix("own"), find_named_prefix("far")) == (own, far)
+    assert find_named_prefix("new") is None
+    assert choose_new_prefix("new") == home / "miniforge/envs/new"
 
     (home / ".condarc").write_text("envs_dirs:\n  - ~/scratch\n")
-    assert new_prefix("new") == home / "scratch/new"
-    assert prefix(home / "scratch/own") == environment_prefix("own")
+    assert choose_new_prefix("new") == home / "scratch/new"
+    assert prefix(home / "scratch/own") == find_named_prefix("own")
 
     (home / ".condarc").write_text("envs_dirs:\n")
     (home / ".conda/condarc.d").mkdir()
     (home / ".conda/condarc.d/site.yaml").write_text("envs_dirs: [~/site]\n")
-    assert new_prefix("new") == home / "site/new"
+    assert choose_new_prefix("new") == home / "site/new"
 
 
 @pytest.mark.parametrize("name", ["base", "../x", "a b", ""])
 def test_bad_names_make_no_environment(home, name):
     with pytest.raises(InputError):
-        new_prefix(name)
+        choose_new_prefix(name)
 
 
 def test_a_damaged_record_is_named(tmp_path):
-    assert installed(tmp_path / "none") == []
+    assert read_installed(tmp_path / "none") == []
     (prefix(tmp_path) / "conda-meta/x-1-0.json").write_text("{")
     with pytest.raises(InputError, match=r"x-1-0\.json"):
-        installed(tmp_path)
+        read_installed(tmp_path)

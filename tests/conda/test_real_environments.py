@@ -7,14 +7,14 @@ import subprocess
 import pytest
 from msgspec.structs import replace
 
-from gpufix.catalog.builds import Conda
-from gpufix.conda.prefixes import installed
+from gpufix.catalog.builds import CondaSelector
+from gpufix.conda.prefixes import read_installed
 from gpufix.conda.tools import find_conda
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.formats import conda_lock
 from gpufix.lockfiles.model import Download, Lock, PipPackage
 from gpufix.output import environment_yml
-from gpufix.output.header import header_for
+from gpufix.output.header import make_header
 from gpufix.solver.conda.lock import lock_conda
 from gpufix.target import Gpu
 from support.channels import base_channel
@@ -60,7 +60,7 @@ def test_each_file_installs_without_gpufix(tool, kind, micromamba, site, tmp_pat
     asked = project(pip=["numpy==1.16.4", "Pillow==8.1.1"], channels=("small", "conda-forge"))
     side = lock_conda(asked, resolved(), Indexes())
     lock = Lock(
-        header=header_for(resolved()),
+        header=make_header(resolved()),
         conda=side.packages,
         channels=side.channels,
         pip=(PipPackage(name="pillow", version="8.1.1", wheels=(file,)),),
@@ -94,17 +94,17 @@ def test_an_old_python_is_installed_and_its_pip_replaced(tool, tmp_path, monkeyp
 @pytest.mark.large
 def test_torch_from_conda_forge_locks_installs_and_imports(micromamba, tmp_path):
     target = replace(TURING, gpus=(Gpu("GeForce RTX 3090", "8.6"),), driver="470", python="3.8")
-    torch = build("torch", "1.11.0", Conda(name="pytorch", build="cuda112*"), "conda-forge")
+    torch = build("torch", "1.11.0", CondaSelector(name="pytorch", build="cuda112*"), "conda-forge")
     resolution = resolved(torch, target=target)
     side = lock_conda(project(pip=["torch==1.11.0"]), resolution, Indexes(), None, ["conda-forge"])
     assert side.supplied["torch"] == "1.11.0"
     assert {"ninja", "cudnn", "python-abi"}.isdisjoint(side.supplied)
-    text = conda_lock.dumps(Lock(header=header_for(resolution), conda=side.packages))
+    text = conda_lock.dumps(Lock(header=make_header(resolution), conda=side.packages))
     packages = conda_lock.loads(text, "conda-lock.yml").conda
     conda, prefix = find_conda(), tmp_path / "env"
     conda.fetch(packages)
     conda.install(prefix, packages)
-    assert [each.url for each in installed(prefix)] == [each.url for each in packages]
+    assert [each.url for each in read_installed(prefix)] == [each.url for each in packages]
     code = "import torch; print(torch.__version__, torch.version.cuda)"
     version, cuda = printed(prefix, code)
     assert (version[:6], cuda) == ("1.11.0", "11.2")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from gpufix.conda.prefixes import installed
+from gpufix.conda.prefixes import read_installed
 from gpufix.conda.tools import find_conda
 from gpufix.conflicts import LockConflict
 from gpufix.errors import InputError, OutsideError, SourceUnreachable
@@ -93,7 +93,7 @@ def test_an_unreachable_channel_is_named(conda, site):
 def test_creates_then_changes_a_prefix_from_the_cache_alone(conda, site, tmp_path):
     prefix = tmp_path / "my envs" / "env"
     first = put(conda, prefix, "pytorch=1.1.0=*cuda9.0*", "numpy=1.16.4", "six")
-    assert versions(installed(prefix)) == versions(first)
+    assert versions(read_installed(prefix)) == versions(first)
     (prefix / SITE / "mine.py").write_text("")
     history = prefix / "conda-meta/history"
     os.link(history, snapshot := tmp_path / "snapshot")
@@ -108,8 +108,8 @@ def test_creates_then_changes_a_prefix_from_the_cache_alone(conda, site, tmp_pat
 
     assert site.server.requests == []
     assert "10.0.130" in (prefix / SITE / "torch/version.py").read_text()
-    assert [p.name for p in installed(prefix)] == sorted(set(versions(first)) - {"six"})
-    assert versions(installed(prefix))["numpy"] == "1.16.4"
+    assert [p.name for p in read_installed(prefix)] == sorted(set(versions(first)) - {"six"})
+    assert versions(read_installed(prefix))["numpy"] == "1.16.4"
     assert (prefix / SITE / "mine.py").exists()
     assert not (prefix / SITE / "six/__init__.py").exists()
     assert snapshot.read_text() == past
@@ -131,7 +131,7 @@ def test_the_tools_next_install_keeps_the_change(conda, site, tmp_path):
     subprocess.run([conda.path, "create", *own, "python=3.6", "pytorch", "numpy=1.19"], check=True)
     put(conda, prefix, "numpy=1.16.4", only=["numpy"])
     subprocess.run([conda.path, "install", *own, "six"], check=True)
-    assert versions(installed(prefix)).items() >= {"numpy": "1.16.4", "six": "1.16.0"}.items()
+    assert versions(read_installed(prefix)).items() >= {"numpy": "1.16.4", "six": "1.16.0"}.items()
 
 
 def add_noarch(channel, version):
@@ -158,7 +158,7 @@ def test_noarch_packages_follow_the_prefixs_python(conda, site, tmp_path):
 def test_python_can_be_replaced_under_a_pip_that_stays(conda, tmp_path):
     put(conda, tmp_path / "env")
     put(conda, tmp_path / "env", "python=3.6.7", only=["python"])
-    assert versions(installed(tmp_path / "env")) == {"pip": "21.3.1", "python": "3.6.7"}
+    assert versions(read_installed(tmp_path / "env")) == {"pip": "21.3.1", "python": "3.6.7"}
 
 
 def test_a_file_with_another_hash_is_refused(conda):
@@ -177,7 +177,7 @@ def test_a_file_that_was_cached_from_another_mirror_installs(conda, site, tmp_pa
         conda.fetch(solved)
     conda.install(tmp_path / "env", solved)
     assert solved[0].url.startswith(other.url)
-    assert versions(installed(tmp_path / "env")) == {"ninja": "1.10.2"}
+    assert versions(read_installed(tmp_path / "env")) == {"ninja": "1.10.2"}
 
 
 def test_a_mirrors_password_is_used_and_never_stored(conda, site, tmp_path):
@@ -188,7 +188,7 @@ def test_a_mirrors_password_is_used_and_never_stored(conda, site, tmp_path):
         conda.fetch(solved)
     conda.install(tmp_path / "env", solved)
     assert "secret" not in repr(solved)
-    assert versions(installed(tmp_path / "env")) == {"ninja": "1.10.2"}
+    assert versions(read_installed(tmp_path / "env")) == {"ninja": "1.10.2"}
     for path in (tmp_path / "env/conda-meta").iterdir():
         assert "secret" not in path.read_text()
 
@@ -199,7 +199,7 @@ def test_pins_and_foreign_folders_stop_an_install(micromamba, site, tmp_path):
     (prefix / "conda-meta/pinned").write_text("# mine\nnumpy 1.19.*\npython=3.6\n")
     with pytest.raises(InputError, match=r"numpy 1.19.\*"):
         put(conda, prefix, "numpy=1.16.4")
-    assert versions(installed(prefix))["numpy"] == "1.19.5"
+    assert versions(read_installed(prefix))["numpy"] == "1.19.5"
     with pytest.raises(InputError, match="not a conda environment"):
         put(conda, site.server.folder)
 
@@ -210,7 +210,7 @@ def test_rattler_leaves_a_noarch_package_of_condas_alone(site, tmp_path, monkeyp
     put(find_conda(site.indexes), tmp_path / "env", "pure", "numpy=1.19")
     use_tool("rattler", tmp_path / "home", monkeypatch)
     put(find_conda(site.indexes), tmp_path / "env", "numpy=1.16.4", only=["numpy"])
-    assert versions(installed(tmp_path / "env"))["numpy"] == "1.16.4"
+    assert versions(read_installed(tmp_path / "env"))["numpy"] == "1.16.4"
     with pytest.raises(OutsideError, match="cannot safely replace pure"):
         find_conda(site.indexes).install(tmp_path / "env", [], remove=["pure"])
 

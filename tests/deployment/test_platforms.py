@@ -13,7 +13,7 @@ import pytest
 
 import gpufix
 from gpufix.system import files
-from gpufix.system.shell import command_line, listing, writing
+from gpufix.system.shell import format_command, make_list_command, make_write_command
 from support.applying import AMPERE, contents
 from support.forge import SITE
 from support.locking import source_tree
@@ -125,12 +125,12 @@ def test_the_commands_of_a_dry_run_make_and_change_a_conda_environment(conda_nod
 
 def test_a_command_for_windows_is_quoted_for_powershell():
     words = [r"C:\Jo's env\python.exe", "-m", "pip", "-3.11", "a @ http://x/a.whl#b=$c", "a==1.0"]
-    assert command_line(words, "win-64") == (
+    assert format_command(words, "win-64") == (
         r"& 'C:\Jo''s env\python.exe' -m pip '-3.11' 'a @ http://x/a.whl#b=$c' a==1.0"
     )
-    assert listing(["pip", "install"], ["a==1", "b"], "win-64").lines() == [
+    assert make_list_command(["pip", "install"], ["a==1", "b"], "win-64").lines() == [
         "pip install `",
         "    'a==1' `",
         "    'b'",
     ]
-    assert str(writing("f", ["a", "b"], "win-64")) == "Set-Content 'f' 'a', 'b'"
+    assert str(make_write_command("f", ["a", "b"], "win-64")) == "Set-Content 'f' 'a', 'b'"

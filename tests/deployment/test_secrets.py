@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from gpufix.indexes.logins import Logins
-from gpufix.machine.host import running_python
+from gpufix.machine.host import get_running_python
 from support.applying import AMPERE, Workshop
 from support.forge import Forge
 from support.locking import Site
@@ -57,7 +57,9 @@ def leaks(node):
 
 
 def resolve(node, file, output, *words):
-    node.run("resolve", "--for", file, "-o", output, "--python", running_python(), *AMPERE, *words)
+    node.run(
+        "resolve", "--for", file, "-o", output, "--python", get_running_python(), *AMPERE, *words
+    )
 
 
 PROJECTS = {

@@ -4,7 +4,7 @@ from typing import get_args
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpufix.doctor.causes import root_causes
+from gpufix.doctor.causes import find_root_causes
 from gpufix.environment.distribution import Distribution
 from gpufix.findings import Cause, Finding
 
@@ -20,7 +20,7 @@ FINDINGS = st.builds(
 
 @given(st.lists(FINDINGS, max_size=6))
 def test_merging_puts_errors_first_and_loses_no_faulty_package(findings):
-    roots = root_causes(findings)
+    roots = find_root_causes(findings)
     severities = [root.severity for root in roots]
     assert severities == sorted(severities)
     assert ("error" in severities) == any(finding.severity == "error" for finding in findings)

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from gpufix.catalog.builds import Code
-from gpufix.environment.layout import environment_at
-from gpufix.environment.sites import import_sites
+from gpufix.environment.layout import read_environment
+from gpufix.environment.sites import list_import_sites
 from gpufix.transactions.journal import PENDING, Journal
 from support.applying import contents, teach
 from support.cli import gpufix
@@ -292,7 +292,7 @@ def test_the_sites_are_those_of_the_real_interpreter(clinic, monkeypatch, shares
     script = "import sys; print(*sys.path[1:], sep='\\n')"
     real = subprocess.check_output([clinic.prefix / "bin/python", "-c", script], text=True)
     standard = (".zip", f"python{PYTHON}", "lib-dynload")
-    sites = import_sites(environment_at(clinic.prefix), os.environ)
+    sites = list_import_sites(read_environment(clinic.prefix), os.environ)
     assert [str(site.path) for site in sites] == [
         line
         for line in real.splitlines()

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from gpufix.paths import cache_dir
+from gpufix.paths import get_cache_dir
 from support.clinic import AMPERE
 from support.compilers import c_library
 
@@ -63,7 +63,7 @@ def test_a_file_that_may_still_be_written_is_not_remembered(settled):
 
 def test_a_damaged_or_unwritable_cache_only_costs_time(settled):
     first = settled.doctor()
-    (entry,) = (cache_dir() / "installed").iterdir()
+    (entry,) = (get_cache_dir() / "installed").iterdir()
     entry.write_text('{"subject": 1')
     assert settled.doctor() == first
     entry.unlink()

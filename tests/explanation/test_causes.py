@@ -3,9 +3,9 @@ import re
 import msgspec
 import pytest
 
-from gpufix.catalog.symptoms import Symptom, context, symptoms
+from gpufix.catalog.symptoms import Symptom, load_explain_tables, load_symptoms
 from gpufix.explanation import explain
-from gpufix.explanation.phrases import occurs
+from gpufix.explanation.phrases import has_phrase
 
 EXECUTION_FAILED = "RuntimeError: cuDNN error: CUDNN_STATUS_EXECUTION_FAILED"
 NO_KERNEL = "RuntimeError: CUDA error: no kernel image is available for execution on the device"
@@ -135,20 +135,20 @@ def test_a_stack_that_cannot_work_is_a_warning_without_a_known_error():
 
 def test_every_phrase_leads_to_its_own_first_cause():
     wrong = []
-    for symptom in symptoms():
+    for symptom in load_symptoms():
         meanings = [symptom, *symptom.case]
         for phrase in symptom.phrases:
             text = re.sub(r"\*|\.\.\.", "x", phrase.strip("^$"))
-            assert occurs([phrase], text)
+            assert has_phrase([phrase], text)
             if causes(text)[0] not in {next(iter(meaning.causes)) for meaning in meanings}:
                 wrong.append(phrase)
     assert wrong == []
 
 
 def test_no_program_fault_asks_for_an_install():
-    for symptom in symptoms():
+    for symptom in load_symptoms():
         for meaning in (symptom, *symptom.case):
-            advice = context().causes[next(iter(meaning.causes))]
+            advice = load_explain_tables().causes[next(iter(meaning.causes))]
             if advice.cured_by == "program":
                 steps = [meaning.step, advice.step, *(case.step for case in advice.case)]
                 assert "install" not in " ".join(steps).lower()

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gpufix.system.anonymity import anonymous
+from gpufix.system.anonymity import anonymise
 from support.cli import gpufix
 from support.clinic import Clinic
 
@@ -85,7 +85,7 @@ def test_doctor_shares_the_markdown_report(tmp_path):
     ],
 )
 def test_anonymous(text, expected):
-    assert anonymous(text) == (expected or text)
+    assert anonymise(text) == (expected or text)
 
 
 def test_env_gives_the_installed_builds_and_a_repair(tmp_path, capsys):

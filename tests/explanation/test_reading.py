@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpufix.catalog.symptoms import all_phrases
+from gpufix.catalog.symptoms import list_phrases
 from gpufix.explanation import explain
-from gpufix.explanation.passages import BLOCK, LONGEST_LINE, passages
+from gpufix.explanation.passages import BLOCK, LONGEST_LINE, read_passages
 from gpufix.explanation.phrases import Sieve
 
 ERROR = "RuntimeError: CUDA error: no kernel image is available for execution on the device"
@@ -92,7 +92,7 @@ def test_a_report_amid_lines_that_never_repeat(report):
 PIECES = ["torch", "gpu", "cuda", "driver", " version", "==", ": ", " ", "\n", "|", "+", "_", "."]
 PIECES += ["1", "11", "2.4", "580", "cu", "rtx ", "sm_", "...", "\x1b[", "\u0663", "\ud800", "\0"]
 PIECES += ["torch==2.4.1", "torch 1.8", "+cu111", "cudatoolkit 10.2", "GPU: ", "Python 3.", "3090"]
-junk = st.lists(st.sampled_from(PIECES) | st.sampled_from(all_phrases()), max_size=30).map("".join)
+junk = st.lists(st.sampled_from(PIECES) | st.sampled_from(list_phrases()), max_size=30).map("".join)
 
 
 @given(junk)
@@ -106,5 +106,5 @@ def test_any_text_gets_up_to_three_causes(text):
 @settings(quick, max_examples=15)
 def test_no_pattern_meets_a_long_line(piece):
     line = piece * (40_000 // len(piece))
-    assert all(len(cut) <= LONGEST_LINE for lines in passages(line) for cut in lines)
+    assert all(len(cut) <= LONGEST_LINE for lines in read_passages(line) for cut in lines)
     assert explain([line, ERROR]).recognised

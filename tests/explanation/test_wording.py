@@ -1,6 +1,6 @@
 import pytest
 
-from gpufix.catalog.symptoms import symptoms, wordings
+from gpufix.catalog.symptoms import load_symptoms, load_wordings
 from gpufix.explanation import explain
 from gpufix.explanation.wordings import _compile
 
@@ -96,8 +96,8 @@ def test_harmless_messages_are_not_read_as_wordings(line):
 
 
 def test_symptoms_are_cited_and_wordings_are_guesses():
-    assert all(symptom.cite for symptom in symptoms())
-    for wording in wordings().wording:
+    assert all(symptom.cite for symptom in load_symptoms())
+    for wording in load_wordings().wording:
         assert wording.kind in ("wording", "mention")
 
 
@@ -144,5 +144,8 @@ def test_a_sure_fault_of_the_stack_comes_first_where_the_message_says_nothing():
 
 
 def test_every_wording_is_a_valid_pattern():
-    for phrases in (wordings().benign, *(wording.phrases for wording in wordings().wording)):
+    for phrases in (
+        load_wordings().benign,
+        *(wording.phrases for wording in load_wordings().wording),
+    ):
         assert not _compile(phrases).search(" all is well ")

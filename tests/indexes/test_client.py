@@ -5,7 +5,7 @@ import pytest
 
 from gpufix.errors import OutsideError, SourceUnreachable
 from gpufix.indexes.client import Indexes
-from gpufix.indexes.pages import IndexFile, files_in_html
+from gpufix.indexes.pages import IndexFile, parse_html_page
 from support.servers import dead_url, lay_out_onnxruntime, lay_out_pypi, lay_out_pytorch, serve
 from support.wheels import make_wheel
 
@@ -68,7 +68,7 @@ def test_html_attributes():
     page = """<base href="http://u:pw@files.example/a/"><a href="../">up</a>
     <A HREF="b-1.tar.gz#md5=00" data-yanked data-requires-python="&gt;=3.8">b</A>"""
     url = "http://files.example/a/b-1.tar.gz"
-    assert files_in_html(page, "http://index.example/b/") == [
+    assert parse_html_page(page, "http://index.example/b/") == [
         IndexFile(filename="b-1.tar.gz", url=url, requires_python=">=3.8", yanked=True)
     ]
 

@@ -13,7 +13,7 @@ from gpufix.conflicts import LockConflict
 from gpufix.errors import OutsideError, SourceUnreachable
 from gpufix.indexes import kept_files, pace
 from gpufix.indexes.client import Indexes
-from gpufix.indexes.pages import FalseAnswer, files_in_html
+from gpufix.indexes.pages import FalseAnswer, parse_html_page
 from gpufix.solver.pip.lock import lock_pip
 from gpufix.solver.pip.stack_files import pin_builds
 from support.locking import choice, isolate, project, resolution, site_in, target
@@ -54,7 +54,7 @@ def wheel_bytes(site):
 )
 def test_another_page_is_no_listing(page):
     with pytest.raises(FalseAnswer):
-        files_in_html(page.decode(), "http://index.example/simple/a/")
+        parse_html_page(page.decode(), "http://index.example/simple/a/")
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_another_page_is_no_listing(page):
     ["<h1>Links for a</h1>", "<html><body></body></html>", "<h1>Index of /a/</h1><a href=../>up"],
 )
 def test_a_listing_may_be_empty(page):
-    assert files_in_html(page, "http://index.example/simple/a/") == []
+    assert parse_html_page(page, "http://index.example/simple/a/") == []
 
 
 @pytest.mark.parametrize("answer", [SIGN_IN, PORTAL, b"", "/login"])
@@ -95,7 +95,7 @@ def test_a_blocked_source_is_unreachable_and_nothing_of_it_is_kept(site, answer,
     with pytest.raises(SourceUnreachable) as caught:
         pin(site.indexes(), "torchvision")
     assert caught.value.source == "pytorch"
-    assert list(kept_files.folder().rglob("*")) == []
+    assert list(kept_files.locate_folder().rglob("*")) == []
 
 
 def test_a_mirror_with_only_some_indexes_is_not_blocked(site):
@@ -241,4 +241,4 @@ def test_github_gives_digests_beside_its_links():
     name = "flash_attn-2.8.3+cu12torch2.8cxx11abiTRUE-cp312-cp312-linux_x86_64.whl"
     page = f"""<a href="/o/r/releases/download/v2.8.3/{name}">{name}</a>
     <clipboard-copy aria-label="Copy to clipboard digest for {name}" value="sha256:{"ab" * 32}">"""
-    assert files_in_html(page, "http://git.example/")[0].sha256 == "ab" * 32
+    assert parse_html_page(page, "http://git.example/")[0].sha256 == "ab" * 32

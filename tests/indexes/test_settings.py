@@ -10,9 +10,9 @@ import pytest
 
 from gpufix.errors import InputError, SourceUnreachable
 from gpufix.indexes.client import Indexes
-from gpufix.indexes.settings import read_settings
+from gpufix.indexes.settings import read_index_settings
 from gpufix.indexes.uv import run_uv
-from gpufix.indexes.uv_settings import built_in_index
+from gpufix.indexes.uv_settings import find_built_in_index
 from support.servers import dead_url, lay_out_pypi, serve
 from support.wheels import make_wheel
 
@@ -91,7 +91,7 @@ def test_a_projects_index_with_a_variable(private, monkeypatch):
 
 def test_which_default_wins(monkeypatch):
     monkeypatch.setenv("PIP_INDEX_URL", TORCH)
-    assert Indexes(index_url=TORCH).get_url("pypi") == built_in_index()
+    assert Indexes(index_url=TORCH).get_url("pypi") == find_built_in_index()
     monkeypatch.setenv("PIP_INDEX_URL", "http://pip.example")
     monkeypatch.setenv("UV_INDEX_URL", "http://uv.example")
     assert Indexes().get_url("pypi") == "http://uv.example"
@@ -177,7 +177,7 @@ def test_pips_files_rank_as_pip_ranks_them(monkeypatch):
     write("home/pip/pip.conf", "[global]\nindex_url = https://user.test\n--timeout = 7")
     write("home/.config/pip/pip.conf", "[global]\ntrusted-host = hidden.by.xdg.test")
     write("venv/pip.conf", "[global]\nindex-url = https://venv.test")
-    found = read_settings()
+    found = read_index_settings()
     assert (found.default_index, found.timeout, found.trusted_hosts) == ("https://venv.test", 7, ())
 
 
@@ -186,14 +186,14 @@ def test_uv_reads_one_file_of_the_system(monkeypatch):
     flat = '[[index]]\nurl = "https://flat.test"\nformat = "flat"'
     for name in "ab":
         write(f"{name}/uv/uv.toml", f'extra-index-url = ["https://{name}.test"]\n{flat}')
-    assert read_settings().extra_indexes == ("https://a.test",)
+    assert read_index_settings().extra_indexes == ("https://a.test",)
     monkeypatch.setenv("UV_NO_SYSTEM_CONFIG", "1")
-    assert read_settings().extra_indexes == ()
+    assert read_index_settings().extra_indexes == ()
 
 
 def test_the_users_limit_on_downloads_outranks_the_default(monkeypatch):
     def limit():
-        return read_settings().make_uv_variables()["UV_CONCURRENT_DOWNLOADS"]
+        return read_index_settings().make_uv_variables()["UV_CONCURRENT_DOWNLOADS"]
 
     assert limit() == "16"
     write("uv.toml", "concurrent-downloads = 4")

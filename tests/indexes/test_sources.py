@@ -4,8 +4,14 @@ import sys
 
 import pytest
 
-from gpufix.catalog.sources import channel_of, is_conda, locate, parse_sources, source_of_channel
-from gpufix.cli.options import add_source_options, indexes_from, sources_from
+from gpufix.catalog.sources import (
+    get_channel_source,
+    get_source_channel,
+    is_conda,
+    locate,
+    parse_sources,
+)
+from gpufix.cli.options import add_source_options, read_indexes, read_sources
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
 
@@ -45,12 +51,12 @@ def test_the_address_of_an_index_locates_it(place):
 
 def test_source_lists():
     args = parsed("--source", "PyPI, conda:conda-forge,", "--source", "conda:PyTorch pypi")
-    sources = sources_from(args)
+    sources = read_sources(args)
     assert sources == ("pypi", "conda-forge", "conda:pytorch")
-    channels = [channel_of(source) for source in sources if is_conda(source)]
+    channels = [get_source_channel(source) for source in sources if is_conda(source)]
     assert channels == ["conda-forge", "pytorch"]
-    assert tuple(map(source_of_channel, channels)) == sources[1:]
-    assert sources_from(parsed()) is None
+    assert tuple(map(get_channel_source, channels)) == sources[1:]
+    assert read_sources(parsed()) is None
 
 
 @pytest.mark.parametrize(("text", "hint"), [("pytroch", "mean pytorch?"), ("", "conda:CHANNEL")])
@@ -62,7 +68,7 @@ def test_an_unknown_source_gets_a_hint(text, hint):
 
 def test_a_flag_overrides_the_variable(monkeypatch, tmp_path):
     monkeypatch.setenv("GPUFIX_MIRRORS", "pytorch=http://a.example, conda:nvidia=http://b.example/")
-    indexes = indexes_from(parsed("--mirror", "pytorch=http://u:p@c.example", "--mirror", "pypi=."))
+    indexes = read_indexes(parsed("--mirror", "pytorch=http://u:p@c.example", "--mirror", "pypi=."))
     assert indexes.get_url("pytorch", "cu121") == "http://c.example/cu121"
     assert indexes.get_url("pypi") == tmp_path.as_uri()
     assert indexes.get_channel_url("nvidia") == "http://b.example"
@@ -75,7 +81,7 @@ def test_a_flag_overrides_the_variable(monkeypatch, tmp_path):
 )
 def test_a_bad_mirror_is_refused_without_its_password(mirror):
     with pytest.raises(InputError) as caught:
-        indexes_from(parsed("--mirror", mirror))
+        read_indexes(parsed("--mirror", mirror))
     assert "secret" not in str(caught.value)
 
 

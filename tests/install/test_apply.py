@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from gpufix.lockfiles.model import PipPackage
-from gpufix.machine.host import running_python
+from gpufix.machine.host import get_running_python
 from support.applying import contents
 from support.servers import lay_out_pytorch
 from support.wheels import make_wheel
@@ -257,7 +257,7 @@ def test_condas_base_is_changed_only_if_named(shop, tmp_path, monkeypatch):
 
 
 def test_a_managed_system_python_needs_a_flag(shop):
-    library = shop.folder / f"usr/lib/python{running_python()}"
+    library = shop.folder / f"usr/lib/python{get_running_python()}"
     library.mkdir(parents=True)
     (library / "EXTERNALLY-MANAGED").touch()
     (shop.folder / "usr/bin").mkdir()

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from gpufix.catalog.builds import Build, Code
 from gpufix.cli.main import main
-from gpufix.install.build_tools import Lack, header_lacks, toolkit_for
+from gpufix.install.build_tools import MissingTool, choose_toolkit, find_missing_headers
 from gpufix.lockfiles.model import PipPackage
 from gpufix.machine import nvcc
-from gpufix.machine.host import running_python
-from gpufix.plan.build_settings import Setting
+from gpufix.machine.host import get_running_python
+from gpufix.plan.build_settings import BuildSetting
 from support.applying import contents
 from support.fatbins import read_containers
 from support.sdists import make_sdist
@@ -237,10 +237,10 @@ def test_a_python_without_headers_is_told_apart(tmp_path):
     python = tmp_path / "python"
     python.write_text(f"#!/bin/sh\necho {tmp_path}/python3.9\n")
     python.chmod(0o755)
-    assert "apt install python3.9-dev" in next(header_lacks(python)).remedy
+    assert "apt install python3.9-dev" in next(find_missing_headers(python)).remedy
     (tmp_path / "python3.9").mkdir()
     (tmp_path / "python3.9/Python.h").touch()
-    assert not list(header_lacks(python))
+    assert not list(find_missing_headers(python))
 
 
 def test_an_extension_without_torch_is_refused(shop):
@@ -324,8 +324,8 @@ def test_the_toolkit_fits_torch_and_the_gpu(
         name="torch", version="2", source="pypi", platform="linux-64", evidence="measured"
     )
     torch = replace(torch, cuda=cuda, code=(Code(library="kernels", archs=tuple(own.split())),))
-    found = toolkit_for(Setting(capabilities=(gpu,), host_build=torch), tmp_path / "env")
-    if isinstance(found, Lack):
+    found = choose_toolkit(BuildSetting(capabilities=(gpu,), host_build=torch), tmp_path / "env")
+    if isinstance(found, MissingTool):
         assert expected in found.what and " " in expected
         assert f"CUDA {cuda} toolkit" in found.remedy
     else:
@@ -335,7 +335,7 @@ def test_the_toolkit_fits_torch_and_the_gpu(
 def applied_for_real(folder, monkeypatch, *specs):
     monkeypatch.chdir(folder)
     target = ["--gpu", "RTX 4090", "--driver", "580", "--source", "pypi"]
-    assert main(["resolve", *specs, *target, "--python", running_python()]) == 0
+    assert main(["resolve", *specs, *target, "--python", get_running_python()]) == 0
     assert main(["apply", *target, "--yes", "--no-verify"]) == 0
     return folder / ".venv/bin/python"
 

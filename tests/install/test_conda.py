@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from gpufix.conda.prefixes import installed
-from gpufix.doctor.subjects import environment_to_examine
+from gpufix.conda.prefixes import read_installed
+from gpufix.doctor.subjects import choose_examined_environment
 from gpufix.install import execution
-from gpufix.machine.survey import Named
+from gpufix.machine.survey import NamedTarget
 from support.applying import contents
 from support.forge import SITE, Forge
 
 
 def conda_names(prefix=".venv"):
-    return {package.name for package in installed(Path(prefix))} - {"python"}
+    return {package.name for package in read_installed(Path(prefix))} - {"python"}
 
 
 def test_torch_moves_between_pip_and_conda_and_others_stay(shop, forge):
@@ -74,13 +74,13 @@ def test_an_environment_file_is_solved_into_the_environment_that_it_names(shop, 
     assert prefix.name == "work" and prefix.is_relative_to(tmp_path)
     assert shop.installed("work") == {"a": "1.0", "six": "1.0"}
     assert shop.apply("environment.yml").json["status"] == "unchanged"
-    assert environment_to_examine(None, Named())[0].prefix == prefix
+    assert choose_examined_environment(None, NamedTarget())[0].prefix == prefix
 
 
 def test_doctor_finds_the_environment_that_the_folders_lock_names(shop, forge):
     forge.lock(name="work")
     prefix = Path(shop.apply().json["environment"]["prefix"])
-    env, why = environment_to_examine(None, Named())
+    env, why = choose_examined_environment(None, NamedTarget())
     assert (env.prefix, prefix.name) == (prefix, "work") and "conda-lock.yml" in why
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from gpufix.cli.main import main
 from gpufix.system.trees import remove
-from gpufix.transactions.exclusion import marking_children
+from gpufix.transactions.exclusion import mark_children
 from gpufix.transactions.journal import was_interrupted
 from support.applying import contents
 from support.killing import killed_after, killed_at, recover, state, timeless
@@ -71,7 +71,7 @@ def test_recovery_waits_for_the_killed_runs_installer(shop):
     shop.lock(shop.wheel("a"))
     killed_at(12, *APPLY)
     late = "import time; time.sleep(0.5); open('.venv/.lock', 'w')"
-    with marking_children(Path(".venv")):
+    with mark_children(Path(".venv")):
         orphan = subprocess.Popen([sys.executable, "-c", late])
     assert (main(UNDO), orphan.wait(), Path(".venv").exists()) == (0, 0, False)
 
@@ -81,7 +81,7 @@ def test_what_an_installer_still_writes_is_not_taken_for_the_users_work(shop):
     killed_at(12, *APPLY)
     (passing := Path(".venv/unpacking")).touch()
     os.utime(passing, (time.time() + 3600,) * 2)
-    with marking_children(Path(".venv")):
+    with mark_children(Path(".venv")):
         orphan = subprocess.Popen(["sh", "-c", f"sleep 0.5; rm {passing}"])
     assert (main(UNDO), orphan.wait(), Path(".venv").exists()) == (0, 0, False)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from gpufix.cli.main import main
-from gpufix.machine.host import running_python
-from gpufix.transactions.exclusion import exclusive
+from gpufix.machine.host import get_running_python
+from gpufix.transactions.exclusion import lock_environment
 from support.applying import contents
 from support.forge import SITE
 
@@ -83,7 +83,7 @@ def test_a_read_only_mount_is_refused_by_apply_and_undo(shop, before, mount):
 
 def test_a_run_with_another_cache_is_kept_out(shop, before, tmp_path):
     other = {**os.environ, "GPUFIX_CACHE_DIR": str(tmp_path / "theirs")}
-    with exclusive(shop.folder / ".venv"):
+    with lock_environment(shop.folder / ".venv"):
         command = [sys.executable, "-m", "gpufix", "apply", "--yes"]
         done = subprocess.run(command, env=other, capture_output=True, text=True)
     assert done.returncode == 3 and "another gpufix" in done.stderr
@@ -123,14 +123,14 @@ def test_a_change_that_gives_doctor_a_new_error_is_rolled_back(shop):
     assert (result.status, contents(".venv")) == (1, before) and "torchvision" in result.err
     suggested = shlex.split(result.err.split("`")[-2])
     assert suggested[:2] == ["gpufix", "resolve"]
-    assert {"--python", running_python(), "--env", str(shop.folder / ".venv")} <= {*suggested}
+    assert {"--python", get_running_python(), "--env", str(shop.folder / ".venv")} <= {*suggested}
     shop.apply("--no-check")
     shop.lock(shop.wheel("a"))
     assert shop.apply().changes == {("add", "a")}
 
 
 def test_a_managed_system_python_is_changed_and_restored(shop):
-    library = shop.folder / f"usr/lib/python{running_python()}"
+    library = shop.folder / f"usr/lib/python{get_running_python()}"
     ignored = shutil.ignore_patterns("site-packages", "test", "__pycache__", "config-*", "idlelib")
     shutil.copytree(Path(os.__file__).parent, library, ignore=ignored)
     (library / "site-packages").mkdir()

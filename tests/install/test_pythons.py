@@ -10,8 +10,8 @@ import pytest
 
 from gpufix.conda import tools as finding
 from gpufix.environment.interpreters import find_interpreter
-from gpufix.environment.layout import venv_settings
-from gpufix.machine.host import running_python
+from gpufix.environment.layout import read_venv_settings
+from gpufix.machine.host import get_running_python
 from support.conda import use_tool
 
 
@@ -31,7 +31,7 @@ def no_conda(bare_machine, monkeypatch):
 
 def publish_python(server, monkeypatch):
     """Serve the running Python as uv's only download, in the layout of a standalone build."""
-    archive, series = server.folder / "pythons/python.tar.gz", running_python()
+    archive, series = server.folder / "pythons/python.tar.gz", get_running_python()
     archive.parent.mkdir()
     library = Path(sysconfig.get_path("stdlib"))
     with tarfile.open(archive, "w:gz", compresslevel=1, dereference=True) as tar:
@@ -69,7 +69,7 @@ def test_without_conda_uv_downloads_it_once(shop, no_conda, tmp_path, monkeypatc
     shop.lock(shop.wheel("a"))
     assert shop.apply().json["downloads_python"]
     assert shop.python("import a; print(a.__version__)") == "1.0"
-    assert Path(venv_settings(shop.folder / ".venv")["home"]).is_relative_to(tmp_path / "data")
+    assert Path(read_venv_settings(shop.folder / ".venv")["home"]).is_relative_to(tmp_path / "data")
     assert not shop.apply("--env", "second").json["downloads_python"]
 
 

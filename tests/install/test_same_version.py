@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gpufix.lockfiles.direct import Direct
+from gpufix.lockfiles.direct import DirectReference
 from gpufix.lockfiles.model import PipPackage
 from support.wheels import make_wheel
 
@@ -69,7 +69,7 @@ def nested_sdist(shop, value):
     with tarfile.open(path, "w:gz") as archive:
         archive.add(folder(shop, value), "all/part")
     file = shop.locked("alpha", "1.0", path).sdist
-    place = Direct(name="alpha", url=file.url, sha256=file.sha256, subdirectory="part")
+    place = DirectReference(name="alpha", url=file.url, sha256=file.sha256, subdirectory="part")
     return PipPackage(name="alpha", version="1.0", direct=place.line())
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from gpufix.cli.main import main
 from gpufix.environment.discovery import find_environment
-from gpufix.environment.distribution import origin_of
+from gpufix.environment.distribution import read_origin
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.record import read_rows
 from gpufix.lockfiles.model import PipPackage
@@ -99,7 +99,7 @@ def test_a_wheel_that_uv_has_installed_by_name_is_not_fetched_again(shop):
     shop.server.requests.clear()
     shop.apply()
     assert [request for request in map(str, shop.server.requests) if ".whl" in request] == []
-    assert origin_of(distribution("b"))[0].endswith("/b-1.0-py3-none-any.whl")
+    assert read_origin(distribution("b"))[0].endswith("/b-1.0-py3-none-any.whl")
 
 
 def test_an_archive_that_changes_at_its_address_is_installed_again(shop, tmp_path):
@@ -126,7 +126,7 @@ def test_the_older_form_of_a_hash_in_direct_url_is_read(shop):
     (distribution("a").path / "provenance_url.json").unlink()
     record = {"url": "file:///a.whl", "archive_info": {"hash": "sha256=12ab"}}
     (distribution("a").path / "direct_url.json").write_text(json.dumps(record))
-    assert origin_of(distribution("a")) == ("file:///a.whl", "12ab")
+    assert read_origin(distribution("a")) == ("file:///a.whl", "12ab")
 
 
 @pytest.mark.parametrize(("installer", "status"), [("rpm", 2), ("pip", 0)])

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from gpufix.cli.main import main
-from gpufix.environment.layout import environment_at
-from gpufix.environment.preload import hooked_libraries
+from gpufix.environment.layout import read_environment
+from gpufix.environment.preload import read_hooked_libraries
 
 STORED = {
     name: json.loads(Path(__file__).with_name(f"undo_{name}.json").read_text())
@@ -49,6 +49,6 @@ def test_undo_data_of_format_1(release, state, status, tmp_path, usual_modes, ca
 def test_the_import_hook_of_0_2(tmp_path):
     site = "lib/python3.11/site-packages"
     lay_out(tmp_path, {f"{site}/{name}": text for name, text in STORED["0_2"]["hook"].items()})
-    (loaded,) = hooked_libraries(environment_at(tmp_path)).items()
+    (loaded,) = read_hooked_libraries(read_environment(tmp_path)).items()
     assert (loaded[0], len(loaded[1])) == ("onnxruntime-gpu", 5)
     assert loaded[1][0] == tmp_path / site / "nvidia/cudnn/libcudnn.so.9"

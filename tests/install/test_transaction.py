@@ -11,13 +11,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpufix.environment.layout import environment_at
+from gpufix.environment.layout import read_environment
 from gpufix.errors import InputError
 from gpufix.install import placement
 from gpufix.system.trees import remove
-from gpufix.transactions.exclusion import exclusive
+from gpufix.transactions.exclusion import lock_environment
 from gpufix.transactions.snapshot import Snapshot
-from gpufix.transactions.transaction import changing
+from gpufix.transactions.transaction import change_environment
 from support.applying import contents
 
 KILLED_AFTER_ONE_MOVE = """
@@ -70,7 +70,7 @@ def test_the_next_run_undoes_a_change_that_was_killed(shop, before):
 
 
 def test_two_runs_are_kept_apart(shop, before):
-    with exclusive(shop.folder / ".venv"):
+    with lock_environment(shop.folder / ".venv"):
         result = shop.run("--yes")
     assert result.status == 3 and "another gpufix" in result.err
 
@@ -127,7 +127,10 @@ def test_a_rollback_undoes_any_edits(setup, changes, whole):
         for parts, kind in setup:
             edit(top, parts, kind, lambda _: None)
         before = contents(top)
-        with pytest.raises(KeyboardInterrupt), changing(environment_at(top)) as transaction:
+        with (
+            pytest.raises(KeyboardInterrupt),
+            change_environment(read_environment(top)) as transaction,
+        ):
             if whole:
                 transaction.protect_everything()
             with transaction.adopt_writes():

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from gpufix.binaries.image import Import, Wanted
+from gpufix.binaries.image import Import, ImportFilter
 from gpufix.binaries.native import read_imports
 from gpufix.loader.linux import LinuxSearch, read_cache
 from gpufix.loader.process import Process
 from gpufix.loader.symbols import SymbolTables
-from gpufix.machine.host import host_platform
+from gpufix.machine.host import get_host_platform
 from support.compilers import c_library, run_tool
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs glibc")
@@ -75,7 +75,7 @@ def test_random_layouts_load_as_under_glibc(tmp_path, seed):
         wanted = rng.choice([*names[2:], str(made[-1])])
         files, failed = really([main, wanted], environ)
 
-        process = Process.on(host_platform(), environ)
+        process = Process.on(get_host_platform(), environ)
         opening = process.start(main)
         if not opening.absent:
             opening = process.open(wanted, process.get_loaded(opener.name))
@@ -91,7 +91,7 @@ def test_tokens_expand_as_under_glibc(tmp_path):
         c_library(tmp_path / lib / "libopener.so", OPENER, links=["-ldl"])
     main = program(tmp_path / "main", tmp_path / "lib/libopener.so", ["-Wl,-rpath,$ORIGIN/$LIB"])
     (link := tmp_path / "lib/link").symlink_to(main)
-    process = Process.on(host_platform(), {})
+    process = Process.on(get_host_platform(), {})
     process.start(link)
     assert {file.path.resolve() for file in process.files[1:]} == really([link, "libc.so.6"], {})[0]
 
@@ -114,7 +114,7 @@ def test_the_cache_comes_after_the_variable(tmp_path, layout):
 def test_a_damaged_file_ends_the_search(tmp_path):
     good, bad = (c_library(tmp_path / f / "libx.so.1") for f in ("good", "bad"))
     bad.write_bytes(bad.read_bytes()[:40])
-    process = Process.on(host_platform(), {"LD_LIBRARY_PATH": f"{bad.parent}:{good.parent}"})
+    process = Process.on(get_host_platform(), {"LD_LIBRARY_PATH": f"{bad.parent}:{good.parent}"})
     assert str(bad) in process.open("libx.so.1").absent[0].damage
 
 
@@ -136,7 +136,9 @@ def test_symbols_are_looked_up_with_their_versions(tmp_path, style):
     assert lost <= read_imports(user)
     for library, expected in ((new, set()), (old, lost)):
         files = (
-            Process.on(host_platform(), {"LD_LIBRARY_PATH": str(library.parent)}).open(user).files
+            Process.on(get_host_platform(), {"LD_LIBRARY_PATH": str(library.parent)})
+            .open(user)
+            .files
         )
-        imports = read_imports(user, Wanted(frozenset({"libp.so"})))
+        imports = read_imports(user, ImportFilter(frozenset({"libp.so"})))
         assert set(SymbolTables().find_unresolved(imports, files)) == expected

@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 
 from gpufix.catalog.builds import Build
-from gpufix.doctor.simulation.environment import load_environment
+from gpufix.doctor.simulation.environment import simulate_imports
 from gpufix.doctor.simulation.program import examine_program
 from gpufix.environment import sites
 from gpufix.environment.model import Environment
 from gpufix.environment.package import InstalledPackage
 from gpufix.errors import InputError
-from gpufix.machine.host import host_platform
+from gpufix.machine.host import get_host_platform
 from gpufix.target import Gpu, Target
 from support.compilers import c_library, cuda_library, run_tool, windows_library
 
@@ -45,7 +45,7 @@ def jit_link(path, symbol):
 
 
 def on(capability, driver="550.54"):
-    return Target(gpus=(Gpu("GPU", capability),), driver=driver, platform=host_platform())
+    return Target(gpus=(Gpu("GPU", capability),), driver=driver, platform=get_host_platform())
 
 
 class Site:
@@ -71,7 +71,7 @@ class Site:
             site_packages=self.path,
             platform=self.platform,
         )
-        return load_environment(env, self.present, {k: str(v) for k, v in environ.items()}, target)
+        return simulate_imports(env, self.present, {k: str(v) for k, v in environ.items()}, target)
 
     def cublas(self):
         jit = jit_link(self.path / "nvidia/nvjitlink/lib" / JIT, "add_12_4")
@@ -102,7 +102,7 @@ class Site:
 
 @pytest.fixture
 def site(tmp_path):
-    return Site(tmp_path / "env", host_platform())
+    return Site(tmp_path / "env", get_host_platform())
 
 
 def kinds(result):

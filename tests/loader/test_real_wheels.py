@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from gpufix.catalog.libraries import parse_library
-from gpufix.doctor.simulation.environment import load_environment
-from gpufix.environment.distribution import native_files
+from gpufix.doctor.simulation.environment import simulate_imports
+from gpufix.environment.distribution import list_native_files
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
 from gpufix.environment.package import InstalledPackage
@@ -34,10 +34,12 @@ def loaded(site, platform, python, wheels, environ):
     )
     site = Site(env.site_packages, "environment")
     present = [
-        InstalledPackage(name=dist.name, version=dist.version, site=site, files=native_files(dist))
+        InstalledPackage(
+            name=dist.name, version=dist.version, site=site, files=list_native_files(dist)
+        )
         for dist in Inventory(env).distributions
     ]
-    return load_environment(env, present, environ)
+    return simulate_imports(env, present, environ)
 
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="imports wheels for Python 3.11")

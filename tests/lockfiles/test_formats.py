@@ -9,10 +9,10 @@ from packaging.pylock import Pylock
 
 from gpufix.errors import InputError
 from gpufix.indexes.uv import run_uv
-from gpufix.lockfiles.files import format_of, read_lock, written_by_gpufix
+from gpufix.lockfiles.files import detect_format, is_written_by_gpufix, read_lock
 from gpufix.lockfiles.model import Download, Lock, PipPackage
 from gpufix.output.files import check_writable, write_lock
-from gpufix.output.header import header_for
+from gpufix.output.header import make_header
 from gpufix.solver.as_written import lock_project
 from support.locking import (
     TAG,
@@ -37,7 +37,7 @@ DECIDED = resolution(
 ORIGINS = {"torch": "cu121", "onnxruntime-gpu": FEED, "six": "pypi", "whisper": "pypi"}
 DIGEST = "ab" * 32
 SMALL = Lock(
-    header=header_for(DECIDED),
+    header=make_header(DECIDED),
     pip=(
         PipPackage(
             name="six",
@@ -146,7 +146,7 @@ def test_pylock_follows_the_specification(tmp_path):
 @pytest.mark.parametrize("name", NAMES)
 def test_archives_and_an_unknown_driver_survive_a_round_trip(tmp_path, name):
     on = msgspec.structs.replace(target(), driver=None)
-    lock = msgspec.structs.replace(SMALL, header=header_for(resolution(on=on)))
+    lock = msgspec.structs.replace(SMALL, header=make_header(resolution(on=on)))
     write_lock(tmp_path / name, lock)
     assert read_lock(tmp_path / name) == lock
 
@@ -157,7 +157,7 @@ def test_a_pylock_of_uv_is_read_for_the_target(site, tmp_path):
     path = tmp_path / "pylock.dev.toml"
     run_uv(["pip", "compile", "in.txt", "--universal", "-o", path], site.indexes(), tmp_path)
 
-    assert not written_by_gpufix(path)
+    assert not is_written_by_gpufix(path)
     assert read_lock(path).header is None
     assert versions(read_lock(path, target())) == {"six": "1.0"}
     assert versions(read_lock(path, target(platform="win-64"))) == {"colorama": "1.0", "six": "1.0"}
@@ -215,10 +215,10 @@ def test_a_damaged_or_newer_lock_is_refused(tmp_path, name, old, new, message):
 def test_the_name_picks_the_format():
     names = ["pylock.toml", "pylock.gpu.toml", "R.TXT", "conda-lock.yml", "env.yml", "e.yaml"]
     kinds = ["pylock", "pylock", "requirements", "conda-lock", "environment", "environment"]
-    assert [format_of(Path(name)) for name in names] == kinds
+    assert [detect_format(Path(name)) for name in names] == kinds
     for name in ("lock.toml", "pylock.a.b.toml", "requirements"):
         with pytest.raises(InputError, match="format"):
-            format_of(Path(name))
+            detect_format(Path(name))
 
 
 @pytest.mark.parametrize("name", NAMES)

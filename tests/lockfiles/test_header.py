@@ -6,8 +6,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from gpufix.lockfiles.formats.header import header_comment, header_from, read_header
-from gpufix.output.header import header_for
+from gpufix.lockfiles.formats.header import convert_header, format_header, read_header
+from gpufix.output.header import make_header
 from gpufix.stack.model import Choice
 from gpufix.target import Gpu
 from support.locking import choice, resolution, target
@@ -19,8 +19,8 @@ from support.locking import choice, resolution, target
 @example("coding: utf-16")
 def test_any_text_stays_in_its_comment_and_comes_back(text):
     on = msgspec.structs.replace(target(), gpus=(Gpu(text, "8.6"),))
-    header = header_for(resolution(Choice(choice("torch", "2.2.2").build, text), on=on))
-    comment = header_comment(header, [text])
+    header = make_header(resolution(Choice(choice("torch", "2.2.2").build, text), on=on))
+    comment = format_header(header, [text])
     assert comment.isascii()
     assert all(line.startswith("#") for line in comment.splitlines())
     assert "coding" not in "".join(comment.splitlines()[:2])
@@ -43,14 +43,14 @@ def test_any_text_stays_in_its_comment_and_comes_back(text):
 def test_a_change_stored_without_its_kind_gets_one(name, before, after, kind):
     change = {"name": name, "before": before, "after": after, "reason": ""}
     answer = {"changes": [change, change | {"kind": "driver"}]}
-    record = msgspec.to_builtins(header_for(resolution())) | {"answer": answer}
-    changes = header_from(record, "lock.txt").answer.changes
+    record = msgspec.to_builtins(make_header(resolution())) | {"answer": answer}
+    changes = convert_header(record, "lock.txt").answer.changes
     assert [change.kind for change in changes] == [kind, "driver"]
 
 
 def test_it_tells_a_person_the_target_the_builds_and_how_to_install():
-    header = header_for(resolution(choice("torch", "2.2.2+cu121", "pytorch"), on=target("3.10")))
-    comment = header_comment(header, ["pip install -r lock.txt"])
+    header = make_header(resolution(choice("torch", "2.2.2+cu121", "pytorch"), on=target("3.10")))
+    comment = format_header(header, ["pip install -r lock.txt"])
     assert "GeForce RTX 3090 (8.6), linux-64, driver 550, Python 3.10" in comment
     assert "torch 2.2.2+cu121 (pytorch, CUDA 12.1): It fits the GPU." in comment
     assert "pip install -r lock.txt" in comment
@@ -58,7 +58,7 @@ def test_it_tells_a_person_the_target_the_builds_and_how_to_install():
 
 
 def test_its_advice_finds_the_libraries_that_a_package_would_miss(tmp_path):
-    comment = header_comment(header_for(resolution(choice("onnxruntime-gpu", "1.19.2"))), [])
+    comment = format_header(make_header(resolution(choice("onnxruntime-gpu", "1.19.2"))), [])
     assert "LD_LIBRARY_PATH" in comment
     libraries = ["cudnn/lib/libcudnn.so.9", "cuda_nvrtc/lib/libnvrtc.so.12"]
     for path in (tmp_path / "nvidia" / name for name in libraries):

@@ -3,7 +3,7 @@ import pytest
 from gpufix.errors import InputError, OutsideError
 from gpufix.findings import Hold
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.files import read_lock, written_by_gpufix
+from gpufix.lockfiles.files import is_written_by_gpufix, read_lock
 from gpufix.output.files import write_pins
 from support.locking import PYTORCH, TAG, choice, install, isolate, project, resolution, site_in
 
@@ -28,7 +28,7 @@ def test_the_stack_is_pinned_and_the_rest_passes_through(tmp_path):
         "numpy<2",
     ]
     assert f"# Left out `--extra-index-url {PYTORCH}/cu118`" in (tmp_path / "pins.txt").read_text()
-    assert written_by_gpufix(tmp_path / "pins.txt")
+    assert is_written_by_gpufix(tmp_path / "pins.txt")
     assert read_lock(tmp_path / "pins.txt") is None
 
 

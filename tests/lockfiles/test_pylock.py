@@ -8,7 +8,7 @@ from gpufix.errors import InputError
 from gpufix.lockfiles.files import read_lock
 from gpufix.lockfiles.model import Lock, PipPackage
 from gpufix.output.files import write_lock
-from gpufix.output.header import header_for
+from gpufix.output.header import make_header
 from gpufix.project.files import read_project
 from gpufix.project.model import Selection
 from support.locking import resolution, target, versions
@@ -34,7 +34,7 @@ def foreign(tmp_path):
 
 def test_a_commit_has_no_version_of_its_own(tmp_path):
     cloned = PipPackage(name="a", version="2.0", direct=f"a @ git+https://a.test/a@{COMMIT}")
-    lock = Lock(header=header_for(resolution()), pip=(cloned,))
+    lock = Lock(header=make_header(resolution()), pip=(cloned,))
     write_lock(path := tmp_path / "pylock.toml", lock)
     (valid,) = Pylock.from_dict(msgspec.toml.decode(path.read_text())).packages
     assert (valid.version, valid.vcs.commit_id) == (None, COMMIT)

@@ -5,11 +5,19 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from gpufix.commands.resolve.previous import previous_at
+from gpufix.commands.resolve.previous import read_previous
 from gpufix.conda.records import CondaPackage
 from gpufix.findings import Change, Finding, Hold
-from gpufix.lockfiles.files import written_by_gpufix
-from gpufix.lockfiles.model import Answer, Download, Header, Inputs, Lock, PipPackage, StackEntry
+from gpufix.lockfiles.files import is_written_by_gpufix
+from gpufix.lockfiles.model import (
+    Download,
+    Header,
+    Inputs,
+    Lock,
+    PipPackage,
+    RecordedAnswer,
+    StackEntry,
+)
 from gpufix.machine.target_file import read_target
 from gpufix.project.files import read_project
 from gpufix.target import Gpu, Target
@@ -39,7 +47,7 @@ HEADER = Header(
         ),
     ),
     inputs=Inputs(files=("requirements.txt",), words=("--relax",), exclude_newer="2024-06-01"),
-    answer=Answer(
+    answer=RecordedAnswer(
         relaxed=True,
         changes=(Change("torch", "2.2.1", "2.2.2", "the nearest"),),
         holds=(Hold("numpy", "<2", "built against numpy 1", conda=True, essential=False),),
@@ -95,8 +103,8 @@ LOCKS = {
 
 
 def opened(name):
-    previous = previous_at(RELEASED / name)
-    assert written_by_gpufix(RELEASED / name)
+    previous = read_previous(RELEASED / name)
+    assert is_written_by_gpufix(RELEASED / name)
     assert previous.untouched
     assert replace(previous.header, seal="") == HEADER
     return previous
@@ -124,7 +132,7 @@ def test_an_environment_file():
     ],
 )
 def test_pins_that_are_no_lock(name, lines):
-    previous = previous_at(RELEASED / name)
+    previous = read_previous(RELEASED / name)
     assert (previous.lock, previous.untouched) == (None, True)
     assert [(entry.name, entry.cuda) for entry in previous.header.stack] == [("torch", "10.2")]
     assert [entry.text for entry in read_project([previous.path]).entries] == lines

@@ -12,8 +12,8 @@ import msgspec
 import pytest
 
 from gpufix.cli.main import main
-from gpufix.commands.apply.outdated import outdated
-from gpufix.commands.resolve.previous import previous_at
+from gpufix.commands.apply.outdated import find_outdated
+from gpufix.commands.resolve.previous import read_previous
 from gpufix.lockfiles.files import read_lock
 from gpufix.machine.target_file import read_target
 from gpufix.output.files import write_lock
@@ -41,7 +41,7 @@ def holds(found, stored):
 
 @pytest.mark.parametrize("name", LOCKS + OTHERS)
 def test_the_seal_holds_and_every_field_of_the_record_is_read(name):
-    previous, text = previous_at(Path(name)), Path(name).read_text()
+    previous, text = read_previous(Path(name)), Path(name).read_text()
     if name == "pylock.toml":
         stored = msgspec.toml.decode(text)["tool"]["gpufix"]
     else:
@@ -92,9 +92,9 @@ def test_a_target_file():
 )
 def test_it_is_out_of_date_once_it_breaks_a_line(name, source, old, new):
     lock = read_lock(Path(name))
-    assert outdated(Path(name), lock, None) is None
+    assert find_outdated(Path(name), lock, None) is None
     Path(source).write_text(Path(source).read_text().replace(old, new))
-    assert outdated(Path(name), lock, None).files == (source,)
+    assert find_outdated(Path(name), lock, None).files == (source,)
 
 
 def test_a_bare_resolve_repeats_it(capsys):

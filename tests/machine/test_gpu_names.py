@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpufix.catalog.cuda import capabilities
-from gpufix.catalog.gpus import candidates, find_gpu, known_gpus
+from gpufix.catalog.cuda import load_capabilities
+from gpufix.catalog.gpus import find_gpu, list_gpus_named, load_gpus
 from gpufix.errors import InputError
 
 NAMES = {
@@ -59,7 +59,7 @@ NAMES = {
 @pytest.mark.parametrize("capability", NAMES)
 def test_names_as_they_are_typed_and_printed(capability):
     names = [name.strip() for name in NAMES[capability].split(";")]
-    found = {name: {gpu.compute_capability for gpu in candidates(name)} for name in names}
+    found = {name: {gpu.compute_capability for gpu in list_gpus_named(name)} for name in names}
     assert found == {name: {capability} for name in names}
 
 
@@ -113,7 +113,7 @@ def test_an_ambiguous_name_lists_its_meanings(typed, offered):
     ids=lambda typed: typed[:20],
 )
 def test_an_unknown_name_is_never_guessed(typed):
-    assert candidates(typed) == []
+    assert list_gpus_named(typed) == []
     with pytest.raises(InputError, match="not an NVIDIA GPU that gpufix knows"):
         find_gpu(typed)
 
@@ -130,28 +130,28 @@ def test_a_version_of_cuda_is_not_a_capability():
 
 
 def test_a_cut_off_name_has_every_completion():
-    names = [gpu.name for gpu in candidates("GeForce RTX 208...")]
+    names = [gpu.name for gpu in list_gpus_named("GeForce RTX 208...")]
     assert names == ["GeForce RTX 2080", "GeForce RTX 2080 SUPER", "GeForce RTX 2080 Ti"]
 
 
 def test_every_entry_is_found_by_its_own_name_and_by_no_other():
-    assert max(Counter(known_gpus()).values()) == 1
-    for gpu in known_gpus():
-        assert gpu.compute_capability in capabilities()
-        assert candidates(gpu.name) == [same for same in known_gpus() if same.name == gpu.name]
+    assert max(Counter(load_gpus()).values()) == 1
+    for gpu in load_gpus():
+        assert gpu.compute_capability in load_capabilities()
+        assert list_gpus_named(gpu.name) == [same for same in load_gpus() if same.name == gpu.name]
 
 
 @pytest.mark.parametrize("separator", ["", "  ", "-", "_"])
 def test_case_and_separators_do_not_matter(separator):
-    for gpu in known_gpus():
-        assert gpu in candidates(separator.join(["NVIDIA", *gpu.name.split()]).upper())
+    for gpu in load_gpus():
+        assert gpu in list_gpus_named(separator.join(["NVIDIA", *gpu.name.split()]).upper())
 
 
-@given(st.sampled_from(known_gpus()), st.data())
+@given(st.sampled_from(load_gpus()), st.data())
 def test_cutting_a_name_off_never_loses_its_gpu(gpu, data):
-    assert gpu in candidates(gpu.name[: data.draw(st.integers(1, len(gpu.name)))] + "...")
+    assert gpu in list_gpus_named(gpu.name[: data.draw(st.integers(1, len(gpu.name)))] + "...")
 
 
 @given(st.text(max_size=40))
 def test_any_text_gives_known_capabilities_or_none(text):
-    assert {gpu.compute_capability for gpu in candidates(text)} <= set(capabilities())
+    assert {gpu.compute_capability for gpu in list_gpus_named(text)} <= set(load_capabilities())

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from gpufix.cli.options import add_target_options, named_in, target_from
+from gpufix.cli.options import add_target_options, read_named, read_target
 from gpufix.errors import InputError
-from gpufix.machine.host import host_glibc, host_platform
+from gpufix.machine.host import get_host_glibc, get_host_platform
 from gpufix.machine.survey import require_target
 from gpufix.target import Gpu, Target
 
@@ -19,7 +19,7 @@ def target(*words, required=True):
     parser = argparse.ArgumentParser()
     add_target_options(parser)
     args = parser.parse_args(map(str, words))
-    return require_target(named_in(args)) if required else target_from(args)
+    return require_target(read_named(args)) if required else read_target(args)
 
 
 @pytest.fixture
@@ -41,8 +41,8 @@ def test_flags_alone():
     assert target("--gpu=rtx3090", "--gpu=7.0", "--driver=470", "--python=py38") == Target(
         gpus=(Gpu("GeForce RTX 3090", "8.6"), Gpu("Volta GPU", "7.0")),
         driver="470",
-        platform=host_platform(),
-        glibc=host_glibc(),
+        platform=get_host_platform(),
+        glibc=get_host_glibc(),
         python="3.8",
     )
 
@@ -54,7 +54,7 @@ def test_flags_for_gpu_and_driver_leave_nvml_alone():
 
 
 def test_another_platform_does_not_get_this_glibc():
-    other = "linux-64" if host_platform() == "linux-aarch64" else "linux-aarch64"
+    other = "linux-64" if get_host_platform() == "linux-aarch64" else "linux-aarch64"
     flags = ["--gpu=H100", "--driver=550", "--platform"]
     assert target(*flags, other).glibc is None
     assert target(*flags, other, "--glibc=2.34").glibc == "2.34"

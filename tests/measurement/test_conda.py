@@ -3,11 +3,11 @@ import rattler
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpufix.catalog.builds import Code, Conda
+from gpufix.catalog.builds import Code, CondaSelector
 from gpufix.errors import OutsideError, SourceUnreachable
 from gpufix.indexes.client import Indexes
 from gpufix.measurement.conda import learn_channel
-from gpufix.measurement.conda_metadata import specifier_for
+from gpufix.measurement.conda_metadata import convert_constraint
 from gpufix.versions import admits
 from support.channels import Channel, pytorch_channel
 from support.compilers import c_library, cuda_library
@@ -54,7 +54,7 @@ def test_one_build_for_each_cuda_and_none_for_the_cpu(forge, learn):
     old, new = learn("torch", largest=0)
     assert (old.cuda, old.pythons, old.requires) == ("10.2", ("3.8",), ("cudatoolkit==10.2.*",))
     assert (new.name, new.source, new.evidence) == ("torch", "conda-forge", "documented")
-    assert new.conda == Conda(name="pytorch", build="cuda112*")
+    assert new.conda == CondaSelector(name="pytorch", build="cuda112*")
     assert (new.cuda, new.cudnn, new.glibc) == ("11.2", "8.2.1", "2.17")
     assert (new.pythons, new.released) == (("3.8", "3.9"), "2019-04-23")
     assert new.requires == ("cudatoolkit>=11.2,<12", "cudnn>=8.2.1.32,<9.0")
@@ -81,7 +81,7 @@ def test_build_string_that_names_no_cuda_is_pinned_whole(forge, learn):
     forge.add("onnxruntime", "1.16.0", "py38h2_0_cpu", depends=[PYTHONS["3.8"]])
     (build,) = learn("onnxruntime-gpu", largest=0)
     assert (build.name, build.cuda) == ("onnxruntime-gpu", "11.2")
-    assert build.conda == Conda(name="onnxruntime", build="py38h1_0_cuda")
+    assert build.conda == CondaSelector(name="onnxruntime", build="py38h1_0_cuda")
 
 
 def test_cudnn_for_each_cuda_has_the_requirements_of_its_parts(forge, learn):
@@ -198,9 +198,9 @@ SHAPES = [
 def test_specifier_admits_what_conda_does(shape, a, b, candidate):
     constraint = shape.format(a=a, b=b)
     expected = rattler.VersionSpec(constraint).matches(rattler.Version(candidate))
-    assert admits(specifier_for(f"{constraint} cuda*"), candidate) == expected
+    assert admits(convert_constraint(f"{constraint} cuda*"), candidate) == expected
 
 
 @pytest.mark.parametrize("constraint", ["", "* cuda*", "=*=cuda*", "1.0|2.0", ">=1.1.1w"])
 def test_what_pep_440_cannot_say_limits_nothing(constraint):
-    assert specifier_for(constraint) == ""
+    assert convert_constraint(constraint) == ""

@@ -6,9 +6,9 @@ from gpufix.catalog.lookup import Catalog
 from gpufix.conda.embedded import Rattler
 from gpufix.indexes.client import Indexes
 from gpufix.project.files import read_project
-from gpufix.stack.conda_request import conda_request
+from gpufix.stack.conda_request import make_conda_request
 from gpufix.stack.decision import decide
-from gpufix.stack.request import Settings
+from gpufix.stack.request import StackSettings
 from gpufix.target import Gpu, Target
 
 # Specs, compute capability, driver and Python; then the CUDA of the first package.
@@ -26,7 +26,7 @@ def resolved(specs, capability, driver, python):
     gpus = (Gpu("GPU", capability),)
     target = Target(gpus=gpus, driver=driver, platform="linux-64", glibc="2.28", python=python)
     project = read_project([], specs.split())
-    settings = Settings(sources=("conda-forge",), conda=True)
+    settings = StackSettings(sources=("conda-forge",), conda=True)
     return project, decide(project, target, settings, Catalog())
 
 
@@ -49,7 +49,7 @@ def test_toolkit_pin_that_fits_is_kept():
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
 def test_conda_solves_the_stack(case):
     project, resolution = resolved(*case[:4])
-    request = conda_request(project, resolution)
+    request = make_conda_request(project, resolution)
     solved = Rattler(Indexes()).solve(request.specs, request.channels, resolution.target)
     stack = {(choice.build.conda.name, choice.build.version) for choice in resolution.stack}
     assert stack

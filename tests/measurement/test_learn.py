@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from gpufix.catalog.lookup import Catalog, user_knowledge
+from gpufix.catalog.lookup import Catalog, get_user_knowledge
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
 from support.cli import gpufix
@@ -227,7 +227,7 @@ def test_a_cut_transfer_is_an_outside_failure_and_records_nothing(tmp_path, site
     options = on_pypi(site, torch_wheel(tmp_path, built["kernels"]))
     site.faults += [None, *["cut"] * 20]
     learn("torch==9.0", *options, "--platform", "linux-64", status=3)
-    assert not user_knowledge().exists()
+    assert not get_user_knowledge().exists()
 
 
 def test_an_unreachable_source_is_named():
@@ -258,7 +258,7 @@ def test_bad_requests(tmp_path, words, status, says):
     done = gpufix("learn", *words, "--offline", cwd=tmp_path)
     assert (done.returncode, done.stdout) == (status, "")
     assert done.stderr.count(says) == 1
-    assert not user_knowledge().exists()
+    assert not get_user_knowledge().exists()
 
 
 def test_measuring_on_demand_raises_for_a_wheel_of_another_package(tmp_path, site):

@@ -1,8 +1,8 @@
 import pytest
 
-from gpufix.catalog.libraries import core_role, parse_library, public_name
+from gpufix.catalog.libraries import get_core_role, make_library_name, parse_library
 from gpufix.indexes.pages import IndexFile
-from gpufix.measurement.releases import releases
+from gpufix.measurement.releases import group_releases
 
 
 def listed(*tags, platform="linux-64", source="pypi", yanked=()):
@@ -10,7 +10,7 @@ def listed(*tags, platform="linux-64", source="pypi", yanked=()):
         IndexFile(filename=f"torch-2.0-{tag}.whl", url=tag, yanked=tag in yanked) for tag in tags
     ]
     files.append(IndexFile(filename="torch-2.0.tar.gz", url="sdist"))
-    return [release.unmeasured() for release in releases(files, source, "", platform)]
+    return [release.unmeasured() for release in group_releases(files, source, "", platform)]
 
 
 def test_pythons_are_those_of_the_platforms_ordinary_cpython_files():
@@ -65,8 +65,8 @@ def test_library_names(name, parts):
 
 
 def test_only_the_ops_library_of_cudnn_is_core():
-    assert core_role("libcudnn_ops.so.9") == core_role("cudnn_ops64_9.dll") == "cudnn"
-    assert core_role("libcudnn_engines_precompiled.so.9") is None
+    assert get_core_role("libcudnn_ops.so.9") == get_core_role("cudnn_ops64_9.dll") == "cudnn"
+    assert get_core_role("libcudnn_engines_precompiled.so.9") is None
 
 
 @pytest.mark.parametrize(
@@ -82,4 +82,4 @@ def test_only_the_ops_library_of_cudnn_is_core():
     ],
 )
 def test_the_name_of_a_library_that_is_opened_at_run_time(stem, platform, cuda, name):
-    assert public_name(stem, platform, cuda, "9.1.0") == name
+    assert make_library_name(stem, platform, cuda, "9.1.0") == name

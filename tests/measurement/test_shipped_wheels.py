@@ -5,14 +5,14 @@ from functools import cache
 
 import pytest
 
-from gpufix.catalog.libraries import libraries
-from gpufix.catalog.lookup import builds_file, read_builds
+from gpufix.catalog.libraries import load_libraries
+from gpufix.catalog.lookup import get_builds_path, read_builds
 from gpufix.catalog.packages import packages
-from gpufix.measurement.store import providers_in
-from gpufix.paths import shipped
-from gpufix.versions import requirement
+from gpufix.measurement.store import collect_providers
+from gpufix.paths import locate_shipped
+from gpufix.versions import parse_requirement
 
-ROOT = shipped("knowledge")
+ROOT = locate_shipped("knowledge")
 
 
 @cache
@@ -25,7 +25,7 @@ def test_each_build_is_of_a_family_once_and_cites_its_file():
     for build in measured():
         assert build.name in packages()
         assert (build.evidence, build.cite[-4:]) == ("measured", ".whl")
-        assert not any(requirement(line).url for line in build.requires)
+        assert not any(parse_requirement(line).url for line in build.requires)
 
 
 def test_a_cuda_build_of_a_framework_has_kernels():
@@ -35,7 +35,7 @@ def test_a_cuda_build_of_a_framework_has_kernels():
 
 def test_the_providers_are_current():
     stored = json.loads((ROOT / "builds/providers.json").read_text())
-    assert stored == providers_in(ROOT), "run: gpufix learn --all --offline --into knowledge"
+    assert stored == collect_providers(ROOT), "run: gpufix learn --all --offline --into knowledge"
 
 
 def test_a_library_wheel_meets_every_need_of_a_cuda_12_or_13_build():
@@ -47,7 +47,9 @@ def test_a_library_wheel_meets_every_need_of_a_cuda_12_or_13_build():
 
 
 def test_libraries_that_are_opened_at_run_time_have_known_names():
-    assert {stem for p in packages().values() for stem in p.measuring.loads} <= set(libraries())
+    assert {stem for p in packages().values() for stem in p.measuring.loads} <= set(
+        load_libraries()
+    )
 
 
 # The lists of the projects' own build scripts and of NVIDIA's support matrix.
@@ -65,7 +67,7 @@ def test_libraries_that_are_opened_at_run_time_have_known_names():
     ],
 )
 def test_general_architectures(name, version, cuda, archs):
-    builds = read_builds(builds_file(ROOT, name, "linux-64", "pypi"))
+    builds = read_builds(get_builds_path(ROOT, name, "linux-64", "pypi"))
     (build,) = (build for build in builds if build.version == version)
     assert (build.cuda, " ".join(build.code[0].archs).replace("sm_", "")) == (cuda, archs)
 

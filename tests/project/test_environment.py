@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from gpufix.errors import InputError
 from gpufix.project.model import Origin
-from gpufix.project.syntax.conda_specs import conda_entry
+from gpufix.project.syntax.conda_specs import parse_conda_entry
 
 FILE = """\
 name: demo
@@ -65,7 +65,7 @@ def test_a_whole_file(read, name, space, caplog):
     ],
 )
 def test_match_specs(spec, specifier, channel, build):
-    entry = conda_entry(spec, Origin("here"))
+    entry = parse_conda_entry(spec, Origin("here"))
     assert (entry.name, str(entry.requirement.specifier)) == ("torch", specifier)
     assert (entry.channel, entry.build) == (channel, build)
 
@@ -80,7 +80,7 @@ versions = st.lists(st.integers(0, 2).map(str), min_size=3, max_size=3).map(".".
 )
 def test_versions_mean_what_they_mean_to_conda(operator, pinned, version):
     rattler = pytest.importorskip("rattler")
-    entry = conda_entry(f"demo{operator}{pinned}", Origin("here"))
+    entry = parse_conda_entry(f"demo{operator}{pinned}", Origin("here"))
     record = rattler.PackageRecord("demo", version, rattler.BuildString("h_0"), 0, "linux-64")
     expected = rattler.MatchSpec(entry.text).matches(record)
     assert entry.requirement.specifier.contains(version) == expected
@@ -90,7 +90,8 @@ def test_every_alternative_counts(read):
     project = read("dependencies:\n- python 3.8.*|3.9.*\n- tqdm 3|4", "e.yml")
     assert (project.python, project.changes) == ("==3.8.*|==3.9.*", ())
     assert (
-        conda_entry("demo (1.0|2.0),<3|4.0", Origin("here")).specifier == "<3,==1.0|==4.0|<3,==2.0"
+        parse_conda_entry("demo (1.0|2.0),<3|4.0", Origin("here")).specifier
+        == "<3,==1.0|==4.0|<3,==2.0"
     )
     assert project.entries[0].text == "tqdm 3|4"
 

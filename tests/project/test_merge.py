@@ -9,8 +9,8 @@ from gpufix.project.files import READERS, read_project
 from gpufix.project.merge import merge
 from gpufix.project.model import Origin, Selection, Strength
 from gpufix.project.readers.conda_lines import read_spec
-from gpufix.project.readers.requirements import Scope, read_lines
-from gpufix.project.statements import Context, make_constraints
+from gpufix.project.readers.requirements import IncludeScope, read_lines
+from gpufix.project.statements import ReaderContext, make_constraints
 
 FILE = Origin("requirements.txt", 9)
 README = Origin("README.md", 20, Strength.SUGGESTED)
@@ -19,7 +19,7 @@ WHEEL = "torch @ https://files.example/torch-2.1.0-py3-none-any.whl"
 
 
 def pip(origin, *lines):
-    scope = Scope(Context(Path(), None, Selection()), Path())
+    scope = IncludeScope(ReaderContext(Path(), None, Selection()), Path())
     return list(read_lines([(origin, line) for line in lines], scope))
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
-from gpufix.project.discovery import recipe_path, recipes
+from gpufix.project.discovery import describe_recipes, find_recipe
 from gpufix.project.files import read_project
 from support.servers import serve
 
@@ -128,7 +128,7 @@ def test_paths_keep_their_meaning_across_folders(tmp_path):
     for file in files:
         file.parent.mkdir()
         file.write_text("-e .[dev]")
-    project = read_project([recipe_path("torch"), *files], ["tqdm"])
+    project = read_project([find_recipe("torch"), *files], ["tqdm"])
     assert project.folder == tmp_path / "first"
     assert texts(project.entries)[-3:] == ["-e .[dev]", f"-e {tmp_path / 'second'}[dev]", "tqdm"]
 
@@ -189,12 +189,12 @@ def test_any_line_is_refused_or_reads_back_the_same(line):
 
 
 def test_every_recipe_is_described_and_reads():
-    assert "torch" in recipes()
-    for name, description in recipes().items():
+    assert "torch" in describe_recipes()
+    for name, description in describe_recipes().items():
         assert description
-        assert read_project([recipe_path(name.upper())]).entries
+        assert read_project([find_recipe(name.upper())]).entries
     with pytest.raises(InputError, match="unknown recipe"):
-        recipe_path("../pyproject")
+        find_recipe("../pyproject")
 
 
 def test_a_dot_in_a_folder_of_requirements_is_the_project(read, tmp_path):

@@ -4,16 +4,16 @@ from pathlib import Path
 
 import pytest
 
-from gpufix.commands.resolve.previous import Previous, header_of, recorded_answer
+from gpufix.commands.resolve.previous import Previous, record_answer, restore_answer
 from gpufix.conda.records import CondaPackage
 from gpufix.errors import InputError
 from gpufix.lockfiles.model import Download, Lock, PipPackage
 from gpufix.output.files import write_lock
-from gpufix.output.header import header_for
-from gpufix.project.discovery import project_file
+from gpufix.output.header import make_header
+from gpufix.project.discovery import find_project_file
 from gpufix.project.files import read_project
-from gpufix.solver.pins.moves import amended
-from gpufix.stack.conda_request import conda_request
+from gpufix.solver.pins.moves import amend_project
+from gpufix.stack.conda_request import make_conda_request
 from support.stacks import SHIPPED, builds, moves, resolve, target
 
 
@@ -64,7 +64,7 @@ def decided(folder, specs, on, **settings):
     path.write_text(f"channels: [pytorch, defaults]\ndependencies:\n{items}")
     resolution = resolve(path, on, **settings)
     return resolution, set(
-        conda_request(amended(read_project([path]), resolution), resolution).others
+        make_conda_request(amend_project(read_project([path]), resolution), resolution).others
     )
 
 
@@ -136,10 +136,10 @@ def test_a_folder_stands_for_its_file(tmp_path):
     (tmp_path / "pylock.toml").write_text('created-by = "gpufix"')
     (tmp_path / "config.yml").write_text("rate: 3")
     for name in files:
-        assert project_file(tmp_path) == tmp_path / name
+        assert find_project_file(tmp_path) == tmp_path / name
         Path(tmp_path, name).unlink()
     with pytest.raises(InputError, match="no dependency file"):
-        project_file(tmp_path)
+        find_project_file(tmp_path)
 
 
 @pytest.mark.parametrize("specs", ["pytorch-cpu=1.8.1", "pytorch=1.8.1, pytorch-mutex=1.0=cpu"])
@@ -170,7 +170,7 @@ def test_a_conda_lock_is_an_input(tmp_path):
         "six-1.0-py3-none-any.whl", "https://b.example/six-1.0-py3-none-any.whl", "c" * 64
     )
     lock = Lock(
-        header=header_for(resolve("six", target("8.6", "550"))),
+        header=make_header(resolve("six", target("8.6", "550"))),
         conda=(numpy,),
         pip=(PipPackage(name="six", version="1.0", wheels=(wheel,)),),
         channels=("https://a.example/conda-forge",),
@@ -185,7 +185,7 @@ def test_a_tools_own_dependencies_are_not_the_projects(tmp_path):
     tables = '[project]\nname = "a"\n[tool.hatch.envs.ci]\ndependencies = ["pytest"]'
     (tmp_path / "pyproject.toml").write_text(tables)
     (tmp_path / "setup.py").write_text("NEEDS = ['a']\nsetup(install_requires=NEEDS)")
-    assert project_file(tmp_path).name == "setup.py"
+    assert find_project_file(tmp_path).name == "setup.py"
 
 
 def test_a_lock_has_no_line_numbers_and_its_answer_has_the_present_ones(tmp_path):
@@ -193,7 +193,7 @@ def test_a_lock_has_no_line_numbers_and_its_answer_has_the_present_ones(tmp_path
         (tmp_path / name).write_text(text)
         project = read_project([tmp_path / name])
         resolution = resolve(tmp_path / name, machine)
-        return project, resolution, header_of(resolution, project, header_for(resolution))
+        return project, resolution, record_answer(resolution, project, make_header(resolution))
 
     export = "channels: [pytorch, defaults]\ndependencies:\n" + "".join(
         f"- {spec}\n" for spec in EXPORT.split(", ")
@@ -206,6 +206,6 @@ def test_a_lock_has_no_line_numbers_and_its_answer_has_the_present_ones(tmp_path
         project, moved, again = answer(name, "# A comment\n" * 9 + text, machine)
         assert again == header
         previous = Previous(tmp_path / "lock", header, None, untouched=True)
-        recorded = recorded_answer(previous, project, SHIPPED)
+        recorded = restore_answer(previous, project, SHIPPED)
         assert f"{name}:1" in str((recorded.changes, recorded.findings))
         assert (recorded.changes, recorded.findings) == (moved.changes, moved.findings)

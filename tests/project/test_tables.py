@@ -11,8 +11,12 @@ from gpufix import api
 from gpufix.errors import InputError
 from gpufix.project.files import read_project
 from gpufix.project.model import Selection
-from gpufix.project.syntax.markers import given_extras
-from gpufix.project.syntax.poetry_specs import platform_marker, python_marker, specifiers
+from gpufix.project.syntax.markers import evaluate_extras
+from gpufix.project.syntax.poetry_specs import (
+    make_platform_marker,
+    make_python_marker,
+    translate_constraint,
+)
 from support.cli import gpufix
 
 WHEELS = "https://download.pytorch.org/whl"
@@ -153,7 +157,7 @@ dependencies.torch = [{{markers = "extra == 'cpu' and extra != 'cuda'", source =
     ],
 )
 def test_poetry_constraints(constraint, specifier):
-    assert specifiers(constraint, "here") == [specifier]
+    assert translate_constraint(constraint, "here") == [specifier]
 
 
 def test_setup_cfg(read):
@@ -271,7 +275,7 @@ MARKERS = st.recursive(
 
 @given(MARKERS, st.sampled_from("abc"), st.sampled_from(["nt", "posix"]))
 def test_settling_extras_keeps_what_a_marker_means(marker, extra, system):
-    left = given_extras(marker, {extra})
+    left = evaluate_extras(marker, {extra})
     assert "extra" not in (left or "")
     holds = left is not None and (not left or Marker(left).evaluate({"os_name": system}))
     assert holds == Marker(marker).evaluate({"os_name": system, "extra": extra})
@@ -347,12 +351,12 @@ def test_a_group_of_poetry_includes_others(read):
 def test_markers_mean_what_they_mean_to_poetry():
     """The values are those of poetry-core."""
     late = {"python_version": "3.9", "python_full_version": "3.9.5"}
-    holds = [Marker(python_marker(c, "")).evaluate(late) for c in (">3.9", "<=3.9", "3.9")]
+    holds = [Marker(make_python_marker(c, "")).evaluate(late) for c in (">3.9", "<=3.9", "3.9")]
     assert holds == [True, False, True]
-    assert platform_marker("a || b") == 'sys_platform == "a" or sys_platform == "b"'
-    assert platform_marker("!=a,!=b") == 'sys_platform != "a" and sys_platform != "b"'
-    assert platform_marker("*") == ""
-    assert specifiers("^1!1.2 || >1!=1.5", "") == ["<1!2,>=1!1.2", "!=1.5,>1"]
+    assert make_platform_marker("a || b") == 'sys_platform == "a" or sys_platform == "b"'
+    assert make_platform_marker("!=a,!=b") == 'sys_platform != "a" and sys_platform != "b"'
+    assert make_platform_marker("*") == ""
+    assert translate_constraint("^1!1.2 || >1!=1.5", "") == ["<1!2,>=1!1.2", "!=1.5,>1"]
 
 
 @pytest.mark.parametrize("table", ["tool.uv.sources", "tool.poetry.dependencies"])

@@ -8,7 +8,7 @@ import pytest
 
 from gpufix.catalog.builds import Code
 from gpufix.cli.main import main
-from gpufix.conda.prefixes import installed
+from gpufix.conda.prefixes import read_installed
 from support.applying import teach
 from support.channels import base_channel, pytorch_channel
 from support.compilers import c_library
@@ -59,7 +59,7 @@ class Case:
         return self.shop.apply(*self.flags)
 
     def versions(self):
-        return {package.name: package.version for package in installed(ENV)}
+        return {package.name: package.version for package in read_installed(ENV)}
 
 
 @pytest.fixture
@@ -73,14 +73,14 @@ def case(request, shop, with_python, tmp_path, monkeypatch):
 def test_pips_torch_1_1_becomes_condas_with_cudatoolkit_10(case, shop):
     case.pip(torch="1.1.0", torchvision="0.3.0", numpy="1.16.4", six="1.12.0", tqdm="4.0")
     (ENV / "conda-meta/pinned").write_text("ninja 1.10.*\n")
-    before, packages = fingerprint(ENV), installed(ENV)
+    before, packages = fingerprint(ENV), read_installed(ENV)
     history = (ENV / "conda-meta/history").read_text()
     result = case.repair()
     assert result.json["faults"][0]["cause"] == "gpu-arch-unsupported"
     assert shop.python(CUDA, env=ENV) == "10.0.130"
     wanted = {"pytorch": "1.1.0", "torchvision": "0.3.0", "cudatoolkit": "10.0.130"}
     assert (wanted | {"numpy": "1.16.4", "six": "1.12.0"}).items() <= case.versions().items()
-    assert set(packages) <= set(installed(ENV))
+    assert set(packages) <= set(read_installed(ENV))
     assert shop.installed(ENV)["tqdm"] == "4.0"
     assert (ENV / "conda-meta/history").read_text().startswith(history)
     assert (ENV / "conda-meta/pinned").read_text() == "ninja 1.10.*\n"

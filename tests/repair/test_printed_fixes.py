@@ -12,7 +12,7 @@ import pytest
 
 from gpufix.catalog.builds import Code
 from gpufix.cli.main import main
-from gpufix.indexes.uv_settings import uv_program
+from gpufix.indexes.uv_settings import find_uv
 from support.applying import AMPERE, teach
 from support.compilers import c_library
 from support.forge import SITE
@@ -59,7 +59,7 @@ def healthy(shop, binaries):
         publish("torch", f"99.{minor}+a", files, pins, needs=tuple(LIBRARIES.values()), **gpu)
         publish("torchvision", f"99.{minor}+a", None, [f"torch==99.{minor}"], **gpu)
     shop.wheel("trainer", requires=["torch==99.0"])
-    subprocess.run([uv_program(), "venv", "-q", "-p", sys.executable], check=True)
+    subprocess.run([find_uv(), "venv", "-q", "-p", sys.executable], check=True)
     shop.uv("install", "torch==99.1+a", "torchvision==99.1+a")
     return shop
 

@@ -8,11 +8,11 @@ import subprocess
 
 import pytest
 
-from gpufix.conda.prefixes import installed
+from gpufix.conda.prefixes import read_installed
 from gpufix.environment.interpreters import find_interpreter
 from gpufix.environment.inventory import Inventory
-from gpufix.environment.layout import environment_at
-from gpufix.indexes.uv_settings import uv_program
+from gpufix.environment.layout import read_environment
+from gpufix.indexes.uv_settings import find_uv
 from support.cli import gpufix
 from support.repairing import fingerprint
 
@@ -38,10 +38,10 @@ class Broken:
     def venv(self, python):
         if not (interpreter := find_interpreter(python)):
             pytest.skip(f"this machine has no Python {python}")
-        subprocess.run([uv_program(), "venv", "-q", "-p", interpreter, self.prefix], check=True)
+        subprocess.run([find_uv(), "venv", "-q", "-p", interpreter, self.prefix], check=True)
 
     def pip(self, *specs):
-        command = [uv_program(), "pip", "install", "-q", "-p", self.prefix / "bin/python", *specs]
+        command = [find_uv(), "pip", "install", "-q", "-p", self.prefix / "bin/python", *specs]
         subprocess.run(command, check=True)
 
     def python(self, code, **variables):
@@ -50,7 +50,7 @@ class Broken:
         return subprocess.run(command, env=env, capture_output=True, text=True)
 
     def versions(self):
-        return {(d.name, d.version) for d in Inventory(environment_at(self.prefix)).distributions}
+        return {(d.name, d.version) for d in Inventory(read_environment(self.prefix)).distributions}
 
     def run(self, *words, status=0):
         done = gpufix(*words, "--env", self.prefix, "--json", cwd=self.prefix.parent)
@@ -92,7 +92,7 @@ def test_pips_torch_becomes_condas(broken, python, torch, gpu, driver, cause, cu
     changes = broken.repair(gpu, driver, cause)
     assert changes["pip", "torch"]["action"] == "remove"
     assert changes["conda", "pytorch"]["to"].startswith(f"{torch} cuda{cuda.replace('.', '')}")
-    assert {"cudatoolkit", "cudnn"} <= {package.name for package in installed(broken.prefix)}
+    assert {"cudatoolkit", "cudnn"} <= {package.name for package in read_installed(broken.prefix)}
     assert ("conda", "python") not in changes
     assert broken.python("import torch; print(torch.version.cuda)").stdout == f"{cuda}\n"
     broken.undo()

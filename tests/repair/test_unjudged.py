@@ -8,7 +8,7 @@ import pytest
 
 from gpufix.catalog.builds import Code
 from gpufix.cli.main import main
-from gpufix.indexes.uv_settings import uv_program
+from gpufix.indexes.uv_settings import find_uv
 from support.applying import AMPERE, teach
 from support.compilers import c_library
 from support.forge import SITE
@@ -22,7 +22,7 @@ LINK, SPARSE = "nvidia-nvjitlink-cu12", "nvidia-cusparse-cu12"
 
 @pytest.fixture(autouse=True)
 def venv(shop):
-    subprocess.run([uv_program(), "venv", "-q", "-p", sys.executable], check=True)
+    subprocess.run([find_uv(), "venv", "-q", "-p", sys.executable], check=True)
 
 
 def publish(shop, name, version, requires=(), files=None, **fields):

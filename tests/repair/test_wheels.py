@@ -11,9 +11,9 @@ from msgspec import toml
 
 from gpufix.catalog.builds import Code
 from gpufix.cli.main import main
-from gpufix.environment.layout import environment_at
-from gpufix.indexes.uv_settings import uv_program
-from gpufix.machine.host import running_python
+from gpufix.environment.layout import read_environment
+from gpufix.indexes.uv_settings import find_uv
+from gpufix.machine.host import get_running_python
 from gpufix.transactions.applied import read_locked
 from support.applying import teach
 from support.cli import gpufix
@@ -25,12 +25,12 @@ from support.wheels import make_wheel
 
 GPU = ("--gpu", "RTX 3090", "--driver", "550.54.14")
 REPAIR = ("--repair", *GPU, "--source", "pypi")
-SITE = f".venv/lib/python{running_python()}/site-packages"
+SITE = f".venv/lib/python{get_running_python()}/site-packages"
 
 
 @pytest.fixture(autouse=True)
 def venv(shop):
-    subprocess.run([uv_program(), "venv", "-q", "-p", sys.executable], check=True)
+    subprocess.run([find_uv(), "venv", "-q", "-p", sys.executable], check=True)
 
 
 def known(version, arch, name="torch", **fields):
@@ -80,7 +80,7 @@ def test_a_repair_names_and_saves_a_patch_of_what_it_replaces(shop, old_torch):
     assert str(patched) in shop.run(*REPAIR, "--dry-run").out
     (edit,) = shop.apply(*REPAIR, "--no-undo").json["edits"]
     assert Path(edit["saved_as"]).read_text() == "patched = True" != patched.read_text()
-    assert read_locked(environment_at(Path(".venv"))).pip == {}  # torch is still the user's own.
+    assert read_locked(read_environment(Path(".venv"))).pip == {}  # torch is still the user's own.
 
 
 def test_the_plan_names_a_source_that_would_keep_the_version(shop, old_torch):
@@ -181,7 +181,7 @@ def test_a_cpu_build_becomes_a_cuda_one_from_its_index(shop):
     project = [lines[0], 'name = "p"', 'version = "1"', *lines[1:]]
     (shop.folder / "pyproject.toml").write_text("\n".join(project))
     (shop.folder / "uv.lock").unlink()
-    subprocess.run([uv_program(), "sync", "-q", "-p", sys.executable], check=True)
+    subprocess.run([find_uv(), "sync", "-q", "-p", sys.executable], check=True)
     assert shop.installed() == {"torch": "99.0+cu121"}
 
 
@@ -274,11 +274,11 @@ def test_a_torch_backend_in_uv_toml_is_overruled(shop, tmp_path, monkeypatch, ta
 
 def test_the_packages_of_the_base_python_keep_what_they_require(shop, tmp_path, old_torch):
     base = tmp_path / "base"
-    site = base / f"lib/python{running_python()}/site-packages"
+    site = base / f"lib/python{get_running_python()}/site-packages"
     site.mkdir(parents=True)
     (site.parent / "os.py").touch()
     (base / "bin").mkdir()
-    (base / f"bin/python{running_python()}").write_bytes(Path(sys.executable).read_bytes())
+    (base / f"bin/python{get_running_python()}").write_bytes(Path(sys.executable).read_bytes())
     shop.wheel("trainer", requires=["torch!=99.1"])
     shop.uv("install", "--no-deps", "--target", site, "trainer")
     settings = Path(".venv/pyvenv.cfg")

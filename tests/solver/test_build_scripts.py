@@ -6,7 +6,7 @@ import pytest
 
 from gpufix.conflicts import LockConflict
 from gpufix.indexes.client import Indexes
-from gpufix.solver.pip.uv_compile import Compiler
+from gpufix.solver.pip.uv_compile import UvCompile
 from support.locking import choice, project, target
 
 pytestmark = pytest.mark.network
@@ -31,7 +31,7 @@ def lock(tmp_path, monkeypatch):
     def lock(line, torch="2.4.1"):
         (scratch := tmp_path / f"scratch-{torch}").mkdir()
         host = choice("torch", torch).build
-        compiler = Compiler(project(tmp_path, line), target(), Indexes(), scratch, host=host)
+        compiler = UvCompile(project(tmp_path, line), target(), Indexes(), scratch, host=host)
         return {package.name: package for package in compiler.packages([], [])}
 
     return lock

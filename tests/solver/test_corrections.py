@@ -36,7 +36,7 @@ def site(tmp_path, monkeypatch):
 @pytest.fixture
 def know(tmp_path, monkeypatch):
     """Makes the builds that it is given the only known ones."""
-    monkeypatch.setattr(catalogs, "shipped", lambda _: tmp_path / "known")
+    monkeypatch.setattr(catalogs, "locate_shipped", lambda _: tmp_path / "known")
     return lambda *builds: catalog(tmp_path / "known", *builds)
 
 

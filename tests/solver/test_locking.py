@@ -9,9 +9,9 @@ from gpufix.findings import Change, Hold
 from gpufix.indexes.client import Indexes
 from gpufix.output.files import write_lock
 from gpufix.solver.as_written import lock_project
-from gpufix.solver.pip.availability import wheel_pythons
+from gpufix.solver.pip.availability import find_wheel_pythons
 from gpufix.solver.pip.lock import lock_pip
-from gpufix.solver.pip.plain_versions import discover
+from gpufix.solver.pip.plain_versions import find_plain_versions
 from support.locking import (
     PYTORCH,
     TAG,
@@ -274,7 +274,7 @@ def test_discover_finds_gpu_packages_that_are_only_dependencies(site, tmp_path):
     site.add("torchvision", "0.17.2")
     wheel = f"{PYTORCH}/cu121/torchvision-0.17.2%2Bcu121-{TAG}.whl"
     wanted = project(tmp_path, f"-i {PYTORCH}/cu121", "torch==2.2.2+cu121", "whisper", wheel)
-    assert discover(wanted, target(), site.indexes(), constraints=["ctranslate2<4"]) == {
+    assert find_plain_versions(wanted, target(), site.indexes(), constraints=["ctranslate2<4"]) == {
         "ctranslate2": "3.0",
         "torch": "2.2.2",
         "torchvision": "0.17.2",
@@ -291,7 +291,7 @@ def test_wheel_pythons_follows_the_exact_pins(site, tmp_path):
     site.add_sdist("docopt", "0.6")
 
     def pythons(*lines):
-        return wheel_pythons(project(tmp_path, *lines), target(None), site.indexes())
+        return find_wheel_pythons(project(tmp_path, *lines), target(None), site.indexes())
 
     assert pythons("numpy==1.21", "tokenizers==0.20", "six==1.0") == ["3.8", "3.9"]
     assert pythons('numpy==1.21; python_version < "3.12"')[:4] == ["3.7", "3.8", "3.9", "3.12"]

@@ -8,17 +8,17 @@ from gpufix.conflicts import LockConflict
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.model import Lock
 from gpufix.project.model import Project
-from gpufix.project.syntax.pip_specs import named_entry
+from gpufix.project.syntax.pip_specs import make_entry
 from gpufix.solver.constraints import Constraints, Keep, Limit, Move, PreferWheel
 from gpufix.solver.loop import Budget, BudgetSpent, Solver, Step, Trial
-from gpufix.stack.request import Settings
+from gpufix.stack.request import StackSettings
 from support.locking import resolution, target
 
-START = Constraints(Project(), target(), Settings())
+START = Constraints(Project(), target(), StackSettings())
 
 
 def keep(name):
-    return Keep(named_entry(name, "==1", "a test"), reason="it is installed")
+    return Keep(make_entry(name, "==1", "a test"), reason="it is installed")
 
 
 def solver(fails_with=(), total=200):

@@ -12,7 +12,7 @@ from gpufix.conflicts import LockConflict
 from gpufix.findings import Change
 from gpufix.solver.pins.model import Pin
 from gpufix.solver.pins.search import PinSearch
-from gpufix.stack.breaks import crossed_breaks
+from gpufix.stack.breaks import find_crossed_breaks
 from gpufix.versions import admits
 from support.cli import gpufix
 from support.locking import PYTHON, TAG, site_in
@@ -155,7 +155,7 @@ def test_offline_the_proposal_warns_of_breaks_and_of_other_pins(site):
      ("2.2.2+cu121", "2.7.0+cu128", 1), ("torch[x]", "torch", 0), ("1.7", "", 0)],
 )  # fmt: skip
 def test_only_a_move_across_a_break_warns(before, after, count):
-    assert len(list(crossed_breaks([Change("torch", before, after, "")]))) == count
+    assert len(list(find_crossed_breaks([Change("torch", before, after, "")]))) == count
 
 
 def test_a_date_yields_to_pins_and_to_what_they_need(site):

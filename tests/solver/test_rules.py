@@ -22,7 +22,7 @@ from gpufix.solver import resolve
 from gpufix.solver.constraints import Constraints
 from gpufix.solver.loop import Attempt, Budget, Solver
 from gpufix.solver.rules import dependents, pins, releases, sources, stack
-from gpufix.stack.request import Settings
+from gpufix.stack.request import StackSettings
 from support.locking import TAG, choice, isolate, resolution, site_in, target
 
 TORCH = choice("torch", "2.4.1")
@@ -48,7 +48,7 @@ class Case(Struct):
     """Each constraint as its type and what it is about."""
     lines: str = "torch"
     stack: object = resolution(TORCH)
-    settings: Settings = Settings()
+    settings: StackSettings = StackSettings()
     python: bool = True
     """Whether the user has named one."""
 
@@ -60,7 +60,7 @@ CASES = [
     ),
     Case(sources.exclude_unavailable, LockConflict(""), []),
     Case(sources.leave_out_source, DOWN, ["LeaveOut pytorch"]),
-    Case(sources.leave_out_source, DOWN, [], settings=Settings(sources=("pytorch",))),
+    Case(sources.leave_out_source, DOWN, [], settings=StackSettings(sources=("pytorch",))),
     Case(sources.leave_out_source, SourceUnreachable("pypi", ""), []),
     Case(sources.take_from_conda, SecondCopy("torch", "", remedy=""), ["TakeFromConda torch"]),
     Case(releases.ask_conda, CondaChoseBadly(LockConflict(""), {"six": "1"}), ["AskConda six==1"]),
@@ -150,7 +150,7 @@ def test_a_spent_budget_is_an_answer_that_claims_no_proof(site, tmp_path, monkey
     monkeypatch.setattr(resolve, "Solver", partial(Solver, budget=Budget(1)))
     project = read_project([], ["old==1.0", "absent"])
     answer, locked = resolve.solve_project(
-        project, target(), Settings(), site.indexes(), relax=True
+        project, target(), StackSettings(), site.indexes(), relax=True
     )
     assert (answer.status, locked, answer.changes) == ("impossible", None, ())
     assert answer.unknown and "after 1 trial locks" in answer.findings[0].summary

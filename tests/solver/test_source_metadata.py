@@ -7,8 +7,8 @@ from packaging.requirements import Requirement
 
 from gpufix.indexes.client import Indexes
 from gpufix.solver.as_written import lock_project
-from gpufix.solver.pip.plain_versions import discover
-from gpufix.solver.pip.sdists import stated_in, texts_in
+from gpufix.solver.pip.plain_versions import find_plain_versions
+from gpufix.solver.pip.sdists import read_metadata, read_texts
 from gpufix.solver.pip.uv_compile import fails_to_build
 from support.locking import BACKEND, isolate, project, resolution, site_in, target
 from support.sdists import make_sdist
@@ -48,7 +48,7 @@ def site(tmp_path, monkeypatch):
 
 
 def locked(site, *lines):
-    return discover(project(site.root.parent, *lines), target(), site.indexes())
+    return find_plain_versions(project(site.root.parent, *lines), target(), site.indexes())
 
 
 @pytest.mark.parametrize("where", STATEMENTS)
@@ -115,26 +115,26 @@ def test_one_that_states_nothing_is_built_with_what_its_script_lacks(site):
 def test_silence_means_no_requirements_only_where_it_can_mean_nothing_else(
     tmp_path, files, requires
 ):
-    stated = stated_in(texts_in(make_sdist(tmp_path, "ext", "1.0", files)), "ext", "1.0")
+    stated = read_metadata(read_texts(make_sdist(tmp_path, "ext", "1.0", files)), "ext", "1.0")
     assert (stated and stated.requires_dist) == requires
 
 
 def test_a_damaged_archive_states_nothing(tmp_path):
     path = make_sdist(tmp_path, "ext", "1.0", STATEMENTS["egg-info"])
     path.write_bytes(path.read_bytes()[:40])
-    assert stated_in(texts_in(path), "ext", "1.0") is None
+    assert read_metadata(read_texts(path), "ext", "1.0") is None
 
 
 @given(st.text("ab[]:;=<1 \n\"'"))
 def test_any_requires_file_gives_valid_requirements_or_none(text):
-    stated = stated_in({"ext.egg-info/requires.txt": text}, "ext", "1.0")
+    stated = read_metadata({"ext.egg-info/requires.txt": text}, "ext", "1.0")
     assert stated is None or all(map(Requirement, stated.requires_dist))
 
 
 @pytest.mark.network
 def test_real_sdists_that_import_torch_or_pkg_resources(tmp_path):
     lines = ("torch-scatter==2.1.2", "visdom==0.1.8.9")
-    found = discover(project(tmp_path, *lines), target(), Indexes())
+    found = find_plain_versions(project(tmp_path, *lines), target(), Indexes())
     assert {"torch-scatter", "visdom", "tornado"} <= set(found)
     assert "torch" not in found
 

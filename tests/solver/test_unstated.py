@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 
-from gpufix.catalog.rules import limits
+from gpufix.catalog.rules import load_limits
 from gpufix.environment.interpreters import find_interpreter
-from gpufix.indexes.uv_settings import uv_program
+from gpufix.indexes.uv_settings import find_uv
 from gpufix.solver.as_written import lock_project
-from gpufix.versions import admits, requirement_parts
+from gpufix.versions import admits, split_requirement
 from support.locking import isolate, project, resolution, site_in, versions
 
 
@@ -62,19 +62,19 @@ def test_an_undeclared_dependency_is_added(lock):
     assert versions(lock("librosa")) == {"librosa": "0.9.2", "setuptools": "80.0"}
 
 
-@pytest.mark.parametrize("limit", limits(), ids=lambda limit: limit.seen[0])
+@pytest.mark.parametrize("limit", load_limits(), ids=lambda limit: limit.seen[0])
 def test_each_limit_covers_the_release_that_it_was_seen_with(limit):
-    name, pin, _ = requirement_parts(limit.seen[0])
+    name, pin, _ = split_requirement(limit.seen[0])
     assert name in limit.packages
     assert admits(limit.versions, pin.removeprefix("=="))
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("limit", limits(), ids=lambda limit: limit.seen[0])
+@pytest.mark.parametrize("limit", load_limits(), ids=lambda limit: limit.seen[0])
 def test_each_limit_cures_a_real_failure(limit, tmp_path):
     if not (interpreter := find_interpreter(limit.python)):
         pytest.skip(f"needs Python {limit.python}")
-    subprocess.run([uv_program(), "venv", "-q", "--python", interpreter, tmp_path], check=True)
+    subprocess.run([find_uv(), "venv", "-q", "--python", interpreter, tmp_path], check=True)
     quiet = os.environ | {
         "GRADIO_ANALYTICS_ENABLED": "False",
         "HF_HUB_OFFLINE": "1",
@@ -83,7 +83,7 @@ def test_each_limit_cures_a_real_failure(limit, tmp_path):
     }
 
     def imported(*lines):
-        install = [uv_program(), "pip", "install", "-q", "--python", tmp_path, *lines]
+        install = [find_uv(), "pip", "install", "-q", "--python", tmp_path, *lines]
         subprocess.run(install, check=True)
         command = [tmp_path / "bin/python", "-c", f"import {limit.module}; {limit.then}"]
         return subprocess.run(
@@ -91,8 +91,8 @@ def test_each_limit_cures_a_real_failure(limit, tmp_path):
         )
 
     assert limit.symptom in imported(*limit.seen).stderr
-    name, pin, _ = requirement_parts(limit.seen[0])
-    own = [o.hold for o in limits() if name in o.packages and admits(o.versions, pin[2:])]
-    others = [line for line in limit.seen if not line.startswith(requirement_parts(limit.hold)[0])]
+    name, pin, _ = split_requirement(limit.seen[0])
+    own = [o.hold for o in load_limits() if name in o.packages and admits(o.versions, pin[2:])]
+    others = [line for line in limit.seen if not line.startswith(split_requirement(limit.hold)[0])]
     cured = imported(*others, *own)
     assert cured.returncode == 0, cured.stderr

@@ -10,21 +10,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpufix.catalog.packages import packages
-from gpufix.catalog.requirements import required_by
+from gpufix.catalog.requirements import list_dependencies
 from gpufix.fit import (
     LAST_RESORT,
     family,
+    find_unmet_needs,
     judge,
     judge_build,
     judge_machine,
     judge_pair,
-    unmet_needs,
 )
 from gpufix.project.files import read_project
 from gpufix.stack.pool import Pool
-from gpufix.stack.preferences import Preferences, criteria, precedence
-from gpufix.stack.request import Settings, request_of
-from gpufix.versions import admits, exact_version, overlap
+from gpufix.stack.preferences import Preferences, get_precedence, list_criteria
+from gpufix.stack.request import StackSettings, make_request
+from gpufix.versions import admits, find_exact_version, overlap
 from support.stacks import SHIPPED, builds, resolve, target
 
 DRIVERS = ["410", "418.87", "450.102.04", "470", "515", "525", "535", "550", "570", "580", "595"]
@@ -61,7 +61,7 @@ def get_along(a, b, on, last_resort):
     for finding in judge_pair(a, b, on):
         if finding.severity == "error" or (finding.rule == LAST_RESORT and not last_resort):
             return False
-    ours, theirs = required_by(a, on), required_by(b, on)
+    ours, theirs = list_dependencies(a, on), list_dependencies(b, on)
     return all(overlap(x.specifier, y.specifier) for x in ours for y in theirs if x.name == y.name)
 
 
@@ -77,7 +77,7 @@ def can_complete(stack, wants, pool, last_resort):
         fits = judge_build(build, on).fits and all(
             get_along(build, other, on, last_resort) for other in stack
         )
-        brought = [(build, need) for need in required_by(build, on, extras)]
+        brought = [(build, need) for need in list_dependencies(build, on, extras)]
         return fits and can_complete([*stack, build], wants[1:] + brought, pool, last_resort)
 
     names = {build.name: build for build in stack}
@@ -85,16 +85,18 @@ def can_complete(stack, wants, pool, last_resort):
         user, need = wants[0]
         if need.name in names:
             there = names[need.name]
-            more = set(required_by(there, on, need.extras)) - set(required_by(there, on))
+            more = set(list_dependencies(there, on, need.extras)) - set(
+                list_dependencies(there, on)
+            )
             rest = wants[1:] + [(there, one) for one in sorted(more, key=str)]
             return meets(there, user, need) and can_complete(stack, rest, pool, last_resort)
-        pinned = need.specifier and exact_version(need.specifier)
+        pinned = need.specifier and find_exact_version(need.specifier)
         options = pool.offered(need.name, unstable=bool(pinned)) if need.name in packages() else []
         options = [build for build in reversed(options) if meets(build, user, need)]
         if not options and not user.conda:
             return can_complete(stack, wants[1:], pool, last_resort)
         return any(with_library(build, need.extras) for build in options)
-    unmet = [library for libraries in unmet_needs(stack).values() for library in libraries]
+    unmet = [library for libraries in find_unmet_needs(stack).values() for library in libraries]
     holders = [
         [
             build
@@ -111,17 +113,17 @@ def can_complete(stack, wants, pool, last_resort):
 
 
 def brute_force(specs, on, options):
-    pool = Pool(SHIPPED, on, Settings(**options))
-    request = request_of(read_project([], specs.split()), on)
+    pool = Pool(SHIPPED, on, StackSettings(**options))
+    request = make_request(read_project([], specs.split()), on)
     rank = Preferences(pool, request).rank
     lists = [
         [b for b in pool.offered(name, request.pins.get(name, "")) if judge_build(b, on).fits]
-        for name in sorted(request.roots, key=precedence)
+        for name in sorted(request.roots, key=get_precedence)
     ]
 
     def score(stack):
         named = {build.name: build for build in stack}
-        return [criterion(named[name], named) for name, criterion in criteria(stack, rank)]
+        return [criterion(named[name], named) for name, criterion in list_criteria(stack, rank)]
 
     for last_resort in (False, True):
         pairs = {
@@ -132,7 +134,7 @@ def brute_force(specs, on, options):
         }
         stacks = [s for s in product(*lists) if pairs.issuperset(combinations(s, 2))]
         for stack in sorted(stacks, key=score):
-            wants = [(build, need) for build in stack for need in required_by(build, on)]
+            wants = [(build, need) for build in stack for need in list_dependencies(build, on)]
             if can_complete(list(stack), wants, pool, last_resort):
                 return stack, score
     return None, score

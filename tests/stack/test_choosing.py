@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpufix.catalog.builds import Conda
+from gpufix.catalog.builds import CondaSelector
 from support.stacks import build, builds, catalog, moves, resolve, target
 
 AMPERE = target("8.6", "580")
@@ -67,7 +67,9 @@ def test_an_index_line_names_the_cuda(tmp_path):
 
 
 def test_conda_builds_need_a_conda_setting_or_a_named_channel(tmp_path):
-    conda = torch("9", "11.2", source="conda-forge", conda=Conda(name="pytorch", build="cuda112*"))
+    conda = torch(
+        "9", "11.2", source="conda-forge", conda=CondaSelector(name="pytorch", build="cuda112*")
+    )
     known = catalog(tmp_path, torch("9", "10.2", "sm_70"), conda)
     outside = resolve("torch==9", AMPERE, known=known)
     assert outside.status == "impossible"

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from gpufix.stack.repair import smallest_repair
-from gpufix.stack.request import Settings
+from gpufix.stack.repair import find_smallest_repair
+from gpufix.stack.request import StackSettings
 from support.stacks import SHIPPED, builds, moves, resolve, target
 
 TURING = target("RTX 2070 SUPER", "450", "3.8")
@@ -20,9 +20,9 @@ def with_libraries(request):
 
 
 def repair(installed, on, sources=("pypi", "conda-forge"), conda=False, **options):
-    settings = Settings(sources=sources, conda=conda, wheels_only=not conda)
+    settings = StackSettings(sources=sources, conda=conda, wheels_only=not conda)
     options = {"limits": {}, "others": {}, **options}
-    return smallest_repair(installed, on, settings, SHIPPED, **options)
+    return find_smallest_repair(installed, on, settings, SHIPPED, **options)
 
 
 def test_a_bad_build_moves_to_the_nearest_release():

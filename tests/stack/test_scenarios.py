@@ -3,7 +3,7 @@
 import pytest
 
 from gpufix.fit import family
-from gpufix.versions import numbers
+from gpufix.versions import parse_numbers
 from support.stacks import builds, moves, resolve, target
 
 PYPI = {"sources": ("pypi",)}
@@ -17,8 +17,8 @@ def summary(resolution):
 
 def majors(resolution):
     found = builds(resolution).values()
-    cudas = {numbers(b.cuda)[0] for b in found if b.cuda}
-    return cudas, {numbers(b.cudnn)[0] for b in found if b.cudnn}
+    cudas = {parse_numbers(b.cuda)[0] for b in found if b.cuda}
+    return cudas, {parse_numbers(b.cudnn)[0] for b in found if b.cudnn}
 
 
 def test_torch_1_1_on_turing_keeps_its_pins_from_another_source():

@@ -3,7 +3,7 @@
 import pytest
 
 from gpufix.project.files import read_project
-from gpufix.solver.pins.moves import amended
+from gpufix.solver.pins.moves import amend_project
 from support.stacks import builds, moves, resolve, target
 
 ADA = target("RTX 4090", "550")
@@ -11,7 +11,9 @@ PYG = "torch==1.13.1+cu117 torch-scatter==2.1.0+pt113cu117"
 
 
 def lines(request, resolution):
-    return [entry.text for entry in amended(read_project([], request.split()), resolution).entries]
+    return [
+        entry.text for entry in amend_project(read_project([], request.split()), resolution).entries
+    ]
 
 
 def test_a_name_is_kept_if_it_fits_and_leads_the_rest():

@@ -11,13 +11,13 @@ import msgspec
 
 from gpufix import __version__
 from gpufix.catalog.builds import Build
-from gpufix.catalog.lookup import builds_file, stamp_of, user_knowledge
+from gpufix.catalog.lookup import get_builds_path, get_stamp_path, get_user_knowledge
 from gpufix.cli.main import main
 from gpufix.environment.discovery import find_environment
 from gpufix.environment.inventory import Inventory
-from gpufix.indexes.uv_settings import uv_program
+from gpufix.indexes.uv_settings import find_uv
 from gpufix.lockfiles.model import Download, Header, Lock, PipPackage
-from gpufix.machine.host import running_python
+from gpufix.machine.host import get_running_python
 from gpufix.output.files import write_lock
 from gpufix.target import Gpu, Target
 from support.servers import Server, lay_out_pypi
@@ -65,7 +65,7 @@ class Workshop:
 
     def lock(self, *pip, file="pylock.toml", python=None, platform="linux-64", stack=(), **fields):
         gpus = (Gpu("GeForce RTX 3090", "8.6"),)
-        python = python or running_python()
+        python = python or get_running_python()
         target = Target(gpus=gpus, driver="550.54.14", platform=platform, python=python)
         header = Header(target=target, stack=stack)
         write_lock(self.folder / file, Lock(header=header, pip=pip, **fields))
@@ -95,7 +95,7 @@ class Workshop:
 
     def uv(self, *words, env=".venv"):
         """Change the environment behind gpufix's back."""
-        command = [uv_program(), "pip", *map(str, words), "--quiet", "--python", str(env)]
+        command = [find_uv(), "pip", *map(str, words), "--quiet", "--python", str(env)]
         subprocess.run(command, check=True)
 
 
@@ -103,11 +103,11 @@ def teach(name, version, source="pypi", **fields):
     """Add a build to the user's knowledge base."""
     known = {"source": source, "platform": "linux-64", "evidence": "measured"}
     build = Build(name=name, version=version, **known | fields)
-    path = builds_file(user_knowledge(), name, "linux-64", source)
+    path = get_builds_path(get_user_knowledge(), name, "linux-64", source)
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as file:
         file.write(msgspec.json.encode(build) + b"\n")
-    stamp_of(path).write_text(__version__)
+    get_stamp_path(path).write_text(__version__)
 
 
 def contents(folder):

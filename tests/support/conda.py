@@ -5,10 +5,10 @@ import shutil
 import pytest
 from packaging.requirements import Requirement
 
-from gpufix.catalog.builds import Build, Conda
+from gpufix.catalog.builds import Build, CondaSelector
 from gpufix.conda.records import CondaPackage
 from gpufix.project.model import Entry, Origin, Project
-from gpufix.project.syntax.conda_specs import conda_entry
+from gpufix.project.syntax.conda_specs import parse_conda_entry
 from gpufix.stack.model import Choice, Resolution
 from gpufix.target import Gpu, Target
 
@@ -54,9 +54,9 @@ def build(name, version, conda=None, source="conda:pytorch"):
     )
 
 
-TORCH = build("torch", "1.1.0", Conda(name="pytorch", build="*cuda10.0*"))
-VISION = build("torchvision", "0.3.0", Conda(name="torchvision", build="*cu10.0*"))
-TOOLKIT = build("cudatoolkit", "10.0", Conda(name="cudatoolkit", series=True))
+TORCH = build("torch", "1.1.0", CondaSelector(name="pytorch", build="*cuda10.0*"))
+VISION = build("torchvision", "0.3.0", CondaSelector(name="torchvision", build="*cu10.0*"))
+TOOLKIT = build("cudatoolkit", "10.0", CondaSelector(name="cudatoolkit", series=True))
 
 
 def resolved(*builds, target=TURING, **fields):
@@ -65,7 +65,7 @@ def resolved(*builds, target=TURING, **fields):
 
 
 def project(pip=(), conda=(), **fields):
-    entries = [conda_entry(text, Origin("environment.yml", 1)) for text in conda]
+    entries = [parse_conda_entry(text, Origin("environment.yml", 1)) for text in conda]
     for text in pip:
         wanted = Requirement(text)
         name = wanted.name.lower()

@@ -5,10 +5,10 @@ import sys
 from pathlib import Path
 
 from gpufix.conda.records import CondaPackage
-from gpufix.machine.host import running_python
+from gpufix.machine.host import get_running_python
 from support.channels import Channel
 
-SITE = f"lib/python{running_python()}/site-packages"
+SITE = f"lib/python{get_running_python()}/site-packages"
 
 
 class Forge:
@@ -17,12 +17,14 @@ class Forge:
         real = Path(sys.executable).resolve()
         # With pyvenv.cfg, a copy of the interpreter takes the prefix for its own.
         files = {"bin/python": real.read_bytes(), "pyvenv.cfg": f"home = {real.parent}\n"}
-        version = f"{running_python()}.1"
+        version = f"{get_running_python()}.1"
         self.python = self.locked(self.channel.add("python", version, files=files), ())
 
     def distribution(self, name, version, **options):
         add = self.channel.add_distribution
-        return self.locked(add(name, version, "0", python=running_python(), **options), ("python",))
+        return self.locked(
+            add(name, version, "0", python=get_running_python(), **options), ("python",)
+        )
 
     def locked(self, path, depends):
         name, version, build = path.name.removesuffix(".tar.bz2").rsplit("-", 2)

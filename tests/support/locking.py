@@ -12,7 +12,7 @@ from pathlib import Path
 
 from gpufix.catalog.builds import Build
 from gpufix.indexes.client import Indexes
-from gpufix.indexes.uv_settings import uv_program
+from gpufix.indexes.uv_settings import find_uv
 from gpufix.project.files import read_project
 from gpufix.stack.model import Choice, Resolution
 from gpufix.target import Gpu, Target
@@ -138,9 +138,9 @@ def isolate(monkeypatch, folder):
 def install(tool, path, site, *options):
     """Install `path` from its own folder into a new venv. Returns each package's `origin`."""
     venv = site.root.with_name(f"venv-{tool}")
-    subprocess.run([uv_program(), "venv", "-q", "--python", sys.executable, venv], check=True)
+    subprocess.run([find_uv(), "venv", "-q", "--python", sys.executable, venv], check=True)
     python = venv / "bin" / "python"
-    start = [uv_program(), "pip"] if tool == "uv" else [sys.executable, "-m", "pip"]
+    start = [find_uv(), "pip"] if tool == "uv" else [sys.executable, "-m", "pip"]
     where = ["install", "--python", python] if tool == "uv" else ["--python", python, "install"]
     command = [*start, *where, "--index-url", f"{site.url}/simple", *options, "-r", path.name]
     done = subprocess.run(command, cwd=path.parent, capture_output=True, text=True, check=False)

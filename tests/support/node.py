@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from gpufix.cli.main import main
-from gpufix.machine.host import running_python
+from gpufix.machine.host import get_running_python
 from support.applying import AMPERE, Result, Workshop
 from support.forge import Forge
 from support.locking import Site
@@ -66,7 +66,7 @@ class Node:
         return result
 
     def resolve(self, *words, file="requirements.txt", target=AMPERE, status=0):
-        options = ["--python", running_python(), "--source", ",".join(self.mirrors), *target]
+        options = ["--python", get_running_python(), "--source", ",".join(self.mirrors), *target]
         return self.run("resolve", "--for", file, *options, *words, status=status)
 
     def apply(self, *words, status=0):

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from urllib.parse import unquote
 
 from gpufix.catalog.packages import packages
-from gpufix.catalog.requirements import requirement_texts
+from gpufix.catalog.requirements import group_requirements
 from support.servers import lay_out_onnxruntime, lay_out_pypi, lay_out_pytorch, serve
 from support.stacks import SHIPPED
 from support.wheels import make_wheel
@@ -52,7 +52,7 @@ def _publish(root, name, index):
 
 def _wheel(folder, build):
     """Of its requirements, those on known packages. The plain releases would meet no others."""
-    texts = requirement_texts(build)
+    texts = group_requirements(build)
     requires = [line for name in sorted(texts.keys() & packages().keys()) for line in texts[name]]
     minors = sorted(int(python[2:]) for python in build.pythons)
     pythons = f">=3.{minors[0]},<3.{minors[-1] + 1}" if minors else build.requires_python

@@ -6,11 +6,11 @@ import msgspec
 
 from gpufix.catalog.builds import Build, Code
 from gpufix.catalog.gpus import find_gpu
-from gpufix.catalog.lookup import Catalog, builds_file
+from gpufix.catalog.lookup import Catalog, get_builds_path
 from gpufix.catalog.packages import packages
 from gpufix.project.files import read_project
 from gpufix.stack.decision import decide
-from gpufix.stack.request import Settings
+from gpufix.stack.request import StackSettings
 from gpufix.target import Target
 
 SHIPPED = Catalog()
@@ -32,7 +32,7 @@ def build(name, version, cuda=None, archs="", role="kernels", **fields):
 def catalog(folder, *builds):
     providers = {}
     for one in builds:
-        path = builds_file(folder, one.name, one.platform, one.source)
+        path = get_builds_path(folder, one.name, one.platform, one.source)
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
             file.write(msgspec.json.encode(one) + b"\n")
@@ -46,7 +46,7 @@ def resolve(request, on, *, known=SHIPPED, relax=False, **settings):
     """`request` is specs separated by spaces, or a dependency file."""
     files, specs = ([], request.split()) if isinstance(request, str) else ([request], [])
     project = read_project(files, specs)
-    settings = Settings(**{"conda": project.conda, **settings})
+    settings = StackSettings(**{"conda": project.conda, **settings})
     return decide(project, on, settings, known, relax=relax)
 
 

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from uv import find_uv_bin
 
-from gpufix.catalog.probes import probes
+from gpufix.catalog.probes import load_probes
 from gpufix.machine.detection import detect
 from gpufix.verification import probes as scripts
 from gpufix.verification.probes.common import difference
@@ -34,7 +34,7 @@ def assert_all_passed(answer):
     assert answer["runs"]
     for run in answer["runs"]:
         passed = {(s["module"], s["operation"]) for s in run["steps"] if s["result"] == "passed"}
-        assert passed >= {(m, name) for m in run["imports"] for name in probes()[m].operations}
+        assert passed >= {(m, name) for m in run["imports"] for name in load_probes()[m].operations}
 
 
 @pytest.mark.parametrize("path", SCRIPTS, ids=lambda p: p.name)
@@ -48,11 +48,11 @@ def test_scripts_keep_to_python_3_6(path):
             assert node.level or node.module.partition(".")[0] not in ("gpufix", "__future__")
 
 
-@pytest.mark.parametrize("probe", list(probes().values()), ids=list(probes()))
+@pytest.mark.parametrize("probe", list(load_probes().values()), ids=list(load_probes()))
 def test_every_listed_operation_exists(probe):
     script = import_module(f"{scripts.__name__}.{probe.script}")
     assert all(callable(getattr(script, name)) for name in probe.operations)
-    assert not probe.host or probe.host in probes()
+    assert not probe.host or probe.host in load_probes()
 
 
 @given(values, st.floats(-2e-3, 2e-3))

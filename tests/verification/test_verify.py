@@ -10,7 +10,7 @@ from gpufix.environment.discovery import find_environment
 from gpufix.machine.model import Machine
 from gpufix.target import Gpu, Target
 from gpufix.verification.checks import verify
-from gpufix.verification.model import Run, Step
+from gpufix.verification.model import ProbeRun, ProbeStep
 from support import driver as cuda
 from support.cli import gpufix
 from support.clinic import causes
@@ -245,10 +245,12 @@ def test_a_failure_that_a_one_feature_rule_foretells_is_a_warning(
 ):
     def run_probes(env, framework, device, limit):
         steps = [
-            Step(module="torch", operation="matmul", result="passed"),
-            Step(module="torch", operation="fft", result="failed", detail=f"RuntimeError: {error}"),
+            ProbeStep(module="torch", operation="matmul", result="passed"),
+            ProbeStep(
+                module="torch", operation="fft", result="failed", detail=f"RuntimeError: {error}"
+            ),
         ]
-        return Run(device=device.label, imports=("torch",), steps=tuple(steps), libraries=())
+        return ProbeRun(device=device.label, imports=("torch",), steps=tuple(steps), libraries=())
 
     monkeypatch.setattr("gpufix.verification.checks.run_probes", run_probes)
     bench.install("torch", "1.13.1+cu117")

@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from itertools import repeat
 
 from gpufix.binaries.elf import Elf, Section
-from gpufix.binaries.image import Import, Span, Wanted, lacking_among
+from gpufix.binaries.image import Import, ImportFilter, Span, select_undefined
 
 _SYMBOL = struct.Struct("<IBxH16x")  # name, binding and type, section
 _VERDEF = struct.Struct("<2xHH6xII")
@@ -39,7 +39,7 @@ class ElfSymbols:
         self._versions = elf.find_section(_SHT_VERSYM)
         self._hashes = elf.find_section(_SHT_GNU_HASH)
 
-    def imports(self, wanted: Wanted | None = None) -> frozenset[Import]:
+    def imports(self, wanted: ImportFilter | None = None) -> frozenset[Import]:
         """The symbols that must be found elsewhere. Weak references are left out."""
         needed = self.read_needed_versions()
         taken = {i for i, (_, library) in needed.items() if not wanted or wanted.names(library)}
@@ -63,7 +63,7 @@ class ElfSymbols:
 
     def select_lacking(self, symbols: frozenset[Import]) -> frozenset[Import]:
         if self._hashes is None:
-            return lacking_among(self.list_defined(), symbols)
+            return select_undefined(self.list_defined(), symbols)
         return frozenset(symbol for symbol in symbols if not self._defines(symbol, self._hashes))
 
     @cached_property

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from gpufix.binaries.elf import Elf
 from gpufix.binaries.image import WINDOW, Span
-from gpufix.binaries.native import opened
+from gpufix.binaries.native import open_image
 from gpufix.binaries.pe import Pe
 
 _MAGIC = 0xBA55ED50
@@ -35,37 +35,37 @@ class Container(NamedTuple):
 
 def read_sized_containers(path: Path) -> list[Container]:
     """The containers that hold SASS or PTX, in file order. Raises `Unreadable`."""
-    with opened(path) as image:
-        return [container for container in _containers(image) if container.archs]
+    with open_image(path) as image:
+        return [container for container in _read_containers(image) if container.archs]
 
 
-def holds_container(path: Path, archs: frozenset[str]) -> bool:
+def has_container(path: Path, archs: frozenset[str]) -> bool:
     """Whether some container has exactly `archs`. It reads no further than the first that has."""
-    with opened(path) as image:
-        return any(container.archs == archs for container in _containers(image))
+    with open_image(path) as image:
+        return any(container.archs == archs for container in _read_containers(image))
 
 
-def _containers(image: Elf | Pe) -> Iterator[Container]:
+def _read_containers(image: Elf | Pe) -> Iterator[Container]:
     for section in image.list_gpu_sections():
         at = released = section.start
-        while (at := _after_padding(image.data, at, section.end)) < section.end:
+        while (at := _skip_padding(image.data, at, section.end)) < section.end:
             magic, header_size, size = _CONTAINER.unpack_from(image.data, at)
             start = at + header_size
             at = start + size
             if magic != _MAGIC or header_size < _CONTAINER.size or at > section.end:
                 raise ValueError("its GPU code is corrupt")
-            yield _container(image.data, Span(start, at))
+            yield _read_container(image.data, Span(start, at))
             if at - released > WINDOW:  # The kernel maps whole runs of pages around each header.
                 image.release()
                 released = at
 
 
-def _after_padding(data: mmap.mmap, start: int, end: int) -> int:
+def _skip_padding(data: mmap.mmap, start: int, end: int) -> int:
     found = _NOT_PADDING.search(data, start, end)
     return found.start() if found else end
 
 
-def _container(data: mmap.mmap, body: Span) -> Container:
+def _read_container(data: mmap.mmap, body: Span) -> Container:
     archs, total = set(), 0
     at, end = body
     while at < end:
@@ -74,12 +74,12 @@ def _container(data: mmap.mmap, body: Span) -> Container:
         if header_size < _ENTRY.size or at > end:
             raise ValueError("its GPU code is corrupt")
         if kind in _PREFIXES:
-            archs.add(_arch(kind, number, flags))
+            archs.add(_name_arch(kind, number, flags))
             total += size
     return Container(frozenset(archs), total)
 
 
 @lru_cache(maxsize=256)
-def _arch(kind: int, number: int, flags: int) -> str:
+def _name_arch(kind: int, number: int, flags: int) -> str:
     suffix = "a" if flags & _ONE_ARCHITECTURE else "f" if flags & _ONE_FAMILY else ""
     return f"{_PREFIXES[kind]}_{number}{suffix}"

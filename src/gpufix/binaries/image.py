@@ -46,7 +46,7 @@ class Import(NamedTuple):
     """The library that it was linked from. ELF records that only for versioned symbols."""
 
 
-class Wanted(NamedTuple):
+class ImportFilter(NamedTuple):
     """Selects the imports from `libraries`, and the unversioned ones that start with `prefix`."""
 
     libraries: frozenset[str]
@@ -62,7 +62,7 @@ class Wanted(NamedTuple):
         return bool(self.prefix and self.prefix.match(symbol.name.encode()))
 
 
-def lacking_among(
+def select_undefined(
     defined: frozenset[tuple[str, str]], symbols: frozenset[Import]
 ) -> frozenset[Import]:
     """The `symbols` that are not among the `defined` pairs of name and version."""
@@ -121,7 +121,7 @@ class Image:
 
 
 @contextmanager
-def mapped(path: Path) -> Iterator[mmap.mmap]:
+def map_file(path: Path) -> Iterator[mmap.mmap]:
     """Map the file, so that only the pages used are read; any fault becomes `Unreadable`."""
     try:
         if not path.is_file():  # Opening a pipe would wait for ever.

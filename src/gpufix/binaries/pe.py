@@ -9,7 +9,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpufix.binaries.image import Image, Import, NativeFile, Span, Wanted, lacking_among
+from gpufix.binaries.image import Image, Import, ImportFilter, NativeFile, Span, select_undefined
 
 _DOS_HEADER = struct.Struct("<60xI")
 _COFF_HEADER = struct.Struct("<4sHH12xH2x")
@@ -78,9 +78,9 @@ class Pe(Image):
         return frozenset((self._read_name(name), "") for (name,) in exported)
 
     def select_lacking(self, symbols: frozenset[Import]) -> frozenset[Import]:
-        return lacking_among(self.list_defined(), symbols)
+        return select_undefined(self.list_defined(), symbols)
 
-    def imports(self, wanted: Wanted | None = None) -> frozenset[Import]:
+    def imports(self, wanted: ImportFilter | None = None) -> frozenset[Import]:
         """The symbols that it imports by name. Imports by ordinal are left out."""
         imported = []
         slots_left = len(self.data) // _LOOKUP.size  # Corrupt tables can overlap.

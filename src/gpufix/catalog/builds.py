@@ -2,14 +2,14 @@
 
 from typing import Literal
 
-from gpufix.catalog.files import Record
+from gpufix.catalog.files import CatalogRecord
 from gpufix.target import Platform
 
 Evidence = Literal["measured", "documented"]
 Role = Literal["kernels", "cudnn", "cublas"]
 
 
-class Code(Record, frozen=True, kw_only=True):
+class Code(CatalogRecord, frozen=True, kw_only=True):
     """The GPU code in one core library. A build runs on a GPU only if each of its `Code`s does."""
 
     library: str
@@ -19,7 +19,7 @@ class Code(Record, frozen=True, kw_only=True):
     """SASS as "sm_86", "sm_90a" or "sm_100f"; PTX as "compute_90" or "compute_90a"."""
 
 
-class Conda(Record, frozen=True, kw_only=True):
+class CondaSelector(CatalogRecord, frozen=True, kw_only=True):
     """How conda names a build."""
 
     name: str
@@ -31,7 +31,7 @@ class Conda(Record, frozen=True, kw_only=True):
     """Other channels that its dependencies need, such as "nvidia"."""
 
 
-class Build(Record, frozen=True, kw_only=True, cache_hash=True):
+class Build(CatalogRecord, frozen=True, kw_only=True, cache_hash=True):
     name: str
     """The normalised PyPI name whatever the source; the conda name where PyPI has none."""
     version: str
@@ -57,7 +57,7 @@ class Build(Record, frozen=True, kw_only=True, cache_hash=True):
     """The oldest glibc that it installs on."""
     tags: tuple[str, ...] = ()
     """For wheels outside the default index, their tags ("cp310-cp310-linux_x86_64") if known."""
-    conda: Conda | None = None
+    conda: CondaSelector | None = None
 
     cuda: str | None = None
     """Its CUDA runtime: "12.1", or "12" where only the major is known. None for no CUDA."""

@@ -2,10 +2,10 @@
 
 from functools import cache
 
-from gpufix.catalog.files import Record, read
+from gpufix.catalog.files import CatalogRecord, read_knowledge
 
 
-class Names(Record, frozen=True, kw_only=True):
+class CondaNames(CatalogRecord, frozen=True, kw_only=True):
     cite: str
     base_channels: tuple[str, ...]
     default_channels: tuple[str, ...]
@@ -16,11 +16,11 @@ class Names(Record, frozen=True, kw_only=True):
 
 
 @cache
-def names() -> Names:
-    return read("conda-names.toml", Names)
+def load_conda_names() -> CondaNames:
+    return read_knowledge("conda-names.toml", CondaNames)
 
 
-class Recipes(Record, frozen=True, kw_only=True):
+class CondaRecipes(CatalogRecord, frozen=True, kw_only=True):
     """How conda recipes package CUDA. The comments in `knowledge/conda.toml` explain each field."""
 
     cite: str
@@ -31,5 +31,5 @@ class Recipes(Record, frozen=True, kw_only=True):
 
 
 @cache
-def recipes() -> Recipes:
-    return read("conda.toml", Recipes)
+def load_conda_recipes() -> CondaRecipes:
+    return read_knowledge("conda.toml", CondaRecipes)

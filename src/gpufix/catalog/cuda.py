@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Literal
 
-from gpufix.catalog.files import Record, read
+from gpufix.catalog.files import CatalogRecord, read_knowledge
 from gpufix.target import Platform
-from gpufix.versions import admits, numbers
+from gpufix.versions import admits, parse_numbers
 
 Reach = Literal["native", "ptx"]
 
 
-class Drivers(Record, frozen=True, kw_only=True):
+class Drivers(CatalogRecord, frozen=True, kw_only=True):
     linux: str
     windows: str
 
@@ -19,24 +19,24 @@ class Drivers(Record, frozen=True, kw_only=True):
         return self.windows if platform == "win-64" else self.linux
 
 
-class Generation(Record, frozen=True, kw_only=True):
+class Generation(CatalogRecord, frozen=True, kw_only=True):
     libraries: str
     last_driver: str = ""
 
 
-class Capability(Record, frozen=True, kw_only=True):
+class Capability(CatalogRecord, frozen=True, kw_only=True):
     generation: str
     first: str
     last: str = ""
     desktop_code: str = ""
 
 
-class _Cudnn(Record, frozen=True, kw_only=True):
+class _Cudnn(CatalogRecord, frozen=True, kw_only=True):
     versions: str
     capabilities: str
 
 
-class _Tables(Record, frozen=True, kw_only=True):
+class _Tables(CatalogRecord, frozen=True, kw_only=True):
     cite: dict[str, str]
     toolkits: dict[str, Drivers]
     majors: dict[str, Drivers]
@@ -46,73 +46,77 @@ class _Tables(Record, frozen=True, kw_only=True):
 
 
 @cache
-def _tables() -> _Tables:
-    return read("cuda.toml", _Tables)
+def _load_tables() -> _Tables:
+    return read_knowledge("cuda.toml", _Tables)
 
 
-def capabilities() -> dict[str, Capability]:
-    return _tables().capabilities
+def load_capabilities() -> dict[str, Capability]:
+    return _load_tables().capabilities
 
 
-def generations() -> dict[str, Generation]:
-    return _tables().generations
+def load_generations() -> dict[str, Generation]:
+    return _load_tables().generations
 
 
-def toolkits() -> dict[str, Drivers]:
+def load_toolkits() -> dict[str, Drivers]:
     """Each toolkit, oldest first, with the driver that it was released with."""
-    return _tables().toolkits
+    return _load_tables().toolkits
 
 
-def at_least(driver: str, floor: str) -> bool:
+def is_at_least(driver: str, floor: str) -> bool:
     """Whether `driver` is `floor` or newer. A bare "550" counts as that branch's last release."""
-    have = numbers(driver)
-    return have >= numbers(floor)[: len(have)]
+    have = parse_numbers(driver)
+    return have >= parse_numbers(floor)[: len(have)]
 
 
-def driver_ceiling(driver: str, platform: Platform) -> str | None:
+def find_driver_ceiling(driver: str, platform: Platform) -> str | None:
     """The newest CUDA that `driver` announces, as nvidia-smi prints it."""
-    newest_first = reversed(toolkits().items())
-    return next((cuda for cuda, own in newest_first if at_least(driver, own.on(platform))), None)
+    newest_first = reversed(load_toolkits().items())
+    return next((cuda for cuda, own in newest_first if is_at_least(driver, own.on(platform))), None)
 
 
 @cache
-def least_driver(cuda: str, platform: Platform, *, ptx: bool = False) -> str | None:
+def find_least_driver(cuda: str, platform: Platform, *, ptx: bool = False) -> str | None:
     """The oldest driver that runs a build for `cuda`, or None if that is not known.
 
     A driver cannot compile the PTX of a newer toolkit, so PTX forgoes minor-version compatibility.
     """
     major = cuda.partition(".")[0]
-    own = toolkits().get(cuda)
-    if cuda == major and (ptx or major not in _tables().majors):
+    own = load_toolkits().get(cuda)
+    if cuda == major and (ptx or major not in _load_tables().majors):
         # The minor matters and is not known: only the last one of the major is safe.
-        own = next((d for c, d in reversed(toolkits().items()) if c.startswith(f"{major}.")), None)
-    floors = [own] if ptx else [own, _tables().majors.get(major)]
-    return min((floor.on(platform) for floor in floors if floor), key=numbers, default=None)
+        own = next(
+            (d for c, d in reversed(load_toolkits().items()) if c.startswith(f"{major}.")), None
+        )
+    floors = [own] if ptx else [own, _load_tables().majors.get(major)]
+    return min((floor.on(platform) for floor in floors if floor), key=parse_numbers, default=None)
 
 
 @cache
-def line(cuda: str) -> str:
+def get_cuda_line(cuda: str) -> str:
     """The group of toolkits whose libraries are interchangeable: "12" for 12.4, "10.1" for 10.1."""
     major = cuda.partition(".")[0]
-    return major if major in _tables().majors else cuda
+    return major if major in _load_tables().majors else cuda
 
 
-def cudnn_serves(cudnn: str, capability: str) -> bool:
+def is_served_by_cudnn(cudnn: str, capability: str) -> bool:
     """Whether NVIDIA supports this compute capability in `cudnn`, which names at least a minor."""
-    rows = (row for row in _tables().cudnn if admits(row.versions, cudnn))
+    rows = (row for row in _load_tables().cudnn if admits(row.versions, cudnn))
     return all(admits(row.capabilities, capability) for row in rows)
 
 
 @cache
-def reach(archs: tuple[str, ...], capability: str, cuda: str | None = None) -> Reach | None:
+def find_reach(archs: tuple[str, ...], capability: str, cuda: str | None = None) -> Reach | None:
     """How code for `archs`, built with `cuda`, runs on a GPU; None if it does not."""
-    gpu = numbers(capability)
-    known = capabilities().get(capability)
+    gpu = parse_numbers(capability)
+    known = load_capabilities().get(capability)
     since = known.desktop_code if known else ""
-    exact = since == "never" or (bool(since) and numbers(cuda or "0") < numbers(since or "0"))
+    exact = since == "never" or (
+        bool(since) and parse_numbers(cuda or "0") < parse_numbers(since or "0")
+    )
     found: Reach | None = None
     for arch in archs:
-        ptx, built, suffix = _parsed(arch)
+        ptx, built, suffix = _parse_arch(arch)
         if suffix == "a" or (exact and not ptx):
             runs = built == gpu
         else:
@@ -126,13 +130,13 @@ def reach(archs: tuple[str, ...], capability: str, cuda: str | None = None) -> R
 
 def describe_archs(archs: Iterable[str]) -> str:
     """Such as "sm_70, sm_75 and PTX 75"."""
-    ordered = sorted(archs, key=_parsed)
+    ordered = sorted(archs, key=_parse_arch)
     names = [arch.replace("compute_", "PTX ") for arch in ordered] or ["none"]
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 @cache
-def _parsed(arch: str) -> tuple[bool, tuple[int, int], str]:
+def _parse_arch(arch: str) -> tuple[bool, tuple[int, int], str]:
     """Whether it is PTX, the capability, and the suffix: "sm_90a" is (False, (9, 0), "a")."""
     kind, _, rest = arch.partition("_")
     digits = rest.rstrip("af")

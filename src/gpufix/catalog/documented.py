@@ -11,12 +11,12 @@ from typing import Literal
 
 from msgspec import field
 
-from gpufix.catalog.builds import Conda, Role
-from gpufix.catalog.files import Record, read, read_folder
+from gpufix.catalog.builds import CondaSelector, Role
+from gpufix.catalog.files import CatalogRecord, read_knowledge, read_knowledge_folder
 from gpufix.target import Platform
 
 
-class Release(Record, frozen=True, kw_only=True):
+class ReleaseGroup(CatalogRecord, frozen=True, kw_only=True):
     """Packages that came out together, with their versions."""
 
     of: dict[str, str]
@@ -27,7 +27,7 @@ class Release(Record, frozen=True, kw_only=True):
     """Separated by spaces."""
 
 
-class Selection(Record, frozen=True, kw_only=True):
+class BuildFilter(CatalogRecord, frozen=True, kw_only=True):
     cite: str
     """A key of the table's `cites`."""
     releases: str = ""
@@ -38,7 +38,7 @@ class Selection(Record, frozen=True, kw_only=True):
     platforms: tuple[Platform, ...] = ()
 
 
-class Listing(Selection, frozen=True, kw_only=True):
+class BuildListing(BuildFilter, frozen=True, kw_only=True):
     """These builds exist."""
 
     source: str
@@ -48,7 +48,7 @@ class Listing(Selection, frozen=True, kw_only=True):
     """Fields of `Traits` that only these builds have, such as their index. They win over facts."""
 
 
-class Traits(Record, frozen=True, kw_only=True):
+class Traits(CatalogRecord, frozen=True, kw_only=True):
     """What a fact can say about a build; see `Build`. Lists of words are separated by spaces."""
 
     index: str = ""
@@ -62,7 +62,7 @@ class Traits(Record, frozen=True, kw_only=True):
     """For one wheel that serves every Python, the rest of its tag: "py3-none"."""
     yanked: bool = False
     """Only an exact pin gets it: it is deprecated, or its index may no longer serve it."""
-    conda: Conda | None = None
+    conda: CondaSelector | None = None
     cudnn: str = ""
     abi: Literal["cxx11", "pre-cxx11"] | None = None
     archs: str = ""
@@ -75,7 +75,7 @@ class Traits(Record, frozen=True, kw_only=True):
     """Facts add to these; a later requirement replaces an earlier one on the same package."""
 
 
-class Fact(Selection, frozen=True, kw_only=True):
+class Fact(BuildFilter, frozen=True, kw_only=True):
     """Sets traits of the builds that it selects. Of two facts, the later one wins."""
 
     cuda: str = ""
@@ -85,20 +85,20 @@ class Fact(Selection, frozen=True, kw_only=True):
     """Fields of `Traits`."""
 
 
-class Table(Record, frozen=True, kw_only=True):
+class DocumentedTable(CatalogRecord, frozen=True, kw_only=True):
     base: str = ""
     """Another table, whose releases and facts come before this one's."""
-    release: tuple[Release, ...] = ()
-    listing: tuple[Listing, ...] = ()
+    release: tuple[ReleaseGroup, ...] = ()
+    listing: tuple[BuildListing, ...] = ()
     fact: tuple[Fact, ...] = ()
     released: dict[str, dict[str, date]] = field(default_factory=dict)
     """Release days by package and version, for releases that the default index does not have."""
     cites: dict[str, str] = field(default_factory=dict)
 
 
-def load_tables() -> list[Table]:
-    return read_folder("documented", Table)
+def load_tables() -> list[DocumentedTable]:
+    return read_knowledge_folder("documented", DocumentedTable)
 
 
-def load_table(name: str) -> Table:
-    return read(f"documented/{name}", Table)
+def load_table(name: str) -> DocumentedTable:
+    return read_knowledge(f"documented/{name}", DocumentedTable)

@@ -8,18 +8,20 @@ import tomli
 from msgspec import Struct
 
 from gpufix.errors import InputError
-from gpufix.paths import shipped
+from gpufix.paths import locate_shipped
 
 T = TypeVar("T")
 
 
-class Record(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+class CatalogRecord(
+    Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True
+):
     """The base of every record in `knowledge/`. A misspelt key is an error."""
 
 
-def read(name: str | Path, shape: type[T]) -> T:
+def read_knowledge(name: str | Path, shape: type[T]) -> T:
     """The TOML file `name` under `knowledge/`, checked against `shape`."""
-    path = shipped("knowledge") / name
+    path = locate_shipped("knowledge") / name
     try:
         # tomli's wheels are compiled, and nearly three times as fast as tomllib.
         return msgspec.convert(tomli.loads(path.read_text("utf-8")), shape, str_keys=True)
@@ -27,5 +29,8 @@ def read(name: str | Path, shape: type[T]) -> T:
         raise InputError(str(error), where=str(path), remedy="Correct this file.") from error
 
 
-def read_folder(name: str, shape: type[T]) -> list[T]:
-    return [read(path, shape) for path in sorted((shipped("knowledge") / name).glob("*.toml"))]
+def read_knowledge_folder(name: str, shape: type[T]) -> list[T]:
+    return [
+        read_knowledge(path, shape)
+        for path in sorted((locate_shipped("knowledge") / name).glob("*.toml"))
+    ]

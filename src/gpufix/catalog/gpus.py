@@ -12,11 +12,11 @@ from functools import cache
 
 from msgspec import Struct
 
-from gpufix.catalog.cuda import capabilities, generations
-from gpufix.catalog.files import Record, read
+from gpufix.catalog.cuda import load_capabilities, load_generations
+from gpufix.catalog.files import CatalogRecord, read_knowledge
 from gpufix.errors import InputError
 from gpufix.target import Gpu
-from gpufix.versions import numbers
+from gpufix.versions import parse_numbers
 
 _LONGEST_NAME = 200
 _MOST_SUGGESTIONS = 6
@@ -42,7 +42,7 @@ RESTORE_JETPACK = f"{FROM_JETPACK} Reboot, and if that does not help, flash JetP
 FOR_ITS_JETPACK = f"{FROM_JETPACK} Use builds that were made for the installed JetPack"
 
 
-class _JetPack(Record, frozen=True, kw_only=True):
+class _JetPack(CatalogRecord, frozen=True, kw_only=True):
     release: str
     cuda: str
     capabilities: tuple[str, ...]
@@ -50,7 +50,7 @@ class _JetPack(Record, frozen=True, kw_only=True):
     cite: str
 
 
-class _Jetsons(Record, frozen=True, kw_only=True):
+class _Jetsons(CatalogRecord, frozen=True, kw_only=True):
     cite: str
     capabilities: tuple[str, ...]
     """The compute capabilities that only Jetson (Tegra) chips have."""
@@ -58,7 +58,7 @@ class _Jetsons(Record, frozen=True, kw_only=True):
     """Oldest first."""
 
 
-class _File(Record, frozen=True, kw_only=True):
+class _File(CatalogRecord, frozen=True, kw_only=True):
     cite: dict[str, str]
     arm_only: str
     series: str
@@ -75,12 +75,12 @@ class _Name(Struct, frozen=True):
 
 def find_gpu(text: str) -> Gpu:
     """The GPU with this name or capability. An unknown or ambiguous one raises InputError."""
-    found = candidates(text)
+    found = list_gpus_named(text)
     if not found:
-        raise _unknown(text)
+        raise _make_unknown_error(text)
     if len({gpu.compute_capability for gpu in found}) > 1:
         raise InputError(
-            f'"{text.strip()}" can mean GPUs that need different builds: {_listed(found)}.',
+            f'"{text.strip()}" can mean GPUs that need different builds: {_describe_gpus(found)}.',
             remedy="Give the full name or the compute capability, such as --gpu "
             f"{found[0].compute_capability}. `gpufix detect` on that machine shows both.",
         )
@@ -89,46 +89,46 @@ def find_gpu(text: str) -> Gpu:
     return min(found, key=lambda gpu: len(gpu.name))
 
 
-def candidates(text: str) -> list[Gpu]:
+def list_gpus_named(text: str) -> list[Gpu]:
     """Every GPU that `text` can mean, oldest first. The name may be cut off ("RTX 208...")."""
     if len(text) > _LONGEST_NAME:
         return []
     text = " ".join(text.lower().split()).strip("\"' ")
-    if capability := _capability(text):
-        return [_nameless(capability)] if capability in capabilities() else []
-    if generation := [c for c in capabilities() if _generation(c).lower() == text]:
-        return [_nameless(capability) for capability in generation]
+    if capability := _parse_capability(text):
+        return [_make_generic_gpu(capability)] if capability in load_capabilities() else []
+    if generation := [c for c in load_capabilities() if _get_generation(c).lower() == text]:
+        return [_make_generic_gpu(capability) for capability in generation]
     if text.endswith(_CUT_OFF):
-        return _completed(text.rstrip("".join(_CUT_OFF)))
-    return _named(text)
+        return _complete_name(text.rstrip("".join(_CUT_OFF)))
+    return _match_name(text)
 
 
 @cache
-def known_gpus() -> tuple[Gpu, ...]:
+def load_gpus() -> tuple[Gpu, ...]:
     return tuple(
         Gpu(f"{series} {model.strip()}".strip(), capability)
-        for capability, lines in _file().models.items()
+        for capability, lines in _load_file().models.items()
         for series, models in lines.items()
         for model in models.split(",")
     )
 
 
 def is_arm_only(gpu: Gpu) -> bool:
-    return bool(re.search(_file().arm_only, f"{gpu.name} {gpu.compute_capability}"))
+    return bool(re.search(_load_file().arm_only, f"{gpu.name} {gpu.compute_capability}"))
 
 
-def jetson_gpu(chip: str) -> Gpu | None:
+def find_jetson_gpu(chip: str) -> Gpu | None:
     """The GPU in a Jetson's chip, such as "tegra234"."""
-    name = _file().jetson.get(chip)
+    name = _load_file().jetson.get(chip)
     return find_gpu(name) if name else None
 
 
 @cache
-def _file() -> _File:
-    return read("gpus.toml", _File)
+def _load_file() -> _File:
+    return read_knowledge("gpus.toml", _File)
 
 
-def _capability(text: str) -> str | None:
+def _parse_capability(text: str) -> str | None:
     found = re.fullmatch(_CAPABILITY, text)
     # Three bare digits are a model: "580" is a GTX 580.
     if not found or re.fullmatch(r"\d{3}[af]?", text):
@@ -136,31 +136,31 @@ def _capability(text: str) -> str | None:
     return f"{int(found[1])}.{found[2]}"
 
 
-def _generation(capability: str) -> str:
-    return capabilities()[capability].generation
+def _get_generation(capability: str) -> str:
+    return load_capabilities()[capability].generation
 
 
-def _nameless(capability: str) -> Gpu:
-    return Gpu(f"{_generation(capability)} GPU", capability)
+def _make_generic_gpu(capability: str) -> Gpu:
+    return Gpu(f"{_get_generation(capability)} GPU", capability)
 
 
-def _named(text: str, *, virtual: bool = False) -> list[Gpu]:
-    name = _typed(text)
+def _match_name(text: str, *, virtual: bool = False) -> list[Gpu]:
+    name = _parse_typed_name(text)
     laptop = bool(re.search("laptop|mobile|notebook", text))
-    for model in _spellings(name.model, laptop=laptop, virtual=virtual):
-        entries = _entries(model)
+    for model in _list_spellings(name.model, laptop=laptop, virtual=virtual):
+        entries = _list_entries(model)
         found = (
             [gpu for gpu, words in entries if words == name.words]
             or [gpu for gpu, words in entries if words >= name.words]
-            or [gpu for gpu, words in entries if words | _tolerated(gpu) >= name.words]
+            or [gpu for gpu, words in entries if words | _list_tolerated_words(gpu) >= name.words]
         )
         if found:
             return found
     board = re.sub(_SHARE, "", text)
-    return _named(board, virtual=True) if board != text and not virtual else []
+    return _match_name(board, virtual=True) if board != text and not virtual else []
 
 
-def _spellings(model: str, *, laptop: bool, virtual: bool) -> Iterator[str]:
+def _list_spellings(model: str, *, laptop: bool, virtual: bool) -> Iterator[str]:
     """The models that a typed one may stand for, the likeliest first."""
     if laptop:
         yield model + "m"
@@ -173,87 +173,89 @@ def _spellings(model: str, *, laptop: bool, virtual: bool) -> Iterator[str]:
         yield model[:-1]
 
 
-def _entries(model: str) -> list[tuple[Gpu, frozenset[str]]]:
+def _list_entries(model: str) -> list[tuple[Gpu, frozenset[str]]]:
     # Reading only the names that hold the model's first digits keeps a look-up short.
     digits = "".join(filter(str.isdigit, model))[:2]
-    near = (gpu for gpu in known_gpus() if digits in gpu.name)
+    near = (gpu for gpu in load_gpus() if digits in gpu.name)
     names = ((gpu, _split(gpu.name.lower())) for gpu in near)
     return [(gpu, name.words) for gpu, name in names if name.model == model]
 
 
-def _tolerated(gpu: Gpu) -> set[str]:
-    fitting = (words for start, words in _file().tolerated.items() if re.match(start, gpu.name))
-    return {*" ".join(fitting).split(), _generation(gpu.compute_capability).lower()}
+def _list_tolerated_words(gpu: Gpu) -> set[str]:
+    fitting = (
+        words for start, words in _load_file().tolerated.items() if re.match(start, gpu.name)
+    )
+    return {*" ".join(fitting).split(), _get_generation(gpu.compute_capability).lower()}
 
 
-def _typed(text: str) -> _Name:
+def _parse_typed_name(text: str) -> _Name:
     bare = re.sub(_DECORATION, " ", text.replace("_", " "))
-    ignored = set(_file().ignored.split())
+    ignored = set(_load_file().ignored.split())
     return _split(" ".join(w for w in re.findall(r"[^\W\d]+|\d+", bare) if w not in ignored))
 
 
 def _split(text: str) -> _Name:
     text = text.replace("nvidia", "")
-    words = _series().findall(text)
-    return _Name(_squashed(_series().sub("", text)), frozenset(words))
+    words = _compile_series().findall(text)
+    return _Name(_squash(_compile_series().sub("", text)), frozenset(words))
 
 
 @cache
-def _series() -> re.Pattern[str]:
-    words = [*_file().series.split(), *map(str.lower, generations())]
+def _compile_series() -> re.Pattern[str]:
+    words = [*_load_file().series.split(), *map(str.lower, load_generations())]
     return re.compile("|".join(sorted(words, key=len, reverse=True)))
 
 
-def _squashed(text: str) -> str:
+def _squash(text: str) -> str:
     return re.sub(r"\W", "", text.lower())
 
 
-def _completed(start: str) -> list[Gpu]:
+def _complete_name(start: str) -> list[Gpu]:
     """The GPUs that a cut-off name can mean: "rtx 208" gives the RTX 2080 and the 2080 Ti."""
-    prefix = _squashed(start.replace("nvidia", ""))
+    prefix = _squash(start.replace("nvidia", ""))
     longer = [
         gpu
-        for gpu in known_gpus()
-        if prefix and any(_squashed(tail).startswith(prefix) for tail in _tails(gpu.name))
+        for gpu in load_gpus()
+        if prefix and any(_squash(tail).startswith(prefix) for tail in _list_tails(gpu.name))
     ]
-    return longer or _named(start) or _named(re.sub(r"[ -][a-z]*\d*$", "", start))
+    return longer or _match_name(start) or _match_name(re.sub(r"[ -][a-z]*\d*$", "", start))
 
 
-def _tails(name: str) -> list[str]:
+def _list_tails(name: str) -> list[str]:
     """ "Tesla K80" gives "Tesla K80" and "K80": people leave out "GeForce" and "Tesla"."""
     words = name.split()
     return [" ".join(words[first:]) for first in range(len(words))]
 
 
-def _unknown(text: str) -> InputError:
+def _make_unknown_error(text: str) -> InputError:
     text = text.strip()[:_LONGEST_NAME]
-    if _capability(text.lower()):
+    if _parse_capability(text.lower()):
         return InputError(
             f"No known GPU has compute capability {text}.",
-            remedy=f"The known ones are {', '.join(capabilities())}. A GPU's name works too.",
+            remedy=f"The known ones are {', '.join(load_capabilities())}. A GPU's name works too.",
         )
-    similar = _similar(text.lower())
+    similar = _find_similar(text.lower())
     return InputError(
         f'"{text}" is not an NVIDIA GPU that gpufix knows.',
-        remedy=(f"Similar names: {_listed(similar)}.\n" if similar else "")
+        remedy=(f"Similar names: {_describe_gpus(similar)}.\n" if similar else "")
         + 'Name one GPU with each --gpu, in quotes as in --gpu "RTX 3090", or give its compute '
         "capability, as in --gpu 8.6.",
     )
 
 
-def _similar(text: str) -> list[Gpu]:
+def _find_similar(text: str) -> list[Gpu]:
     from difflib import SequenceMatcher
 
-    typed = _squashed(re.sub("nvidia|geforce", "", text))
+    typed = _squash(re.sub("nvidia|geforce", "", text))
     scores = {
-        gpu: max(SequenceMatcher(None, typed, _squashed(t)).ratio() for t in _tails(gpu.name))
-        for gpu in reversed(known_gpus())
+        gpu: max(SequenceMatcher(None, typed, _squash(t)).ratio() for t in _list_tails(gpu.name))
+        for gpu in reversed(load_gpus())
     }
     close = (gpu for gpu, score in scores.items() if score > 0.65)
     return sorted(close, key=lambda gpu: -scores[gpu])[:_MOST_SUGGESTIONS]
 
 
-def _listed(gpus: Iterable[Gpu]) -> str:
+def _describe_gpus(gpus: Iterable[Gpu]) -> str:
     names = [f"{gpu.name} ({gpu.compute_capability})" for gpu in gpus]
     if len(names) > _MOST_SUGGESTIONS:
         return f"{names[0]}, {names[-1]} and {len(names) - 2} more"
@@ -262,7 +264,7 @@ def _listed(gpus: Iterable[Gpu]) -> str:
 
 @cache
 def _load_jetsons() -> _Jetsons:
-    return read("jetson.toml", _Jetsons)
+    return read_knowledge("jetson.toml", _Jetsons)
 
 
 def is_jetson(gpu: Gpu) -> bool:
@@ -272,7 +274,7 @@ def is_jetson(gpu: Gpu) -> bool:
 def advise_jetpack(gpu: Gpu, cuda: str) -> str:
     """What to do when the driver of the Jetson `gpu` is too old for a build with `cuda`."""
     for jetpack in _load_jetsons().jetpack:
-        is_new_enough = numbers(jetpack.cuda) >= numbers(cuda)
+        is_new_enough = parse_numbers(jetpack.cuda) >= parse_numbers(cuda)
         if is_new_enough and gpu.compute_capability in jetpack.capabilities:
             return f"{FOR_ITS_JETPACK}, or flash JetPack {jetpack.release} (CUDA {jetpack.cuda})."
     return f"{FOR_ITS_JETPACK}: gpufix knows no JetPack with CUDA {cuda} for this module."

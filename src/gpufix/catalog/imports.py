@@ -9,11 +9,11 @@ from typing import Literal, TypeVar
 from msgspec import field
 from packaging.version import InvalidVersion
 
-from gpufix.catalog.files import Record, read
+from gpufix.catalog.files import CatalogRecord, read_knowledge
 from gpufix.versions import admits
 
 
-class Habit(Record, frozen=True, kw_only=True):
+class ImportHabit(CatalogRecord, frozen=True, kw_only=True):
     """Which files a package loads when it is imported and uses the GPU. The first match counts."""
 
     names: tuple[str, ...] = ()
@@ -41,10 +41,10 @@ class Habit(Record, frozen=True, kw_only=True):
     """On Windows, it opens its files in a way that searches PATH on any Python."""
 
     def list_imported(self, version: str) -> list[str]:
-        return [name for name, versions in self.imports.items() if _within(versions, version)]
+        return [name for name, versions in self.imports.items() if _is_within(versions, version)]
 
 
-class Parts(Record, frozen=True, kw_only=True):
+class LibraryParts(CatalogRecord, frozen=True, kw_only=True):
     """The files that a library such as libcudnn.so.9 opens by name and cannot work without."""
 
     stem: str
@@ -53,7 +53,7 @@ class Parts(Record, frozen=True, kw_only=True):
     cite: str
 
 
-class Floor(Record, frozen=True, kw_only=True):
+class LibraryFloor(CatalogRecord, frozen=True, kw_only=True):
     """The oldest libraries that a package accepts. It checks their versions as it starts."""
 
     names: tuple[str, ...]
@@ -66,7 +66,7 @@ class Floor(Record, frozen=True, kw_only=True):
     cite: str
 
 
-class Companions(Record, frozen=True, kw_only=True):
+class Companions(CatalogRecord, frozen=True, kw_only=True):
     """The packages (`are`) that work with `name` only in the versions that its metadata allows."""
 
     name: str
@@ -74,7 +74,7 @@ class Companions(Record, frozen=True, kw_only=True):
     cite: str
 
 
-class Bitcode(Record, frozen=True, kw_only=True):
+class Bitcode(CatalogRecord, frozen=True, kw_only=True):
     """Where a package on Linux looks for libdevice, which XLA links into the kernels it makes."""
 
     names: tuple[str, ...]
@@ -84,69 +84,69 @@ class Bitcode(Record, frozen=True, kw_only=True):
     cite: str
 
 
-class _File(Record, frozen=True, kw_only=True):
+class _File(CatalogRecord, frozen=True, kw_only=True):
     driver: str
     runtimes: tuple[str, ...]
     symbols: dict[str, str]
-    habit: tuple[Habit, ...]
-    parts: tuple[Parts, ...]
-    floor: tuple[Floor, ...]
+    habit: tuple[ImportHabit, ...]
+    parts: tuple[LibraryParts, ...]
+    floor: tuple[LibraryFloor, ...]
     companions: tuple[Companions, ...]
     bitcode: tuple[Bitcode, ...]
 
 
-_Entry = TypeVar("_Entry", Habit, Floor, Bitcode)
+_Entry = TypeVar("_Entry", ImportHabit, LibraryFloor, Bitcode)
 
 
 @cache
-def _file() -> _File:
-    return read("loading.toml", _File)
+def _load_file() -> _File:
+    return read_knowledge("loading.toml", _File)
 
 
-def habit_of(name: str, version: str, platform: str) -> Habit:
-    here = (habit for habit in _file().habit if platform.startswith(habit.system or ""))
-    return _first(here, name, version) or Habit()
+def find_habit(name: str, version: str, platform: str) -> ImportHabit:
+    here = (habit for habit in _load_file().habit if platform.startswith(habit.system or ""))
+    return _find_first(here, name, version) or ImportHabit()
 
 
-def floor_of(name: str, version: str) -> Floor | None:
-    return _first(_file().floor, name, version)
+def find_floor(name: str, version: str) -> LibraryFloor | None:
+    return _find_first(_load_file().floor, name, version)
 
 
-def bitcode_of(name: str, version: str) -> Bitcode | None:
-    return _first(_file().bitcode, name, version)
+def find_bitcode(name: str, version: str) -> Bitcode | None:
+    return _find_first(_load_file().bitcode, name, version)
 
 
-def companions_of(name: str) -> tuple[str, ...]:
-    return next((entry.are for entry in _file().companions if entry.name == name), ())
+def list_companions(name: str) -> tuple[str, ...]:
+    return next((entry.are for entry in _load_file().companions if entry.name == name), ())
 
 
-def parts_of(stem: str, version: str) -> tuple[str, ...]:
+def list_library_parts(stem: str, version: str) -> tuple[str, ...]:
     key = (stem, version.partition(".")[0])
-    return next((p.opens for p in _file().parts if (p.stem, p.major) == key), ())
+    return next((p.opens for p in _load_file().parts if (p.stem, p.major) == key), ())
 
 
-def is_drivers(name: str) -> bool:
+def is_driver_library(name: str) -> bool:
     """Whether the library is one that the driver installs."""
-    return bool(re.fullmatch(_file().driver, name, re.IGNORECASE))
+    return bool(re.fullmatch(_load_file().driver, name, re.IGNORECASE))
 
 
-def runtimes() -> tuple[str, ...]:
+def list_gcc_libraries() -> tuple[str, ...]:
     """The sonames of GCC's libraries."""
-    return _file().runtimes
+    return _load_file().runtimes
 
 
-def symbols_of(*owners: str) -> re.Pattern[bytes] | None:
+def compile_symbol_prefixes(*owners: str) -> re.Pattern[bytes] | None:
     """Matches the start of the symbols of frameworks (by name) and libraries (by stem)."""
-    patterns = dict.fromkeys(filter(None, map(_file().symbols.get, owners)))
+    patterns = dict.fromkeys(filter(None, map(_load_file().symbols.get, owners)))
     return re.compile("|".join(patterns).encode()) if patterns else None
 
 
-def _first(entries: Iterable[_Entry], name: str, version: str) -> _Entry | None:
+def _find_first(entries: Iterable[_Entry], name: str, version: str) -> _Entry | None:
     named = (entry for entry in entries if any(fnmatchcase(name, glob) for glob in entry.names))
-    return next((entry for entry in named if _within(entry.versions, version)), None)
+    return next((entry for entry in named if _is_within(entry.versions, version)), None)
 
 
-def _within(versions: str, version: str) -> bool:
+def _is_within(versions: str, version: str) -> bool:
     try:
         return admits(versions, version)
     except InvalidVersion:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from msgspec import field
 
 from gpufix.catalog.builds import Role
-from gpufix.catalog.files import Record, read
+from gpufix.catalog.files import CatalogRecord, read_knowledge
 from gpufix.target import Platform
 
 
-class Library(Record, frozen=True, kw_only=True):
+class CudaLibrary(CatalogRecord, frozen=True, kw_only=True):
     stem: str
     """What its file names share: "cublas" for libcublas.so.12 and cublas64_12.dll."""
     cite: str
@@ -31,9 +31,9 @@ class Library(Record, frozen=True, kw_only=True):
     """For each major version, the endings of its parts' stems: "ops" stands for cudnn_ops."""
 
 
-class _File(Record, frozen=True, kw_only=True):
+class _File(CatalogRecord, frozen=True, kw_only=True):
     stems: str
-    library: tuple[Library, ...]
+    library: tuple[CudaLibrary, ...]
 
 
 class LibraryName(NamedTuple):
@@ -54,13 +54,13 @@ _SHAPES = (
 
 
 @cache
-def _file() -> _File:
-    return read("libraries.toml", _File)
+def _load_file() -> _File:
+    return read_knowledge("libraries.toml", _File)
 
 
 @cache
-def libraries() -> dict[str, Library]:
-    return {library.stem: library for library in _file().library}
+def load_libraries() -> dict[str, CudaLibrary]:
+    return {library.stem: library for library in _load_file().library}
 
 
 @cache
@@ -68,30 +68,32 @@ def parse_library(filename: str) -> LibraryName | None:
     """The parts of a CUDA or cuDNN library's name; None for any other file."""
     for shape in _SHAPES:
         found = shape.fullmatch(filename)
-        if found and re.fullmatch(_file().stems, found["stem"], re.IGNORECASE):
+        if found and re.fullmatch(_load_file().stems, found["stem"], re.IGNORECASE):
             return LibraryName(found["stem"], found["version"], not found["hash"])
     return None
 
 
-def core_role(filename: str) -> Role | None:
+def get_core_role(filename: str) -> Role | None:
     """The role of the file if it is a core library of cuDNN or cuBLAS."""
     name = parse_library(filename)
-    return next((one.role for one in libraries().values() if name and name.stem in one.core), None)
+    return next(
+        (one.role for one in load_libraries().values() if name and name.stem in one.core), None
+    )
 
 
-def public_name(stem: str, platform: Platform, cuda: str, cudnn: str | None) -> str | None:
+def make_library_name(stem: str, platform: Platform, cuda: str, cudnn: str | None) -> str | None:
     """The soname or DLL name that a build for this CUDA and cuDNN asks for; None if it has none."""
-    library, windows = libraries()[stem.partition("_")[0]], platform == "win-64"
+    library, windows = load_libraries()[stem.partition("_")[0]], platform == "win-64"
     if library.role == "cudnn":
         version = cudnn.partition(".")[0] if cudnn else None
     else:
-        version = _version_for(cuda, library.windows if windows else library.linux)
+        version = _find_version(cuda, library.windows if windows else library.linux)
     if version is None:
         return None
     return library.dll.format(stem=stem, version=version) if windows else f"lib{stem}.so.{version}"
 
 
-def cuda_of_runtime(version: str) -> str | None:
+def parse_runtime_cuda(version: str) -> str | None:
     """The CUDA version in a runtime's file name: "10.2" for 102, "12.4" for 12.4.127.
 
     Every CUDA 11 calls its runtime libcudart.so.11.0, so for such a name it is only the major:
@@ -99,17 +101,20 @@ def cuda_of_runtime(version: str) -> str | None:
     """
     if not (found := re.match(r"([7-9]|\d\d)\.?(\d)?", version)):
         return None
-    shared = (*libraries()[RUNTIME].linux.values(), *libraries()[RUNTIME].windows.values())
+    shared = (
+        *load_libraries()[RUNTIME].linux.values(),
+        *load_libraries()[RUNTIME].windows.values(),
+    )
     return f"{found[1]}.{found[2]}" if found[2] and version not in shared else found[1]
 
 
-def part_stems(stem: str, version: str) -> list[str]:
+def list_part_stems(stem: str, version: str) -> list[str]:
     """The stems of the files that this version of a library is split into."""
-    endings = libraries()[stem].parts.get(version.partition(".")[0], "")
+    endings = load_libraries()[stem].parts.get(version.partition(".")[0], "")
     return [f"{stem}_{ending}" for ending in endings.split()]
 
 
-def _version_for(cuda: str, table: dict[str, str]) -> str | None:
+def _find_version(cuda: str, table: dict[str, str]) -> str | None:
     major, _, minor = cuda.partition(".")
     release = (int(major), int(minor or 99))
     reached = [

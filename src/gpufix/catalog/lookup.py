@@ -13,13 +13,13 @@ import msgspec
 import gpufix
 from gpufix.catalog.builds import Build
 from gpufix.errors import InputError
-from gpufix.paths import cache_dir, shipped
+from gpufix.paths import get_cache_dir, locate_shipped
 from gpufix.target import Platform
 
 _DECODER = msgspec.json.Decoder(Build)
 
 
-def builds_file(root: Path, name: str, platform: Platform, origin: str) -> Path:
+def get_builds_path(root: Path, name: str, platform: Platform, origin: str) -> Path:
     """Where the knowledge folder `root` keeps these builds."""
     return root / "builds" / name / f"{platform}.{origin.replace(':', '-')}.jsonl"
 
@@ -32,28 +32,30 @@ def read_builds(path: Path) -> list[Build]:
         raise InputError(str(error), where=str(path), remedy=remedy) from error
 
 
-def user_knowledge() -> Path:
+def get_user_knowledge() -> Path:
     """The knowledge folder that `learn` and measuring on demand write to."""
-    return cache_dir() / "knowledge"
+    return get_cache_dir() / "knowledge"
 
 
-def stamp_of(path: Path) -> Path:
+def get_stamp_path(path: Path) -> Path:
     """The file beside `path` that holds the version of gpufix that last wrote `path`."""
     return path.with_suffix(".version")
 
 
 def is_from_another_gpufix(path: Path) -> bool:
     """If so, the shipped measurements win over its builds: this version may have corrected them."""
-    if not path.is_relative_to(user_knowledge()):
+    if not path.is_relative_to(get_user_knowledge()):
         return False
-    stamp = stamp_of(path)
+    stamp = get_stamp_path(path)
     return not stamp.is_file() or stamp.read_bytes() != gpufix.__version__.encode()
 
 
 class Catalog:
     def __init__(self, roots: Sequence[Path] | None = None) -> None:
         """Read the knowledge folders `roots`; a later one overrides an earlier one."""
-        self._roots = (shipped("knowledge"), user_knowledge()) if roots is None else roots
+        self._roots = (
+            (locate_shipped("knowledge"), get_user_knowledge()) if roots is None else roots
+        )
         self._loaded: dict[tuple[str, Platform], tuple[Build, ...]] = {}
 
     def builds(self, name: str, platform: Platform) -> tuple[Build, ...]:
@@ -64,7 +66,7 @@ class Catalog:
                 for path in sorted((root / "builds" / name).glob(f"{platform}.*.jsonl"))
             )
             paths = sorted(shipped_first, key=lambda path: not self._is_outdated(path))
-            self._loaded[name, platform] = _merged(map(read_builds, paths))
+            self._loaded[name, platform] = _merge(map(read_builds, paths))
         return self._loaded[name, platform]
 
     def _is_outdated(self, path: Path) -> bool:
@@ -92,7 +94,7 @@ class Catalog:
         return [msgspec.json.decode(path.read_bytes()) for path in paths if path.exists()]
 
 
-def _merged(files: Iterable[list[Build]]) -> tuple[Build, ...]:
+def _merge(files: Iterable[list[Build]]) -> tuple[Build, ...]:
     """Keeps one record of each build. A measured one wins over a documented one, else the later."""
     known: dict[tuple[str, ...], list[Build]] = {}
     for file in files:
@@ -100,11 +102,11 @@ def _merged(files: Iterable[list[Build]]) -> tuple[Build, ...]:
         for build in file:
             groups.setdefault(build.key, []).append(build)
         for key, group in groups.items():
-            known[key] = _better(known[key], group) if key in known else group
+            known[key] = _choose_better(known[key], group) if key in known else group
     return tuple(build for group in known.values() for build in group)
 
 
-def _better(earlier: list[Build], later: list[Build]) -> list[Build]:
+def _choose_better(earlier: list[Build], later: list[Build]) -> list[Build]:
     keep_earlier = (earlier[0].evidence, later[0].evidence) == ("measured", "documented")
     kept, other = (earlier, later[0]) if keep_earlier else (later, earlier[0])
     if not kept[0].pythons:

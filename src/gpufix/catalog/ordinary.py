@@ -4,12 +4,12 @@ import re
 from functools import cache
 from typing import Literal
 
-from gpufix.catalog.files import Record, read
+from gpufix.catalog.files import CatalogRecord, read_knowledge
 from gpufix.catalog.packages import packages
-from gpufix.versions import exact_version, normalised
+from gpufix.versions import find_exact_version, normalise_name
 
 
-class _File(Record, frozen=True, kw_only=True):
+class _File(CatalogRecord, frozen=True, kw_only=True):
     cite: str
     gpu_names: str
     """A regular expression that finds a sign of CUDA in a name or a conda build string."""
@@ -18,27 +18,27 @@ class _File(Record, frozen=True, kw_only=True):
 
 
 @cache
-def _file() -> _File:
-    return read("ordinary.toml", _File)
+def _load_file() -> _File:
+    return read_knowledge("ordinary.toml", _File)
 
 
 @cache
-def _known() -> frozenset[str]:
+def _load_known_names() -> frozenset[str]:
     stand_ins = (name for package in packages().values() for name in package.replaces)
-    return frozenset((*_file().names.split(), *packages(), *stand_ins))
+    return frozenset((*_load_file().names.split(), *packages(), *stand_ins))
 
 
 def has_data(name: str) -> bool:
     """Whether it has a family, as torch has, or is known to need no GPU, as numpy is."""
-    return normalised(name) in _known()
+    return normalise_name(name) in _load_known_names()
 
 
-def names_cuda(text: str) -> bool:
+def has_cuda_sign(text: str) -> bool:
     """True for "cudf-cu12", and for conda's "cuda120py311_0"."""
-    return bool(re.search(_file().gpu_names, text))
+    return bool(re.search(_load_file().gpu_names, text))
 
 
-class Bystander(Record, frozen=True, kw_only=True):
+class Bystander(CatalogRecord, frozen=True, kw_only=True):
     pattern: str
     """A regular expression on "name" or "name==version". It may leave out the version. Its groups
     "major" and "minor" give the CUDA that the package is for."""
@@ -54,21 +54,23 @@ class Bystander(Record, frozen=True, kw_only=True):
     platform."""
 
 
-class _Bystanders(Record, frozen=True, kw_only=True):
+class _Bystanders(CatalogRecord, frozen=True, kw_only=True):
     bystander: tuple[Bystander, ...]
 
 
 @cache
-def _patterns() -> list[tuple[re.Pattern[str], Bystander]]:
-    listed = read("bystanders.toml", _Bystanders).bystander
+def _load_bystanders() -> list[tuple[re.Pattern[str], Bystander]]:
+    listed = read_knowledge("bystanders.toml", _Bystanders).bystander
     return [(re.compile(rf"(?:{one.pattern})(?:==.*)?", re.VERBOSE), one) for one in listed]
 
 
 @cache
-def bystander_named(name: str, specifier: str, installer: str) -> tuple[Bystander, str] | None:
-    version = exact_version(specifier.removesuffix(".*"))
+def find_bystander_by_name(
+    name: str, specifier: str, installer: str
+) -> tuple[Bystander, str] | None:
+    version = find_exact_version(specifier.removesuffix(".*"))
     text = f"{name}=={version}" if version else name
-    for pattern, one in _patterns():
+    for pattern, one in _load_bystanders():
         if one.installer in ("", installer) and (found := pattern.fullmatch(text)):
             parts = (found.groupdict().get(part) for part in ("major", "minor"))
             return one, ".".join(filter(None, parts))

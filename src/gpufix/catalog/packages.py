@@ -6,11 +6,11 @@ from typing import Literal
 from msgspec import field
 
 from gpufix.catalog.builds import Role
-from gpufix.catalog.files import Record, read_folder
+from gpufix.catalog.files import CatalogRecord, read_knowledge_folder
 from gpufix.versions import admits
 
 
-class WrittenVersion(Record, frozen=True, kw_only=True):
+class WrittenVersion(CatalogRecord, frozen=True, kw_only=True):
     """A version that is written in one of a wheel's text files."""
 
     file: str
@@ -19,7 +19,7 @@ class WrittenVersion(Record, frozen=True, kw_only=True):
     """A regular expression. Its groups, joined by dots, are the version."""
 
 
-class Measuring(Record, frozen=True, kw_only=True):
+class MeasureRecipe(CatalogRecord, frozen=True, kw_only=True):
     """How `learn` reads a family's wheels. Bundled cuDNN and cuBLAS are found without it."""
 
     core: tuple[str, ...] = ()
@@ -56,7 +56,7 @@ class Measuring(Record, frozen=True, kw_only=True):
     """`learn --all` measures only the last release of each minor version."""
 
 
-class Package(Record, frozen=True, kw_only=True):
+class Package(CatalogRecord, frozen=True, kw_only=True):
     name: str
     kind: Literal["framework", "extension", "library", "carrier"]
     """A framework or extension runs on the GPU and must be a CUDA build. A library (cuDNN,
@@ -91,7 +91,7 @@ class Package(Record, frozen=True, kw_only=True):
     """Dependencies whose lower bound varies with the wheel's Python, as numpy's often does."""
     modules: tuple[str, ...] = ()
     """What a program imports to use it."""
-    measuring: Measuring = Measuring()
+    measuring: MeasureRecipe = MeasureRecipe()
 
     @property
     def runs_on_gpu(self) -> bool:
@@ -102,13 +102,13 @@ class Package(Record, frozen=True, kw_only=True):
         return self.preloads or (bool(some) and admits(some, version))
 
 
-class _File(Record, frozen=True, kw_only=True):
+class _File(CatalogRecord, frozen=True, kw_only=True):
     package: tuple[Package, ...]
 
 
 @cache
 def packages() -> dict[str, Package]:
-    return {p.name: p for file in read_folder("packages", _File) for p in file.package}
+    return {p.name: p for file in read_knowledge_folder("packages", _File) for p in file.package}
 
 
 def is_library(name: str) -> bool:
@@ -116,6 +116,6 @@ def is_library(name: str) -> bool:
 
 
 @cache
-def name_for_conda(conda_name: str) -> str:
+def translate_conda_name(conda_name: str) -> str:
     """The name that a conda package has in the knowledge base: "pytorch" is "torch"."""
     return next((p.name for p in packages().values() if conda_name in p.conda_names), conda_name)

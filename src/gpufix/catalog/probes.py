@@ -6,10 +6,10 @@ from functools import cache
 
 from msgspec import field
 
-from gpufix.catalog.files import Record, read
+from gpufix.catalog.files import CatalogRecord, read_knowledge
 
 
-class Probe(Record, frozen=True, kw_only=True):
+class Probe(CatalogRecord, frozen=True, kw_only=True):
     module: str
     """The module to import, such as "torch"."""
     script: str
@@ -28,20 +28,20 @@ class Probe(Record, frozen=True, kw_only=True):
     """Further variables for a run on the CPU."""
 
     def is_installed(self, names: Collection[str]) -> bool:
-        return _any_matches(names, self.packages)
+        return _has_match(names, self.packages)
 
     def covers(self, names: Collection[str]) -> bool:
-        return _any_matches(names, (*self.packages, *self.gpu_code))
+        return _has_match(names, (*self.packages, *self.gpu_code))
 
 
-class _File(Record, frozen=True, kw_only=True):
+class _File(CatalogRecord, frozen=True, kw_only=True):
     probe: tuple[Probe, ...]
 
 
 @cache
-def probes() -> dict[str, Probe]:
-    return {probe.module: probe for probe in read("probes.toml", _File).probe}
+def load_probes() -> dict[str, Probe]:
+    return {probe.module: probe for probe in read_knowledge("probes.toml", _File).probe}
 
 
-def _any_matches(names: Collection[str], globs: Collection[str]) -> bool:
+def _has_match(names: Collection[str], globs: Collection[str]) -> bool:
     return any(fnmatchcase(name, glob) for name in names for glob in globs)

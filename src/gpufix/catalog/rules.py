@@ -9,13 +9,13 @@ from functools import cache
 
 from msgspec import field
 
-from gpufix.catalog.files import Record, read, read_folder
+from gpufix.catalog.files import CatalogRecord, read_knowledge, read_knowledge_folder
 from gpufix.findings import Cause, Severity
 from gpufix.target import Platform
 from gpufix.versions import admits
 
 
-class Match(Record, frozen=True, kw_only=True):
+class BuildMatch(CatalogRecord, frozen=True, kw_only=True):
     """Selects builds."""
 
     packages: tuple[str, ...]
@@ -25,7 +25,7 @@ class Match(Record, frozen=True, kw_only=True):
     cudnn: str = ""
 
 
-class Rule(Record, frozen=True, kw_only=True):
+class Rule(CatalogRecord, frozen=True, kw_only=True):
     """Fires on a build that `build` selects, when all its other conditions hold."""
 
     id: str
@@ -38,7 +38,7 @@ class Rule(Record, frozen=True, kw_only=True):
     fix: str
     cite: str
 
-    build: Match
+    build: BuildMatch
     platforms: tuple[Platform, ...] = ()
     capability: str = ""
     """Some GPU of the target has such a compute capability."""
@@ -47,7 +47,7 @@ class Rule(Record, frozen=True, kw_only=True):
     python: str = ""
     glibc: str = ""
     least_gpus: int = 1
-    beside: Match | None = None
+    beside: BuildMatch | None = None
     """The stack also has such a build."""
     felt_with: tuple[str, ...] = ()
     """The packages that use the broken feature. If none is installed, `doctor` says nothing."""
@@ -57,18 +57,18 @@ class Rule(Record, frozen=True, kw_only=True):
     adds it."""
 
 
-class _File(Record, frozen=True, kw_only=True):
+class _File(CatalogRecord, frozen=True, kw_only=True):
     rule: tuple[Rule, ...]
 
 
 @cache
-def rules() -> tuple[Rule, ...]:
-    return tuple(rule for file in read_folder("rules", _File) for rule in file.rule)
+def load_rules() -> tuple[Rule, ...]:
+    return tuple(rule for file in read_knowledge_folder("rules", _File) for rule in file.rule)
 
 
 @cache
-def rules_for(package: str) -> tuple[Rule, ...]:
-    return tuple(rule for rule in rules() if package in rule.build.packages)
+def find_rules(package: str) -> tuple[Rule, ...]:
+    return tuple(rule for rule in load_rules() if package in rule.build.packages)
 
 
 def is_known_within(specifier: str, version: str | None) -> bool:
@@ -76,7 +76,7 @@ def is_known_within(specifier: str, version: str | None) -> bool:
     return not specifier or (bool(version) and admits(specifier, version))
 
 
-class Limit(Record, frozen=True, kw_only=True):
+class UnstatedLimit(CatalogRecord, frozen=True, kw_only=True):
     packages: tuple[str, ...]
     versions: str
     hold: str
@@ -93,16 +93,16 @@ class Limit(Record, frozen=True, kw_only=True):
     cite: str = ""
 
 
-class _Limits(Record, frozen=True, kw_only=True):
-    limit: tuple[Limit, ...]
+class _Limits(CatalogRecord, frozen=True, kw_only=True):
+    limit: tuple[UnstatedLimit, ...]
 
 
 @cache
-def limits() -> tuple[Limit, ...]:
-    return read("unstated.toml", _Limits).limit
+def load_limits() -> tuple[UnstatedLimit, ...]:
+    return read_knowledge("unstated.toml", _Limits).limit
 
 
-class ApiBreak(Record, frozen=True, kw_only=True):
+class ApiBreak(CatalogRecord, frozen=True, kw_only=True):
     packages: tuple[str, ...]
     version: str
     """The first release with the break."""
@@ -112,10 +112,10 @@ class ApiBreak(Record, frozen=True, kw_only=True):
     cite: str
 
 
-class _ApiBreaks(Record, frozen=True, kw_only=True):
+class _ApiBreaks(CatalogRecord, frozen=True, kw_only=True):
     breaks: tuple[ApiBreak, ...] = field(name="break")
 
 
 @cache
 def load_api_breaks() -> tuple[ApiBreak, ...]:
-    return read("api-breaks.toml", _ApiBreaks).breaks
+    return read_knowledge("api-breaks.toml", _ApiBreaks).breaks

@@ -6,11 +6,11 @@ from functools import cache
 
 from msgspec import field
 
-from gpufix.catalog.files import Record, read
+from gpufix.catalog.files import CatalogRecord, read_knowledge
 from gpufix.versions import admits
 
 
-class Compiling(Record, frozen=True, kw_only=True):
+class JitPackage(CatalogRecord, frozen=True, kw_only=True):
     """A package that compiles its kernels when they are first used, unless it came with them."""
 
     name: str
@@ -18,7 +18,7 @@ class Compiling(Record, frozen=True, kw_only=True):
     cite: str
 
 
-class Need(Record, frozen=True, kw_only=True):
+class UndeclaredNeed(CatalogRecord, frozen=True, kw_only=True):
     """A package that old build scripts use without declaring it."""
 
     said: str
@@ -27,7 +27,7 @@ class Need(Record, frozen=True, kw_only=True):
     cite: str
 
 
-class Host(Record, frozen=True, kw_only=True):
+class BuildHost(CatalogRecord, frozen=True, kw_only=True):
     """The framework that extensions import in their build scripts."""
 
     name: str
@@ -40,7 +40,7 @@ class Host(Record, frozen=True, kw_only=True):
     """In a value, {archs} becomes "8.6;9.0+PTX" and {majors} becomes "80;90"."""
 
 
-class Tools(Record, frozen=True, kw_only=True):
+class BuildTools(CatalogRecord, frozen=True, kw_only=True):
     cite: str
     as_locked: tuple[str, ...]
     """Build requirements that get the version that the lock has."""
@@ -48,7 +48,7 @@ class Tools(Record, frozen=True, kw_only=True):
     conda_nvcc: tuple[str, ...]
 
 
-class Sdist(Record, frozen=True, kw_only=True):
+class Sdist(CatalogRecord, frozen=True, kw_only=True):
     """Sdists that need a compiler. `tools` and `variables` add to the host's."""
 
     names: tuple[str, ...]
@@ -59,37 +59,37 @@ class Sdist(Record, frozen=True, kw_only=True):
     variables: dict[str, str] = field(default_factory=dict)
 
 
-class _File(Record, frozen=True, kw_only=True):
-    package: tuple[Compiling, ...]
-    need: tuple[Need, ...]
-    host: Host
-    tools: Tools
+class _File(CatalogRecord, frozen=True, kw_only=True):
+    package: tuple[JitPackage, ...]
+    need: tuple[UndeclaredNeed, ...]
+    host: BuildHost
+    tools: BuildTools
     sdist: tuple[Sdist, ...]
 
 
 @cache
-def _file() -> _File:
-    return read("compiling.toml", _File)
+def _load_file() -> _File:
+    return read_knowledge("compiling.toml", _File)
 
 
-def compiling_packages() -> tuple[Compiling, ...]:
-    return _file().package
+def load_jit_packages() -> tuple[JitPackage, ...]:
+    return _load_file().package
 
 
-def host() -> Host:
-    return _file().host
+def load_host() -> BuildHost:
+    return _load_file().host
 
 
-def tools() -> Tools:
-    return _file().tools
+def load_build_tools() -> BuildTools:
+    return _load_file().tools
 
 
-def known_sdist(name: str, version: str) -> Sdist | None:
-    named = (sdist for sdist in _file().sdist if name in sdist.names)
+def find_known_sdist(name: str, version: str) -> Sdist | None:
+    named = (sdist for sdist in _load_file().sdist if name in sdist.names)
     return next((s for s in named if not version or admits(s.versions, version)), None)
 
 
-def build_need(said: str, tried: Collection[str]) -> str | None:
+def find_build_need(said: str, tried: Collection[str]) -> str | None:
     """The requirement that a failed build may lack, going by its output `said`."""
-    needs = (need for need in _file().need if need.requirement not in tried)
+    needs = (need for need in _load_file().need if need.requirement not in tried)
     return next((need.requirement for need in needs if re.search(need.said, said)), None)

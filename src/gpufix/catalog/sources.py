@@ -6,10 +6,10 @@ from contextlib import suppress
 from functools import cache
 from urllib.parse import unquote, urlsplit
 
-from gpufix.catalog.files import Record, read
+from gpufix.catalog.files import CatalogRecord, read_knowledge
 from gpufix.errors import InputError
-from gpufix.system.redaction import without_credentials, without_tokens
-from gpufix.system.variables import braced, expanded
+from gpufix.system.redaction import strip_credentials, strip_tokens
+from gpufix.system.variables import add_braces, expand_variables
 
 DEFAULT_SOURCE = "pypi"
 INDEX_PREFIX = "index:"
@@ -18,7 +18,7 @@ _CONDA_FORGE = "conda-forge"
 _CONDA = "conda:"
 
 
-class Source(Record, frozen=True, kw_only=True):
+class Source(CatalogRecord, frozen=True, kw_only=True):
     """A publisher of wheels, with one index or several."""
 
     name: str
@@ -45,41 +45,43 @@ class Source(Record, frozen=True, kw_only=True):
     """Patterns that match the start of its URLs, after "://". The group "index" names one."""
 
 
-class _File(Record, frozen=True, kw_only=True):
+class _File(CatalogRecord, frozen=True, kw_only=True):
     source: tuple[Source, ...]
 
 
 @cache
-def wheel_sources() -> dict[str, Source]:
-    return {source.name: source for source in read("sources.toml", _File).source}
+def load_wheel_sources() -> dict[str, Source]:
+    return {source.name: source for source in read_knowledge("sources.toml", _File).source}
 
 
 def is_conda(source: str) -> bool:
     return source == _CONDA_FORGE or source.startswith(_CONDA)
 
 
-def channel_of(source: str) -> str:
+def get_source_channel(source: str) -> str:
     """The channel of a conda source: "pytorch" for "conda:pytorch"."""
     return source.removeprefix(_CONDA)
 
 
-def source_of_channel(channel: str) -> str:
+def get_channel_source(channel: str) -> str:
     return channel if channel == _CONDA_FORGE else _CONDA + channel
 
 
-def names_channel(sources: Iterable[str], channel: str) -> bool:
+def has_channel(sources: Iterable[str], channel: str) -> bool:
     """Whether one of `sources` is `channel`. Their logins and tokens do not count."""
-    return _public(channel) in (_public(channel_of(s)) for s in sources if is_conda(s))
+    return _strip_secrets(channel) in (
+        _strip_secrets(get_source_channel(s)) for s in sources if is_conda(s)
+    )
 
 
-def _public(channel: str) -> str:
+def _strip_secrets(channel: str) -> str:
     with suppress(InputError):
-        channel = expanded(braced(channel))
-    return without_credentials(without_tokens(channel)).rstrip("/")
+        channel = expand_variables(add_braces(channel))
+    return strip_credentials(strip_tokens(channel)).rstrip("/")
 
 
-def source_names() -> list[str]:
-    return [*wheel_sources(), _CONDA_FORGE]
+def list_source_names() -> list[str]:
+    return [*load_wheel_sources(), _CONDA_FORGE]
 
 
 def parse_sources(text: str) -> tuple[str, ...]:
@@ -91,28 +93,28 @@ def parse_sources(text: str) -> tuple[str, ...]:
 def parse_source(word: str) -> str:
     name = word.strip().lower()
     if name.startswith(_CONDA) and (channel := word.strip()[len(_CONDA) :]):
-        return source_of_channel(channel if "/" in channel else channel.lower())
-    known = source_names()
+        return get_channel_source(channel if "/" in channel else channel.lower())
+    known = list_source_names()
     if name in known or (name.startswith(INDEX_PREFIX) and name != INDEX_PREFIX):
         return name
-    from gpufix.system.typos import did_you_mean
+    from gpufix.system.typos import suggest_spelling
 
-    remedy = f"{did_you_mean(name, known)}The sources are {', '.join(known)} and conda:CHANNEL."
+    remedy = f"{suggest_spelling(name, known)}The sources are {', '.join(known)} and conda:CHANNEL."
     raise InputError(f"unknown source {word!r}", remedy=remedy)
 
 
-def mirrors_in(urls: Iterable[str]) -> dict[str, str]:
+def find_mirrors(urls: Iterable[str]) -> dict[str, str]:
     """By source, the first mirror that one of `urls` is on, as in host/pytorch/whl/cu121."""
     found: dict[str, str] = {}
     for url in urls:
-        for source in wheel_sources().values():
+        for source in load_wheel_sources().values():
             for root in source.mirror_roots:
                 if mirror := re.match(rf"https?://[^/]+{re.escape(root)}(?=/|$)", url):
                     found.setdefault(source.name, mirror[0])
     return found
 
 
-def in_default_layout(url: str) -> bool:
+def has_default_layout(url: str) -> bool:
     """The default index and its mirrors file every wheel under packages/xx/yy/<hash>/."""
     return urlsplit(url).path.split("/")[-5:-4] == ["packages"]
 
@@ -125,7 +127,7 @@ def locate(url: str) -> tuple[str, str] | None:
     found = re.match(r"(?i)https?://(?:[^/]*@)?([^?#]*)", unquote(url.strip()))
     if not found:
         return None
-    for source in wheel_sources().values():
+    for source in load_wheel_sources().values():
         for pattern in source.addresses:
             if address := re.match(pattern, found[1], re.IGNORECASE):
                 return source.name, (address.groupdict().get("index") or "").lower()

@@ -7,10 +7,10 @@ a CUDA by name: cupy-cuda11x or cupy-cuda12x.
 from functools import cache
 from typing import Literal
 
-from gpufix.catalog.files import Record, read
+from gpufix.catalog.files import CatalogRecord, read_knowledge
 
 
-class Rename(Record, frozen=True, kw_only=True):
+class Rename(CatalogRecord, frozen=True, kw_only=True):
     name: str
     installer: Literal["pip", "conda"] = "pip"
     build: str = "*"
@@ -25,17 +25,17 @@ class Rename(Record, frozen=True, kw_only=True):
     cite: str
 
 
-class _Renames(Record, frozen=True, kw_only=True):
+class _Renames(CatalogRecord, frozen=True, kw_only=True):
     rename: tuple[Rename, ...]
 
 
 @cache
-def renames(installer: str = "pip") -> dict[str, Rename]:
-    listed = read("renames.toml", _Renames).rename
+def load_renames(installer: str = "pip") -> dict[str, Rename]:
+    listed = read_knowledge("renames.toml", _Renames).rename
     return {rename.name: rename for rename in listed if rename.installer == installer}
 
 
-class SpellingSet(Record, frozen=True, kw_only=True):
+class SpellingSet(CatalogRecord, frozen=True, kw_only=True):
     cite: str
     spellings: tuple[str, ...]
     reason: str = "its CUDA does not fit"
@@ -45,10 +45,10 @@ class SpellingSet(Record, frozen=True, kw_only=True):
     parts: tuple[str, ...] = ()
 
 
-class _Spellings(Record, frozen=True, kw_only=True):
+class _Spellings(CatalogRecord, frozen=True, kw_only=True):
     choice: tuple[SpellingSet, ...]
 
 
 @cache
 def load_spellings() -> tuple[SpellingSet, ...]:
-    return read("spellings.toml", _Spellings).choice
+    return read_knowledge("spellings.toml", _Spellings).choice

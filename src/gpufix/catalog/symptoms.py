@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec import field
 
-from gpufix.catalog.files import Record, read, read_folder
+from gpufix.catalog.files import CatalogRecord, read_knowledge, read_knowledge_folder
 from gpufix.catalog.packages import is_library, packages
 from gpufix.findings import Cause
 from gpufix.target import Platform
@@ -19,7 +19,7 @@ Kind = Literal[
 ]
 
 
-class Condition(Record, frozen=True, kw_only=True):
+class Condition(CatalogRecord, frozen=True, kw_only=True):
     """A test on a text. It holds if every field that is set is known to be true."""
 
     phrases: tuple[str, ...] = ()
@@ -46,7 +46,7 @@ class Case(Condition, frozen=True, kw_only=True):
         _check_weights(self.causes)
 
 
-class Symptom(Record, frozen=True, kw_only=True):
+class Symptom(CatalogRecord, frozen=True, kw_only=True):
     phrases: tuple[str, ...]
     kind: Kind = "specific"
     """`decisive` has one possible cause, and `vague` has many. `secondary` often follows another
@@ -82,18 +82,18 @@ class Clue(Condition, frozen=True, kw_only=True):
     says: str
 
 
-class Step(Condition, frozen=True, kw_only=True):
+class StepCase(Condition, frozen=True, kw_only=True):
     """Circumstances in which a cause has a more exact next step."""
 
     step: str
 
 
-class Advice(Record, frozen=True, kw_only=True):
+class Advice(CatalogRecord, frozen=True, kw_only=True):
     says: str
     step: str
     cured_by: Literal["stack", "machine", "program"]
     """What has to change: the installed builds, something else on the machine, or the program."""
-    case: tuple[Step, ...] = ()
+    case: tuple[StepCase, ...] = ()
     """The first that holds replaces `step`."""
 
 
@@ -104,7 +104,7 @@ class Aside(Condition, frozen=True, kw_only=True):
     step: str
 
 
-class Context(Record, frozen=True, kw_only=True):
+class ExplainTables(CatalogRecord, frozen=True, kw_only=True):
     causes: dict[Cause, Advice]
     aliases: dict[str, str]
     """What reports call a package, and its name."""
@@ -122,7 +122,7 @@ class Context(Record, frozen=True, kw_only=True):
     aside: tuple[Aside, ...]
 
 
-class Wordings(Record, frozen=True, kw_only=True):
+class Wordings(CatalogRecord, frozen=True, kw_only=True):
     """How people and programs tend to word each kind of failure, for messages that no symptom has.
 
     Their phrases are regular expressions over whole words. A line is put in lower case and split
@@ -140,38 +140,40 @@ class Wordings(Record, frozen=True, kw_only=True):
     """A line counts for the first that it has."""
 
 
-class _File(Record, frozen=True, kw_only=True):
+class _File(CatalogRecord, frozen=True, kw_only=True):
     title: str
     symptom: tuple[Symptom, ...]
 
 
 @cache
-def symptoms_by_title() -> dict[str, tuple[Symptom, ...]]:
-    return {file.title: file.symptom for file in read_folder("symptoms", _File)}
+def load_symptoms_by_title() -> dict[str, tuple[Symptom, ...]]:
+    return {file.title: file.symptom for file in read_knowledge_folder("symptoms", _File)}
 
 
-def symptoms() -> list[Symptom]:
-    return [symptom for group in symptoms_by_title().values() for symptom in group]
+def load_symptoms() -> list[Symptom]:
+    return [symptom for group in load_symptoms_by_title().values() for symptom in group]
 
 
 @cache
-def context() -> Context:
-    return read("explaining.toml", Context)
+def load_explain_tables() -> ExplainTables:
+    return read_knowledge("explaining.toml", ExplainTables)
 
 
 def is_judged(name: str) -> bool:
-    return name in packages() and (not is_library(name) or name in context().judged_libraries)
+    return name in packages() and (
+        not is_library(name) or name in load_explain_tables().judged_libraries
+    )
 
 
 @cache
-def wordings() -> Wordings:
-    return read("wordings.toml", Wordings)
+def load_wordings() -> Wordings:
+    return read_knowledge("wordings.toml", Wordings)
 
 
 @cache
-def all_phrases() -> tuple[str, ...]:
-    cases = [case for symptom in symptoms() for case in symptom.case]
-    steps = [case for advice in context().causes.values() for case in advice.case]
-    holders: list[Symptom | Condition] = [*symptoms(), *cases, *steps]
-    holders += (*context().clue, *context().aside)
+def list_phrases() -> tuple[str, ...]:
+    cases = [case for symptom in load_symptoms() for case in symptom.case]
+    steps = [case for advice in load_explain_tables().causes.values() for case in advice.case]
+    holders: list[Symptom | Condition] = [*load_symptoms(), *cases, *steps]
+    holders += (*load_explain_tables().clue, *load_explain_tables().aside)
     return tuple(dict.fromkeys(phrase for holder in holders for phrase in holder.phrases))

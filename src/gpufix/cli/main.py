@@ -17,7 +17,7 @@ from gpufix import settings
 from gpufix.cli import output
 from gpufix.cli.usage import COMMANDS, Parser
 from gpufix.errors import GpufixError, InputError, OutsideError
-from gpufix.paths import caching
+from gpufix.paths import use_cache
 
 INTERRUPTED = 130
 OWN_FAULT = 70
@@ -49,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         _discard_output()
         return OutsideError.exit_status
     except OSError as error:
-        return _report(_from_system(error), words)
+        return _report(_convert_os_error(error), words)
     except KeyboardInterrupt:
         output.say("Interrupted.")
         return INTERRUPTED
@@ -62,11 +62,11 @@ def _run(words: list[str]) -> int:
     if first in ("-V", "--version"):
         output.show(f"gpufix {gpufix.__version__}")
     elif first in ("-h", "--help"):
-        output.show(whole_parser()[0].format_help().rstrip())
+        output.show(make_parsers()[0].format_help().rstrip())
     else:
         args = parse(words)
-        settings.files()  # A misspelt key fails now, and not halfway through the work.
-        with cache_from(args):
+        settings.load_settings()  # A misspelt key fails now, and not halfway through the work.
+        with _use_cache(args):
             return int(args.run(args))
     return 0
 
@@ -75,14 +75,14 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     """Parse a command and its options."""
     name, *rest = words
     if name in COMMANDS:
-        return _configured(Parser(f"gpufix {name}", **_about(name)), name).parse(rest)
-    parser = whole_parser()[0]
+        return _configure(Parser(f"gpufix {name}", **_describe_command(name)), name).parse(rest)
+    parser = make_parsers()[0]
     if name.startswith("-") and (command := next(filter(COMMANDS.get, rest), None)):
         raise parser.make_error(f"options go after the command, as in `gpufix {command} {name}`")
     raise parser.make_error(f"unknown command {name!r}", name, [*COMMANDS, "--version", "--help"])
 
 
-def whole_parser(*, configured: bool = False) -> tuple[Parser, dict[str, Parser]]:
+def make_parsers(*, configured: bool = False) -> tuple[Parser, dict[str, Parser]]:
     """The top parser and that of each command, which has its options only if `configured`."""
     parser = Parser(
         "gpufix", description="GPU packages that fit your GPU, your driver and each other."
@@ -90,32 +90,32 @@ def whole_parser(*, configured: bool = False) -> tuple[Parser, dict[str, Parser]
     parser.add_argument("-V", "--version", action="store_true", help="show the version and exit")
     group = parser.add_subparsers(title="commands", metavar="COMMAND")
     commands = {
-        name: group.add_parser(name, help=summary, **_about(name))
+        name: group.add_parser(name, help=summary, **_describe_command(name))
         for name, summary in COMMANDS.items()
     }
     for name in commands if configured else ():
-        _configured(commands[name], name)
+        _configure(commands[name], name)
     return parser, commands
 
 
-def _about(name: str) -> dict[str, Any]:
+def _describe_command(name: str) -> dict[str, Any]:
     summary = COMMANDS[name]
     return {"description": f"{summary[0].upper()}{summary[1:]}.", "allow_abbrev": False}
 
 
-def _configured(command: Parser, name: str) -> Parser:
+def _configure(command: Parser, name: str) -> Parser:
     """Only the handler of the command that runs is imported, which keeps start-up short."""
     module = import_module(f"gpufix.cli.handlers.{name}")
     module.configure(command)
     if name != "completion":
-        add_cache_options(command)
+        _add_cache_options(command)
         command.add_argument("--offline", action="store_true", help="use no network")
         command.add_argument("--json", action="store_true", help="print one JSON object")
     command.set_defaults(run=module.run)
     return command
 
 
-def _from_system(error: OSError) -> GpufixError:
+def _convert_os_error(error: OSError) -> GpufixError:
     where = str(error.filename or "")
     if error.errno == errno.ENAMETOOLONG:
         return InputError(f"too long for a file name: {where[:60]}...", remedy="Check the path.")
@@ -138,7 +138,7 @@ def _report(error: GpufixError, words: Sequence[str]) -> int:
     return error.exit_status
 
 
-def add_cache_options(parser: argparse.ArgumentParser) -> None:
+def _add_cache_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--cache-dir",
         type=Path,
@@ -150,5 +150,5 @@ def add_cache_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def cache_from(args: argparse.Namespace) -> AbstractContextManager[None]:
-    return caching(args.cache_dir, keep=not args.no_cache)
+def _use_cache(args: argparse.Namespace) -> AbstractContextManager[None]:
+    return use_cache(args.cache_dir, keep=not args.no_cache)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
-from gpufix.indexes.selection import chosen_indexes, chosen_sources
-from gpufix.machine.flags import TargetWords, or_default_without_gpu, parse_named
-from gpufix.machine.survey import Named, choose_target
+from gpufix.indexes.selection import choose_indexes, choose_sources
+from gpufix.machine.flags import TargetWords, apply_default_without_gpu, parse_named
+from gpufix.machine.survey import NamedTarget, choose_target
 from gpufix.target import Target
 
 _FILE_NAME = re.compile(
@@ -39,7 +39,7 @@ def add_target_options(parser: argparse.ArgumentParser, default: str = "this mac
     )
 
 
-def target_words(args: argparse.Namespace) -> TargetWords:
+def read_target_words(args: argparse.Namespace) -> TargetWords:
     return TargetWords(
         gpu=args.gpu,
         driver=args.driver,
@@ -50,13 +50,13 @@ def target_words(args: argparse.Namespace) -> TargetWords:
     )
 
 
-def named_in(args: argparse.Namespace) -> Named:
-    return parse_named(**target_words(args))
+def read_named(args: argparse.Namespace) -> NamedTarget:
+    return parse_named(**read_target_words(args))
 
 
-def target_from(args: argparse.Namespace) -> Target | None:
+def read_target(args: argparse.Namespace) -> Target | None:
     """None without a GPU. It has a Python only if --python or a target file gives one."""
-    return choose_target(or_default_without_gpu(named_in(args)))
+    return choose_target(apply_default_without_gpu(read_named(args)))
 
 
 def add_source_options(parser: argparse.ArgumentParser) -> None:
@@ -76,13 +76,13 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def sources_from(args: argparse.Namespace) -> tuple[str, ...] | None:
+def read_sources(args: argparse.Namespace) -> tuple[str, ...] | None:
     """None if the user sets no limit."""
-    return chosen_sources(args.source)
+    return choose_sources(args.source)
 
 
-def indexes_from(args: argparse.Namespace, index_url: str | None = None) -> Indexes:
-    return chosen_indexes(args.mirror, args.offline, index_url)
+def read_indexes(args: argparse.Namespace, index_url: str | None = None) -> Indexes:
+    return choose_indexes(args.mirror, args.offline, index_url)
 
 
 def add_project_options(
@@ -110,7 +110,7 @@ def add_project_options(
         )
 
 
-def specs_from(args: argparse.Namespace) -> list[str]:
+def read_specs(args: argparse.Namespace) -> list[str]:
     """The SPEC arguments. Those that name a file join --for."""
     specs = [spec for spec in args.specs if not _is_file(spec)]
     args.files = [*args.files, *(Path(spec) for spec in args.specs if spec not in specs)]

@@ -14,7 +14,7 @@ from typing import TextIO
 import msgspec
 
 from gpufix.cli.usage import COMMANDS
-from gpufix.system.redaction import printable, scrubbed
+from gpufix.system.redaction import make_printable, scrub
 
 _SENTENCE = r"[A-Z][a-z]|A |error: |warning: | +Fix: "
 _OWN = rf"gpufix (?:{'|'.join(COMMANDS)})\b"
@@ -40,24 +40,24 @@ def say(text: str = "") -> None:
 
 
 def show_json(value: object) -> None:
-    print(json.dumps(scrubbed(_public(msgspec.to_builtins(value))), indent=2), flush=True)
+    print(json.dumps(scrub(_drop_private(msgspec.to_builtins(value))), indent=2), flush=True)
 
 
-def _public(value: object) -> object:
+def _drop_private(value: object) -> object:
     """Drop `Finding.remedy`, which is for gpufix's own decisions."""
     if isinstance(value, dict):
         private = "remedy" if "cause" in value else None
-        return {key: _public(item) for key, item in value.items() if key != private}
-    return list(map(_public, value)) if isinstance(value, list | tuple) else value
+        return {key: _drop_private(item) for key, item in value.items() if key != private}
+    return list(map(_drop_private, value)) if isinstance(value, list | tuple) else value
 
 
 def show_log(logger: logging.Logger) -> None:
     """Show the progress messages of `logger` and its children."""
-    logger.handlers = [_Say()]
+    logger.handlers = [_LogHandler()]
     logger.setLevel(logging.INFO)
 
 
-class _Say(logging.Handler):
+class _LogHandler(logging.Handler):
     """Says each message once, however often a search repeats the step that gives it."""
 
     def __init__(self) -> None:
@@ -77,14 +77,14 @@ def _write(stream: TextIO | None, text: str) -> None:
     if stream is None:  # Closed by whoever started gpufix.
         return
     encoding = stream.encoding or "utf-8"
-    safe = printable(text).encode(encoding, "backslashreplace").decode(encoding)
+    safe = make_printable(text).encode(encoding, "backslashreplace").decode(encoding)
     if stream.isatty():
         width = shutil.get_terminal_size().columns
-        safe = "\n".join(wrapped(line, width) for line in safe.split("\n"))
+        safe = "\n".join(wrap_line(line, width) for line in safe.split("\n"))
     print(safe, file=stream, flush=True)
 
 
-def wrapped(line: str, width: int) -> str:
+def wrap_line(line: str, width: int) -> str:
     """Only a sentence is wrapped. A table's row or a command stays on one line."""
     if len(line) <= width or not re.match(_SENTENCE, line):
         return line
@@ -102,13 +102,13 @@ def wrapped(line: str, width: int) -> str:
 
 
 @contextmanager
-def working(activity: str) -> Iterator[None]:
+def show_progress(activity: str) -> Iterator[None]:
     """In a terminal, show a spinner with the time. Logged messages appear above it."""
     if not (sys.stderr and sys.stderr.isatty()):
         yield
         return
     with ExitStack() as shown:
-        timer = Timer(_PATIENCE, lambda: shown.enter_context(_spinner(activity)))
+        timer = Timer(_PATIENCE, lambda: shown.enter_context(_show_spinner(activity)))
         timer.start()
         try:
             yield
@@ -118,7 +118,7 @@ def working(activity: str) -> Iterator[None]:
 
 
 @contextmanager
-def _spinner(activity: str) -> Iterator[None]:
+def _show_spinner(activity: str) -> Iterator[None]:
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 

@@ -34,7 +34,7 @@ class TerminalUser:
         return self.agrees("Go ahead, and break those?") if can_ask else None
 
     def show_progress(self) -> AbstractContextManager[None]:
-        return output.working(self._activity)
+        return output.show_progress(self._activity)
 
 
 def _ask(question: str, remedy: str) -> bool:

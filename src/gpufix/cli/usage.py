@@ -85,7 +85,7 @@ EXAMPLES = {
 }
 
 
-def example_lines(program: str) -> list[str]:
+def format_examples(program: str) -> list[str]:
     pairs = EXAMPLES.get(program, {}).items()
     lines = [line for purpose, command in pairs for line in (f"  # {purpose}", f"  {command}")]
     return ["examples:", *lines] if lines else []
@@ -95,15 +95,17 @@ class Parser(argparse.ArgumentParser):
     """Its help has examples, and its errors suggest the nearest spelling."""
 
     def format_help(self) -> str:
-        return "\n".join([super().format_help(), *example_lines(self.prog), ""])
+        return "\n".join([super().format_help(), *format_examples(self.prog), ""])
 
     def error(self, message: str) -> NoReturn:
         raise self.make_error(message)
 
     def make_error(self, message: str, word: str = "", known: Iterable[str] = ()) -> InputError:
-        from gpufix.system.typos import did_you_mean
+        from gpufix.system.typos import suggest_spelling
 
-        return InputError(message, remedy=f"{did_you_mean(word, known)}See `{self.prog} --help`.")
+        return InputError(
+            message, remedy=f"{suggest_spelling(word, known)}See `{self.prog} --help`."
+        )
 
     def parse(self, words: Sequence[str]) -> argparse.Namespace:
         """Arguments may stand between options."""

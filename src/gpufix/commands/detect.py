@@ -5,7 +5,7 @@ from msgspec import Struct
 from gpufix.environment.discovery import find_environment
 from gpufix.errors import InputError
 from gpufix.machine.flags import TargetWords, parse_named
-from gpufix.machine.host import running_python
+from gpufix.machine.host import get_running_python
 from gpufix.machine.model import Machine
 from gpufix.machine.survey import survey
 from gpufix.machine.target_file import RUNNING_INTERPRETER
@@ -37,4 +37,4 @@ def find_python(named: str | None, env: str | None) -> Python:
         )
     if environment and environment.python:
         return Python(environment.python, str(environment.prefix))
-    return Python(running_python(), RUNNING_INTERPRETER)
+    return Python(get_running_python(), RUNNING_INTERPRETER)

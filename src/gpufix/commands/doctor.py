@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from gpufix.doctor.report import Report
 from gpufix.environment.model import Environment
 from gpufix.errors import InputError
-from gpufix.indexes.selection import chosen_indexes, chosen_sources
+from gpufix.indexes.selection import choose_indexes, choose_sources
 from gpufix.machine.flags import (
     TargetWords,
     Word,
-    as_flags,
-    or_default,
-    or_default_without_gpu,
+    apply_default,
+    apply_default_without_gpu,
+    format_flags,
     parse_named,
 )
 from gpufix.machine.survey import survey
@@ -50,32 +50,34 @@ def diagnose(
         raise InputError(
             "doctor examines one thing at a time.", remedy="Give BINARY, --for or --env."
         )
-    sources = chosen_sources(source)
+    sources = choose_sources(source)
     given = dict(target, source=source, mirror=mirror, extra=extra, group=group)
-    flags = as_flags(given, "gpu", "driver", "glibc", "target", "source", "mirror")
+    flags = format_flags(given, "gpu", "driver", "glibc", "target", "source", "mirror")
     named = parse_named(**target)
     if file is not None:
         from gpufix.doctor.files import diagnose_file
-        from gpufix.project.discovery import project_file
-        from gpufix.project.files import selection_of
+        from gpufix.project.discovery import find_project_file
+        from gpufix.project.files import parse_selection
 
-        path, machine = project_file(Path(file)), survey(or_default(named))
-        flags += as_flags(given, "python", "platform", "extra", "group")
-        indexes = chosen_indexes(mirror, offline)
-        report = diagnose_file(path, machine, indexes, flags, selection_of(extra, group), sources)
+        path, machine = find_project_file(Path(file)), survey(apply_default(named))
+        flags += format_flags(given, "python", "platform", "extra", "group")
+        indexes = choose_indexes(mirror, offline)
+        report = diagnose_file(
+            path, machine, indexes, flags, parse_selection(extra, group), sources
+        )
         return Diagnosis(report=report, file=path)
 
     from gpufix.doctor import examination, subjects
-    from gpufix.transactions.applied import machine_for
+    from gpufix.transactions.applied import find_machine
 
     if program is not None:
-        path = subjects.program_to_examine(Path(program))
-        if not (env := subjects.as_interpreter(path)):
-            machine = survey(or_default_without_gpu(named))
+        path = subjects.choose_program(Path(program))
+        if not (env := subjects.recognise_interpreter(path)):
+            machine = survey(apply_default_without_gpu(named))
             report = examination.diagnose_program(path, machine.target, machine.problem, os.environ)
             return Diagnosis(report=report, program=path)
-    environment, why = subjects.environment_to_examine(env, named)
-    machine = machine_for(environment, named)
+    environment, why = subjects.choose_examined_environment(env, named)
+    machine = find_machine(environment, named)
     report = examination.diagnose(
         environment, machine.target, machine.problem, os.environ, flags=flags
     )

@@ -12,8 +12,8 @@ from gpufix.catalog.builds import Build
 from gpufix.errors import InputError
 from gpufix.explanation import Explanation
 from gpufix.explanation.passages import Source
-from gpufix.machine.flags import TargetWords, Words, as_flags, parse_named
-from gpufix.machine.survey import Named, survey
+from gpufix.machine.flags import TargetWords, Words, format_flags, parse_named
+from gpufix.machine.survey import NamedTarget, survey
 from gpufix.target import Target
 
 
@@ -29,9 +29,9 @@ def explain(
 ) -> Explanation:
     project = None
     if files or recipe:
-        from gpufix.project.files import named_project
+        from gpufix.project.files import read_named_project
 
-        project = named_project(files, recipe, extra, group)
+        project = read_named_project(files, recipe, extra, group)
     machine, builds, env_option = _gather_known(parse_named(**target), env)
     explain_text = partial(
         explanation.explain,
@@ -39,7 +39,7 @@ def explain(
         builds=builds,
         project=project,
         env=env_option,
-        flags=as_flags(target, "gpu", "driver", "glibc", "target"),
+        flags=format_flags(target, "gpu", "driver", "glibc", "target"),
     )
     if not isinstance(log, Path):
         return explain_text(log)
@@ -52,15 +52,17 @@ def explain(
         raise InputError(problem, where=str(log), remedy=remedy) from error
 
 
-def _gather_known(named: Named, name: str | None) -> tuple[Target | Named, Sequence[Build], str]:
+def _gather_known(
+    named: NamedTarget, name: str | None
+) -> tuple[Target | NamedTarget, Sequence[Build], str]:
     """The target, the installed builds and the --env for fixes. Only --env reads this machine."""
     if name is None:
         return replace(survey(named).target, glibc=named.glibc) if named.files else named, (), ""
-    from gpufix.doctor.checks.judgement import in_use
-    from gpufix.doctor.subjects import environment_to_examine
+    from gpufix.doctor.checks.judgement import select_used
+    from gpufix.doctor.subjects import choose_examined_environment
     from gpufix.environment.inventory import Inventory
-    from gpufix.environment.layout import platform_of
+    from gpufix.environment.layout import get_platform
 
-    env, _ = environment_to_examine(name, named)
-    target = replace(survey(named).target, python=env.python, platform=platform_of(env))
-    return target, tuple(in_use(Inventory(env, os.environ).builds)), env.option
+    env, _ = choose_examined_environment(name, named)
+    target = replace(survey(named).target, python=env.python, platform=get_platform(env))
+    return target, tuple(select_used(Inventory(env, os.environ).builds)), env.option

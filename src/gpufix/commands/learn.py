@@ -7,19 +7,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 
-from gpufix.catalog.lookup import Catalog, user_knowledge
+from gpufix.catalog.lookup import Catalog, get_user_knowledge
 from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import DEFAULT_SOURCE, is_conda
 from gpufix.errors import InputError, OutsideError
 from gpufix.indexes.pages import IndexFile
-from gpufix.machine.host import host_platform
-from gpufix.measurement.learner import LOCAL_SOURCE, Learner, known_package, local_tag
-from gpufix.measurement.releases import PLATFORMS, Release, releases
+from gpufix.machine.host import get_host_platform
+from gpufix.measurement.learner import LOCAL_SOURCE, Learner, get_known_package, get_local_tag
+from gpufix.measurement.releases import PLATFORMS, IndexRelease, group_releases
 from gpufix.measurement.store import store_documented
 from gpufix.target import Platform
 
 
-class Scope(Struct, frozen=True):
+class LearnScope(Struct, frozen=True):
     """The values of --platform, --source and --index."""
 
     platforms: Sequence[Platform] = ()
@@ -27,15 +27,15 @@ class Scope(Struct, frozen=True):
     index: str | None = None
 
 
-def learn_named(learner: Learner, words: Sequence[str], scope: Scope) -> None:
+def learn_named(learner: Learner, words: Sequence[str], scope: LearnScope) -> None:
     """Measure specs and wheel files. All are checked before the first is measured."""
     files = [word for word in words if word.lower().endswith(".whl")]
-    local = [release for word in files for release in _releases_of_file(Path(word), scope)]
-    specs = [_spec(word) for word in words if word not in files]
+    local = [release for word in files for release in _list_file_releases(Path(word), scope)]
+    specs = [_parse_spec(word) for word in words if word not in files]
     learner.learn(local)
-    platforms = scope.platforms or [host_platform() or PLATFORMS[0]]
+    platforms = scope.platforms or [get_host_platform() or PLATFORMS[0]]
     for spec in specs:
-        sources = scope.sources or _sources_of(spec)
+        sources = scope.sources or _choose_sources(spec)
         found = [learner.learn_listed(spec, s, p, scope.index) for s in sources for p in platforms]
         if not any(found):
             problem = f"no build of {spec} for {' or '.join(platforms)} on {' or '.join(sources)}"
@@ -43,15 +43,15 @@ def learn_named(learner: Learner, words: Sequence[str], scope: Scope) -> None:
             learner.failures.append(InputError(problem, remedy=remedy))
 
 
-def learn_all(learner: Learner, scope: Scope, *, offline: bool) -> None:
+def learn_all(learner: Learner, scope: LearnScope, *, offline: bool) -> None:
     """Bring each family up to date on the sources that it is known on.
 
     Unless told otherwise, those are the sources that some build was measured from.
     """
-    if learner.root != user_knowledge():
-        from gpufix.measurement.documented import documented_builds
+    if learner.root != get_user_knowledge():
+        from gpufix.measurement.documented import list_documented_builds
 
-        store_documented(documented_builds(), learner.root)
+        store_documented(list_documented_builds(), learner.root)
     elif offline:
         raise OutsideError("--all needs the network", remedy="Run it again without --offline.")
     if offline:
@@ -66,7 +66,7 @@ def learn_all(learner: Learner, scope: Scope, *, offline: bool) -> None:
                 learner.learn_listed(Requirement(name), source, platform, scope.index)
 
 
-def _spec(word: str) -> Requirement:
+def _parse_spec(word: str) -> Requirement:
     try:
         spec = Requirement(word.strip())
     except InvalidRequirement:
@@ -74,21 +74,21 @@ def _spec(word: str) -> Requirement:
     if spec is None or spec.url:
         remedy = "Give a name (torch), a pin (torch==2.4.1) or the path of a .whl file."
         raise InputError(f"{word!r} is neither a package spec nor a wheel file", remedy=remedy)
-    spec.name = known_package(spec.name).name
+    spec.name = get_known_package(spec.name).name
     return spec
 
 
-def _sources_of(spec: Requirement) -> list[str]:
+def _choose_sources(spec: Requirement) -> list[str]:
     """Where to look: "==2.4.1+cu121" is on pytorch, cudatoolkit on conda, the rest on PyPI."""
     builds = [build for platform in PLATFORMS for build in Catalog().builds(spec.name, platform)]
-    if local := local_tag(spec.specifier):
+    if local := get_local_tag(spec.specifier):
         builds = [b for b in builds if b.local == local and b.source != LOCAL_SOURCE]
     elif not all(is_conda(build.source) for build in builds):
         builds = []
     return sorted({build.source for build in builds}) or [DEFAULT_SOURCE]
 
 
-def _releases_of_file(path: Path, scope: Scope) -> list[Release]:
+def _list_file_releases(path: Path, scope: LearnScope) -> list[IndexRelease]:
     """The release of a wheel on disk, once for each platform that can install it."""
     if not path.is_file():
         raise InputError("there is no such file", where=str(path), remedy="Check the path.")
@@ -98,11 +98,11 @@ def _releases_of_file(path: Path, scope: Scope) -> list[Release]:
         raise InputError("a wheel comes from one wheel source", where=str(path), remedy=remedy)
     file = IndexFile(filename=path.name, url=path.absolute().as_uri())
     platforms = scope.platforms or PLATFORMS
-    found = [release for p in platforms for release in releases([file], source, "", p)]
+    found = [release for p in platforms for release in group_releases([file], source, "", p)]
     if not found:
         problem = f"its name is not that of a CPython 3 wheel for {' or '.join(platforms)}"
         raise InputError(problem, where=str(path), remedy="Keep the name that it was built with.")
-    known_package(found[0].name)
+    get_known_package(found[0].name)
     if source in (LOCAL_SOURCE, DEFAULT_SOURCE):
         return found
     if not (index := scope.index or found[0].version.local):

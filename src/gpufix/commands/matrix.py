@@ -8,28 +8,28 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from gpufix.catalog.builds import Build
-from gpufix.catalog.cuda import capabilities
+from gpufix.catalog.cuda import load_capabilities
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import packages
-from gpufix.catalog.targets import machines
-from gpufix.doctor.files import decided_by_resolve, locked_in, report_on
-from gpufix.doctor.plain_install import Prediction, plain_install
+from gpufix.catalog.targets import load_matrix_machines
+from gpufix.doctor.files import judge_prediction, list_curable_by_resolve, predict_from_lock
+from gpufix.doctor.plain_install import Prediction, predict_install
 from gpufix.doctor.report import Report
 from gpufix.findings import Finding
 from gpufix.fit import family, judge_machine, label
 from gpufix.indexes.client import Indexes
 from gpufix.project.model import Entry, Project
-from gpufix.stack.decision import Stack, Stacks
-from gpufix.stack.pythons import pythons_for
-from gpufix.stack.request import Settings
+from gpufix.stack.decision import KnownStack, StackFinder
+from gpufix.stack.pythons import list_pythons
+from gpufix.stack.request import StackSettings
 from gpufix.target import Target
 
-Verdict = Literal["works", "resolve", "relax", "nothing", "fails", "unknown", "no-such-machine"]
+CellVerdict = Literal["works", "resolve", "relax", "nothing", "fails", "unknown", "no-such-machine"]
 
 
-class Cell(Struct, frozen=True, kw_only=True):
+class MatrixCell(Struct, frozen=True, kw_only=True):
     driver: str
-    verdict: Verdict
+    verdict: CellVerdict
     findings: tuple[Finding, ...] = ()
     """The faults of what pip or conda would install without gpufix."""
     unknown: tuple[str, ...] = ()
@@ -39,11 +39,11 @@ class Cell(Struct, frozen=True, kw_only=True):
     """The frameworks of a stack that would work."""
 
 
-class Row(Struct, frozen=True, kw_only=True):
+class MatrixRow(Struct, frozen=True, kw_only=True):
     generation: str
     compute_capability: str
     example: str
-    cells: tuple[Cell, ...]
+    cells: tuple[MatrixCell, ...]
 
 
 class Matrix(Struct, frozen=True, kw_only=True):
@@ -55,37 +55,41 @@ class Matrix(Struct, frozen=True, kw_only=True):
     not_checked: tuple[str, ...]
     """The packages that gpufix has no data on."""
     drivers: tuple[str, ...]
-    rows: tuple[Row, ...]
+    rows: tuple[MatrixRow, ...]
 
 
-def matrix(
+def make_matrix(
     project: Project, base: Target, sources: tuple[str, ...] | None, indexes: Indexes
 ) -> Matrix:
     """`base` has the platform, and may have a Python and a glibc."""
     catalog = Catalog()
-    settings = Settings(sources=sources, conda=project.conda)
-    lock = locked_in(project.files[0], base, catalog, indexes) if len(project.files) == 1 else None
+    settings = StackSettings(sources=sources, conda=project.conda)
+    lock = (
+        predict_from_lock(project.files[0], base, catalog, indexes)
+        if len(project.files) == 1
+        else None
+    )
     if lock:
         found, plain = lock
     else:
-        plain = replace(base, python=base.python or pythons_for(project, base, catalog, None)[0])
-        found = plain_install(project, plain, catalog)
+        plain = replace(base, python=base.python or list_pythons(project, base, catalog, None)[0])
+        found = predict_install(project, plain, catalog)
     judge = _Judge(
         installed=found,
         locked=bool(lock),
-        used=decided_by_resolve(found),
+        used=list_curable_by_resolve(found),
         python=base.python,
         ways={
-            "resolve": Stacks(project, settings, catalog),
-            "relax": Stacks(_unpinned(project), settings, catalog),
+            "resolve": StackFinder(project, settings, catalog),
+            "relax": StackFinder(_unpin_project(project), settings, catalog),
         },
     )
     rows = []
-    for gpu, drivers in machines():
+    for gpu, drivers in load_matrix_machines():
         cells = judge.cells(replace(plain, gpus=(gpu,)), drivers)
         rows.append(
-            Row(
-                generation=capabilities()[gpu.compute_capability].generation,
+            MatrixRow(
+                generation=load_capabilities()[gpu.compute_capability].generation,
                 compute_capability=gpu.compute_capability,
                 example=gpu.name,
                 cells=tuple(cells)[::-1],
@@ -109,28 +113,30 @@ class _Judge(Struct, frozen=True, kw_only=True):
     """The packages that `resolve` would decide."""
     python: str | None
     """The Python that gpufix's own answers must have, if the user named one."""
-    ways: dict[Verdict, Stacks]
+    ways: dict[CellVerdict, StackFinder]
     """What to try where the plain install fails, the smallest change first."""
 
-    def cells(self, plain: Target, drivers: tuple[str, ...]) -> Iterator[Cell]:
+    def cells(self, plain: Target, drivers: tuple[str, ...]) -> Iterator[MatrixCell]:
         """Newest driver first: if no stack fits driver 550, none is searched for with 535."""
         ways = dict(self.ways)
         for driver in reversed(drivers):
             target = replace(plain, driver=driver)
             if impossible := tuple(judge_machine(target)):
-                yield Cell(driver=driver, verdict="no-such-machine", findings=impossible)
+                yield MatrixCell(driver=driver, verdict="no-such-machine", findings=impossible)
                 continue
-            report = report_on(self.installed, target, locked=self.locked)
-            verdict: Verdict = "works" if report.healthy else "unknown"
+            report = judge_prediction(self.installed, target, locked=self.locked)
+            verdict: CellVerdict = "works" if report.healthy else "unknown"
             stack = None
             if any(found.packages[0] not in self.used for found in report.errors if found.packages):
                 verdict = "fails"
             elif report.errors:
-                verdict, stack = _way_out(replace(target, python=self.python), ways)
-            yield _cell(driver, verdict, report, stack.builds if stack else ())
+                verdict, stack = _find_way_out(replace(target, python=self.python), ways)
+            yield _make_cell(driver, verdict, report, stack.builds if stack else ())
 
 
-def _way_out(target: Target, ways: dict[Verdict, Stacks]) -> tuple[Verdict, Stack | None]:
+def _find_way_out(
+    target: Target, ways: dict[CellVerdict, StackFinder]
+) -> tuple[CellVerdict, KnownStack | None]:
     for verdict, stacks in list(ways.items()):
         if stack := stacks.for_target(target):
             return verdict, stack
@@ -138,8 +144,10 @@ def _way_out(target: Target, ways: dict[Verdict, Stacks]) -> tuple[Verdict, Stac
     return "nothing", None
 
 
-def _cell(driver: str, verdict: Verdict, report: Report, better: tuple[Build, ...]) -> Cell:
-    return Cell(
+def _make_cell(
+    driver: str, verdict: CellVerdict, report: Report, better: tuple[Build, ...]
+) -> MatrixCell:
+    return MatrixCell(
         driver=driver,
         verdict=verdict,
         findings=report.findings,
@@ -151,13 +159,13 @@ def _cell(driver: str, verdict: Verdict, report: Report, better: tuple[Build, ..
     )
 
 
-def _unpinned(project: Project) -> Project:
+def _unpin_project(project: Project) -> Project:
     """Only the project's GPU packages, without pins: the most that `--relax` could allow."""
-    entries = (_freed(entry) for entry in project.entries if entry.name in packages())
+    entries = (_unpin_entry(entry) for entry in project.entries if entry.name in packages())
     return replace(project, entries=tuple(entries), constraints=(), python="")
 
 
-def _freed(entry: Entry) -> Entry:
+def _unpin_entry(entry: Entry) -> Entry:
     if entry.requirement is None:
         return entry
     free = Requirement(str(entry.name))

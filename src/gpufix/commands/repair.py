@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from gpufix.commands.common.checks import Fault, no_new_errors
+from gpufix.commands.common.checks import FaultKey, make_error_check
 from gpufix.commands.common.plan import (
     PlanOptions,
     PlanResult,
@@ -17,21 +17,21 @@ from gpufix.commands.common.plan import (
 from gpufix.commands.common.recovery import User
 from gpufix.doctor.examination import diagnose
 from gpufix.doctor.report import Report
-from gpufix.doctor.subjects import environment_to_examine
+from gpufix.doctor.subjects import choose_examined_environment
 from gpufix.environment.inventory import Inventory
-from gpufix.environment.layout import platform_of
+from gpufix.environment.layout import get_platform
 from gpufix.environment.model import Environment
 from gpufix.errors import InputError
 from gpufix.findings import Cause, Finding
 from gpufix.indexes.client import Indexes
-from gpufix.machine.host import host_platform
+from gpufix.machine.host import get_host_platform
 from gpufix.machine.model import Machine
-from gpufix.machine.survey import Named, require_target
+from gpufix.machine.survey import NamedTarget, require_target
 from gpufix.plan.destination import Destination, check_suits, choose_destination
 from gpufix.plan.model import Installation
 from gpufix.repair.cure import Cure
 from gpufix.target import Target
-from gpufix.transactions.applied import machine_for
+from gpufix.transactions.applied import find_machine
 
 _OF_A_BROKEN_EXTENSION: tuple[Cause, ...] = (
     "package-mismatch",
@@ -54,7 +54,7 @@ class RepairResult(PlanResult, frozen=True, kw_only=True):
     """None if there was nothing for an install to cure."""
 
 
-def environment_to_repair(name: str | None, named: Named) -> Environment:
+def choose_environment(name: str | None, named: NamedTarget) -> Environment:
     """conda's base and a system Python count only if `name` names them."""
     if name is None:
         if (default := choose_destination(None, conda=False).env) is None:
@@ -64,16 +64,16 @@ def environment_to_repair(name: str | None, named: Named) -> Environment:
                 "`gpufix resolve --for requirements.txt`, or name a file.",
             )
         name = str(default.prefix)
-    env, _ = environment_to_examine(name, named)
-    if platform_of(env) != host_platform():
+    env, _ = choose_examined_environment(name, named)
+    if get_platform(env) != get_host_platform():
         remedy = "Run this on the machine that the environment is for."
         raise InputError(f"this machine cannot install packages in {env}", remedy=remedy)
     return env
 
 
-def machine_to_repair_for(env: Environment, named: Named) -> Machine:
+def choose_machine(env: Environment, named: NamedTarget) -> Machine:
     """A broken driver is a finding. Any other lack of a GPU or a driver is bad usage."""
-    machine = machine_for(env, named)
+    machine = find_machine(env, named)
     if machine.broken or (machine.target.gpus and machine.target.driver):
         return machine
     return Machine(target=require_target(named))
@@ -89,7 +89,7 @@ def repair(
     review: Callable[[RepairResult], None],
 ) -> RepairResult:
     """`review` is given the plan before the user is asked."""
-    target = replace(machine.target, python=env.python, platform=platform_of(env))
+    target = replace(machine.target, python=env.python, platform=get_platform(env))
 
     def prepare() -> tuple[RepairResult, Installation]:
         result = _plan_repair(env, replace(machine, target=target), sources, indexes)
@@ -98,7 +98,7 @@ def repair(
     def make_check(result: RepairResult, work: Installation) -> Callable[[Environment], None]:
         words = [*list_frameworks(work.plan.stack), *list_target_flags(target)]
         resolve = shlex.join(["gpufix", "resolve", *words])
-        return no_new_errors(env, target, _list_foreseen(result), resolve)
+        return make_error_check(env, target, _list_foreseen(result), resolve)
 
     result = run_plan(
         env,
@@ -112,7 +112,9 @@ def repair(
     if result.status != "applied":
         return result
     report = diagnose(env, target)
-    return replace(result, findings=_left(report.findings, report), unknown=report.unknown)
+    return replace(
+        result, findings=_replace_repair_fixes(report.findings, report), unknown=report.unknown
+    )
 
 
 def _plan_repair(
@@ -120,12 +122,14 @@ def _plan_repair(
 ) -> RepairResult:
     target, found = machine.target, Inventory(env, os.environ)
     report = diagnose(env, target, machine.problem, os.environ, found=found)
-    findings = _left(report.findings, report)
+    findings = _replace_repair_fixes(report.findings, report)
     as_it_is = RepairResult(
         status="unchanged", target=target, findings=findings, unknown=report.unknown
     )
     if machine.broken:  # Which builds fit cannot be told before the driver is mended.
-        return replace(as_it_is, findings=_left(report.findings, report, _AFTER_THE_DRIVER))
+        return replace(
+            as_it_is, findings=_replace_repair_fixes(report.findings, report, _AFTER_THE_DRIVER)
+        )
     if not any(finding.remedy == "repair" for finding in report.findings):
         return as_it_is
     from gpufix.repair.request import RepairRequest
@@ -133,23 +137,33 @@ def _plan_repair(
     check_suits(Destination.of(env), target, brings_python=False)
     cure = RepairRequest(env, target, sources, indexes).run()
     if cure.resolution.status == "impossible":
-        return replace(as_it_is, status="refused", cure=cure, findings=_refusal(cure, report))
+        return replace(
+            as_it_is, status="refused", cure=cure, findings=_explain_refusal(cure, report)
+        )
     if cure.plan.is_empty:
         return as_it_is
-    return replace(as_it_is, status="planned", plan=cure.plan, cure=cure, findings=_steps(report))
+    return replace(
+        as_it_is,
+        status="planned",
+        plan=cure.plan,
+        cure=cure,
+        findings=_select_manual_errors(report),
+    )
 
 
-def _steps(report: Report) -> tuple[Finding, ...]:
+def _select_manual_errors(report: Report) -> tuple[Finding, ...]:
     """The errors that no install cures."""
     return tuple(finding for finding in report.errors if finding.remedy != "repair")
 
 
-def _refusal(cure: Cure, report: Report) -> tuple[Finding, ...]:
-    reasons = {f.summary: f for f in (*cure.resolution.findings, *_steps(report))}
-    return tuple(reasons.values()) or _left(report.errors, report)
+def _explain_refusal(cure: Cure, report: Report) -> tuple[Finding, ...]:
+    reasons = {f.summary: f for f in (*cure.resolution.findings, *_select_manual_errors(report))}
+    return tuple(reasons.values()) or _replace_repair_fixes(report.errors, report)
 
 
-def _left(findings: Iterable[Finding], report: Report, step: str = "") -> tuple[Finding, ...]:
+def _replace_repair_fixes(
+    findings: Iterable[Finding], report: Report, step: str = ""
+) -> tuple[Finding, ...]:
     """Where a fix says to run `apply --repair`, put `step` or what a person can do by hand."""
 
     def by_hand(finding: Finding) -> Finding:
@@ -160,7 +174,7 @@ def _left(findings: Iterable[Finding], report: Report, step: str = "") -> tuple[
     return tuple(by_hand(f) if f.remedy == "repair" else f for f in findings)
 
 
-def _list_foreseen(result: RepairResult) -> list[Fault]:
+def _list_foreseen(result: RepairResult) -> list[FaultKey]:
     """The plan warns of extensions that have to be compiled again, so they do not roll it back."""
     names = result.cure.breaks if result.cure else ()
     return [(cause, (name,)) for name in names for cause in _OF_A_BROKEN_EXTENSION]

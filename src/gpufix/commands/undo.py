@@ -9,18 +9,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpufix.commands.common.recovery import User, offer_recovery, warn_of_users
-from gpufix.environment.discovery import DEFAULT_FOLDER, default_environments, find_environment
+from gpufix.environment.discovery import DEFAULT_FOLDER, find_environment, list_default_environments
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
 from gpufix.errors import InputError
 from gpufix.lockfiles.model import Lock
 from gpufix.plan.destination import BESIDE_A_VENV, Destination, check_writable
-from gpufix.plan.preflight import check_not_in_use, check_own_environment, users_of
+from gpufix.plan.preflight import check_not_in_use, check_own_environment, find_library_users
 from gpufix.transactions import transaction
-from gpufix.transactions.exclusion import exclusive
+from gpufix.transactions.exclusion import lock_environment
 from gpufix.transactions.journal import Journal, is_half_made, was_interrupted
-from gpufix.transactions.record import Record, Step, read_record
-from gpufix.transactions.undo import Loss, Undoing, check_kept_files
+from gpufix.transactions.record import PackageStep, UndoRecord, read_record
+from gpufix.transactions.undo import Loss, UndoPlan, check_kept_files
 
 Status = Literal["undone", "recovered", "dropped", "planned", "declined", "nothing"]
 
@@ -33,7 +33,7 @@ _OPPOSITE: dict[str, Literal["add", "change", "remove"]] = {
 
 class UndoResult(Struct, frozen=True, kw_only=True):
     status: Status
-    steps: tuple[Step, ...] = ()
+    steps: tuple[PackageStep, ...] = ()
     removes_environment: bool = False
     losses: tuple[Loss, ...] = ()
     kept: tuple[str, ...] = ()
@@ -42,7 +42,7 @@ class UndoResult(Struct, frozen=True, kw_only=True):
     """Requirements of packages installed since, which would no longer be met."""
 
 
-def choose(name: str | None) -> Environment | Path:
+def choose_environment(name: str | None) -> Environment | Path:
     """The environment that --env names, or the default one. A half-made one is only a folder."""
     folders = [DEFAULT_FOLDER, BESIDE_A_VENV] if name is None else [name]
     prefixes = [Path(os.path.abspath(os.path.expanduser(f))) for f in folders]  # noqa: PTH100, PTH111
@@ -50,7 +50,7 @@ def choose(name: str | None) -> Environment | Path:
     if name is not None:
         found += filter(None, [find_environment(name)])
     else:
-        defaults = [*default_environments()]
+        defaults = [*list_default_environments()]
         own = [env for env in defaults if not env.is_conda_base and env.kind != "system"]
         # An active environment comes first, as it does for `apply`.
         found = [*(env for env in own if env.prefix not in prefixes), *found, *own]
@@ -71,7 +71,7 @@ def undo(
     dry_run: bool = False,
 ) -> UndoResult:
     journal = Journal.of(env)
-    with exclusive(journal.prefix):
+    with lock_environment(journal.prefix):
         if isinstance(env, Path) or was_interrupted(env):
             gone = is_half_made(journal.prefix)
             done = offer_recovery(env, user, dry_run=dry_run)
@@ -82,10 +82,10 @@ def undo(
         if (entry := journal.find_undoable()) is None:
             return UndoResult(status="nothing")
         record = read_record(entry)
-        undoing = Undoing(env, record, entry)
-        result = _planned(env, record, entry, undoing)
+        undoing = UndoPlan(env, record, entry)
+        result = _plan_undo(env, record, entry, undoing)
         review(result)
-        warn_of_users(users_of(record.paths, env.prefix))
+        warn_of_users(find_library_users(record.paths, env.prefix))
         if dry_run:
             return result
         if not (user.accepts_loss("Lose that?") if result.losses else user.agrees("Go ahead?")):
@@ -99,7 +99,7 @@ def undo(
 def drop(env: Environment | Path, user: User, *, dry_run: bool = False) -> UndoResult:
     """Delete the undo data, even if it is damaged."""
     journal = Journal.of(env)
-    with exclusive(journal.prefix):
+    with lock_environment(journal.prefix):
         if was_interrupted(env):
             problem = "the last change was cut short, and its undo data is needed to mend that."
             raise InputError(problem, remedy="Run this without --drop.")
@@ -112,7 +112,7 @@ def drop(env: Environment | Path, user: User, *, dry_run: bool = False) -> UndoR
     return UndoResult(status="dropped")
 
 
-def _planned(env: Environment, record: Record, entry: Path, undoing: Undoing) -> UndoResult:
+def _plan_undo(env: Environment, record: UndoRecord, entry: Path, undoing: UndoPlan) -> UndoResult:
     steps = tuple(
         replace(s, action=_OPPOSITE[s.action], before=s.after, after=s.before, size=None, reason="")
         for s in record.steps
@@ -126,11 +126,13 @@ def _planned(env: Environment, record: Record, entry: Path, undoing: Undoing) ->
         removes_environment=record.created is not None,
         losses=tuple(undoing.list_losses()),
         kept=tuple(undoing.list_kept()),
-        breaks=() if record.created is not None else tuple(stranded(env, record, steps)),
+        breaks=() if record.created is not None else tuple(_list_stranded(env, record, steps)),
     )
 
 
-def stranded(env: Environment, record: Record, steps: Sequence[Step]) -> Iterator[str]:
+def _list_stranded(
+    env: Environment, record: UndoRecord, steps: Sequence[PackageStep]
+) -> Iterator[str]:
     """Each requirement that is met now and is not after `steps`, as "NAME needs REQUIREMENT"."""
     recorded = {Path(entry).name for entry in record.packages}
     inventory = Inventory(env)
@@ -138,9 +140,9 @@ def stranded(env: Environment, record: Record, steps: Sequence[Step]) -> Iterato
     later = {dist.name for dist in own if dist.path.name not in recorded}
     if not later:
         return
-    from gpufix.plan.breaks import breaks_of
+    from gpufix.plan.breaks import find_breaks
 
     names = {inventory.owners[name] or name for name in later}
-    for broken in breaks_of(inventory, steps, Lock(header=None)):
+    for broken in find_breaks(inventory, steps, Lock(header=None)):
         if broken.name in names:
             yield f"{broken.name} needs {broken.requirement}"

@@ -3,14 +3,14 @@
 from msgspec.structs import replace
 
 from gpufix.environment.model import Environment
-from gpufix.machine.survey import Named, survey
+from gpufix.machine.survey import NamedTarget, survey
 from gpufix.verification.checks import verify
 from gpufix.verification.model import Verification
 
 
 def verify_environment(env: Environment, *, cpu: bool, limit: float) -> Verification:
     """`limit` is in seconds, for each import and operation."""
-    machine = survey(Named())
+    machine = survey(NamedTarget())
     verification = verify(env, machine, cpu=cpu, limit=limit)
     if any(finding.remedy == "repair" for finding in verification.findings):
         from gpufix.repair.prognosis import check_fixes

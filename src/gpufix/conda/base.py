@@ -12,20 +12,27 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpufix.catalog.sources import is_conda
-from gpufix.conda.history import one_revision, records_of
-from gpufix.conda.logins import copy_of, forget_indexes, restore_urls, settings_texts
+from gpufix.conda.history import copy_records, record_revision
+from gpufix.conda.logins import forget_indexes, locate_copy, read_conda_settings, restore_urls
 from gpufix.conda.messages import is_refusal
-from gpufix.conda.prefixes import broken_pins, installed, is_prefix
-from gpufix.conda.records import CondaPackage, exact_spec, in_link_order, location, same_file, stem
+from gpufix.conda.prefixes import find_broken_pins, is_prefix, read_installed
+from gpufix.conda.records import (
+    CondaPackage,
+    format_exact_spec,
+    get_stem,
+    is_same_archive,
+    sort_for_linking,
+    split_location,
+)
 from gpufix.conda.specs import split_spec
 from gpufix.conflicts import LockConflict
 from gpufix.errors import InputError, OutsideError
-from gpufix.indexes.addresses import without_login
+from gpufix.indexes.addresses import strip_login
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.logins import Logins, holds_token
 from gpufix.system.files import has_files_in_memory
-from gpufix.system.redaction import with_escaped_logins, without_credentials
-from gpufix.system.variables import braced, expanded, variables_set
+from gpufix.system.redaction import escape_logins, strip_credentials
+from gpufix.system.variables import add_braces, expand_variables, set_variables
 from gpufix.target import Target
 
 log = logging.getLogger(__name__)
@@ -58,7 +65,7 @@ class Conda(ABC):
 
     def allow_flexible_priority(self) -> AbstractContextManager[None]:
         """In this block, a later channel may supply a package that an earlier one has too."""
-        return variables_set({self.priority_variable: "flexible"})
+        return set_variables({self.priority_variable: "flexible"})
 
     def solve(
         self,
@@ -91,11 +98,11 @@ class Conda(ABC):
         Other packages move only where they must, and Python never. What is installed need not be
         in `channels`. The tool sees a copy of conda-meta, so `prefix` is neither changed nor run.
         """
-        present = [package for package in installed(prefix) if package.name not in without]
-        fixed = [exact_spec(package) for package in present if package.name == "python"]
+        present = [package for package in read_installed(prefix) if package.name not in without]
+        fixed = [format_exact_spec(package) for package in present if package.name == "python"]
         located, addresses = self._locate(specs, channels)
         with (
-            records_of(prefix, without=without, pins=fixed) as copy,
+            copy_records(prefix, without=without, pins=fixed) as copy,
             self._forget_tokens(addresses.values()),
         ):
             try:
@@ -105,8 +112,8 @@ class Conda(ABC):
                     raise
                 with self.allow_flexible_priority():  # gpufix chose this order, not the user.
                     solved = self._solve_within(copy, located, addresses, target)
-        kept = {stem(package): package for package in present}
-        after = (kept.get(stem(package), package) for package in solved)
+        kept = {get_stem(package): package for package in present}
+        after = (kept.get(get_stem(package), package) for package in solved)
         return sorted(after, key=lambda package: package.name)
 
     def _locate(
@@ -129,17 +136,17 @@ class Conda(ABC):
             try:
                 for package in filter(self._needs_copy, packages):
                     self._copy(package)
-                self._fetch(list(map(self._prepare_for_tool, in_link_order(packages))))
+                self._fetch(list(map(self._prepare_for_tool, sort_for_linking(packages))))
             except OutsideError as error:
                 if not is_refusal(error.message):
                     raise
-                named = (p.url for p in packages if location(p)[2] in error.message)
+                named = (p.url for p in packages if split_location(p)[2] in error.message)
                 logins = self.indexes.logins if self.indexes.logins.unset else self.logins
                 advice = logins.advise(next(named, packages[0].url))
                 raise OutsideError(error.message, remedy=advice) from error
 
     def _copy(self, package: CondaPackage) -> None:
-        if not (copy := copy_of(package)).is_file():
+        if not (copy := locate_copy(package)).is_file():
             copy.parent.mkdir(parents=True, exist_ok=True)
             self.indexes.download(self.get_download_url(package), copy, package.sha256 or None)
 
@@ -158,11 +165,11 @@ class Conda(ABC):
         undone. A failure can leave the prefix half changed: rolling back is the caller's job.
         """
         prefix = prefix.absolute()
-        before = installed(prefix)
+        before = read_installed(prefix)
         incoming, outgoing = self.list_changes(prefix, packages, remove=remove, before=before)
         if incoming or outgoing:
             log.info("Installing %d conda packages with %s", len(incoming), self.name)
-            with one_revision(prefix, before, requested):
+            with record_revision(prefix, before, requested):
                 self._change(prefix, list(map(self._prepare_for_tool, incoming)), outgoing)
                 restore_urls(prefix, filter(self._needs_copy, incoming))
 
@@ -175,7 +182,7 @@ class Conda(ABC):
         before: Sequence[CondaPackage] | None = None,
     ) -> tuple[list[CondaPackage], list[CondaPackage]]:
         """The packages that `install` would link and unlink. Raises the same errors as it."""
-        before = installed(prefix) if before is None else before
+        before = read_installed(prefix) if before is None else before
         if (
             not is_prefix(prefix)
             and prefix.exists()
@@ -184,14 +191,14 @@ class Conda(ABC):
             problem = f"{prefix} exists and is not a conda environment"
             raise InputError(problem, remedy="Give --env a conda environment or a new folder.")
         present = {package.name: package for package in before}
-        moves = _python_series(packages) not in (None, _python_series(before))
-        incoming = in_link_order(
+        moves = _find_python_series(packages) not in (None, _find_python_series(before))
+        incoming = sort_for_linking(
             package
             for package in packages
             if package.name not in present
-            or not same_file(package, present[package.name])
+            or not is_same_archive(package, present[package.name])
             # A noarch package lives in the site-packages of the Python that it was linked for.
-            or (moves and location(package)[1] == "noarch")
+            or (moves and split_location(package)[1] == "noarch")
         )
         _refuse_broken_pins(prefix, incoming)
         leaving = {package.name for package in incoming}
@@ -204,33 +211,33 @@ class Conda(ABC):
     def logins(self) -> Logins:
         """The logins in the mirrors, the project, and the user's conda settings."""
         mirrors = [url for source, url in self.indexes.mirrors.items() if is_conda(source)]
-        return Logins([*mirrors, *self.indexes.logins.urls, *settings_texts()])
+        return Logins([*mirrors, *self.indexes.logins.urls, *read_conda_settings()])
 
     def get_address(self, channel: str) -> str:
         """The mirror of `channel`, or the channel as it is. It may hold credentials."""
-        address = with_escaped_logins(self.indexes.get_channel_url(channel) or channel)
-        address = expanded(braced(address)).rstrip("/")
+        address = escape_logins(self.indexes.get_channel_url(channel) or channel)
+        address = expand_variables(add_braces(address)).rstrip("/")
         if "://" not in address:
             return address
         if "***" in address:  # As a tool has printed it from its settings.
-            address = without_credentials(address)
+            address = strip_credentials(address)
         self.logins.add([address])
-        return self.logins.with_token(without_login(address))
+        return self.logins.with_token(strip_login(address))
 
     def get_download_url(self, package: CondaPackage) -> str:
         """Its URL with the credentials of its channel, which no lock stores."""
         return self.logins.with_login(self.logins.with_token(package.url))
 
     def _needs_copy(self, package: CondaPackage) -> bool:
-        if copy_of(package).is_file() or self.logins.has_token(package.url):
+        if locate_copy(package).is_file() or self.logins.has_token(package.url):
             return True
         return not has_files_in_memory() and bool(self.logins.find_login(package.url))
 
     def _prepare_for_tool(self, package: CondaPackage) -> CondaPackage:
         if self._needs_copy(package):
-            return replace(package, url=copy_of(package).as_uri())
+            return replace(package, url=locate_copy(package).as_uri())
         self.logins.add([package.url])
-        return replace(package, url=without_login(package.url))
+        return replace(package, url=strip_login(package.url))
 
     @contextmanager
     def _forget_tokens(self, addresses: Iterable[str]) -> Iterator[None]:
@@ -239,7 +246,7 @@ class Conda(ABC):
             yield
         finally:
             # A channel's name can stand for a URL of the settings.
-            known = map(without_login, [*addresses, *self.logins.urls])
+            known = map(strip_login, [*addresses, *self.logins.urls])
             if secret := [url.rstrip("/") for url in known if holds_token(url)]:
                 forget_indexes(self._list_index_caches(), secret)
 
@@ -273,7 +280,7 @@ class Conda(ABC):
         """Raise if this tool would leave files of `outgoing` behind."""
 
 
-def solve_seconds() -> int:
+def get_solve_limit() -> int:
     """How long one solve may take. Only a solve is cut short: it changes nothing."""
     chosen = os.environ.get(_SOLVE_LIMIT, "").strip() or "300"
     if not chosen.isdecimal():
@@ -281,19 +288,19 @@ def solve_seconds() -> int:
     return int(chosen)
 
 
-def too_slow(tool: str) -> OutsideError:
+def make_timeout_error(tool: str) -> OutsideError:
     return OutsideError(
-        f"{tool} gave no answer within {solve_seconds()} s",
+        f"{tool} gave no answer within {get_solve_limit()} s",
         remedy=f"List only the packages that the project imports, or raise {_SOLVE_LIMIT}.",
     )
 
 
-def _python_series(packages: Iterable[CondaPackage]) -> list[str] | None:
+def _find_python_series(packages: Iterable[CondaPackage]) -> list[str] | None:
     return next((p.version.split(".")[:2] for p in packages if p.name == "python"), None)
 
 
 def _refuse_broken_pins(prefix: Path, incoming: Sequence[CondaPackage]) -> None:
-    if broken := broken_pins(prefix, incoming):
+    if broken := find_broken_pins(prefix, incoming):
         pins = "; ".join(f"{p.name} {p.version} ({p.build}) against `{pin}`" for pin, p in broken)
         raise InputError(
             f"this change goes against the environment's pins: {pins}",

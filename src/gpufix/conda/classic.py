@@ -5,13 +5,13 @@ import re
 from functools import cached_property
 from pathlib import Path
 
-from gpufix.conda.base import solve_seconds
-from gpufix.conda.logins import netrc_for
-from gpufix.conda.messages import Report, read_conda_failure, report_in
-from gpufix.conda.programs import Program, scratch
+from gpufix.conda.base import get_solve_limit
+from gpufix.conda.logins import provide_netrc
+from gpufix.conda.messages import Report, parse_report, read_conda_failure
+from gpufix.conda.programs import Program, make_scratch
 from gpufix.conda.records import CondaPackage
 from gpufix.errors import OutsideError
-from gpufix.paths import cache_dir
+from gpufix.paths import get_cache_dir
 from gpufix.system.tools import ToolFailed, run_tool
 from gpufix.target import Target
 
@@ -47,11 +47,14 @@ class CondaProgram(Program):
     def _plan(self, arguments: list[str], target: Target, env: dict[str, str]) -> Report:
         # conda prints a whole record only if no cache has the package, so it gets one that holds
         # only indexes. Caches that .condarc names still count, and keep their own records.
-        env |= {"CONDA_SUBDIR": target.platform, "CONDA_PKGS_DIRS": str(cache_dir() / "repodata")}
+        env |= {
+            "CONDA_SUBDIR": target.platform,
+            "CONDA_PKGS_DIRS": str(get_cache_dir() / "repodata"),
+        }
         if any(self.path.resolve().parents[1].glob("conda-meta/conda-libmamba-solver-*.json")):
             env["CONDA_SOLVER"] = "libmamba"
         bare = ["--no-default-packages"] if arguments[0] == "create" else []
-        actions: Report = self._run_json(*arguments, *bare, env=env, seconds=solve_seconds()).get(
+        actions: Report = self._run_json(*arguments, *bare, env=env, seconds=get_solve_limit()).get(
             "actions", {}
         )
         whole = {record["name"]: record for record in actions.get("FETCH", ())}
@@ -63,14 +66,17 @@ class CondaProgram(Program):
     def _read_cached(self, dist_name: str) -> Report:
         for folder in self.list_package_caches():
             if (path := folder / dist_name / "info" / "repodata_record.json").is_file():
-                return report_in(path.read_text("utf-8"))
+                return parse_report(path.read_text("utf-8"))
         problem = f"conda's package cache has no record of {dist_name}"
         raise OutsideError(problem, remedy="Run `conda clean --tarballs` and try again.")
 
     def _fetch(self, packages: list[CondaPackage]) -> None:
-        wanted = [(p.url, _identity(p)) for p in packages]
+        wanted = [(p.url, _identify(p)) for p in packages]
         env = {"CONDA_QUIET": "1"} | ({"CONDA_OFFLINE": "1"} if self.indexes.offline else {})
-        with scratch() as folder, netrc_for((p.url for p in packages), self.logins) as netrc:
+        with (
+            make_scratch() as folder,
+            provide_netrc((p.url for p in packages), self.logins) as netrc,
+        ):
             (file := folder / "wanted.json").write_text(json.dumps(wanted))
             try:
                 run_tool(
@@ -91,6 +97,6 @@ class CondaProgram(Program):
         self._link(prefix, lines, "--no-default-packages")
 
 
-def _identity(package: CondaPackage) -> dict[str, str]:
+def _identify(package: CondaPackage) -> dict[str, str]:
     fields = {"name": package.name, "sha256": package.sha256, "md5": package.md5}
     return {key: value for key, value in fields.items() if value}

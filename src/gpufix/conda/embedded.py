@@ -14,16 +14,16 @@ import rattler
 from rattler import exceptions
 from rattler.networking import middleware
 
-from gpufix.conda.base import REMEDY, Conda, solve_seconds, too_slow
-from gpufix.conda.logins import headers_for
-from gpufix.conda.messages import Failure, explain_solve, is_timeout, unreachable
-from gpufix.conda.prefixes import pins_of
-from gpufix.conda.records import CondaPackage, Record, location, stem
-from gpufix.conda.specs import spec_name
-from gpufix.conda.virtual import virtual_packages
+from gpufix.conda.base import REMEDY, Conda, get_solve_limit, make_timeout_error
+from gpufix.conda.logins import make_login_headers
+from gpufix.conda.messages import CondaFailure, explain_solve, is_timeout, make_unreachable_error
+from gpufix.conda.prefixes import read_pins
+from gpufix.conda.records import CondaPackage, PackageRecord, get_stem, split_location
+from gpufix.conda.specs import get_spec_name
+from gpufix.conda.virtual import list_virtual_packages
 from gpufix.errors import InputError, OutsideError
-from gpufix.paths import cache_dir
-from gpufix.system.redaction import without_credentials
+from gpufix.paths import get_cache_dir
+from gpufix.system.redaction import strip_credentials
 from gpufix.target import Target
 
 # `defaults` is a name from conda's own settings. These channels hold the same packages.
@@ -39,16 +39,16 @@ class Rattler(Conda):
         return ()
 
     def list_package_caches(self) -> list[Path]:
-        return [_store()]
+        return [_locate_store()]
 
     def _list_index_caches(self) -> list[Path]:
-        return [cache_dir() / "rattler" / "repodata"]
+        return [get_cache_dir() / "rattler" / "repodata"]
 
     def make_gateway(self) -> rattler.Gateway:
         """Give it addresses without their passwords, as it writes them in its cache."""
         offline = rattler.SourceConfig(cache_action="force-cache-only")
         return rattler.Gateway(
-            cache_dir() / "rattler" / "repodata",
+            get_cache_dir() / "rattler" / "repodata",
             default_config=offline if self.indexes.offline else None,
             client=self._make_client(_REPODATA_SECONDS),
         )
@@ -58,7 +58,7 @@ class Rattler(Conda):
         steps = [
             middleware.RetryMiddleware(),
             middleware.AuthenticationMiddleware(),
-            middleware.AddHeadersMiddleware(partial(headers_for, self.logins)),
+            middleware.AddHeadersMiddleware(partial(make_login_headers, self.logins)),
             middleware.OciMiddleware(),
             middleware.GCSMiddleware(),
             middleware.S3Middleware(),
@@ -75,13 +75,13 @@ class Rattler(Conda):
     ) -> list[CondaPackage]:
         solving = rattler.solve(
             [name for url in addresses.values() for name in _ALIASES.get(url, [url])],
-            [_match_spec(spec) for spec in specs],
+            [_parse_match_spec(spec) for spec in specs],
             gateway=self.make_gateway(),
             locked_packages=present,
             platforms=[target.platform, "noarch"],
-            virtual_packages=_virtual(target),
+            virtual_packages=_make_virtual_packages(target),
             channel_priority=rattler.ChannelPriority.Flexible,
-            timeout=timedelta(seconds=solve_seconds(), microseconds=1),  # To it, 0 is no limit.
+            timeout=timedelta(seconds=get_solve_limit(), microseconds=1),  # To it, 0 is no limit.
             exclude_newer=exclude_newer,
             timestamp_policy="allow-missing",
         )
@@ -89,31 +89,34 @@ class Rattler(Conda):
             records = asyncio.run(solving)
         except exceptions.SolverError as error:
             if is_timeout(str(error)):
-                raise too_slow(self.name) from error
-            failure = Failure(without_credentials(str(error)).strip(), unsolvable=True)
+                raise make_timeout_error(self.name) from error
+            failure = CondaFailure(strip_credentials(str(error)).strip(), unsolvable=True)
             raise explain_solve(self.name, failure, addresses) from error
         except exceptions.GatewayError as error:
-            raise unreachable(addresses, " ".join(str(error).split())) from error
-        return [msgspec.json.decode(record.to_json(), type=Record).package() for record in records]
+            raise make_unreachable_error(addresses, " ".join(str(error).split())) from error
+        return [
+            msgspec.json.decode(record.to_json(), type=PackageRecord).package()
+            for record in records
+        ]
 
     def _solve_within(
         self, prefix: Path, specs: list[str], addresses: dict[str, str], target: Target
     ) -> list[CondaPackage]:
         present = list(map(rattler.PrefixRecord.from_path, prefix.glob("conda-meta/*.json")))
         names = [record.name.normalized for record in present]
-        pins = [pin for pin in pins_of(prefix) if spec_name(pin) in names]
+        pins = [pin for pin in read_pins(prefix) if get_spec_name(pin) in names]
         return self._solve([*specs, *pins, *names], addresses, target, None, present)
 
     def _fetch(self, packages: list[CondaPackage]) -> None:
-        _store().mkdir(parents=True, exist_ok=True)
-        cached = asyncio.run(rattler.PackageCache(_store()).index())
-        records = list(map(_bare_record, packages))
+        _locate_store().mkdir(parents=True, exist_ok=True)
+        cached = asyncio.run(rattler.PackageCache(_locate_store()).index())
+        records = list(map(_make_bare_record, packages))
         missing = [record for record in records if not cached.contains_record(record)]
         if missing and self.indexes.offline:
             raise OutsideError(f"{missing[0].file_name} is not in the cache, and gpufix is offline")
         # rattler fills its cache only while it links, so it links into a folder that is thrown
         # away. A noarch package needs a Python on record there, if not one with files.
-        with tempfile.TemporaryDirectory(dir=_store().parent) as scratch:
+        with tempfile.TemporaryDirectory(dir=_locate_store().parent) as scratch:
             has_python = any(record.name.normalized == "python" for record in missing)
             present = [] if has_python else [_record_a_python(Path(scratch))]
             _link([*present, *missing], present, Path(scratch), self._make_client(), "download")
@@ -122,7 +125,7 @@ class Rattler(Conda):
         # rattler unlinks the paths of paths_data, where conda lists a noarch package's files as
         # they are in the archive and not as they are in the prefix.
         for package in outgoing:
-            record = json.loads((prefix / "conda-meta" / f"{stem(package)}.json").read_bytes())
+            record = json.loads((prefix / "conda-meta" / f"{get_stem(package)}.json").read_bytes())
             listed = {entry["_path"] for entry in record.get("paths_data", {}).get("paths", ())}
             if not listed.issuperset(record.get("files", ())):
                 raise OutsideError(
@@ -133,11 +136,11 @@ class Rattler(Conda):
     def _change(
         self, prefix: Path, incoming: list[CondaPackage], outgoing: list[CondaPackage]
     ) -> None:
-        leaving = {f"{stem(package)}.json" for package in outgoing}
+        leaving = {f"{get_stem(package)}.json" for package in outgoing}
         paths = prefix.glob("conda-meta/*.json")
         present = {path.name: rattler.PrefixRecord.from_path(path) for path in paths}
         staying = [record for name, record in present.items() if name not in leaving]
-        wanted = [*staying, *map(_record, incoming)]
+        wanted = [*staying, *map(_make_record, incoming)]
         _link(wanted, list(present.values()), prefix, self._make_client(), "install")
 
 
@@ -152,7 +155,7 @@ def _link(
     linking = rattler.install(
         wanted,
         prefix,
-        cache_dir=_store(),
+        cache_dir=_locate_store(),
         installed_packages=present,
         client=client,
         execute_link_scripts=doing == "install",
@@ -161,7 +164,7 @@ def _link(
     try:
         asyncio.run(linking)
     except (OSError, exceptions.InstallerError, exceptions.IoError) as error:
-        problem = f"py-rattler could not {doing}: {without_credentials(str(error))}"
+        problem = f"py-rattler could not {doing}: {strip_credentials(str(error))}"
         raise OutsideError(problem) from error
 
 
@@ -174,16 +177,16 @@ def _record_a_python(prefix: Path) -> rattler.PrefixRecord:
     return python
 
 
-def _match_spec(spec: str) -> rattler.MatchSpec:
+def _parse_match_spec(spec: str) -> rattler.MatchSpec:
     try:
         return rattler.MatchSpec(spec)
     except exceptions.InvalidMatchSpecError as error:
-        problem = f"{without_credentials(spec)!r} is not a conda spec: {error}"
+        problem = f"{strip_credentials(spec)!r} is not a conda spec: {error}"
         raise InputError(problem, remedy="Write it as name=version.") from error
 
 
-def _virtual(target: Target) -> list[rattler.GenericVirtualPackage]:
-    found = {name: (version, "0") for name, version in virtual_packages(target).items()}
+def _make_virtual_packages(target: Target) -> list[rattler.GenericVirtualPackage]:
+    found = {name: (version, "0") for name, version in list_virtual_packages(target).items()}
     found["archspec"] = ("1", found["archspec"][0])
     if "linux" in found:
         found["unix"] = ("0", "0")
@@ -195,12 +198,12 @@ def _virtual(target: Target) -> list[rattler.GenericVirtualPackage]:
     ]
 
 
-def _store() -> Path:
-    return cache_dir() / "rattler" / "packages"
+def _locate_store() -> Path:
+    return get_cache_dir() / "rattler" / "packages"
 
 
-def _bare_record(package: CondaPackage) -> rattler.RepoDataRecord:
-    channel, subdir, filename = location(package)
+def _make_bare_record(package: CondaPackage) -> rattler.RepoDataRecord:
+    channel, subdir, filename = split_location(package)
     record = rattler.PackageRecord(
         package.name,
         package.version,
@@ -213,11 +216,11 @@ def _bare_record(package: CondaPackage) -> rattler.RepoDataRecord:
     return rattler.RepoDataRecord(record, filename, package.url, channel)
 
 
-def _record(package: CondaPackage) -> rattler.RepoDataRecord:
+def _make_record(package: CondaPackage) -> rattler.RepoDataRecord:
     """Its whole record: the index.json of the archive, with what the channel says of it."""
-    channel, _, filename = location(package)
+    channel, _, filename = split_location(package)
     record = rattler.PackageRecord.from_index_json(
-        _store() / stem(package) / "info" / "index.json",
+        _locate_store() / get_stem(package) / "info" / "index.json",
         size=package.size,
         sha256=package.sha256 or None,
         md5=package.md5 or None,

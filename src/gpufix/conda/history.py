@@ -8,18 +8,24 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from gpufix.catalog.packages import name_for_conda, packages
-from gpufix.conda.prefixes import installed, pins_of
-from gpufix.conda.records import CondaPackage, dependency_names, exact_spec, location, stem
-from gpufix.conda.specs import spec_name
-from gpufix.system.redaction import scrubbed
-from gpufix.system.textfiles import replacing
+from gpufix.catalog.packages import packages, translate_conda_name
+from gpufix.conda.prefixes import read_installed, read_pins
+from gpufix.conda.records import (
+    CondaPackage,
+    format_exact_spec,
+    get_stem,
+    list_dependency_names,
+    split_location,
+)
+from gpufix.conda.specs import get_spec_name
+from gpufix.system.redaction import scrub
+from gpufix.system.textfiles import replace_atomically
 
 _REQUEST = re.compile(r"^#\s*(?:update|install|create|neutered) specs:(.*)", re.MULTILINE)
 
 
 @contextmanager
-def one_revision(
+def record_revision(
     prefix: Path, before: Sequence[CondaPackage], requested: Sequence[str]
 ) -> Iterator[None]:
     """Record what the block does to `prefix` as one revision, in place of what the tool writes.
@@ -32,19 +38,19 @@ def one_revision(
     if path.exists():
         _write(path, past)  # The tools append in place, which would reach a hard-linked snapshot.
     yield
-    after = installed(prefix)
+    after = read_installed(prefix)
     gone = {package.name for package in before} - {package.name for package in after}
-    specs = _requests(before, after, past.decode(errors="replace"), requested)
-    lines = [_heading()]
-    lines += [f"-{_dist(package)}" for package in before if package not in after]
-    lines += [f"+{_dist(package)}" for package in after if package not in before]
+    specs = _list_requests(before, after, past.decode(errors="replace"), requested)
+    lines = [_make_heading()]
+    lines += [f"-{_format_dist(package)}" for package in before if package not in after]
+    lines += [f"+{_format_dist(package)}" for package in after if package not in before]
     lines += [f"# remove specs: {sorted(gone)}"] if gone else []
-    lines += [f"# update specs: {scrubbed(specs)}"] if specs else []
+    lines += [f"# update specs: {scrub(specs)}"] if specs else []
     _write(path, past + "\n".join([*lines, ""]).encode())
 
 
 @contextmanager
-def records_of(prefix: Path, *, without: Collection[str], pins: Sequence[str]) -> Iterator[Path]:
+def copy_records(prefix: Path, *, without: Collection[str], pins: Sequence[str]) -> Iterator[Path]:
     """A temporary copy of conda-meta alone, for a tool to solve against.
 
     The packages `without` are taken out of it, and `pins` are added to its own.
@@ -55,17 +61,19 @@ def records_of(prefix: Path, *, without: Collection[str], pins: Sequence[str]) -
             is_record = path.suffix == ".json" and path.stem.rsplit("-", 2)[0] not in without
             if is_record or path.name == "history":
                 shutil.copyfile(path, meta / path.name)
-        (meta / "pinned").write_text("\n".join([*pins_of(prefix), *pins, ""]), "utf-8")
+        (meta / "pinned").write_text("\n".join([*read_pins(prefix), *pins, ""]), "utf-8")
         with (meta / "history").open("a", encoding="utf-8") as history:
-            history.write(f"\n{_heading()}\n# remove specs: {sorted(without)}\n" if without else "")
+            history.write(
+                f"\n{_make_heading()}\n# remove specs: {sorted(without)}\n" if without else ""
+            )
         yield Path(folder)
 
 
-def _heading() -> str:
+def _make_heading() -> str:
     return f"==> {time.strftime('%Y-%m-%d %H:%M:%S')} <==\n# cmd: gpufix apply"
 
 
-def _requests(
+def _list_requests(
     before: Sequence[CondaPackage],
     after: Sequence[CondaPackage],
     past: str,
@@ -73,22 +81,22 @@ def _requests(
 ) -> list[str]:
     """`requested`, and a spec for each new package that a later solve might undo or drop."""
     quoted = re.findall(r"""(["'])(.*?)\1""", " ".join(_REQUEST.findall(past)))
-    asked_before = {spec_name(spec) for _, spec in quoted}
-    needed = {name for package in after for name in dependency_names(package)}
+    asked_before = {get_spec_name(spec) for _, spec in quoted}
+    needed = {name for package in after for name in list_dependency_names(package)}
     specs = {}
     for package in set(after) - set(before):
-        if name_for_conda(package.name) in packages():
-            specs[package.name] = exact_spec(package)  # The build string holds its CUDA.
+        if translate_conda_name(package.name) in packages():
+            specs[package.name] = format_exact_spec(package)  # The build string holds its CUDA.
         elif package.name in asked_before or package.name not in needed - {"python"}:
             specs[package.name] = f"{package.name}={package.version}"
-    return sorted((specs | {spec_name(spec): spec for spec in requested}).values())
+    return sorted((specs | {get_spec_name(spec): spec for spec in requested}).values())
 
 
-def _dist(package: CondaPackage) -> str:
-    channel, subdir, _ = location(package)
-    return f"{channel}/{subdir}::{stem(package)}" if channel else stem(package)
+def _format_dist(package: CondaPackage) -> str:
+    channel, subdir, _ = split_location(package)
+    return f"{channel}/{subdir}::{get_stem(package)}" if channel else get_stem(package)
 
 
 def _write(path: Path, data: bytes) -> None:
-    with replacing(path) as file:
+    with replace_atomically(path) as file:
         file.write(data)

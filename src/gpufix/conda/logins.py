@@ -14,17 +14,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from gpufix.conda.prefixes import executables
-from gpufix.conda.records import CondaPackage, location, stem
+from gpufix.conda.prefixes import list_conda_tools
+from gpufix.conda.records import CondaPackage, get_stem, split_location
 from gpufix.errors import InputError
 from gpufix.indexes.logins import Logins
-from gpufix.paths import cache_dir
-from gpufix.system.files import has_files_in_memory, in_memory
+from gpufix.paths import get_cache_dir
+from gpufix.system.files import has_files_in_memory, open_in_memory
 from gpufix.system.textfiles import read_text
 from gpufix.system.trees import remove, replace_file
 
 
-def settings_texts() -> Iterator[str]:
+def read_conda_settings() -> Iterator[str]:
     """The user's conda and mamba settings, in falling priority. The tools print them masked.
 
     https://docs.conda.io/projects/conda/en/stable/user-guide/configuration/use-condarc.html
@@ -34,7 +34,7 @@ def settings_texts() -> Iterator[str]:
     folders = [env.get("CONDA_PREFIX"), home, home / ".conda", home / ".mamba"]
     folders += [Path(env.get("XDG_CONFIG_HOME") or home / ".config", n) for n in ("conda", "mamba")]
     folders += [env.get("CONDA_ROOT"), env.get("MAMBA_ROOT_PREFIX")]
-    folders += [tool.resolve().parent.parent for tool in executables()]
+    folders += [tool.resolve().parent.parent for tool in list_conda_tools()]
     folders += ["/var/lib/conda", "/etc/conda", "C:/ProgramData/conda"]
     files = [Path(named) for name in ("MAMBARC", "CONDARC") if (named := env.get(name))]
     for folder in map(Path, filter(None, folders)):
@@ -46,11 +46,11 @@ def settings_texts() -> Iterator[str]:
 
 
 @contextmanager
-def netrc_for(urls: Iterable[str], logins: Logins) -> Iterator[dict[str, str]]:
+def provide_netrc(urls: Iterable[str], logins: Logins) -> Iterator[dict[str, str]]:
     """The variable that names a netrc for requests to `urls`, which is in memory for the block."""
     known = [urlsplit(login) for url in urls if (login := logins.find_login(url))]
     lines = "".join(
-        f"machine {host} login {_word(url.username or '')} password {_word(url.password or '')}\n"
+        f"machine {host} login {_quote_word(url.username or '')} password {_quote_word(url.password or '')}\n"
         for host, url in {url.hostname: url for url in reversed(known)}.items()
     )
     if not lines:
@@ -62,11 +62,11 @@ def netrc_for(urls: Iterable[str], logins: Logins) -> Iterator[dict[str, str]]:
             remedy="Move the password from the URL to your .netrc, or set GPUFIX_CONDA=rattler.",
         )
     own = Path(os.environ.get("NETRC") or Path.home() / ".netrc")
-    with in_memory(lines.encode() + (own.read_bytes() if own.is_file() else b"")) as path:
+    with open_in_memory(lines.encode() + (own.read_bytes() if own.is_file() else b"")) as path:
         yield {"NETRC": path}
 
 
-def headers_for(logins: Logins, host: str, path: str) -> dict[str, str] | None:
+def make_login_headers(logins: Logins, host: str, path: str) -> dict[str, str] | None:
     """The Authorization header for a request to a channel that has a password."""
     for url in sorted(map(urlsplit, logins.urls), key=lambda url: -len(url.path)):
         if url.username and url.hostname == host and path.startswith(f"{url.path.rstrip('/')}/"):
@@ -75,7 +75,7 @@ def headers_for(logins: Logins, host: str, path: str) -> dict[str, str] | None:
     return None
 
 
-def _word(text: str) -> str:
+def _quote_word(text: str) -> str:
     plain = unquote(text)
     return plain if re.fullmatch(r'[^\s"\\#]+', plain) else json.dumps(plain, ensure_ascii=False)
 
@@ -83,18 +83,18 @@ def _word(text: str) -> str:
 _LARGEST_NOTE = 2**16
 
 
-def copy_of(package: CondaPackage) -> Path:
+def locate_copy(package: CondaPackage) -> Path:
     """Where gpufix keeps its archive, laid out as a channel."""
-    _, subdir, filename = location(package)
-    return cache_dir() / "conda" / (package.sha256 or package.md5)[:16] / subdir / filename
+    _, subdir, filename = split_location(package)
+    return get_cache_dir() / "conda" / (package.sha256 or package.md5)[:16] / subdir / filename
 
 
 def restore_urls(prefix: Path, packages: Iterable[CondaPackage]) -> None:
     """Make the records of `packages`, which were linked from copies, name their channels."""
     for package in packages:
-        path = prefix / "conda-meta" / f"{stem(package)}.json"
+        path = prefix / "conda-meta" / f"{get_stem(package)}.json"
         record = json.loads(path.read_bytes())
-        record |= {"url": package.url, "channel": location(package)[0]}
+        record |= {"url": package.url, "channel": split_location(package)[0]}
         replace_file(path, json.dumps(record, indent=2).encode())
 
 

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from gpufix.conda.base import solve_seconds
-from gpufix.conda.logins import netrc_for
+from gpufix.conda.base import get_solve_limit
+from gpufix.conda.logins import provide_netrc
 from gpufix.conda.messages import Report, read_mamba_failure
-from gpufix.conda.prefixes import installed, start_prefix
-from gpufix.conda.programs import Program, explicit_file
-from gpufix.conda.records import CondaPackage, stem
+from gpufix.conda.prefixes import read_installed, start_prefix
+from gpufix.conda.programs import Program, write_explicit_file
+from gpufix.conda.records import CondaPackage, get_stem
 from gpufix.target import Target
 
 
@@ -28,16 +28,16 @@ class Mamba(Program):
 
     def _plan(self, arguments: list[str], target: Target, env: dict[str, str]) -> Report:
         options = ["--platform", target.platform, "--log-level=error"]
-        report = self._run_json(*arguments, *options, env=env, seconds=solve_seconds())
+        report = self._run_json(*arguments, *options, env=env, seconds=get_solve_limit())
         return dict(report.get("actions", {}))
 
     def _solve_within(
         self, prefix: Path, specs: list[str], addresses: dict[str, str], target: Target
     ) -> list[CondaPackage]:
         # With pip on record it would run the prefix's Python, which this copy lacks.
-        pip = [package for package in installed(prefix) if package.name == "pip"]
+        pip = [package for package in read_installed(prefix) if package.name == "pip"]
         for package in pip:
-            (prefix / "conda-meta" / f"{stem(package)}.json").unlink()
+            (prefix / "conda-meta" / f"{get_stem(package)}.json").unlink()
         solved = super()._solve_within(prefix, specs, addresses, target)
         return [*pip, *(package for package in solved if not (pip and package.name == "pip"))]
 
@@ -45,8 +45,8 @@ class Mamba(Program):
         lines = [f"{p.url}#{p.sha256 or p.md5}" for p in packages]
         offline = ["--offline"] if self.indexes.offline else []
         with (
-            explicit_file(lines) as file,
-            netrc_for((p.url for p in packages), self.logins) as netrc,
+            write_explicit_file(lines) as file,
+            provide_netrc((p.url for p in packages), self.logins) as netrc,
         ):
             # `create` would add this folder to the user's list of environments.
             start_prefix(prefix := file.with_name("env"))
@@ -59,12 +59,12 @@ class Mamba(Program):
         self._unlink(prefix, outgoing)  # It would link a new version over the old one.
         # If pip is on record, it runs the prefix's Python first, and fails where that is gone.
         between_pythons = any(package.name == "python" for package in outgoing)
-        with _aside(list(prefix.glob("conda-meta/pip-[0-9]*.json")) if between_pythons else []):
+        with _set_aside(list(prefix.glob("conda-meta/pip-[0-9]*.json")) if between_pythons else []):
             self._link(prefix, [f"{p.url}#{p.sha256 or p.md5}" for p in incoming])
 
 
 @contextmanager
-def _aside(files: Sequence[Path]) -> Iterator[None]:
+def _set_aside(files: Sequence[Path]) -> Iterator[None]:
     moved = {file: file.rename(file.with_suffix(".aside")) for file in files}
     try:
         yield

@@ -6,23 +6,23 @@ from typing import Any
 
 from msgspec import Struct
 
-from gpufix.catalog.sources import source_of_channel
+from gpufix.catalog.sources import get_channel_source
 from gpufix.conflicts import LockConflict, find_names
 from gpufix.errors import GpufixError, OutsideError, SourceUnreachable
 from gpufix.indexes.logins import REFUSAL
-from gpufix.system.redaction import without_credentials
+from gpufix.system.redaction import strip_credentials
 from gpufix.system.tools import ToolFailed
 
 Report = dict[str, Any]
 
 
-class Failure(Struct, frozen=True):
+class CondaFailure(Struct, frozen=True):
     said: str
     unsolvable: bool
     """The specs have no solution."""
 
 
-def report_in(output: str) -> Report:
+def parse_report(output: str) -> Report:
     """The JSON object in what a tool printed; empty if there is none."""
     start = re.search(r"(?m)^\{", output)
     try:
@@ -31,49 +31,51 @@ def report_in(output: str) -> Report:
         return {}
 
 
-def read_conda_failure(failure: ToolFailed) -> Failure:
-    report = report_in(failure.stdout)
+def read_conda_failure(failure: ToolFailed) -> CondaFailure:
+    report = parse_report(failure.stdout)
     kind = report.get("exception_name", "")
     errors = [str(each.get("error", "")) for each in report.get("errors") or [report]]
     said = "\n".join(dict.fromkeys(errors)) or failure.stderr
     unsolvable = bool(re.search("Unsatisfiable|Packages?NotFound|SpecsConfigurationConf", kind))
     said = said.partition("To search for alternate channels")[0]
-    return Failure((said.removeprefix(f"{kind}: ") if unsolvable else said).strip(), unsolvable)
+    return CondaFailure(
+        (said.removeprefix(f"{kind}: ") if unsolvable else said).strip(), unsolvable
+    )
 
 
-def read_mamba_failure(failure: ToolFailed) -> Failure:
-    report = report_in(failure.stdout)
+def read_mamba_failure(failure: ToolFailed) -> CondaFailure:
+    report = parse_report(failure.stdout)
     logged = [e["message"] for e in report.get("log_history", ()) if e["level"] != "warning"]
     # It logs this as an error when it has to wait for another process, and then goes on.
     logged = [message for message in logged if "Could not set lock" not in message]
     problems = report.get("solver_problems", [])
     said = "\n".join(logged[:1] if problems else logged) or "\n".join([failure.stderr, *problems])
-    return Failure(said.partition("If you run into this error")[0].strip(), bool(problems))
+    return CondaFailure(said.partition("If you run into this error")[0].strip(), bool(problems))
 
 
-def explain_solve(tool: str, failure: Failure, addresses: dict[str, str]) -> GpufixError:
+def explain_solve(tool: str, failure: CondaFailure, addresses: dict[str, str]) -> GpufixError:
     """The error for a failed solve. `addresses` has the URL of each channel."""
     said = failure.said
     if failure.unsolvable:
         return LockConflict(said, packages=find_names(said))
     if trouble := re.search(r"(?m)^.*(HTTP \d|Download error|status: \d).*://.*", said):
-        return unreachable(addresses, trouble[0])
+        return make_unreachable_error(addresses, trouble[0])
     if re.search(r"ProxyError|SSLError|not loaded", said):
-        return unreachable(addresses, said)
+        return make_unreachable_error(addresses, said)
     return OutsideError(f"{tool} could not solve: {said}")
 
 
-def unreachable(addresses: dict[str, str], said: str) -> SourceUnreachable:
+def make_unreachable_error(addresses: dict[str, str], said: str) -> SourceUnreachable:
     """The error for the channel whose address comes up in what a tool `said`."""
-    said = without_credentials(said).strip()
+    said = strip_credentials(said).strip()
 
     def named(channel: str) -> bool:
-        path = without_credentials(addresses[channel] + "/").rpartition("://")[2].rstrip("/")
+        path = strip_credentials(addresses[channel] + "/").rpartition("://")[2].rstrip("/")
         return any(f"/{path}{end}" in said for end in "/>")
 
     # `defaults` stands for several URLs, none of which holds its name.
     channel = next(filter(named, addresses), "defaults" if "defaults" in addresses else "")
-    source = source_of_channel(without_credentials(channel or next(iter(addresses))))
+    source = get_channel_source(strip_credentials(channel or next(iter(addresses))))
     return SourceUnreachable(
         source,
         f"cannot reach the source {source}: {said.splitlines()[0]}",

@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from gpufix.conda.records import Record
+from gpufix.conda.records import PackageRecord
 from gpufix.errors import InputError
 
 
@@ -26,7 +26,7 @@ class CondaPaths(Struct, frozen=True):
     paths: tuple[CondaPath, ...] = ()
 
 
-class PrefixRecord(Record, frozen=True, kw_only=True):
+class PrefixRecord(PackageRecord, frozen=True, kw_only=True):
     """A package's record with the files that it installed, relative to the prefix."""
 
     files: tuple[str, ...] = ()

@@ -41,13 +41,15 @@ def solve_preferring(
     if not preferences:
         return solve(specs, channels)
     named = {f"{_PREFIX}{place:05}": each for place, each in enumerate(preferences)}
-    with local_channel(r for name, each in named.items() for r in _records(name, each)) as channel:
+    with make_local_channel(
+        r for name, each in named.items() for r in _list_records(name, each)
+    ) as channel:
         solved = solve([*named, *specs], [*channels, channel])
     return [package for package in solved if package.name not in named]
 
 
 @contextmanager
-def local_channel(packages: Iterable[Listing]) -> Iterator[str]:
+def make_local_channel(packages: Iterable[Listing]) -> Iterator[str]:
     """The URL of a channel that lists `packages` for a solver, and has no files."""
     blank = {"build_number": 0, "size": 0, "depends": []}
     records = {
@@ -62,7 +64,7 @@ def local_channel(packages: Iterable[Listing]) -> Iterator[str]:
         yield Path(folder).as_uri()
 
 
-def _records(name: str, preference: Preference) -> Iterator[Listing]:
+def _list_records(name: str, preference: Preference) -> Iterator[Listing]:
     field = "depends" if preference.installs else "constrains"
     for version, specs in enumerate([[], *([option] for option in reversed(preference.options))]):
         yield name, str(version), "0", {field: specs}

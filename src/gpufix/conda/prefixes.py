@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 
 from gpufix.conda.meta import read_prefix_records
-from gpufix.conda.records import CondaPackage, admits
-from gpufix.conda.specs import spec_name
+from gpufix.conda.records import CondaPackage, matches_spec
+from gpufix.conda.specs import get_spec_name
 from gpufix.errors import InputError
 from gpufix.system.textfiles import read_text
 from gpufix.system.trees import is_writable
@@ -23,7 +23,7 @@ class _Settings(msgspec.Struct, frozen=True):
     envs_path: tuple[str, ...] | None = None
 
 
-def executables() -> list[Path]:
+def list_conda_tools() -> list[Path]:
     """The tools to consider, best first: the chosen one, the shell's own, then those on PATH."""
     variables = ("GPUFIX_CONDA", "CONDA_EXE", "MAMBA_EXE")
     names = [*filter(None, map(os.environ.get, variables)), *_FASTEST_FIRST]
@@ -40,59 +40,61 @@ def start_prefix(prefix: Path) -> None:
     (prefix / "conda-meta" / "history").touch()
 
 
-def installed(prefix: Path) -> list[CondaPackage]:
+def read_installed(prefix: Path) -> list[CondaPackage]:
     """The conda packages of `prefix`, by name; none if it does not exist."""
     return [record.package() for record in read_prefix_records(prefix)]
 
 
-def pins_of(prefix: Path) -> list[str]:
-    return _lines(prefix / "conda-meta" / "pinned")
+def read_pins(prefix: Path) -> list[str]:
+    return _read_lines(prefix / "conda-meta" / "pinned")
 
 
-def broken_pins(prefix: Path, packages: Iterable[CondaPackage]) -> list[tuple[str, CondaPackage]]:
+def find_broken_pins(
+    prefix: Path, packages: Iterable[CondaPackage]
+) -> list[tuple[str, CondaPackage]]:
     """The lines of conda-meta/pinned that `packages` are not known to meet, with the package."""
-    pins = pins_of(prefix)
+    pins = read_pins(prefix)
     return [
         (pin, package)
         for package in packages
         for pin in pins
-        if spec_name(pin) == package.name and not admits(pin, package)
+        if get_spec_name(pin) == package.name and not matches_spec(pin, package)
     ]
 
 
-def environment_prefix(name: str) -> Path | None:
+def find_named_prefix(name: str) -> Path | None:
     """The environment that `conda activate NAME` means, or else one of that name that conda has
     on record. None if there is none."""
     if name in _BASE:
-        return next(filter(is_prefix, _roots()), None)
-    registered = map(Path, _lines(Path.home() / ".conda" / "environments.txt"))
-    candidates = [folder / name for folder in _envs_folders()]
+        return next(filter(is_prefix, _list_roots()), None)
+    registered = map(Path, _read_lines(Path.home() / ".conda" / "environments.txt"))
+    candidates = [folder / name for folder in _list_envs_folders()]
     candidates += [p for p in registered if (p.parent.name, p.name) == ("envs", name)]
     return next(filter(is_prefix, candidates), None)
 
 
-def new_prefix(name: str) -> Path:
+def choose_new_prefix(name: str) -> Path:
     """Where to create the environment `name` so that it can be activated by that name."""
     if name in (*_BASE, "", ".", "..") or set(name) & set("/\\:# "):
         problem = f"{name!r} cannot be the name of a new conda environment"
         raise InputError(problem, remedy="Give --env another name, or a folder.")
-    return next(filter(is_writable, _envs_folders()), Path.home() / ".conda" / "envs") / name
+    return next(filter(is_writable, _list_envs_folders()), Path.home() / ".conda" / "envs") / name
 
 
-def _envs_folders() -> list[Path]:
-    roots = list(_roots())
+def _list_envs_folders() -> list[Path]:
+    roots = list(_list_roots())
     variables = ("CONDA_ENVS_PATH", "CONDA_ENVS_DIRS")
     named = [part for name in variables for part in os.environ.get(name, "").split(os.pathsep)]
-    for path in _settings_files(roots):
-        named += _configured_folders(path)
+    for path in _list_settings_files(roots):
+        named += _read_envs_dirs(path)
     chosen = [Path(os.path.expandvars(part)).expanduser().absolute() for part in named if part]
     return [*chosen, *(root / "envs" for root in roots), Path.home() / ".conda" / "envs"]
 
 
-def _roots() -> Iterator[Path]:
+def _list_roots() -> Iterator[Path]:
     """The root prefix of each tool of this machine, the one that gpufix would use first."""
     chosen = os.environ.get("MAMBA_ROOT_PREFIX")
-    for tool in executables():
+    for tool in list_conda_tools():
         home = tool.resolve().parent.parent
         if chosen and tool.stem != "conda":
             yield Path(chosen)
@@ -106,7 +108,7 @@ def _roots() -> Iterator[Path]:
         yield Path(chosen)
 
 
-def _settings_files(roots: list[Path]) -> list[Path]:
+def _list_settings_files(roots: list[Path]) -> list[Path]:
     """The usual places of .condarc, the one that wins first."""
     named = [Path(os.environ[name]) for name in ("MAMBARC", "CONDARC") if os.environ.get(name)]
     home = Path.home()
@@ -121,7 +123,7 @@ def _settings_files(roots: list[Path]) -> list[Path]:
     return [path for path in named + files if os.access(path, os.R_OK) and path.is_file()]
 
 
-def _configured_folders(path: Path) -> tuple[str, ...]:
+def _read_envs_dirs(path: Path) -> tuple[str, ...]:
     try:
         settings = msgspec.yaml.decode(read_text(path), type=_Settings | None)
     except msgspec.DecodeError as error:
@@ -129,6 +131,6 @@ def _configured_folders(path: Path) -> tuple[str, ...]:
     return (settings.envs_dirs or ()) + (settings.envs_path or ()) if settings else ()
 
 
-def _lines(path: Path) -> list[str]:
+def _read_lines(path: Path) -> list[str]:
     lines = map(str.strip, read_text(path).splitlines()) if path.is_file() else ()
     return [line for line in lines if line and not line.startswith("#")]

@@ -10,21 +10,21 @@ from pathlib import Path
 
 import msgspec
 
-from gpufix.conda.base import Conda, too_slow
-from gpufix.conda.logins import netrc_for
-from gpufix.conda.messages import Failure, Report, explain_solve, report_in
-from gpufix.conda.prefixes import installed, is_prefix
-from gpufix.conda.records import CondaPackage, Record
-from gpufix.conda.virtual import virtual_packages
+from gpufix.conda.base import Conda, make_timeout_error
+from gpufix.conda.logins import provide_netrc
+from gpufix.conda.messages import CondaFailure, Report, explain_solve, parse_report
+from gpufix.conda.prefixes import is_prefix, read_installed
+from gpufix.conda.records import CondaPackage, PackageRecord
+from gpufix.conda.virtual import list_virtual_packages
 from gpufix.errors import OutsideError
 from gpufix.indexes.client import Indexes
-from gpufix.paths import cache_dir
+from gpufix.paths import get_cache_dir
 from gpufix.system.tools import TimedOut, ToolFailed, run_tool
 from gpufix.target import Target
 
 
 class Program(Conda):
-    _read_failure: Callable[[ToolFailed], Failure]
+    _read_failure: Callable[[ToolFailed], CondaFailure]
 
     def __init__(self, path: Path, indexes: Indexes) -> None:
         super().__init__(indexes)
@@ -44,7 +44,8 @@ class Program(Conda):
 
     def _list_index_caches(self) -> list[Path]:
         return [
-            folder / "cache" for folder in (*self.list_package_caches(), cache_dir() / "repodata")
+            folder / "cache"
+            for folder in (*self.list_package_caches(), get_cache_dir() / "repodata")
         ]
 
     @abstractmethod
@@ -61,7 +62,7 @@ class Program(Conda):
         target: Target,
         exclude_newer: datetime | None,
     ) -> list[CondaPackage]:
-        with scratch() as folder:
+        with make_scratch() as folder:
             return self._dry_run("create", folder / "env", specs, addresses, target)
 
     def _solve_within(
@@ -73,26 +74,31 @@ class Program(Conda):
         self, verb: str, prefix: Path, specs: list[str], addresses: dict[str, str], target: Target
     ) -> list[CondaPackage]:
         """What `prefix` would hold afterwards."""
-        env = {f"CONDA_OVERRIDE_{k.upper()}": v for k, v in virtual_packages(target).items()}
+        env = {f"CONDA_OVERRIDE_{k.upper()}": v for k, v in list_virtual_packages(target).items()}
         channels = [f"--channel={address}" for address in addresses.values()]
         wanted = [*channels, *specs]
         offline = ["--offline"] if self.indexes.offline else []
         command = [verb, "--dry-run", "--prefix", str(prefix), *offline, "--override-channels"]
         try:
-            with netrc_for(addresses.values(), self.logins) as netrc:
+            with provide_netrc(addresses.values(), self.logins) as netrc:
                 actions = self._plan([*command, *wanted], target, env | netrc)
         except TimedOut as error:
-            raise too_slow(self.name) from error
+            raise make_timeout_error(self.name) from error
         except ToolFailed as failure:
             raise explain_solve(self.name, self._read_failure(failure), addresses) from failure
-        linked = [msgspec.convert(record, Record).package() for record in actions.get("LINK", ())]
+        linked = [
+            msgspec.convert(record, PackageRecord).package() for record in actions.get("LINK", ())
+        ]
         gone = {record["name"] for record in actions.get("UNLINK", ())}
-        return [*(package for package in installed(prefix) if package.name not in gone), *linked]
+        return [
+            *(package for package in read_installed(prefix) if package.name not in gone),
+            *linked,
+        ]
 
     def _run_json(
         self, *arguments: str | Path, env: Mapping[str, str] = {}, seconds: int | None = None
     ) -> Report:
-        return report_in(run_tool([self.path, *arguments, "--json"], env=env, seconds=seconds))
+        return parse_report(run_tool([self.path, *arguments, "--json"], env=env, seconds=seconds))
 
     def _do(self, what: str, *arguments: str | Path, env: Mapping[str, str] = {}) -> None:
         try:
@@ -110,18 +116,18 @@ class Program(Conda):
     def _link(self, prefix: Path, lines: Sequence[str], *creating: str) -> None:
         if lines:
             command = ["install"] if is_prefix(prefix) else ["create", *creating]
-            with explicit_file(lines) as file:
+            with write_explicit_file(lines) as file:
                 self._do("install", *command, "--prefix", prefix, "--offline", "--file", file)
 
 
 @contextmanager
-def scratch() -> Iterator[Path]:
+def make_scratch() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="gpufix-") as folder:
         yield Path(folder)
 
 
 @contextmanager
-def explicit_file(lines: Sequence[str]) -> Iterator[Path]:
-    with scratch() as folder:
+def write_explicit_file(lines: Sequence[str]) -> Iterator[Path]:
+    with make_scratch() as folder:
         (file := folder / "explicit.txt").write_text("\n".join(["@EXPLICIT", *lines, ""]), "utf-8")
         yield file

@@ -6,13 +6,13 @@ from fnmatch import fnmatchcase
 from msgspec import Struct
 
 from gpufix.catalog.builds import Build
-from gpufix.catalog.conda import names
-from gpufix.catalog.packages import name_for_conda
-from gpufix.catalog.sources import channel_of
-from gpufix.conda.specs import spec_name, version_and_build
+from gpufix.catalog.conda import load_conda_names
+from gpufix.catalog.packages import translate_conda_name
+from gpufix.catalog.sources import get_source_channel
+from gpufix.conda.specs import get_spec_name, parse_limits
 from gpufix.conda.versions import meets
-from gpufix.system.redaction import without_credentials
-from gpufix.versions import normalised
+from gpufix.system.redaction import strip_credentials
+from gpufix.versions import normalise_name
 
 
 class CondaPackage(Struct, frozen=True, kw_only=True):
@@ -26,7 +26,7 @@ class CondaPackage(Struct, frozen=True, kw_only=True):
     depends: tuple[str, ...] = ()
 
 
-class Record(Struct, frozen=True, kw_only=True):
+class PackageRecord(Struct, frozen=True, kw_only=True):
     name: str
     version: str
     build: str
@@ -41,7 +41,7 @@ class Record(Struct, frozen=True, kw_only=True):
             name=self.name,
             version=self.version,
             build=self.build,
-            url=without_credentials(self.url or ""),
+            url=strip_credentials(self.url or ""),
             sha256=self.sha256 or "",
             md5=self.md5 or "",
             size=self.size or None,
@@ -49,35 +49,35 @@ class Record(Struct, frozen=True, kw_only=True):
         )
 
 
-def stem(package: CondaPackage) -> str:
+def get_stem(package: CondaPackage) -> str:
     """Such as "numpy-1.26.4-py312_0": the name of its archive and of its conda-meta file."""
     return f"{package.name}-{package.version}-{package.build}"
 
 
-def location(package: CondaPackage) -> tuple[str, str, str]:
+def split_location(package: CondaPackage) -> tuple[str, str, str]:
     """The channel's URL, the subdir and the file name; empty where its URL does not tell."""
     channel, subdir, filename = ["", "", *package.url.rsplit("/", 2)][-3:]
     return channel, subdir, filename
 
 
-def same_file(one: CondaPackage, other: CondaPackage) -> bool:
+def is_same_archive(one: CondaPackage, other: CondaPackage) -> bool:
     """Whether two records are of one archive, from whichever mirror."""
     hashes = ((one.sha256, other.sha256), (one.md5, other.md5))
-    return stem(one) == stem(other) and all(a == b for a, b in hashes if a and b)
+    return get_stem(one) == get_stem(other) and all(a == b for a, b in hashes if a and b)
 
 
-def dependency_names(package: CondaPackage) -> set[str]:
-    return set(map(spec_name, package.depends))
+def list_dependency_names(package: CondaPackage) -> set[str]:
+    return set(map(get_spec_name, package.depends))
 
 
-def in_link_order(packages: Iterable[CondaPackage]) -> list[CondaPackage]:
+def sort_for_linking(packages: Iterable[CondaPackage]) -> list[CondaPackage]:
     """Each after its dependencies. In the cycle of Python and pip, Python comes first."""
     waiting = {package.name: package for package in packages}
     ordered = []
 
     def place(name: str) -> None:
         if package := waiting.pop(name, None):
-            for dependency in sorted(dependency_names(package)):
+            for dependency in sorted(list_dependency_names(package)):
                 if (name, dependency) != ("python", "pip"):
                     place(dependency)
             ordered.append(package)
@@ -87,13 +87,13 @@ def in_link_order(packages: Iterable[CondaPackage]) -> list[CondaPackage]:
     return ordered
 
 
-def exact_spec(package: CondaPackage) -> str:
+def format_exact_spec(package: CondaPackage) -> str:
     return f"{package.name}={package.version}={package.build}"
 
 
-def admits(spec: str, package: CondaPackage) -> bool | None:
+def matches_spec(spec: str, package: CondaPackage) -> bool | None:
     """Whether the version and build of `package` match `spec`; None as for `version_and_build`."""
-    if not (limits := version_and_build(spec)):
+    if not (limits := parse_limits(spec)):
         return None
     versions, build = limits
     if build and not fnmatchcase(package.build, build):
@@ -102,16 +102,21 @@ def admits(spec: str, package: CondaPackage) -> bool | None:
     return any(all(meets(package.version, term) for term in terms) for terms in options)
 
 
-def distribution_of(package: CondaPackage) -> str | None:
+def find_distribution_name(package: CondaPackage) -> str | None:
     """The distribution that it installs, such as "torch" for pytorch. None if it has none."""
-    if "python" not in dependency_names(package) or package.name in names().not_distributions:
+    if (
+        "python" not in list_dependency_names(package)
+        or package.name in load_conda_names().not_distributions
+    ):
         return None
-    return normalised(names().distributions.get(package.name) or name_for_conda(package.name))
+    return normalise_name(
+        load_conda_names().distributions.get(package.name) or translate_conda_name(package.name)
+    )
 
 
 def match_conda_builds(package: CondaPackage, known: Sequence[Build]) -> list[Build]:
     """The builds of `known` that match `package`. Those of its own channel are preferred."""
-    channel = location(package)[0]
+    channel = split_location(package)[0]
     matching = [
         build
         for build in known
@@ -120,5 +125,5 @@ def match_conda_builds(package: CondaPackage, known: Sequence[Build]) -> list[Bu
         if build.version == package.version
         or (conda.series and package.version.startswith(f"{build.version}."))
     ]
-    of_channel = [b for b in matching if channel.endswith(f"/{channel_of(b.source)}")]
+    of_channel = [b for b in matching if channel.endswith(f"/{get_source_channel(b.source)}")]
     return of_channel or matching

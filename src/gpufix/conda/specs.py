@@ -27,7 +27,7 @@ _KEY = re.compile(r"""(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s,]+))""")
 _NAME = re.compile(r"[^\s=<>!~\[]*")
 
 
-class Spec(NamedTuple):
+class MatchSpec(NamedTuple):
     text: str
     """As conda's tools like it spelled."""
     channel: str
@@ -37,13 +37,13 @@ class Spec(NamedTuple):
     build: str
 
 
-def parse_spec(text: str) -> Spec | None:
+def parse_spec(text: str) -> MatchSpec | None:
     """None if `text` is neither a match spec nor the URL of a package."""
     text = " ".join(text.split())
     if len(text) > _LIMIT or text.count("(") > _MOST_GROUPS:
         return None
     if url := ARCHIVE_URL.fullmatch(text.partition("#")[0]):
-        return Spec(text, url["channel"], url["name"], url["version"], url["build"])
+        return MatchSpec(text, url["channel"], url["name"], url["version"], url["build"])
     if not (spec := _SPEC.fullmatch(text)):
         return None
     rest = re.sub(r"(?<=[<>=,|(]) | (?=[,|)]|=(?!=))", "", spec["rest"].strip())
@@ -62,7 +62,7 @@ def parse_spec(text: str) -> Spec | None:
     text += f"[{spec['keys']}]" if spec["keys"] else ""
     keys = {key: "".join(value) for key, *value in _KEY.findall(spec["keys"] or "")}
     version = keys.get("version", version).replace(" ", "")
-    return Spec(text, keys.get("channel", channel), name, version, keys.get("build", build))
+    return MatchSpec(text, keys.get("channel", channel), name, version, keys.get("build", build))
 
 
 def split_spec(spec: str) -> tuple[str, str, str]:
@@ -72,11 +72,11 @@ def split_spec(spec: str) -> tuple[str, str, str]:
     return channel, name.lower(), bare[len(name) :].strip()
 
 
-def spec_name(spec: str) -> str:
+def get_spec_name(spec: str) -> str:
     return split_spec(spec)[1]
 
 
-def spec_from(name: str, specifier: SpecifierSet) -> str:
+def make_spec(name: str, specifier: SpecifierSet) -> str:
     """The match spec that stands for a PEP 440 specifier."""
     parts = [
         s.version if s.version.endswith("*") and s.operator == "==" else s.operator[:2] + s.version
@@ -88,7 +88,7 @@ def spec_from(name: str, specifier: SpecifierSet) -> str:
     return f"{name} {joined}" if joined[:1].isdigit() else name + joined
 
 
-def pep440(version: str) -> Version | None:
+def parse_pep440(version: str) -> Version | None:
     """A conda version as PEP 440 has it; None for one such as "1.1.1w"."""
     try:
         return Version(version)
@@ -96,7 +96,7 @@ def pep440(version: str) -> Version | None:
         return None
 
 
-def version_and_build(spec: str) -> tuple[str, str] | None:
+def parse_limits(spec: str) -> tuple[str, str] | None:
     """Its limit on the version as repodata spells it ("*" for none), and that on the build.
 
     None for a spec that is malformed, or has brackets, parentheses or a regular expression.
@@ -111,6 +111,6 @@ def version_and_build(spec: str) -> tuple[str, str] | None:
     return versions, parsed.build
 
 
-def as_dependency(spec: str) -> str:
+def format_dependency(spec: str) -> str:
     """`spec` as repodata spells it: "numpy 1.2.*" for "numpy=1.2"."""
-    return " ".join([spec_name(spec), *(version_and_build(spec) or ())]).strip()
+    return " ".join([get_spec_name(spec), *(parse_limits(spec) or ())]).strip()

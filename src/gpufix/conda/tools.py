@@ -9,7 +9,7 @@ from pathlib import Path
 from gpufix.conda.base import REMEDY, Conda
 from gpufix.conda.classic import CondaProgram
 from gpufix.conda.mamba import Mamba
-from gpufix.conda.prefixes import executables
+from gpufix.conda.prefixes import list_conda_tools
 from gpufix.errors import InputError, OutsideError
 from gpufix.indexes.client import Indexes
 from gpufix.system.tools import run_tool
@@ -24,9 +24,9 @@ def find_conda(indexes: Indexes | None = None) -> Conda:
     chosen = os.environ.get("GPUFIX_CONDA", "")
     if chosen != "rattler":
         named = shutil.which(chosen)
-        candidates = [path for path in executables() if chosen in ("", path.stem)]
+        candidates = [path for path in list_conda_tools() if chosen in ("", path.stem)]
         for path in [Path(named)] if named else candidates:
-            if tool := _program(path, indexes):
+            if tool := _open_program(path, indexes):
                 return tool
         if chosen:
             raise InputError(
@@ -41,7 +41,7 @@ def find_conda(indexes: Indexes | None = None) -> Conda:
     return Rattler(indexes)
 
 
-def _program(path: Path, indexes: Indexes) -> Conda | None:
+def _open_program(path: Path, indexes: Indexes) -> Conda | None:
     """The tool at `path`; None for mamba and micromamba before 2.0, and for anything else."""
 
     if "mamba" not in path.stem:

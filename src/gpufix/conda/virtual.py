@@ -2,7 +2,7 @@
 
 from packaging.version import Version
 
-from gpufix.catalog.cuda import driver_ceiling
+from gpufix.catalog.cuda import find_driver_ceiling
 from gpufix.target import Target
 
 # Defaults for what the target does not say. An unknown driver limits nothing here, because
@@ -12,9 +12,9 @@ _GLIBC = "2.28"
 _KERNEL = "4.18"
 
 
-def virtual_packages(target: Target) -> dict[str, str]:
+def list_virtual_packages(target: Target) -> dict[str, str]:
     """Their versions by name, without the leading underscores. For "archspec", its build."""
-    ceiling = target.driver and driver_ceiling(target.driver, target.platform)
+    ceiling = target.driver and find_driver_ceiling(target.driver, target.platform)
     found = {
         "cuda": ceiling or _ANY_CUDA,
         "archspec": "aarch64" if target.platform == "linux-aarch64" else "x86_64",

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from gpufix.catalog.packages import is_library, packages
-from gpufix.findings import Cause, Finding, errors_first
+from gpufix.findings import Cause, Finding, sort_errors_first
 from gpufix.fit import LAST_RESORT
 
 _ORDER: tuple[Cause, ...] = (
@@ -25,29 +25,31 @@ _SPREADING = ("cpu-only-build", "gpu-arch-unsupported", "driver-too-old")
 _LOADING = ("missing-library", "library-conflict", "package-mismatch")
 
 
-def root_causes(findings: Iterable[Finding], first: Iterable[Finding] = ()) -> tuple[Finding, ...]:
+def find_root_causes(
+    findings: Iterable[Finding], first: Iterable[Finding] = ()
+) -> tuple[Finding, ...]:
     """Merge each finding that follows from another into that one's evidence.
 
     If torch is too new for the driver, so is its torchvision, and only torch is reported. The
     findings in `first` are never merged away, and keep their order.
     """
     roots: dict[Finding, list[Finding]] = {finding: [] for finding in first}
-    for finding in errors_first(sorted(dict.fromkeys(findings), key=_place)):
-        root = next((root for root in roots if _explains(root, finding)), None)
+    for finding in sort_errors_first(sorted(dict.fromkeys(findings), key=_rank)):
+        root = next((root for root in roots if _is_cause_of(root, finding)), None)
         if root:
             roots[root].append(finding)
         else:
             roots[finding] = []
-    merged = (_with(root, echoes) for root, echoes in roots.items())
-    return errors_first(merged)
+    merged = (_merge_echoes(root, echoes) for root, echoes in roots.items())
+    return sort_errors_first(merged)
 
 
-def _place(finding: Finding) -> tuple[int, int, bool]:
+def _rank(finding: Finding) -> tuple[int, int, bool]:
     cause = _ORDER.index(finding.cause) if finding.cause in _ORDER else len(_ORDER)
-    return _CONFIDENCE.index(finding.confidence), cause, _follows(finding)
+    return _CONFIDENCE.index(finding.confidence), cause, _is_about_dependent(finding)
 
 
-def _follows(finding: Finding) -> bool:
+def _is_about_dependent(finding: Finding) -> bool:
     """Whether it is about a package that goes along with a framework."""
     if not finding.packages:
         return False
@@ -55,7 +57,7 @@ def _follows(finding: Finding) -> bool:
     return family is None or family.kind != "framework"
 
 
-def _explains(root: Finding, other: Finding) -> bool:
+def _is_cause_of(root: Finding, other: Finding) -> bool:
     """Whether `other` is only a consequence of `root`."""
     if root.severity == "warning" and other.severity == "error":
         return False
@@ -65,11 +67,15 @@ def _explains(root: Finding, other: Finding) -> bool:
         return True
     same = other.packages[0] == root.packages[0]
     if root.cause == other.cause and root.cause in _SPREADING:
-        return root.severity == other.severity and (same or _goes_with(other, root))
+        return root.severity == other.severity and (same or _is_about_part_of(other, root))
     if root.cause == "known-bad-build":
         return same and other.cause == "gpu-arch-unsupported" and root.severity == "error"
     if root.cause == "cpu-only-build":
-        return root.packages[0] in other.packages and other.cause in _LOADING and not _cited(other)
+        return (
+            root.packages[0] in other.packages
+            and other.cause in _LOADING
+            and not _has_cited_rule(other)
+        )
     if root.cause == "library-conflict" and root.remedy != "repair" and other.cause != root.cause:
         return False  # Its fix is a step in the shell, which cures nothing else.
     if root.cause in _LOADING and other.cause == "cpu-only-build":
@@ -79,24 +85,24 @@ def _explains(root: Finding, other: Finding) -> bool:
     if (
         root.cause == "library-conflict"
         and all(map(is_library, root.packages))
-        and not _cited(root)
+        and not _has_cited_rule(root)
     ):
         # Libraries for two CUDAs have written over each other, and so disagree with everything.
         return other.cause in _LOADING and not set(root.packages).isdisjoint(other.packages)
-    if root.cause in _LOADING and other.cause in _LOADING and not _cited(root, other):
+    if root.cause in _LOADING and other.cause in _LOADING and not _has_cited_rule(root, other):
         return _is_echo(root, other)
     return False
 
 
-def _goes_with(other: Finding, root: Finding) -> bool:
+def _is_about_part_of(other: Finding, root: Finding) -> bool:
     """Whether `other` is about an extension of `root`'s package, or about a library."""
     family = packages().get(other.packages[0])
     if family and family.extends:
         return family.extends == root.packages[0]
-    return bool(family) and _follows(other)
+    return bool(family) and _is_about_dependent(other)
 
 
-def _cited(*findings: Finding) -> bool:
+def _has_cited_rule(*findings: Finding) -> bool:
     """Whether one comes from a catalog rule. Such a finding is never a mere consequence."""
     return any(finding.rule not in (None, LAST_RESORT) for finding in findings)
 
@@ -107,22 +113,22 @@ def _is_echo(root: Finding, other: Finding) -> bool:
         return True
     if other.rule == LAST_RESORT and root.severity == "error":
         return bool(set(other.packages) & set(root.packages))
-    about = {_leader(name) for name in other.packages if not is_library(name)}
+    about = {_get_host(name) for name in other.packages if not is_library(name)}
     return bool(about) and about <= set(root.packages) and _is_mismatch(root, other)
 
 
 def _is_mismatch(root: Finding, other: Finding) -> bool:
     """False if `other` is between an extension and its own host, which is a separate fault."""
-    leaders = [_leader(name) for name in other.packages]
+    leaders = [_get_host(name) for name in other.packages]
     return len(set(leaders)) == len(leaders) or other.packages[0] in root.packages
 
 
-def _leader(name: str) -> str:
+def _get_host(name: str) -> str:
     """The host of an extension ("torch" for "torchvision"), or else the name itself."""
     return packages()[name].extends or name if name in packages() else name
 
 
-def _with(root: Finding, echoes: Sequence[Finding]) -> Finding:
+def _merge_echoes(root: Finding, echoes: Sequence[Finding]) -> Finding:
     """`root`, with the evidence of its consequences and the names of the packages they affect."""
     own = [f for f in echoes if f.packages[:1] == root.packages[:1] and f.cause != root.cause]
     added = (line for finding in own for line in (finding.summary, *finding.evidence))

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from gpufix.catalog.ordinary import bystander_named, has_data, names_cuda
-from gpufix.catalog.packages import name_for_conda
+from gpufix.catalog.ordinary import find_bystander_by_name, has_cuda_sign, has_data
+from gpufix.catalog.packages import translate_conda_name
 from gpufix.conda.records import CondaPackage
 
 if TYPE_CHECKING:
@@ -27,21 +27,25 @@ def describe_unchecked(names: Sequence[str]) -> tuple[str, ...]:
 
 def name_briefly(names: Sequence[str]) -> str:
     """Such as "cudf-cu12, a, b and 9 more". Names that speak of CUDA come first."""
-    shown = sorted(names, key=lambda name: not names_cuda(name))[:_SHOWN]
+    shown = sorted(names, key=lambda name: not has_cuda_sign(name))[:_SHOWN]
     return ", ".join(shown) + (f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else "")
 
 
-def unchecked_entries(entries: Iterable[Entry], *, judged: bool) -> tuple[str, ...]:
+def list_unchecked_entries(entries: Iterable[Entry], *, judged: bool) -> tuple[str, ...]:
     """For a dependency file. Pure Python packages count, as their dependencies are not seen."""
     named = ((e.name or f"the package at {e.origin}", e.installer) for e in entries)
     return list_unchecked(named, judged)
 
 
-def unchecked_in_lock(lock: Lock, *, judged: bool) -> tuple[str, ...]:
-    named = [(name_for_conda(p.name), "conda") for p in lock.conda if not judged or uses_cuda(p)]
+def list_unchecked_in_lock(lock: Lock, *, judged: bool) -> tuple[str, ...]:
+    named = [
+        (translate_conda_name(p.name), "conda")
+        for p in lock.conda
+        if not judged or has_cuda_in_record(p)
+    ]
     for package in lock.pip:
         pure = package.wheels and all("-none-any." in file.filename for file in package.wheels)
-        if not (judged and pure) or names_cuda(package.name):
+        if not (judged and pure) or has_cuda_sign(package.name):
             named.append((package.name, "pip"))
     return list_unchecked(named, judged)
 
@@ -56,10 +60,12 @@ def list_unchecked(named: Iterable[tuple[str, str]], judged: bool) -> tuple[str,
         name
         for name, installer in named
         if not has_data(name)
-        if not ((known := bystander_named(name, "==0", installer)) and known[0].role in passed)
+        if not (
+            (known := find_bystander_by_name(name, "==0", installer)) and known[0].role in passed
+        )
     }
     return tuple(sorted(names))
 
 
-def uses_cuda(package: CondaPackage) -> bool:
-    return any(map(names_cuda, (package.name, package.build, *package.depends)))
+def has_cuda_in_record(package: CondaPackage) -> bool:
+    return any(map(has_cuda_sign, (package.name, package.build, *package.depends)))

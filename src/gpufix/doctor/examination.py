@@ -8,33 +8,33 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpufix.catalog.packages import packages
-from gpufix.doctor.causes import root_causes
-from gpufix.doctor.checks.companions import companion_findings, hostless_extensions
-from gpufix.doctor.checks.cpu_builds import cpu_stand_ins, weighed
+from gpufix.doctor.causes import find_root_causes
+from gpufix.doctor.checks.companions import check_companions, check_hosts
+from gpufix.doctor.checks.cpu_builds import check_cpu_stand_ins, grade_cpu_builds
 from gpufix.doctor.checks.damage import (
-    altered_libraries,
-    damage_findings,
-    duplicate_findings,
-    emptied_stand_ins,
+    check_damage,
+    check_duplicates,
+    check_emptied_stand_ins,
+    describe_altered_libraries,
 )
-from gpufix.doctor.checks.judgement import in_use, judge_installed
-from gpufix.doctor.checks.shadows import with_shadows
-from gpufix.doctor.checks.toolchain import bitcode_findings, toolchain_findings
+from gpufix.doctor.checks.judgement import judge_installed, select_used
+from gpufix.doctor.checks.shadows import add_shadows
+from gpufix.doctor.checks.toolchain import check_libdevice, check_nvcc
 from gpufix.doctor.checks.unknown_packages import (
-    builds_by_name,
+    find_required_libraries,
+    infer_builds_from_names,
     judge_alone,
-    libraries_required_by,
-    unchecked_installed,
+    list_unchecked_installed,
 )
 from gpufix.doctor.coverage import describe_unchecked
-from gpufix.doctor.fixes import for_repair, with_fix
-from gpufix.doctor.report import Report, unchecked
-from gpufix.doctor.simulation.environment import Loading, load_environment
+from gpufix.doctor.fixes import add_fix, mark_for_repair
+from gpufix.doctor.report import Report, list_unknowns
+from gpufix.doctor.simulation.environment import LoadReport, simulate_imports
 from gpufix.doctor.simulation.program import examine_program
 from gpufix.environment.inventory import Inventory
-from gpufix.environment.layout import platform_of
+from gpufix.environment.layout import get_platform
 from gpufix.environment.model import Environment
-from gpufix.findings import Finding, errors_first
+from gpufix.findings import Finding, sort_errors_first
 from gpufix.target import Target
 from gpufix.transactions.journal import was_interrupted
 
@@ -53,47 +53,51 @@ def diagnose(
     `problem` is why the machine's GPU cannot be used, if it cannot. `flags` go into the commands
     that the fixes name. `found` saves taking the inventory again.
     """
-    target = replace(target, python=env.python, platform=platform_of(env))
+    target = replace(target, python=env.python, platform=get_platform(env))
     if target.platform == "win-64":
         target = replace(target, glibc=None)
-    if interrupted := tuple(_interrupted(env)):
+    if interrupted := tuple(_check_interruption(env)):
         # `gpufix undo` is the fix for anything else that is wrong in a half-changed environment.
-        return Report(target=target, findings=(*interrupted, *_broken(problem)))
+        return Report(target=target, findings=(*interrupted, *_list_driver_errors(problem)))
     found = found or Inventory(env, environ)
-    loading = load_environment(env, [*found.gpu.packages, *found.gpu.linked], environ, target)
-    used = in_use(found.builds, _loaded_packages(found, loading))
+    loading = simulate_imports(env, [*found.gpu.packages, *found.gpu.linked], environ, target)
+    used = select_used(found.builds, _find_loaded_packages(found, loading))
     verdict = judge_installed(used, found, target, loading.reachable)
     of_packages = [
-        *weighed(verdict.findings, used, target),
-        *cpu_stand_ins(used, found.other_versions, target),
-        *hostless_extensions(found, target),
-        *companion_findings(found, target),
+        *grade_cpu_builds(verdict.findings, used, target),
+        *check_cpu_stand_ins(used, found.other_versions, target),
+        *check_hosts(found, target),
+        *check_companions(found, target),
     ]
     # These set their own remedy, since a repair cannot change a variable or a system toolkit.
     others = [
         *sorted(loading.findings, key=lambda finding: finding.remedy != "repair"),
-        *toolchain_findings(found, environ),
-        *bitcode_findings(found, target, environ),
+        *check_nvcc(found, environ),
+        *check_libdevice(found, target, environ),
     ]
-    broken = (*damage_findings(found, {build.name for build in used}), *emptied_stand_ins(found))
-    doubled = duplicate_findings(found, {build.name for build in used if build.name in packages()})
-    damage = tuple(map(for_repair, (*broken, *doubled)))
-    roots = with_shadows(found, root_causes([*map(for_repair, of_packages), *others], damage))
+    broken = (*check_damage(found, {build.name for build in used}), *check_emptied_stand_ins(found))
+    doubled = check_duplicates(found, {build.name for build in used if build.name in packages()})
+    damage = tuple(map(mark_for_repair, (*broken, *doubled)))
+    roots = add_shadows(
+        found, find_root_causes([*map(mark_for_repair, of_packages), *others], damage)
+    )
     damaged = {finding.packages[0] for finding in damage}
     findings = [
-        with_fix(f, found, target, flags, damaged=not damaged.isdisjoint(f.packages[:1]))
+        add_fix(f, found, target, flags, damaged=not damaged.isdisjoint(f.packages[:1]))
         for f in roots
     ]
-    not_checked = unchecked_installed(found, judged=bool(used))
-    theirs = [build for build in libraries_required_by(not_checked, found) if build not in used]
-    findings += judge_alone([*theirs, *builds_by_name(not_checked, target)], target, "warning")
-    altered = altered_libraries(found, {build.name for build in used} - damaged)
-    unknown = [*_lost_python(env), *found.gpu.unknown, *altered, *verdict.unknown]
+    not_checked = list_unchecked_installed(found, judged=bool(used))
+    theirs = [build for build in find_required_libraries(not_checked, found) if build not in used]
+    findings += judge_alone(
+        [*theirs, *infer_builds_from_names(not_checked, target)], target, "warning"
+    )
+    altered = describe_altered_libraries(found, {build.name for build in used} - damaged)
+    unknown = [*_check_base_python(env), *found.gpu.unknown, *altered, *verdict.unknown]
     unknown += describe_unchecked(not_checked)
     return Report(
         target=target,
-        findings=(*_broken(problem), *findings),
-        unknown=unchecked(target, problem, unknown),
+        findings=(*_list_driver_errors(problem), *findings),
+        unknown=list_unknowns(target, problem, unknown),
         not_checked=not_checked,
         stack=tuple(used),
         shortfalls=loading.shortfalls,
@@ -113,18 +117,18 @@ def diagnose_program(
     program = examine_program(path, target, environ)
     return Report(
         target=replace(target, python=None),
-        findings=(*_broken(problem), *errors_first(program.findings)),
-        unknown=unchecked(target, problem, program.unknown),
+        findings=(*_list_driver_errors(problem), *sort_errors_first(program.findings)),
+        unknown=list_unknowns(target, problem, program.unknown),
         stack=program.builds,
         libraries=program.libraries,
     )
 
 
-def _broken(problem: Finding | None) -> list[Finding]:
+def _list_driver_errors(problem: Finding | None) -> list[Finding]:
     return [problem] if problem and problem.severity == "error" else []
 
 
-def _loaded_packages(found: Inventory, loading: Loading) -> set[str]:
+def _find_loaded_packages(found: Inventory, loading: LoadReport) -> set[str]:
     """The packages with a file that an import loads.
 
     A file that two packages list counts for neither: one of them is left over from another CUDA.
@@ -139,12 +143,12 @@ def _loaded_packages(found: Inventory, loading: Loading) -> set[str]:
     return {listing[0] for listing in owners.values() if len(listing) == 1}
 
 
-def _lost_python(env: Environment) -> Iterator[str]:
+def _check_base_python(env: Environment) -> Iterator[str]:
     if env.kind == "venv" and not (env.interpreter and env.interpreter.exists()):
         yield f"The Python that {env.prefix} was made from is gone, so nothing in it can run."
 
 
-def _interrupted(env: Environment) -> Iterator[Finding]:
+def _check_interruption(env: Environment) -> Iterator[Finding]:
     if was_interrupted(env):
         yield Finding(
             cause="package-mismatch",

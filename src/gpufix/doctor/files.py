@@ -9,31 +9,31 @@ from msgspec.structs import replace
 from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library, packages
-from gpufix.conda.records import distribution_of
-from gpufix.conda.specs import pep440
-from gpufix.doctor.causes import root_causes
-from gpufix.doctor.checks.cpu_builds import cpu_stand_ins, weighed
-from gpufix.doctor.checks.judgement import felt, in_use
-from gpufix.doctor.checks.unknown_packages import builds_by_name, judge_alone
-from gpufix.doctor.coverage import describe_unchecked, unchecked_in_lock
-from gpufix.doctor.plain_install import Prediction, plain_install
-from gpufix.doctor.report import Report, unchecked
+from gpufix.conda.records import find_distribution_name
+from gpufix.conda.specs import parse_pep440
+from gpufix.doctor.causes import find_root_causes
+from gpufix.doctor.checks.cpu_builds import check_cpu_stand_ins, grade_cpu_builds
+from gpufix.doctor.checks.judgement import select_relevant, select_used
+from gpufix.doctor.checks.unknown_packages import infer_builds_from_names, judge_alone
+from gpufix.doctor.coverage import describe_unchecked, list_unchecked_in_lock
+from gpufix.doctor.plain_install import Prediction, predict_install
+from gpufix.doctor.report import Report, list_unknowns
 from gpufix.environment.verdict import describe_unknown_builds
 from gpufix.errors import InputError
-from gpufix.findings import Finding, errors_first
-from gpufix.fit import holds_for, judge, label
+from gpufix.findings import Finding, sort_errors_first
+from gpufix.fit import judge, label, list_rule_holds
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.builds import identify
-from gpufix.lockfiles.files import format_of, read_lock
+from gpufix.lockfiles.files import detect_format, read_lock
 from gpufix.lockfiles.formats.header import read_header
 from gpufix.lockfiles.model import Lock
-from gpufix.machine.host import running_python
+from gpufix.machine.host import get_running_python
 from gpufix.machine.model import Machine
 from gpufix.project.files import read_project
 from gpufix.project.model import Project, Selection
-from gpufix.project.syntax.pip_specs import named_entry
-from gpufix.stack.pythons import pythons_for
-from gpufix.stack.request import Settings
+from gpufix.project.syntax.pip_specs import make_entry
+from gpufix.stack.pythons import list_pythons
+from gpufix.stack.request import StackSettings
 from gpufix.system.textfiles import read_text
 from gpufix.target import Target
 from gpufix.versions import admits
@@ -51,52 +51,52 @@ def diagnose_file(
     catalog, target = Catalog(), machine.target
     header = read_header(read_text(path), str(path))
     target = replace(target, python=target.python or (header and header.target.python) or None)
-    if locked := locked_in(path, target, catalog, indexes):
+    if locked := predict_from_lock(path, target, catalog, indexes):
         found, target = locked
     else:
         selection = replace(selection or Selection(), target=lambda: machine.target)
         project = read_project([path], fetch=indexes.fetch_content, selection=selection)
-        python = target.python or pythons_for(project, target, catalog, None)[0]
+        python = target.python or list_pythons(project, target, catalog, None)[0]
         target = replace(target, python=python)
-        found = plain_install(project, target, catalog)
-    report = report_on(found, target, locked=bool(locked))
-    decided = decided_by_resolve(found)
+        found = predict_install(project, target, catalog)
+    report = judge_prediction(found, target, locked=bool(locked))
+    decided = list_curable_by_resolve(found)
     faults = [finding for finding in report.errors if decided.intersection(finding.packages[:1])]
     inputs = ["--for", str(path)]
     if locked:
         pins = {b.name: f"=={b.version}" for b in report.stack if not is_library(b.name)}
-        project = Project(entries=tuple(named_entry(*pin, str(path)) for pin in pins.items()))
-        if format_of(path) != "requirements":  # Another tool's lock does not name its project.
+        project = Project(entries=tuple(make_entry(*pin, str(path)) for pin in pins.items()))
+        if detect_format(path) != "requirements":  # Another tool's lock does not name its project.
             inputs = [name + pin for name, pin in pins.items()]
     if header and header.inputs:
         inputs = ["-o", str(path)]  # That repeats the inputs which it records.
-    command = _resolve_command(project, target, sources, [*inputs, *flags]) if faults else ""
+    command = _make_resolve_command(project, target, sources, [*inputs, *flags]) if faults else ""
     return replace(
         report,
-        findings=tuple(_with_fix(f, command) if f in faults else f for f in report.findings),
-        unknown=unchecked(target, machine.problem, report.unknown),
+        findings=tuple(_add_fix(f, command) if f in faults else f for f in report.findings),
+        unknown=list_unknowns(target, machine.problem, report.unknown),
     )
 
 
-def report_on(found: Prediction, target: Target, *, locked: bool) -> Report:
+def judge_prediction(found: Prediction, target: Target, *, locked: bool) -> Report:
     """The report on a file's builds. In a lock (`locked`), no version is left open."""
-    builds = sorted(in_use(found.builds), key=_rank)
-    verdict = judge(builds, target, found.pins, reachable=_supplied_otherwise(builds, found))
-    findings = [*weighed(felt(verdict.findings, found.pins), builds, target)]
-    findings += cpu_stand_ins(builds, dict.fromkeys(found.pins, ""), target)
-    findings += [] if locked else _open_limits(builds, found.pins, target)
-    roots, others = root_causes(findings), _of_other_packages(found, builds, target, locked=locked)
+    builds = sorted(select_used(found.builds), key=_rank)
+    verdict = judge(builds, target, found.pins, reachable=_list_assumed_libraries(builds, found))
+    findings = [*grade_cpu_builds(select_relevant(verdict.findings, found.pins), builds, target)]
+    findings += check_cpu_stand_ins(builds, dict.fromkeys(found.pins, ""), target)
+    findings += [] if locked else _check_open_limits(builds, found.pins, target)
+    roots, others = find_root_causes(findings), _judge_unused(found, builds, target, locked=locked)
     told = {finding.cause for finding in roots if finding.severity == "error"}
     return Report(
         target=target,
-        findings=errors_first((*roots, *(f for f in others if f.cause not in told))),
+        findings=sort_errors_first((*roots, *(f for f in others if f.cause not in told))),
         unknown=(*found.unknown.values(), *verdict.unknown, *describe_unchecked(found.not_checked)),
         not_checked=found.not_checked,
         stack=tuple(builds or found.builds),
     )
 
 
-def _of_other_packages(
+def _judge_unused(
     found: Prediction, used: Sequence[Build], target: Target, *, locked: bool
 ) -> list[Finding]:
     """The faults of CUDA libraries that no judged build uses.
@@ -108,52 +108,54 @@ def _of_other_packages(
     idle = idle if found.not_checked or not used else []
     needed = [build for build in idle if not used or (locked and not build.conda)]
     return [
-        *judge_alone([*needed, *builds_by_name(found.not_checked, target)], target, "error"),
+        *judge_alone(
+            [*needed, *infer_builds_from_names(found.not_checked, target)], target, "error"
+        ),
         *judge_alone([build for build in idle if build not in needed], target, "warning"),
     ]
 
 
-def decided_by_resolve(found: Prediction) -> frozenset[str]:
+def list_curable_by_resolve(found: Prediction) -> frozenset[str]:
     """The packages whose faults `resolve` can cure: the stack, and the pinned ones it knows."""
     others = found.pins.keys() - {*found.not_checked, *(build.name for build in found.builds)}
-    return frozenset({build.name for build in in_use(found.builds)} | others)
+    return frozenset({build.name for build in select_used(found.builds)} | others)
 
 
-def locked_in(
+def predict_from_lock(
     path: Path, target: Target, catalog: Catalog, indexes: Indexes
 ) -> tuple[Prediction, Target] | None:
     """What a lock holds, and `target` with the lock's Python. None for any other file."""
-    lock = _lock(path, replace(target, python=target.python or running_python()))
+    lock = _read_if_lock(path, replace(target, python=target.python or get_running_python()))
     if lock is None:
         return None
-    target = _target_of(lock, target, path)
-    return _locked(lock, target, catalog, indexes), target
+    target = _adapt_target(lock, target, path)
+    return _identify_locked(lock, target, catalog, indexes), target
 
 
-def _lock(path: Path, target: Target) -> Lock | None:
+def _read_if_lock(path: Path, target: Target) -> Lock | None:
     try:
-        format_of(path)
+        detect_format(path)
     except InputError:
         return None  # No lock has such a name.
     return read_lock(path, target)
 
 
-def _target_of(lock: Lock, target: Target, path: Path) -> Target:
+def _adapt_target(lock: Lock, target: Target, path: Path) -> Target:
     made_for = lock.header.target if lock.header else target
     if made_for.platform != target.platform:
         problem, remedy = f"it is for {made_for.platform}", f"Add --platform {made_for.platform}."
         raise InputError(f"{problem}, not {target.platform}", where=str(path), remedy=remedy)
-    python = lock.conda_python or target.python or made_for.python or running_python()
+    python = lock.conda_python or target.python or made_for.python or get_running_python()
     return replace(target, python=python)
 
 
-def _locked(lock: Lock, target: Target, catalog: Catalog, indexes: Indexes) -> Prediction:
+def _identify_locked(lock: Lock, target: Target, catalog: Catalog, indexes: Indexes) -> Prediction:
     found = identify(lock, target, catalog, indexes)
-    versions = {distribution_of(p) or p.name: p.version for p in lock.conda}
+    versions = {find_distribution_name(p) or p.name: p.version for p in lock.conda}
     versions |= {package.name: package.version for package in lock.pip}
     judged = {build.name for build in found.builds}
-    pins = {n: f"=={v}" for n, v in versions.items() if n not in judged and pep440(v)}
-    others = unchecked_in_lock(lock, judged=bool(in_use(found.builds)))
+    pins = {n: f"=={v}" for n, v in versions.items() if n not in judged and parse_pep440(v)}
+    others = list_unchecked_in_lock(lock, judged=bool(select_used(found.builds)))
     return Prediction(found.builds, describe_unknown_builds(found), pins, others)
 
 
@@ -161,17 +163,17 @@ def _rank(build: Build) -> tuple[bool, int, str]:
     return is_library(build.name), packages()[build.name].rank, build.name
 
 
-def _supplied_otherwise(builds: Sequence[Build], found: Prediction) -> set[str]:
+def _list_assumed_libraries(builds: Sequence[Build], found: Prediction) -> set[str]:
     """Assumed present: conda installs its builds' own, and an unknown build may hold any."""
     return {name for build in builds if build.conda or found.unknown for name in build.needs}
 
 
-def _open_limits(
+def _check_open_limits(
     builds: Sequence[Build], pins: Mapping[str, str], target: Target
 ) -> Iterator[Finding]:
     """Warn where the file allows a release that breaks a build, as NumPy 2 breaks torch 2.1."""
     for build in builds:
-        for held, rule in holds_for(build, target):
+        for held, rule in list_rule_holds(build, target):
             latest = "9999"
             unheld = admits(pins.get(held.name, ""), latest) and not admits(held.specifier, latest)
             if unheld and rule.severity == "error" and held.name not in packages():
@@ -187,14 +189,14 @@ def _open_limits(
                 )
 
 
-def _resolve_command(
+def _make_resolve_command(
     project: Project, target: Target, sources: tuple[str, ...] | None, words: Sequence[str]
 ) -> str:
     """The `gpufix resolve` command, with --relax if pins must move. Empty if no stack fits."""
     if target.gpus and target.driver:
         from gpufix.stack.decision import decide  # It loads resolvelib.
 
-        settings = Settings(sources=sources, conda=project.conda)
+        settings = StackSettings(sources=sources, conda=project.conda)
         status = decide(project, target, settings, Catalog(), relax=True).status
         if status == "impossible":
             return ""
@@ -202,7 +204,7 @@ def _resolve_command(
     return shlex.join(["gpufix", "resolve", *words])
 
 
-def _with_fix(finding: Finding, command: str) -> Finding:
+def _add_fix(finding: Finding, command: str) -> Finding:
     # The machine may have a CUDA toolkit, which a file does not show.
     if finding.cause == "missing-library":
         finding = replace(finding, confidence="likely")

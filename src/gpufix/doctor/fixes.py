@@ -20,7 +20,7 @@ OUTSIDE = ("PYTHONPATH", "user site")
 """Places that an import searches, and that a repair cannot change."""
 
 
-def for_repair(finding: Finding) -> Finding:
+def mark_for_repair(finding: Finding) -> Finding:
     """Leave `finding` to `apply --repair`, unless it has a command or is a warning with a fix."""
     optional = finding.severity == "warning" and finding.fix
     if optional or not finding.packages or finding.remedy == "command":
@@ -28,7 +28,7 @@ def for_repair(finding: Finding) -> Finding:
     return replace(finding, remedy="repair")
 
 
-def with_fix(
+def add_fix(
     finding: Finding, found: Inventory, target: Target, flags: Sequence[str], *, damaged: bool
 ) -> Finding:
     """Give a repairable finding its fix: the repair command, or a step if that cannot help.
@@ -42,9 +42,9 @@ def with_fix(
     if about and about.site.place in OUTSIDE and env.kind != "system":
         own = any(c.name == about.name and c.site.place == "environment" for c in found.copies)
         then = "" if own else f" Then install {about.name} into the environment itself."
-        return replace(finding, remedy="advice", fix=step_to_hide(about, env) + then)
+        return replace(finding, remedy="advice", fix=describe_how_to_hide(about, env) + then)
     if about and about.name not in packages():
-        fix = _reinstall(about, env) if damaged else _rebuild(about, env, target)
+        fix = _describe_reinstall(about, env) if damaged else _describe_rebuild(about, env, target)
         return replace(finding, confidence="likely", remedy="command", fix=fix)
     # A library follows its framework, which may have builds for an older CUDA.
     too_new = about and finding.cause == "driver-too-old" and not is_library(about.name)
@@ -52,18 +52,20 @@ def with_fix(
         fix = "Install a newer driver: no build runs on this one."
         jetson = any(map(is_jetson, target.gpus))
         return replace(finding, remedy="advice", fix=finding.fix if jetson else fix)
-    return replace(finding, fix=repair_command(env, flags))
+    return replace(finding, fix=make_repair_command(env, flags))
 
 
 def _has_fitting_build(name: str, target: Target) -> bool:
     catalog = Catalog()
     known = (
-        b for other in (name, *other_names(name)) for b in catalog.builds(other, target.platform)
+        b
+        for other in (name, *list_other_names(name))
+        for b in catalog.builds(other, target.platform)
     )
     return any(judge_build(build, target).fits for build in known)
 
 
-def other_names(name: str) -> list[str]:
+def list_other_names(name: str) -> list[str]:
     """The same framework under the names that choose other CUDAs, such as cupy-cuda11x."""
     own = packages()[name]
     kin = [p for p in packages().values() if p.kind == "framework" and p.modules == own.modules]
@@ -71,28 +73,28 @@ def other_names(name: str) -> list[str]:
     return [package.name for package in kin if alike and package is not own]
 
 
-def repair_command(env: Environment, flags: Sequence[str]) -> str:
+def make_repair_command(env: Environment, flags: Sequence[str]) -> str:
     return shlex.join(["gpufix", "apply", "--repair", "--env", env.option, *flags])
 
 
-def _reinstall(package: InstalledPackage, env: Environment) -> str:
+def _describe_reinstall(package: InstalledPackage, env: Environment) -> str:
     origin = package.distribution.direct_url if package.distribution else None
     if origin and not origin.url.endswith(".whl"):
-        wanted = ["--no-build-isolation", *_source(package)]
+        wanted = ["--no-build-isolation", *_make_source_arguments(package)]
     else:
         wanted = [origin.url if origin else f"{package.name}=={package.version}"]
-    return f"Install it again: {pip_install(env, '--force-reinstall', '--no-deps', *wanted)}"
+    return f"Install it again: {make_pip_command(env, '--force-reinstall', '--no-deps', *wanted)}"
 
 
-def _rebuild(package: InstalledPackage, env: Environment, target: Target) -> str:
+def _describe_rebuild(package: InstalledPackage, env: Environment, target: Target) -> str:
     capabilities = ";".join(dict.fromkeys(gpu.compute_capability for gpu in target.gpus))
     options = ("--force-reinstall", "--no-deps", "--no-cache-dir", "--no-build-isolation")
-    command = pip_install(env, *options, *_source(package))
+    command = make_pip_command(env, *options, *_make_source_arguments(package))
     archs = f"TORCH_CUDA_ARCH_LIST={shlex.quote(capabilities)} " if capabilities else ""
     return f"Compile it again, without its old build folder: {archs}{command}"
 
 
-def _source(package: InstalledPackage) -> list[str]:
+def _make_source_arguments(package: InstalledPackage) -> list[str]:
     """What pip has to be told to build it from where it came from."""
     origin = package.distribution.direct_url if package.distribution else None
     if origin is None or origin.url.endswith(".whl"):
@@ -105,7 +107,7 @@ def _source(package: InstalledPackage) -> list[str]:
     return ["-e", url] if origin.dir_info and origin.dir_info.editable else [url]
 
 
-def step_to_hide(copy: InstalledPackage, env: Environment) -> str:
+def describe_how_to_hide(copy: InstalledPackage, env: Environment) -> str:
     """What keeps the environment's Python from seeing `copy`, which lies outside it."""
     if copy.site.place == "PYTHONPATH":
         return f"Take {copy.site.path} out of PYTHONPATH."
@@ -115,24 +117,24 @@ def step_to_hide(copy: InstalledPackage, env: Environment) -> str:
     return "Set PYTHONNOUSERSITE=1 for programs that use this environment."
 
 
-def pip_install(env: Environment, *words: str) -> str:
+def make_pip_command(env: Environment, *words: str) -> str:
     python = str(env.interpreter)
     # A venv that uv made has no pip.
     has_pip = env.kind != "venv" or (env.site_packages and (env.site_packages / "pip").is_dir())
     own = shlex.join([python, "-m", "pip", "install", *words])
-    return own if has_pip else uv_pip(env, "install", *words)
+    return own if has_pip else make_uv_command(env, "install", *words)
 
 
-def uv_pip(env: Environment, command: str, *words: str) -> str:
-    return shlex.join([_uv(), "pip", command, "-p", str(env.interpreter), *words])
+def make_uv_command(env: Environment, command: str, *words: str) -> str:
+    return shlex.join([_find_uv(), "pip", command, "-p", str(env.interpreter), *words])
 
 
-def conda_run(env: Environment, command: str, *words: str) -> str:
+def make_conda_command(env: Environment, command: str, *words: str) -> str:
     tool = next(filter(shutil.which, ("conda", "mamba", "micromamba")), "conda")
     return shlex.join([tool, command, "-p", str(env.prefix), *words])
 
 
-def _uv() -> str:
+def _find_uv() -> str:
     """The user's own, or else the one that came with gpufix."""
     from uv import find_uv_bin
 

@@ -12,19 +12,19 @@ from msgspec import Struct
 from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import packages
-from gpufix.catalog.requirements import Required, required_by
-from gpufix.catalog.sources import DEFAULT_SOURCE, locate, source_of_channel
-from gpufix.doctor.coverage import unchecked_entries
-from gpufix.environment.builds import for_host
-from gpufix.fit import family, runs_on_python
+from gpufix.catalog.requirements import Dependency, list_dependencies
+from gpufix.catalog.sources import DEFAULT_SOURCE, get_channel_source, locate
+from gpufix.doctor.coverage import list_unchecked_entries
+from gpufix.environment.builds import select_for_host
+from gpufix.fit import can_run_on_python, family
 from gpufix.project.model import Project
-from gpufix.stack.request import Wish, applicable, request_of
+from gpufix.stack.request import PackageRequest, make_request, select_applicable
 from gpufix.target import Target
-from gpufix.versions import admits, exact_version, numbers, overlap, version
+from gpufix.versions import admits, find_exact_version, overlap, parse_numbers, version
 
 _MOST_STEPS = 20_000
 
-_Need = tuple[Required, bool]
+_Need = tuple[Dependency, bool]
 """A requirement, and whether conda is to meet it."""
 
 
@@ -38,11 +38,11 @@ class Prediction(Struct, frozen=True):
     """The packages that gpufix has no data on."""
 
 
-def plain_install(project: Project, target: Target, catalog: Catalog) -> Prediction:
-    installer = _Installer(project, target, catalog)
+def predict_install(project: Project, target: Target, catalog: Catalog) -> Prediction:
+    installer = _InstallerModel(project, target, catalog)
     request = installer.request
     wishes = sorted(installer.wishes.values(), key=lambda wish: packages()[wish.name].rank)
-    needs = [(Required(w.name, w.specifier, w.extras), w.conda) for w in wishes]
+    needs = [(Dependency(w.name, w.specifier, w.extras), w.conda) for w in wishes]
     # Where the pins contradict each other, the judgement of the pinned builds says how.
     chosen = installer.search(needs, {}) or installer.choose_separately(needs)
     builds = [installer.match_host(build, chosen) for build in chosen.values() if build]
@@ -54,20 +54,20 @@ def plain_install(project: Project, target: Target, catalog: Catalog) -> Predict
     }
     unknown |= {sentence: sentence for sentence in request.unjudged}
     pins = {name: pin for name, pin in request.pins.items() if name not in chosen}
-    entries = applicable(project.entries, target)
+    entries = select_applicable(project.entries, target)
     # A carrier, such as jax, gets its GPU code from other packages. An unknown one may bring any.
     blank = {e.name for e in entries if e.name in packages() and not chosen.get(e.name)}
     carriers = {name for name in blank if name and packages()[name].kind == "carrier"}
-    others = {*unchecked_entries(entries, judged=bool(builds)), *carriers}
+    others = {*list_unchecked_entries(entries, judged=bool(builds)), *carriers}
     return Prediction(tuple(builds), unknown, pins, tuple(sorted(others)))
 
 
-class _Installer:
+class _InstallerModel:
     def __init__(self, project: Project, target: Target, catalog: Catalog) -> None:
-        self.request = request_of(project, target)
+        self.request = make_request(project, target)
         self.wishes = {**self.request.roots, **self.request.libraries}
         self._target, self._catalog, self._steps = target, catalog, count()
-        self._channels = [source_of_channel(channel) for channel in project.channels]
+        self._channels = [get_channel_source(channel) for channel in project.channels]
         self._default_index = not locate(project.index_url or "")
         self._offers: dict[tuple[str, bool], list[Build]] = {}
 
@@ -79,7 +79,7 @@ class _Installer:
         while needs and needs[0][0].name in chosen:
             need, _ = needs.pop(0)
             if build := chosen[need.name]:
-                if not _meets(build, need.specifier):
+                if not _is_within(build, need.specifier):
                     return None
                 needs += self._list_needs(build, need.extras) if need.extras else []
         if not needs:
@@ -87,11 +87,11 @@ class _Installer:
         (need, conda), name = needs[0], needs[0][0].name
         asked = [other.specifier for other, _ in needs if other.name == name]
         offers = self._list_offers(name, conda)
-        if not offers or not any(_meets(b, need.specifier) for b in offers):
+        if not offers or not any(_is_within(b, need.specifier) for b in offers):
             pinned = offers and name in self.wishes
             return None if pinned else self.search(needs[1:], {**chosen, name: None})
         for build in offers:
-            if all(_meets(build, specifier) for specifier in asked):
+            if all(_is_within(build, specifier) for specifier in asked):
                 if next(self._steps) > _MOST_STEPS:
                     return None
                 more = self._list_needs(build, need.extras)
@@ -106,7 +106,7 @@ class _Installer:
         for need, conda in waiting:  # The list grows as it is walked.
             if need.name not in chosen:
                 offers = self._list_offers(need.name, conda)
-                build = next((b for b in offers if _meets(b, need.specifier)), None)
+                build = next((b for b in offers if _is_within(b, need.specifier)), None)
                 chosen[need.name] = build
                 waiting += self._list_needs(build, need.extras) if build else []
         return chosen
@@ -115,22 +115,23 @@ class _Installer:
         """For a wheel that serves several CUDAs, as bitsandbytes does, the build for its host's."""
         known = self._catalog.builds(build.name, self._target.platform)
         of_wheel = [other for other in known if other.key == build.key]
-        return for_host(of_wheel, chosen.get(family(build).extends))
+        return select_for_host(of_wheel, chosen.get(family(build).extends))
 
     def _list_needs(self, build: Build, extras: frozenset[str]) -> list[_Need]:
-        required = required_by(build, self._target, extras, frozenset(packages()))
+        required = list_dependencies(build, self._target, extras, frozenset(packages()))
         return [(need, bool(build.conda)) for need in required if need.name != build.name]
 
     def _list_offers(self, name: str, conda: bool) -> list[Build]:
         """What the installer sees and the project allows, in the order that it would try."""
-        wish = self.wishes.get(name) or Wish(name=name, conda=conda)
+        wish = self.wishes.get(name) or PackageRequest(name=name, conda=conda)
         if (name, wish.conda) not in self._offers:
             pin = self.request.pins.get(name, wish.specifier)
             builds = [
                 build
                 for build in self._catalog.builds(name, self._target.platform)
-                if _meets(build, pin) and runs_on_python(build, self._target.python or "")
-                if exact_version(pin) or not (build.yanked or version(build.version).is_prerelease)
+                if _is_within(build, pin) and can_run_on_python(build, self._target.python or "")
+                if find_exact_version(pin)
+                or not (build.yanked or version(build.version).is_prerelease)
             ]
             seen = (
                 self._filter_for_conda(builds, wish)
@@ -140,7 +141,7 @@ class _Installer:
             self._offers[name, wish.conda] = list({b.key: b for b in seen}.values())
         return self._offers[name, wish.conda]
 
-    def _filter_for_pip(self, builds: Sequence[Build], wish: Wish) -> Iterator[Build]:
+    def _filter_for_pip(self, builds: Sequence[Build], wish: PackageRequest) -> Iterator[Build]:
         places = [*wish.places, *self.request.places]
         places += [(DEFAULT_SOURCE, "")] if self._default_index or _is_on_every_index(wish) else []
 
@@ -154,25 +155,27 @@ class _Installer:
             if not build.conda and (build.local == wish.local if wish.local else listed):
                 yield build
 
-    def _filter_for_conda(self, builds: Sequence[Build], wish: Wish) -> Iterator[Build]:
-        newest = sorted(builds, key=lambda b: (version(b.version), numbers(b.cuda or "0")))[::-1]
+    def _filter_for_conda(self, builds: Sequence[Build], wish: PackageRequest) -> Iterator[Build]:
+        newest = sorted(builds, key=lambda b: (version(b.version), parse_numbers(b.cuda or "0")))[
+            ::-1
+        ]
         for source in [source for source, _ in wish.places] + self._channels:
             yield from (b for b in newest if b.source == source and _has_build_string(b, wish))
         yield from (b for b in newest if b.conda and b.conda.series)
 
 
-def _meets(build: Build, specifier: str) -> bool:
+def _is_within(build: Build, specifier: str) -> bool:
     if build.conda and build.conda.series:
         return overlap(specifier, f"=={build.version}.*")
     return admits(specifier, build.full_version)
 
 
-def _is_on_every_index(wish: Wish) -> bool:
+def _is_on_every_index(wish: PackageRequest) -> bool:
     """The GPU indexes copy the default index's libraries and its packages with no GPU code."""
     return packages()[wish.name].kind in ("library", "carrier")
 
 
-def _has_build_string(build: Build, wish: Wish) -> bool:
+def _has_build_string(build: Build, wish: PackageRequest) -> bool:
     """Whether the conda build string matches the wish. Either may be a glob, such as "*cuda*"."""
     if not build.conda:
         return False

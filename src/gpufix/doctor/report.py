@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from gpufix.catalog.builds import Build
-from gpufix.doctor.simulation.loaded_files import Library
+from gpufix.doctor.simulation.loaded_files import LoadedLibrary
 from gpufix.doctor.simulation.owners import Shortfall
 from gpufix.findings import Finding, Findings
 from gpufix.fit import ABOUT_THE_MACHINE
@@ -21,7 +21,7 @@ class Report(Findings, frozen=True, kw_only=True):
     """The builds that were judged: frameworks first, libraries last."""
     not_checked: tuple[str, ...] = ()
     """The packages that gpufix has no data on. The last sentence of `unknown` names them."""
-    libraries: tuple[Library, ...] = ()
+    libraries: tuple[LoadedLibrary, ...] = ()
     """For a program, the CUDA libraries that it loads."""
     shortfalls: tuple[Shortfall, ...] = ()
     """For a repair, the library packages that the findings call absent or too old."""
@@ -50,7 +50,9 @@ class Report(Findings, frozen=True, kw_only=True):
         )
 
 
-def unchecked(target: Target, problem: Finding | None, unknown: Iterable[str]) -> tuple[str, ...]:
+def list_unknowns(
+    target: Target, problem: Finding | None, unknown: Iterable[str]
+) -> tuple[str, ...]:
     """`unknown`, with one sentence in place of those that follow from having no GPU."""
     if target.gpus:
         return tuple(unknown)

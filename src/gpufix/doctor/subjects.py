@@ -9,23 +9,23 @@ from pathlib import Path
 from gpufix.binaries.image import Unreadable
 from gpufix.binaries.native import read_native
 from gpufix.environment.discovery import find_environment
-from gpufix.environment.layout import environment_of
+from gpufix.environment.layout import read_interpreter_environment
 from gpufix.environment.model import Environment
 from gpufix.errors import GpufixError, InputError
-from gpufix.machine.survey import Named
+from gpufix.machine.survey import NamedTarget
 from gpufix.plan.destination import choose_destination
 
 _NAME_ONE = "Give --env an environment's folder, its conda name or its python."
 _PYTHON = re.compile(r"(python|pypy)[\d.]*[mtw]?(\.exe)?", re.IGNORECASE)
 
 
-def environment_to_examine(name: str | None, named: Named) -> tuple[Environment, str]:
+def choose_examined_environment(name: str | None, named: NamedTarget) -> tuple[Environment, str]:
     """The environment, and words on how it was chosen if that is not plain."""
     env, why = find_environment(name), ""
     if env is None and name is None:
-        env, why = _of_this_folder()
+        env, why = _find_for_this_folder()
     if env is None and name is None:
-        env, why = _on_path(), ": the Python on PATH, since no environment is active"
+        env, why = _find_on_path(), ": the Python on PATH, since no environment is active"
     if env is None:
         problem = f"there is no environment {name}" if name else "no Python environment was found"
         raise InputError(problem, remedy=_NAME_ONE)
@@ -38,7 +38,7 @@ def environment_to_examine(name: str | None, named: Named) -> tuple[Environment,
     return env, why
 
 
-def program_to_examine(path: Path) -> Path:
+def choose_program(path: Path) -> Path:
     """`path`, or for a bare name that is not here, the command on PATH."""
     word = shlex.quote(str(path))
     if path.is_dir():
@@ -54,35 +54,41 @@ def program_to_examine(path: Path) -> Path:
     return program
 
 
-def as_interpreter(program: Path) -> str | None:
+def recognise_interpreter(program: Path) -> str | None:
     """What --env takes for `program`, if that is a Python.
 
     Python itself links no CUDA, so to examine it as a program would hide every fault.
     """
-    return str(program) if _PYTHON.fullmatch(program.name) and environment_of(program) else None
+    return (
+        str(program)
+        if _PYTHON.fullmatch(program.name) and read_interpreter_environment(program)
+        else None
+    )
 
 
-def _of_this_folder() -> tuple[Environment | None, str]:
+def _find_for_this_folder() -> tuple[Environment | None, str]:
     """The conda environment that a plain `apply`, or one of environment.yml, would use here."""
-    from gpufix.lockfiles.files import lock_in
+    from gpufix.lockfiles.files import find_lock
 
     with suppress(GpufixError):
-        for file in filter(None, (lock_in(Path()), Path("environment.yml"))):
+        for file in filter(None, (find_lock(Path()), Path("environment.yml"))):
             if file.suffix in (".yml", ".yaml") and file.is_file():
-                name = _conda_name(file)
+                name = _read_conda_name(file)
                 if env := choose_destination(None, conda=True, conda_name=name).env:
                     return env, f": that of {file}, since no environment is active"
     return None, ""
 
 
-def _conda_name(file: Path) -> str:
+def _read_conda_name(file: Path) -> str:
     from gpufix.lockfiles.files import read_lock
     from gpufix.project.files import read_project
 
     return (read_lock(file) or read_project([file])).name
 
 
-def _on_path() -> Environment | None:
+def _find_on_path() -> Environment | None:
     """The first that is an interpreter. A version manager's shim is a script, and tells nothing."""
     commands = filter(None, map(shutil.which, ("python", "python3")))
-    return next(filter(None, (environment_of(Path(command)) for command in commands)), None)
+    return next(
+        filter(None, (read_interpreter_environment(Path(command)) for command in commands)), None
+    )

@@ -11,34 +11,36 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpufix.binaries.fatbin import holds_container
+from gpufix.binaries.fatbin import has_container
 from gpufix.binaries.image import Unreadable
 from gpufix.binaries.native import read_native
 from gpufix.catalog.builds import Build
 from gpufix.catalog.libraries import parse_library
 from gpufix.catalog.packages import Package, packages
 from gpufix.catalog.sources import DEFAULT_SOURCE, locate
-from gpufix.environment.distribution import Distribution, origin_of, text_of
+from gpufix.environment.distribution import Distribution, read_origin, read_text_or_empty
 from gpufix.target import Platform
-from gpufix.versions import agree, numbers, version
+from gpufix.versions import agree, parse_numbers, version
 
 
-def recognise(dist: Distribution, files: Sequence[Path], known: Sequence[Build]) -> list[Build]:
+def recognise_wheel(
+    dist: Distribution, files: Sequence[Path], known: Sequence[Build]
+) -> list[Build]:
     """The records of the wheel that `dist` came from: one, or one for each CUDA that it serves."""
     public, _, local = dist.version.lower().partition("+")
     namesakes = [b for b in known if b.version == public and b.local == local and not b.conda]
     package = packages()[dist.name]
     if namesakes and package.kind != "library":
-        stated = _stated_cuda(package, dist.path.parent)
+        stated = _read_stated_cuda(package, dist.path.parent)
         namesakes = [b for b in namesakes if not stated or agree(b.cuda or "0", stated, 2)]
-        namesakes = _that_match(namesakes, package, files) if files else namesakes
+        namesakes = _select_matching(namesakes, package, files) if files else namesakes
     if len({build.key for build in namesakes}) > 1:
-        likeliest = min(namesakes, key=lambda build: _doubt(build, dist))
+        likeliest = min(namesakes, key=lambda build: _rank(build, dist))
         return [build for build in namesakes if build.key == likeliest.key]
     return namesakes
 
 
-def with_source(build: Build, known: Sequence[Build]) -> Build:
+def add_source(build: Build, known: Sequence[Build]) -> Build:
     """Give a measured wheel the source of a documented build of its version and CUDA."""
     for other in known if not build.conda else ():
         same = other.full_version == build.full_version and not other.conda
@@ -48,17 +50,19 @@ def with_source(build: Build, known: Sequence[Build]) -> Build:
     return build
 
 
-def for_host(builds: Sequence[Build], host: Build | None) -> Build:
+def select_for_host(builds: Sequence[Build], host: Build | None) -> Build:
     """Of one wheel's builds for several CUDAs, the one that it would load beside `host`."""
     if len(builds) == 1 or not (host and host.cuda):
         return builds[-1]
     wanted = host.cuda
     same_major = [build for build in builds if build.cuda and agree(build.cuda, wanted, 1)]
-    older = [build for build in same_major if numbers(build.cuda or "0") <= numbers(wanted)]
+    older = [
+        build for build in same_major if parse_numbers(build.cuda or "0") <= parse_numbers(wanted)
+    ]
     return (older or same_major[:1] or builds)[-1]
 
 
-def core_files(package: Package, files: Sequence[Path]) -> list[Path]:
+def select_core_files(package: Package, files: Sequence[Path]) -> list[Path]:
     """The files that hold its general kernels or link CUDA for it."""
     for globs in (package.measuring.core, package.measuring.older_core):
         found = [
@@ -72,30 +76,34 @@ def core_files(package: Package, files: Sequence[Path]) -> list[Path]:
     return []
 
 
-def _that_match(namesakes: list[Build], package: Package, files: Sequence[Path]) -> list[Build]:
+def _select_matching(
+    namesakes: list[Build], package: Package, files: Sequence[Path]
+) -> list[Build]:
     """The builds that link the same libraries and hold the same GPU code as `files`."""
-    core = core_files(package, files)
+    core = select_core_files(package, files)
     if package.measuring.per_cuda:
         names = (re.fullmatch(package.measuring.per_cuda, file.name) for file in core)
         held = {f"{found[1]}.{found[2]}" for found in names if found}
         return namesakes if held == {build.cuda for build in namesakes if build.cuda} else []
     try:
         linked = {name.lower() for file in core for name in read_native(file).needed}
-        return [b for b in namesakes if _links(b, linked) and (b.local or _has_code(b, core))]
+        return [
+            b for b in namesakes if _has_same_links(b, linked) and (b.local or _has_code(b, core))
+        ]
     except Unreadable:
         return namesakes  # The damage is reported by itself.
 
 
-def _stated_cuda(package: Package, site: Path) -> str | None:
+def _read_stated_cuda(package: Package, site: Path) -> str | None:
     for probe in package.measuring.cuda:
         if "*" not in probe.file and (
-            found := re.search(probe.pattern, text_of(site / probe.file))
+            found := re.search(probe.pattern, read_text_or_empty(site / probe.file))
         ):
             return ".".join(found.groups())
     return None
 
 
-def _links(build: Build, linked: set[str]) -> bool:
+def _has_same_links(build: Build, linked: set[str]) -> bool:
     """False if the files are linked to another release of a library than `build` needs."""
     actual = {
         name.stem: name.version for name in map(parse_library, linked) if name and name.public
@@ -109,23 +117,23 @@ def _has_code(build: Build, core: Sequence[Path]) -> bool:
     for code in build.code:
         if code.role == "kernels":
             holders = [file for file in core if file.name == code.library] or core
-            if not any(holds_container(file, frozenset(code.archs)) for file in holders):
+            if not any(has_container(file, frozenset(code.archs)) for file in holders):
                 return False
     return True
 
 
-def _doubt(build: Build, dist: Distribution) -> tuple[bool, ...]:
+def _rank(build: Build, dist: Distribution) -> tuple[bool, ...]:
     """Orders builds that have the same files: the recorded source first, then measured ones."""
-    return build.source != _recorded_source(dist), build.evidence != "measured"
+    return build.source != _find_recorded_source(dist), build.evidence != "measured"
 
 
-def _recorded_source(dist: Distribution) -> str:
+def _find_recorded_source(dist: Distribution) -> str:
     """The source that its installer recorded, or else the default one."""
-    found = locate(origin_of(dist)[0])
+    found = locate(read_origin(dist)[0])
     return found[0] if found else DEFAULT_SOURCE
 
 
-def unmeasured(name: str, stated: str, platform: Platform, where: Path) -> Build:
+def make_unmeasured_build(name: str, stated: str, platform: Platform, where: Path) -> Build:
     """The build of a package whose files were not read: only a name and a version."""
     public, _, local = stated.lower().partition("+")
     try:

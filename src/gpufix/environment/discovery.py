@@ -5,9 +5,9 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from gpufix.conda.prefixes import environment_prefix
-from gpufix.environment.distribution import text_of
-from gpufix.environment.layout import environment_at, environment_of
+from gpufix.conda.prefixes import find_named_prefix
+from gpufix.environment.distribution import read_text_or_empty
+from gpufix.environment.layout import read_environment, read_interpreter_environment
 from gpufix.environment.model import Environment
 from gpufix.errors import InputError
 
@@ -20,22 +20,22 @@ def find_environment(name: str | None) -> Environment | None:
     With no name: the active environment, then ./.venv.
     """
     if name is None:
-        return next(default_environments(), None)
+        return next(list_default_environments(), None)
     if not name.strip():
         raise InputError("--env is empty.", remedy="Give a folder, a conda name or an interpreter.")
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (leaves an unknown ~user alone)
     if path.is_file():
-        return _of_interpreter(path)
-    if found := environment_at(path):
+        return _find_by_interpreter(path)
+    if found := read_environment(path):
         return found
-    return _by_name(name) if is_bare_name(name) else None
+    return _find_by_name(name) if is_bare_name(name) else None
 
 
-def default_environments() -> Iterator[Environment]:
+def list_default_environments() -> Iterator[Environment]:
     """The active environments, the one that PATH favours first, then ./.venv."""
     active = [Path(p) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if (p := os.environ.get(name))]
-    for prefix in (*sorted(active, key=_place_on_path), DEFAULT_FOLDER):
-        if found := environment_at(prefix):
+    for prefix in (*sorted(active, key=_rank_by_path), DEFAULT_FOLDER):
+        if found := read_environment(prefix):
             yield found
 
 
@@ -44,31 +44,35 @@ def is_bare_name(name: str) -> bool:
     return not name.startswith((".", "~")) and not any(mark in name for mark in "/\\:")
 
 
-def _place_on_path(prefix: Path) -> int:
+def _rank_by_path(prefix: Path) -> int:
     folders = [Path(folder) for folder in os.get_exec_path()]
     places = (i for i, folder in enumerate(folders) if prefix in (folder, folder.parent))
     return next(places, len(folders))
 
 
-def _of_interpreter(path: Path) -> Environment:
-    if found := environment_of(path):
+def _find_by_interpreter(path: Path) -> Environment:
+    if found := read_interpreter_environment(path):
         return found
     remedy = "Give --env an environment's folder, its conda name or its python."
     raise InputError(f"{path} is not a Python interpreter that gpufix recognises.", remedy=remedy)
 
 
-def _by_name(name: str) -> Environment | None:
-    if prefix := environment_prefix(name):
-        return environment_at(prefix)
+def _find_by_name(name: str) -> Environment | None:
+    if prefix := find_named_prefix(name):
+        return read_environment(prefix)
     command = shutil.which(name) if name.lower().startswith("python") else None
-    return _of_interpreter(Path(command)) if command else None
+    return _find_by_interpreter(Path(command)) if command else None
 
 
-def script_that_sets(variable: str, env: Environment, environ: Mapping[str, str]) -> Path | None:
+def find_activation_script(
+    variable: str, env: Environment, environ: Mapping[str, str]
+) -> Path | None:
     """The activation script that mentions `variable`. None if `env` is active already."""
     prefix = env.prefix
     active = filter(None, map(environ.get, ("CONDA_PREFIX", "VIRTUAL_ENV")))
     if any(Path(path).resolve() == prefix.resolve() for path in active):
         return None
     of_conda = (*prefix.glob("etc/conda/activate.d/*.sh"), prefix / "conda-meta/state")
-    return next((s for s in (*of_conda, prefix / "bin/activate") if variable in text_of(s)), None)
+    return next(
+        (s for s in (*of_conda, prefix / "bin/activate") if variable in read_text_or_empty(s)), None
+    )

@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Struct
 
 from gpufix.environment.record import NATIVE, read_rows, scan_sizes
-from gpufix.paths import path_of
-from gpufix.versions import normalised
+from gpufix.paths import parse_file_url
+from gpufix.versions import normalise_name
 
 PROVENANCE = "provenance_url.json"
 
@@ -90,7 +90,7 @@ class Distribution(Struct, frozen=True, kw_only=True, dict=True):
         """The project folder of an editable install."""
         origin = self.direct_url
         editable = origin and origin.dir_info and origin.dir_info.editable
-        return path_of(origin.url) if origin and editable else None
+        return parse_file_url(origin.url) if origin and editable else None
 
     def files(self, matching: re.Pattern[str] | None = None) -> list[Path]:
         """The files that its installer recorded, or those whose path `matching` finds."""
@@ -123,7 +123,9 @@ class Distribution(Struct, frozen=True, kw_only=True, dict=True):
         return tree or self.path.parent
 
     def _list_modules(self) -> list[str]:
-        named = text_of(self.path / "top_level.txt").split() or [self.name.replace("-", "_")]
+        named = read_text_or_empty(self.path / "top_level.txt").split() or [
+            self.name.replace("-", "_")
+        ]
         return [module for module in named if module.isidentifier()]
 
     def _walk_modules(self, matching: re.Pattern[str]) -> Iterator[Path]:
@@ -134,10 +136,10 @@ class Distribution(Struct, frozen=True, kw_only=True, dict=True):
                 yield from (Path(folder, name) for name in filter(matching.search, names))
 
 
-def distributions_in(folder: Path) -> list[Distribution]:
+def read_distributions(folder: Path) -> list[Distribution]:
     if (egg := folder / "EGG-INFO").is_dir():  # An unpacked egg, such as apex-0.1-py3.8.egg.
         name, version = [*folder.name.split("-"), ""][:2]
-        return [Distribution(name=normalised(name), version=version, path=egg)]
+        return [Distribution(name=normalise_name(name), version=version, path=egg)]
     # pip renames what it is replacing to "~ame", and leaves that behind when it is killed.
     paths = [
         path
@@ -147,7 +149,7 @@ def distributions_in(folder: Path) -> list[Distribution]:
     return list(map(_read_distribution, paths))
 
 
-def origin_of(dist: Distribution) -> tuple[str, str]:
+def read_origin(dist: Distribution) -> tuple[str, str]:
     """The URL and the SHA-256 of the file that `dist` came from; each is empty if unknown."""
     record = _read_url_record(dist.path / PROVENANCE) or dist.direct_url
     if record is None:
@@ -155,7 +157,7 @@ def origin_of(dist: Distribution) -> tuple[str, str]:
     return record.url, record.archive_info.sha256 if record.archive_info else ""
 
 
-def native_files(dist: Distribution) -> list[Path]:
+def list_native_files(dist: Distribution) -> list[Path]:
     """The compiled files that its installer recorded."""
     return dist.files(matching=NATIVE)
 
@@ -165,7 +167,7 @@ def read_egg_files(egg_info: Path) -> list[str]:
     return os.fsdecode(_read_bytes(egg_info / "installed-files.txt")).splitlines()
 
 
-def text_of(path: Path) -> str:
+def read_text_or_empty(path: Path) -> str:
     """Empty if it cannot be read, as in a package that is half installed."""
     try:
         return path.read_bytes().decode(errors="replace")
@@ -178,7 +180,7 @@ def _read_distribution(path: Path) -> Distribution:
     name, _, rest = path.stem.partition("-")
     headers = _read_headers(path, _HEAD_BYTES)
     return Distribution(
-        name=normalised(headers.get("name", [name])[0]),
+        name=normalise_name(headers.get("name", [name])[0]),
         version=headers.get("version", rest.split("-"))[0],
         installer=_read_bytes(path / "INSTALLER").decode(errors="replace").strip(),
         direct_url=_read_url_record(path / "direct_url.json"),

@@ -11,9 +11,14 @@ from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import packages
 from gpufix.conda.records import match_conda_builds
-from gpufix.environment.builds import for_host, recognise, unmeasured, with_source
-from gpufix.environment.layout import platform_of
-from gpufix.environment.measurement_cache import Measurement, remembered
+from gpufix.environment.builds import (
+    add_source,
+    make_unmeasured_build,
+    recognise_wheel,
+    select_for_host,
+)
+from gpufix.environment.layout import get_platform
+from gpufix.environment.measurement_cache import Measurement, load_or_measure
 from gpufix.environment.model import Environment
 from gpufix.environment.package import InstalledPackage
 from gpufix.errors import InputError
@@ -29,7 +34,7 @@ class GpuPackages:
         env: Environment,
         catalog: Catalog,
     ) -> None:
-        self._prefix, self._platform = env.prefix, platform_of(env)
+        self._prefix, self._platform = env.prefix, get_platform(env)
         self._catalog, self._copies = catalog, copies
         self._found: dict[str, InstalledPackage] = {}
         self.linked: list[InstalledPackage] = []
@@ -58,12 +63,14 @@ class GpuPackages:
         if not (copy.files or copy.conda) and any(b.code or b.provides for b in builds):
             self.unknown.append(f"{copy} has no compiled file, so only its version was judged.")
         try:
-            builds = builds or [with_source(one, records) for one in self._measure(copy)]
+            builds = builds or [add_source(one, records) for one in self._measure(copy)]
         except InputError as error:
             self._give_up(copy, error)
             return
         host = self._found.get(packages()[copy.name].extends)
-        self._found[copy.name] = replace(copy, build=for_host(builds, host.build if host else None))
+        self._found[copy.name] = replace(
+            copy, build=select_for_host(builds, host.build if host else None)
+        )
 
     def _add_extension(self, copy: InstalledPackage, hosts: Collection[str]) -> None:
         """A package that the catalog lacks counts if it is linked to one of `hosts`."""
@@ -80,7 +87,7 @@ class GpuPackages:
             self._give_up(replace(copy, files=files), error)
 
     def _give_up(self, copy: InstalledPackage, error: InputError) -> None:
-        build = unmeasured(copy.name, copy.version, self._platform, copy.site.path)
+        build = make_unmeasured_build(copy.name, copy.version, self._platform, copy.site.path)
         self.unreadable.append(replace(copy, build=build))
         self.unknown.append(f"{copy} could not be measured: {error}.")
 
@@ -95,7 +102,7 @@ class GpuPackages:
             assert copy.distribution
             return measurement.measure_wheel(copy.distribution, self._platform)
 
-        return remembered(copy, copy.files, measure)
+        return load_or_measure(copy, copy.files, measure)
 
 
 def _rename_to_family(copy: InstalledPackage) -> InstalledPackage:
@@ -112,7 +119,7 @@ def _find_in_catalog(copy: InstalledPackage, records: Sequence[Build]) -> list[B
         found = match_conda_builds(copy.conda, records)
         return sorted(found, key=lambda build: build.evidence != "measured")[:1]
     assert copy.distribution
-    return recognise(copy.distribution, copy.files, records)
+    return recognise_wheel(copy.distribution, copy.files, records)
 
 
 def _rank(package: InstalledPackage) -> tuple[bool, int, str]:

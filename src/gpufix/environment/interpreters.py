@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpufix.environment.layout import environment_at
-from gpufix.indexes.uv_settings import uv_program
-from gpufix.paths import chosen_cache
+from gpufix.environment.layout import read_environment
+from gpufix.indexes.uv_settings import find_uv
+from gpufix.paths import get_chosen_cache
 from gpufix.system.tools import ToolFailed, run_tool
 
 _BESIDE = ".gpufix-pythons"
@@ -17,28 +17,28 @@ def find_interpreter(python: str, venv: Path | None = None) -> Path | None:
     """A CPython of the series `python`, such as "3.10", that needs no download for `venv`."""
     search = ["python", "find", "--system", "--no-project", "--no-python-downloads", "--offline"]
     try:
-        return Path(run_tool([uv_program(), *search, f"cpython@{python}"]).strip())
+        return Path(run_tool([find_uv(), *search, f"cpython@{python}"]).strip())
     except ToolFailed:
-        found = filter(None, map(environment_at, _other_installations(python, venv)))
+        found = filter(None, map(read_environment, _list_other_installations(python, venv)))
         return next((env.interpreter for env in found if env.python == python), None)
 
 
-def store_for(venv: Path | None) -> Path:
+def choose_python_store(venv: Path | None) -> Path:
     """The folder of fetched Pythons. Not in the cache, since a venv breaks if that is deleted.
 
     A user who has moved the cache probably has a small home, so then they go beside the venv.
     """
-    if venv and chosen_cache() and not os.environ.get("XDG_DATA_HOME"):
+    if venv and get_chosen_cache() and not os.environ.get("XDG_DATA_HOME"):
         return venv.with_name(_BESIDE)
     import platformdirs
 
     return platformdirs.user_data_path("gpufix", appauthor=False) / "pythons"
 
 
-def _other_installations(python: str, venv: Path | None) -> Iterator[Path]:
+def _list_other_installations(python: str, venv: Path | None) -> Iterator[Path]:
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     releases = [path for path in pyenv.glob(f"versions/{python}.*") if path.name[-1].isdigit()]
     yield from sorted(releases, key=lambda path: (len(path.name), path.name), reverse=True)
-    for store in dict.fromkeys([store_for(None), store_for(venv)]):
+    for store in dict.fromkeys([choose_python_store(None), choose_python_store(venv)]):
         yield from sorted(store.glob(f"cpython-{python}.*"), reverse=True)
         yield from (mark.parent for mark in store.glob(f"conda-{python}/{COMPLETE}"))

@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
-from gpufix.catalog.packages import name_for_conda, packages
+from gpufix.catalog.packages import packages, translate_conda_name
 from gpufix.conda.meta import PrefixRecord, read_prefix_records
 from gpufix.conda.records import CondaPackage
-from gpufix.conda.specs import pep440
-from gpufix.environment.distribution import Distribution, distributions_in, text_of
+from gpufix.conda.specs import parse_pep440
+from gpufix.environment.distribution import Distribution, read_distributions, read_text_or_empty
 from gpufix.environment.gpu_packages import GpuPackages
-from gpufix.environment.layout import platform_of
+from gpufix.environment.layout import get_platform
 from gpufix.environment.model import Environment
 from gpufix.environment.package import InstalledPackage
-from gpufix.environment.sites import Site, import_sites
+from gpufix.environment.sites import Site, list_import_sites
 from gpufix.target import Target
 
 if TYPE_CHECKING:
@@ -46,12 +46,12 @@ class Inventory:
         catalog: Catalog | None = None,
     ) -> None:
         self.env, self._environ, self._target, self._catalog = env, environ or {}, target, catalog
-        self._read_folder = cache(distributions_in)
+        self._read_folder = cache(read_distributions)
 
     @cached_property
     def target(self) -> Target:
         return self._target or Target(
-            gpus=(), driver=None, python=self.env.python, platform=platform_of(self.env)
+            gpus=(), driver=None, python=self.env.python, platform=get_platform(self.env)
         )
 
     # What installers have put there.
@@ -99,7 +99,9 @@ class Inventory:
     @cached_property
     def versions(self) -> dict[str, str]:
         """Those of `dists`, less any that PEP 440 does not allow."""
-        return {name: dist.version for name, dist in self.dists.items() if pep440(dist.version)}
+        return {
+            name: dist.version for name, dist in self.dists.items() if parse_pep440(dist.version)
+        }
 
     @cached_property
     def editable(self) -> dict[str, Path]:
@@ -123,7 +125,7 @@ class Inventory:
 
     @cached_property
     def sites(self) -> list[Site]:
-        return import_sites(self.env, self._environ)
+        return list_import_sites(self.env, self._environ)
 
     @cached_property
     def copies(self) -> list[InstalledPackage]:
@@ -179,7 +181,9 @@ class Inventory:
         found = []
         for link in self.env.site_packages.glob("*.egg-link") if self.env.site_packages else ():
             with suppress(OSError):
-                found += self._read_folder(link.parent / text_of(link).partition("\n")[0].strip())
+                found += self._read_folder(
+                    link.parent / read_text_or_empty(link).partition("\n")[0].strip()
+                )
         return found
 
     @cached_property
@@ -198,7 +202,7 @@ class Inventory:
                 yield from self._read_folder(site.path)
 
     def _join(self, record: PrefixRecord, dist: Distribution | None) -> InstalledPackage:
-        name = name_for_conda(record.name)
+        name = translate_conda_name(record.name)
         return InstalledPackage(
             name=dist.name if dist and name not in packages() else name,
             version=record.version,

@@ -7,24 +7,24 @@ from typing import cast, get_args
 
 from gpufix.environment.model import Environment, Kind
 from gpufix.errors import InputError
-from gpufix.machine.host import host_platform
+from gpufix.machine.host import get_host_platform
 from gpufix.target import Platform
 
 _INTERPRETERS = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
 _ELF_MACHINES = {62: "linux-64", 183: "linux-aarch64", 21: "linux-ppc64le", 3: "linux-32"}
 
 
-def environment_at(prefix: Path, interpreter: Path | None = None) -> Environment | None:
+def read_environment(prefix: Path, interpreter: Path | None = None) -> Environment | None:
     """The environment whose top folder is `prefix`, or None if that is not one."""
     prefix = Path(os.path.abspath(prefix))  # noqa: PTH100 (keeps the links that the user named)
     # A venv's interpreter is a link, and counts even when its target is gone.
     candidates = (prefix / name for name in _INTERPRETERS)
     interpreter = interpreter or next(filter(os.path.lexists, candidates), None)
-    kind = _kind(prefix)
-    python = _python(prefix, interpreter) if interpreter else None
+    kind = _detect_kind(prefix)
+    python = _detect_python(prefix, interpreter) if interpreter else None
     if kind == "system" and not python:
         return None
-    sites = _sites(prefix, kind, interpreter, python) if interpreter and python else []
+    sites = _find_sites(prefix, kind, interpreter, python) if interpreter and python else []
     return Environment(
         prefix=prefix,
         kind=kind,
@@ -32,22 +32,22 @@ def environment_at(prefix: Path, interpreter: Path | None = None) -> Environment
         python=python,
         site_packages=sites[0] if sites else None,
         other_sites=tuple(site for site in sites[1:] if site.is_dir()),
-        platform=_platform(interpreter) if interpreter else None,
-        is_relocatable=venv_settings(prefix).get("relocatable", "").lower() == "true",
+        platform=_detect_platform(interpreter) if interpreter else None,
+        is_relocatable=read_venv_settings(prefix).get("relocatable", "").lower() == "true",
     )
 
 
-def environment_of(interpreter: Path) -> Environment | None:
+def read_interpreter_environment(interpreter: Path) -> Environment | None:
     """The environment that running `interpreter` gives."""
     interpreter = Path(os.path.abspath(interpreter))  # noqa: PTH100 (a venv's is a link)
-    if _kind(_top(interpreter)) == "system":
+    if _detect_kind(_find_prefix(interpreter)) == "system":
         interpreter = interpreter.resolve()
     if not interpreter.name.lower().startswith(("python", "pypy")):
         return None
-    return environment_at(_top(interpreter), interpreter)
+    return read_environment(_find_prefix(interpreter), interpreter)
 
 
-def venv_settings(prefix: Path) -> dict[str, str]:
+def read_venv_settings(prefix: Path) -> dict[str, str]:
     """The keys of pyvenv.cfg; empty if there is none."""
     path = prefix / "pyvenv.cfg"
     lines = path.read_text("utf-8", "replace").splitlines() if path.is_file() else []
@@ -55,25 +55,25 @@ def venv_settings(prefix: Path) -> dict[str, str]:
     return {key.strip().lower(): value.strip() for key, _, value in pairs}
 
 
-def _top(interpreter: Path) -> Path:
+def _find_prefix(interpreter: Path) -> Path:
     folder = interpreter.parent
     return folder.parent if folder.name.lower() in ("bin", "scripts") else folder
 
 
-def _kind(prefix: Path) -> Kind:
+def _detect_kind(prefix: Path) -> Kind:
     if (prefix / "conda-meta").is_dir():
         return "conda"
     return "venv" if (prefix / "pyvenv.cfg").is_file() else "system"
 
 
-def _python(prefix: Path, interpreter: Path) -> str | None:
-    settings = venv_settings(prefix)
+def _detect_python(prefix: Path, interpreter: Path) -> str | None:
+    settings = read_venv_settings(prefix)
     signs = [
         (r"(\d)\.(\d+)", [settings.get("version", ""), settings.get("version_info", "")]),
-        (r"python-(\d)\.(\d+)\.", _names(prefix, "conda-meta/python-[23].*.json")),
+        (r"python-(\d)\.(\d+)\.", _list_names(prefix, "conda-meta/python-[23].*.json")),
         (r"python(\d)\.(\d+)", [interpreter.resolve().name]),
-        (r"python(\d)(\d+)t?\.dll", _names(prefix, "python3*.dll")),
-        (r"python(\d)\.(\d+)", _names(prefix, "lib/python3.*")),
+        (r"python(\d)(\d+)t?\.dll", _list_names(prefix, "python3*.dll")),
+        (r"python(\d)\.(\d+)", _list_names(prefix, "lib/python3.*")),
     ]
     for pattern, texts in signs:
         for text in texts:
@@ -82,11 +82,11 @@ def _python(prefix: Path, interpreter: Path) -> str | None:
     return None
 
 
-def _names(prefix: Path, pattern: str) -> list[str]:
+def _list_names(prefix: Path, pattern: str) -> list[str]:
     return sorted(path.name for path in prefix.glob(pattern))
 
 
-def _sites(prefix: Path, kind: Kind, interpreter: Path, python: str) -> list[Path]:
+def _find_sites(prefix: Path, kind: Kind, interpreter: Path, python: str) -> list[Path]:
     if interpreter.suffix.lower() == ".exe":
         return [prefix / "Lib" / "site-packages"]
     threaded = f"python{python}t"
@@ -103,7 +103,7 @@ def _sites(prefix: Path, kind: Kind, interpreter: Path, python: str) -> list[Pat
     return [own]
 
 
-def _platform(interpreter: Path) -> str | None:
+def _detect_platform(interpreter: Path) -> str | None:
     if interpreter.suffix.lower() == ".exe":
         return "win-64"
     try:
@@ -115,7 +115,7 @@ def _platform(interpreter: Path) -> str | None:
     return _ELF_MACHINES.get(int.from_bytes(head[18:20], "little")) if is_elf else None
 
 
-def platform_of(env: Environment) -> Platform:
+def get_platform(env: Environment) -> Platform:
     if env.platform and env.platform not in get_args(Platform):
         raise InputError(f"gpufix does not cover {env.platform}", where=str(env.prefix))
-    return cast(Platform, env.platform or host_platform() or "linux-64")
+    return cast(Platform, env.platform or get_host_platform() or "linux-64")

@@ -8,33 +8,33 @@ from pathlib import Path
 from msgspec.structs import asdict, replace
 from packaging.requirements import InvalidRequirement
 
-from gpufix.catalog.builds import Code, Conda
+from gpufix.catalog.builds import Code, CondaSelector
 from gpufix.catalog.libraries import parse_library
 from gpufix.catalog.packages import packages
-from gpufix.catalog.sources import source_of_channel
-from gpufix.conda.records import location
-from gpufix.environment.builds import unmeasured
+from gpufix.catalog.sources import get_channel_source
+from gpufix.conda.records import split_location
+from gpufix.environment.builds import make_unmeasured_build
 from gpufix.environment.distribution import Distribution
 from gpufix.environment.measurement_cache import Measurement
 from gpufix.environment.package import InstalledPackage
 from gpufix.environment.record import NATIVE
 from gpufix.measurement import conda_contents, conda_metadata
-from gpufix.measurement.binary import general_archs, read_binary, sorted_archs
-from gpufix.measurement.conda_metadata import Listed
-from gpufix.measurement.contents import builds_per_cuda, with_contents
+from gpufix.measurement.binary import find_general_archs, read_binary, sort_archs
+from gpufix.measurement.conda_metadata import RepodataRecord
+from gpufix.measurement.contents import measure_contents, measure_per_cuda
 from gpufix.target import Platform
-from gpufix.versions import requirement
+from gpufix.versions import parse_requirement
 
 
 def measure_wheel(dist: Distribution, platform: Platform) -> Measurement:
     """One build, or one for each CUDA that the package has a library for."""
-    build = unmeasured(dist.name, dist.version, platform, dist.path)
-    requires = tuple(filter(None, map(_tidied, dist.requires)))
-    root, paths = dist.find_module_files(_telling(dist.name))
+    build = make_unmeasured_build(dist.name, dist.version, platform, dist.path)
+    requires = tuple(filter(None, map(_normalise_requirement, dist.requires)))
+    root, paths = dist.find_module_files(_make_file_filter(dist.name))
     members = {path.relative_to(root).as_posix(): path for path in paths if path.is_file()}
-    files = conda_contents.Unpacked(members, dist.path.name)
+    files = conda_contents.UnpackedWheel(members, dist.path.name)
     build = replace(build, requires=requires)
-    found = builds_per_cuda(build, files) or [with_contents(build, files)]
+    found = measure_per_cuda(build, files) or [measure_contents(build, files)]
     return Measurement(found, [dist.path / "METADATA", *paths])
 
 
@@ -44,22 +44,24 @@ def measure_conda(
     """Its files, with those of the packages that its recipe split off, such as libtorch."""
 
     assert copy.conda
-    installed = {Listed(**asdict(other.conda)): other for other in others if other.conda}
-    own = Listed(**asdict(copy.conda))
-    parts = list(conda_metadata.parts_of(own, list(installed)))
+    installed = {RepodataRecord(**asdict(other.conda)): other for other in others if other.conda}
+    own = RepodataRecord(**asdict(copy.conda))
+    parts = list(conda_metadata.list_recipe_parts(own, list(installed)))
     names = (name for part in parts for name in installed[part].conda_files)
-    paths = [prefix / name for name in filter(_telling(copy.name).search, names)]
-    channel = location(copy.conda)[0].rpartition("/")[2]
-    wanted = conda_metadata.wanted_by(parts)
+    paths = [prefix / name for name in filter(_make_file_filter(copy.name).search, names)]
+    channel = split_location(copy.conda)[0].rpartition("/")[2]
+    wanted = conda_metadata.collect_dependencies(parts)
     build = replace(
-        unmeasured(copy.name, copy.version, platform, prefix),
-        source=source_of_channel(channel) if channel else "",
-        conda=Conda(name=own.name, build=own.build),
-        cuda=conda_metadata.cuda_of(own),
-        cudnn=conda_metadata.cudnn_of(parts),
+        make_unmeasured_build(copy.name, copy.version, platform, prefix),
+        source=get_channel_source(channel) if channel else "",
+        conda=CondaSelector(name=own.name, build=own.build),
+        cuda=conda_metadata.read_cuda(own),
+        cudnn=conda_metadata.read_cudnn(parts),
         requires=tuple(name + wanted[name] for name in wanted if name in packages()),
     )
-    found = conda_contents.measured(build, prefix, f"the files of {own.name} in {prefix}", paths)
+    found = conda_contents.measure_folder(
+        build, prefix, f"the files of {own.name} in {prefix}", paths
+    )
     if packages()[copy.name].kind == "library":
         carries = tuple(sorted({code.role for code in found.code}))
         found = replace(found, cudnn=build.version if "cudnn" in carries else None, carries=carries)
@@ -77,27 +79,27 @@ def measure_extension(
     holders = {file: binary for file, binary in binaries.items() if binary.containers}
     if not holders:
         return Measurement([], files)
-    archs = {arch for binary in holders.values() for arch in general_archs(binary.containers)}
+    archs = {arch for binary in holders.values() for arch in find_general_archs(binary.containers)}
     largest = max(holders, key=lambda file: holders[file].gpu_bytes)
     linked = {name: parse_library(name) for name in holders[largest].needed}
     build = replace(
-        unmeasured(copy.name, copy.version, platform, largest),
+        make_unmeasured_build(copy.name, copy.version, platform, largest),
         cuda=holders[largest].toolkit,
-        code=(Code(library=largest.name, archs=sorted_archs(archs)),),
+        code=(Code(library=largest.name, archs=sort_archs(archs)),),
         needs=tuple(name for name, parts in linked.items() if parts and parts.public),
     )
     return Measurement([build], files)
 
 
-def _telling(name: str) -> re.Pattern[str]:
+def _make_file_filter(name: str) -> re.Pattern[str]:
     """Finds the few files that measuring reads: libraries, and texts that state a CUDA or cuDNN."""
     measuring = packages()[name].measuring
     texts = (translate(Path(probe.file).name) for probe in (*measuring.cuda, *measuring.cudnn))
     return re.compile("|".join([NATIVE.pattern, *texts]), NATIVE.flags)
 
 
-def _tidied(text: str) -> str:
+def _normalise_requirement(text: str) -> str:
     try:
-        return str(requirement(text))
+        return str(parse_requirement(text))
     except InvalidRequirement:
         return ""

@@ -14,7 +14,7 @@ import gpufix
 from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import packages
 from gpufix.environment.package import InstalledPackage
-from gpufix.paths import cache_dir
+from gpufix.paths import get_cache_dir
 from gpufix.system.textfiles import remember
 
 _COARSEST_CLOCK = 2 * 10**9
@@ -40,32 +40,32 @@ class _Entry(Struct, frozen=True):
     builds: list[Build]
 
 
-def remembered(
+def load_or_measure(
     copy: InstalledPackage, files: Sequence[Path], measure: Callable[[], Measurement]
 ) -> Sequence[Build]:
     """The builds of `copy`, whose libraries are `files`. A cache that fails only costs time."""
     place = zlib.crc32(os.fsencode(copy.site.path / copy.name))
-    path = cache_dir() / "installed" / f"{place:08x}.json"
+    path = get_cache_dir() / "installed" / f"{place:08x}.json"
     how = (gpufix.__version__, packages().get(copy.name))
     subject = ascii((how, str(copy), copy.conda and copy.conda.build, *map(str, files)))
     with suppress(OSError, msgspec.DecodeError):
         entry = msgspec.json.decode(path.read_bytes(), type=_Entry)
-        if entry.subject == subject and entry.stamps == _stamps(entry.stamps):
+        if entry.subject == subject and entry.stamps == _read_stamps(entry.stamps):
             return entry.builds
     settled = time.time_ns() - _COARSEST_CLOCK
     found = measure()
-    entry = _Entry(subject, _stamps(map(str, (*files, *found.read))), list(found.builds))
+    entry = _Entry(subject, _read_stamps(map(str, (*files, *found.read))), list(found.builds))
     if all(stamp.modified < settled for stamp in entry.stamps.values() if stamp):
         with suppress(UnicodeError):  # JSON cannot hold every file name.
             remember(path, msgspec.json.encode(entry).decode())
     return found.builds
 
 
-def _stamps(paths: Iterable[str]) -> dict[str, _Stamp | None]:
-    return {path: _stamp(Path(path)) for path in paths}
+def _read_stamps(paths: Iterable[str]) -> dict[str, _Stamp | None]:
+    return {path: _read_stamp(Path(path)) for path in paths}
 
 
-def _stamp(path: Path) -> _Stamp | None:
+def _read_stamp(path: Path) -> _Stamp | None:
     with suppress(OSError):
         status = path.stat()
         return _Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)

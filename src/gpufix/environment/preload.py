@@ -17,15 +17,15 @@ from msgspec import Struct
 
 from gpufix.binaries.image import Unreadable
 from gpufix.binaries.native import read_native
-from gpufix.catalog.libraries import libraries, parse_library
+from gpufix.catalog.libraries import load_libraries, parse_library
 from gpufix.catalog.packages import packages
-from gpufix.environment.distribution import Distribution, native_files
+from gpufix.environment.distribution import Distribution, list_native_files
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
 from gpufix.errors import InputError
 
 if TYPE_CHECKING:  # doctor reads the hook's list, and has to start quickly.
-    from gpufix.lockfiles.builds import Identified
+    from gpufix.lockfiles.builds import LockedBuilds
 
 FORMAT_VERSION = 1
 HOOK = "_gpufix_libraries"
@@ -41,7 +41,7 @@ class Preload(Struct, frozen=True):
     """In loading order, relative to site-packages."""
 
 
-class Listing(Struct, frozen=True):
+class HookListing(Struct, frozen=True):
     """The hook's .json file, from which what an import will load can be told without running it."""
 
     format: int
@@ -56,16 +56,16 @@ def needs_hook(name: str, version: str | None = None) -> bool:
     return not (version and package.can_find_library_wheels(version))
 
 
-def hook_changes(env: Environment, found: Identified) -> dict[Path, bytes | None]:
+def plan_hook_changes(env: Environment, found: LockedBuilds) -> dict[Path, bytes | None]:
     """The files to write, or with None to delete, for the hook to match what `env` holds now.
 
     `found` is the stack of the lock. Its libraries are preferred to other copies.
     """
     if env.site_packages is None:
         return {}
-    preloads = _preloads(env, env.site_packages, found)
+    preloads = _plan_preloads(env, env.site_packages, found)
     modules = ", ".join(ascii(module) for preload in preloads for module in preload.modules)
-    listing = msgspec.json.encode(Listing(FORMAT_VERSION, tuple(preloads)))
+    listing = msgspec.json.encode(HookListing(FORMAT_VERSION, tuple(preloads)))
     contents = {
         ".py": Path(__file__).with_name("preload_hook.py").read_bytes(),
         ".json": msgspec.json.format(listing) + b"\n",
@@ -82,17 +82,17 @@ def hook_changes(env: Environment, found: Identified) -> dict[Path, bytes | None
     }
 
 
-def supplied_by(env: Environment, leaving: Collection[str]) -> set[str]:
+def list_supplied_libraries(env: Environment, leaving: Collection[str]) -> set[str]:
     """The GPU libraries that the hook could offer, were the packages `leaving` gone."""
     staying = [
         d for d in Inventory(env).distributions if d.name in packages() and d.name not in leaving
     ]
-    return set(_available(env, staying, (), False))
+    return set(_find_available(env, staying, (), False))
 
 
-def _preloads(env: Environment, site: Path, found: Identified) -> list[Preload]:
+def _plan_preloads(env: Environment, site: Path, found: LockedBuilds) -> list[Preload]:
     """For the packages of the lock, and those that an earlier lock had the hook serve."""
-    known, earlier = packages(), _earlier(site / f"{HOOK}.json")
+    known, earlier = packages(), _read_library_names(site / f"{HOOK}.json")
     locked = {build.name: build.needs for build in found.builds} | dict.fromkeys(found.unknown, ())
     served = set(filter(needs_hook, (*locked, *earlier)))
     if not served:
@@ -100,34 +100,34 @@ def _preloads(env: Environment, site: Path, found: Identified) -> list[Preload]:
     stack = [dist for dist in Inventory(env).distributions if dist.name in known]
     served -= {dist.name for dist in stack if not needs_hook(dist.name, dist.version)}
     of_conda = any(build.conda for build in found.builds)
-    available = _available(env, [d for d in stack if d.name not in served], locked, of_conda)
+    available = _find_available(env, [d for d in stack if d.name not in served], locked, of_conda)
     preloads = []
     for dist in (d for d in stack if d.name in served and d.installer != "conda"):
-        needs = [name for file in native_files(dist) for name in linked_by(file)]
+        needs = [name for file in list_native_files(dist) for name in read_linked_libraries(file)]
         needs = [*needs, *locked[dist.name]] if dist.name in locked else earlier[dist.name]
-        if order := _loading_order(needs, available):
+        if order := _sort_for_loading(needs, available):
             paths = tuple(Path(os.path.relpath(path, site)).as_posix() for path in order)
             preloads.append(Preload(dist.name, known[dist.name].modules, paths))
     return preloads
 
 
-def hooked_libraries(env: Environment) -> dict[str, list[Path]]:
+def read_hooked_libraries(env: Environment) -> dict[str, list[Path]]:
     """The files that the hook loads before each package, in order."""
     site = env.site_packages
     if site is None or not all((site / f"{HOOK}{end}").is_file() for end in (".py", ".pth")):
         return {}
-    listed = _listed(site / f"{HOOK}.json")
+    listed = _read_preloads(site / f"{HOOK}.json")
     return {p.name: [site / library for library in p.libraries] for p in listed}
 
 
-def _earlier(path: Path) -> dict[str, list[str]]:
+def _read_library_names(path: Path) -> dict[str, list[str]]:
     """The names of the libraries that the hook loads now, by package."""
-    return {p.name: [Path(library).name for library in p.libraries] for p in _listed(path)}
+    return {p.name: [Path(library).name for library in p.libraries] for p in _read_preloads(path)}
 
 
-def _listed(path: Path) -> tuple[Preload, ...]:
+def _read_preloads(path: Path) -> tuple[Preload, ...]:
     try:
-        listing = msgspec.json.decode(path.read_bytes(), type=Listing)
+        listing = msgspec.json.decode(path.read_bytes(), type=HookListing)
     except (FileNotFoundError, msgspec.DecodeError):
         return ()
     if listing.format > FORMAT_VERSION:
@@ -135,7 +135,7 @@ def _listed(path: Path) -> tuple[Preload, ...]:
     return listing.packages
 
 
-def _available(
+def _find_available(
     env: Environment, suppliers: Iterable[Distribution], locked: Collection[str], conda_locked: bool
 ) -> dict[str, Path]:
     """The best copy of each GPU library, by its name in lower case.
@@ -146,7 +146,7 @@ def _available(
     ranked: list[tuple[tuple[bool, int], Path]] = []
     for dist in suppliers:
         rank = (dist.name not in locked, 2 if packages()[dist.name].kind == "library" else 0)
-        ranked += [(rank, file) for file in native_files(dist)]
+        ranked += [(rank, file) for file in list_native_files(dist)]
     if env.kind == "conda":
         rank = (not conda_locked, 1)
         folders = (env.prefix / folder for folder in _CONDA_FOLDERS)
@@ -158,7 +158,7 @@ def _available(
     }
 
 
-def _loading_order(needs: Iterable[str], available: Mapping[str, Path]) -> list[Path]:
+def _sort_for_loading(needs: Iterable[str], available: Mapping[str, Path]) -> list[Path]:
     """Every library that `needs` lead to, each after those that it is linked with.
 
     In any other order the loader would search for a dependency, and could take a system copy.
@@ -169,34 +169,34 @@ def _loading_order(needs: Iterable[str], available: Mapping[str, Path]) -> list[
     def visit(name: str) -> None:
         if (name := name.lower()) in available and name not in seen:
             seen.add(name)
-            for linked in linked_by(available[name]):
+            for linked in read_linked_libraries(available[name]):
                 visit(linked)
             order.append(available[name])
 
     for name in needs:
         visit(name)
     for path in order:  # The list grows as it is walked.
-        for name in _opened_by(path, available):
+        for name in _list_opened(path, available):
             visit(name)
     return order
 
 
-def _opened_by(library: Path, available: Mapping[str, Path]) -> list[str]:
+def _list_opened(library: Path, available: Mapping[str, Path]) -> list[str]:
     """What a library opens by name at run time: its own parts beside it, as libcudnn.so.9 opens
     libcudnn_ops.so.9, and the other libraries that the knowledge base lists for it."""
     stems = {path: name.stem for path in available.values() if (name := parse_library(path.name))}
     own = stems[library]
-    others = libraries()[own].opens if own in libraries() else ()
+    others = load_libraries()[own].opens if own in load_libraries() else ()
     opened = [
         path
         for path, stem in stems.items()
         if stem in others
         or (path.parent == library.parent and stem.startswith((f"{own}_", f"{own}-")))
     ]
-    return sorted({_soname(path) for path in opened})
+    return sorted({_read_soname(path) for path in opened})
 
 
-def linked_by(path: Path) -> tuple[str, ...]:
+def read_linked_libraries(path: Path) -> tuple[str, ...]:
     try:
         native = read_native(path)
     except Unreadable:
@@ -204,7 +204,7 @@ def linked_by(path: Path) -> tuple[str, ...]:
     return native.needed + native.delay_loaded
 
 
-def _soname(path: Path) -> str:
+def _read_soname(path: Path) -> str:
     try:
         return read_native(path).soname or path.name
     except Unreadable:

@@ -15,7 +15,7 @@ NATIVE = re.compile(r"\.(so(\.\d+)*|dll|pyd)$", re.IGNORECASE)
 """Finds the name of a shared library or an extension module."""
 
 
-class Row(NamedTuple):
+class RecordRow(NamedTuple):
     path: str
     hash: str = ""
     size: str = ""
@@ -28,7 +28,7 @@ class Row(NamedTuple):
         return base64.urlsafe_b64decode(f"{value}=").hex() if usable else ""
 
 
-def read_rows(dist_info: Path) -> list[Row]:
+def read_rows(dist_info: Path) -> list[RecordRow]:
     """All rows; none if the RECORD is absent or is not CSV."""
     try:
         return list(_parse(_read(dist_info).splitlines()))
@@ -57,8 +57,8 @@ def _find_lines(data: bytes, mark: bytes) -> Iterator[bytes]:
         at = data.find(mark, end) if end >= 0 else -1
 
 
-def _parse(lines: Iterable[bytes]) -> Iterator[Row]:
-    return (Row(*row[:3]) for row in csv.reader(map(os.fsdecode, lines)) if row)
+def _parse(lines: Iterable[bytes]) -> Iterator[RecordRow]:
+    return (RecordRow(*row[:3]) for row in csv.reader(map(os.fsdecode, lines)) if row)
 
 
 def _read(dist_info: Path) -> bytes:

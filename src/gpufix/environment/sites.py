@@ -7,8 +7,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gpufix.environment.distribution import text_of
-from gpufix.environment.layout import environment_at, venv_settings
+from gpufix.environment.distribution import read_text_or_empty
+from gpufix.environment.layout import read_environment, read_venv_settings
 from gpufix.environment.model import Environment
 
 Place = Literal["PYTHONPATH", "user site", "environment", "system site"]
@@ -21,24 +21,24 @@ class Site(Struct, frozen=True):
     place: Place
 
 
-def import_sites(env: Environment, environ: Mapping[str, str]) -> list[Site]:
+def list_import_sites(env: Environment, environ: Mapping[str, str]) -> list[Site]:
     """Those that exist, each once, with what their .pth files add."""
     if env.python is None:
         return []
-    settings = venv_settings(env.prefix)
+    settings = read_venv_settings(env.prefix)
     shares = settings.get("include-system-site-packages", "true").lower() == "true"
-    own = _own(env)
-    user = [Site(path, "user site") for path in _user_site(env, environ)]
+    own = _list_own_sites(env)
+    user = [Site(path, "user site") for path in _find_user_site(env, environ)]
     if env.kind != "venv":
         sites = user + own
     elif shares:
-        sites = own + user + [Site(site.path, "system site") for site in _base(settings)]
+        sites = own + user + [Site(site.path, "system site") for site in _list_base_sites(settings)]
     else:
         sites = own
     embedded = any(env.prefix.glob("python*._pth"))  # That file takes the place of the variable.
     named = filter(None, () if embedded else environ.get("PYTHONPATH", "").split(os.pathsep))
     first = [Site(Path(part).absolute(), "PYTHONPATH") for part in named]
-    everything = first + [added for site in sites for added in (site, *_added_by(site))]
+    everything = first + [added for site in sites for added in (site, *_read_pth_files(site))]
     # The environment's folder stays its own where PYTHONPATH names it too.
     ours = {os.path.realpath(site.path): site for site in own}
     found: dict[str, Site] = {}
@@ -49,21 +49,21 @@ def import_sites(env: Environment, environ: Mapping[str, str]) -> list[Site]:
     return list(found.values())
 
 
-def _own(env: Environment) -> list[Site]:
+def _list_own_sites(env: Environment) -> list[Site]:
     return [Site(path, "environment") for path in env.sites]
 
 
-def _base(settings: Mapping[str, str]) -> list[Site]:
+def _list_base_sites(settings: Mapping[str, str]) -> list[Site]:
     """The folders of the Python that a venv was made from."""
     home = Path(settings.get("home", ""))
     prefix = home.parent if home.name == "bin" else home
     release = ".".join((settings.get("version") or settings.get("version_info", "")).split(".")[:2])
     interpreter = home / f"python{release}"
-    base = environment_at(prefix, interpreter if interpreter.exists() else None)
-    return _own(base) if base and home.is_absolute() else []
+    base = read_environment(prefix, interpreter if interpreter.exists() else None)
+    return _list_own_sites(base) if base and home.is_absolute() else []
 
 
-def _user_site(env: Environment, environ: Mapping[str, str]) -> Iterator[Path]:
+def _find_user_site(env: Environment, environ: Mapping[str, str]) -> Iterator[Path]:
     if environ.get("PYTHONNOUSERSITE", "") not in ("", "0"):
         return
     windows = env.platform == "win-64"
@@ -75,11 +75,11 @@ def _user_site(env: Environment, environ: Mapping[str, str]) -> Iterator[Path]:
         yield Path(base, middle, "site-packages").absolute()
 
 
-def _added_by(site: Site) -> Iterator[Site]:
+def _read_pth_files(site: Site) -> Iterator[Site]:
     """Eggs and projects in development. Lines that run code are passed over."""
     if not os.access(site.path, os.R_OK):
         return
     for file in sorted(site.path.glob("*.pth")):
-        for line in map(str.rstrip, text_of(file).removeprefix("\ufeff").splitlines()):
+        for line in map(str.rstrip, read_text_or_empty(file).removeprefix("\ufeff").splitlines()):
             if line and "\0" not in line and not line.startswith(("#", "import ", "import\t")):
                 yield Site(Path(os.path.normpath(site.path / line)), site.place)

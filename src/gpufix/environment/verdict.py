@@ -6,15 +6,15 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from gpufix.catalog.packages import packages
-from gpufix.conda.records import distribution_of
-from gpufix.conda.specs import pep440
+from gpufix.conda.records import find_distribution_name
+from gpufix.conda.specs import parse_pep440
 from gpufix.environment.model import Environment
-from gpufix.environment.preload import supplied_by
-from gpufix.fit import ABOUT_THE_MACHINE, Verdict, judge, unmet_needs
+from gpufix.environment.preload import list_supplied_libraries
+from gpufix.fit import ABOUT_THE_MACHINE, Verdict, find_unmet_needs, judge
 from gpufix.loader.process import Process
-from gpufix.lockfiles.builds import Identified
+from gpufix.lockfiles.builds import LockedBuilds
 from gpufix.lockfiles.model import Lock
-from gpufix.machine.host import host_platform
+from gpufix.machine.host import get_host_platform
 from gpufix.target import Target
 
 _NO_GPU = (
@@ -23,19 +23,23 @@ _NO_GPU = (
 )
 
 
-def judge_lock(lock: Lock, found: Identified, target: Target, env: Environment | None) -> Verdict:
+def judge_lock(lock: Lock, found: LockedBuilds, target: Target, env: Environment | None) -> Verdict:
     """With no GPU in `target`, nothing is an error: the environment may be built for elsewhere."""
-    meant = meant_for(lock, target)
-    verdict = judge(found.builds, meant, _versions(lock), reachable=_reachable(found, env))
+    meant = choose_lock_target(lock, target)
+    verdict = judge(
+        found.builds, meant, _list_versions(lock), reachable=_find_reachable(found, env)
+    )
     unknown = list(describe_unknown_builds(found).values())
     if target.gpus or not (found.builds or unknown):
         return Verdict(verdict.findings, (*unknown, *verdict.unknown))
     unknown += (sentence for sentence in verdict.unknown if sentence not in ABOUT_THE_MACHINE)
     warnings = tuple(replace(finding, severity="warning") for finding in verdict.findings)
-    return Verdict(warnings, (_as_recorded(meant) if meant.gpus else _NO_GPU, *unknown))
+    return Verdict(
+        warnings, (_describe_recorded_target(meant) if meant.gpus else _NO_GPU, *unknown)
+    )
 
 
-def describe_unknown_builds(found: Identified) -> dict[str, str]:
+def describe_unknown_builds(found: LockedBuilds) -> dict[str, str]:
     """A sentence for each GPU package whose build the catalog lacks."""
     return {
         name: f"{shown} is a build that gpufix does not know, so whether it fits is unknown."
@@ -44,14 +48,14 @@ def describe_unknown_builds(found: Identified) -> dict[str, str]:
     }
 
 
-def meant_for(lock: Lock, target: Target) -> Target:
+def choose_lock_target(lock: Lock, target: Target) -> Target:
     """`target`, or if it has no GPU (as on a login node), with the lock's GPUs and driver."""
     if target.gpus or not lock.header:
         return target
     return replace(target, gpus=lock.header.target.gpus, driver=lock.header.target.driver)
 
 
-def _as_recorded(target: Target) -> str:
+def _describe_recorded_target(target: Target) -> str:
     gpus = ", ".join(dict.fromkeys(gpu.name for gpu in target.gpus))
     return (
         "No GPU was found or named, so the builds were checked for the lock's own target: "
@@ -59,25 +63,27 @@ def _as_recorded(target: Target) -> str:
     )
 
 
-def _versions(lock: Lock) -> dict[str, str]:
-    versions = {distribution_of(package): package.version for package in lock.conda}
+def _list_versions(lock: Lock) -> dict[str, str]:
+    versions = {find_distribution_name(package): package.version for package in lock.conda}
     versions |= {package.name: package.version for package in lock.pip}
-    return {name: f"=={text}" for name, text in versions.items() if name and pep440(text)}
+    return {name: f"=={text}" for name, text in versions.items() if name and parse_pep440(text)}
 
 
-def _reachable(found: Identified, env: Environment | None) -> set[str]:
+def _find_reachable(found: LockedBuilds, env: Environment | None) -> set[str]:
     """The libraries that the lock's known builds lack and that something else supplies."""
-    unmet = unmet_needs(found.builds)
+    unmet = find_unmet_needs(found.builds)
     names = {name for needs in unmet.values() for name in needs}
     if not names or any(packages()[name].kind != "carrier" for name in found.unknown):
         return names  # A build that is not known may hold any of them.
     # conda's own solver has seen to the libraries of conda's builds.
     of_conda = {name for build, needs in unmet.items() if build.conda for name in needs}
-    installed = supplied_by(env, leaving={b.name for b in found.builds}) if env else set()
-    return of_conda | installed | on_the_system(names)
+    installed = (
+        list_supplied_libraries(env, leaving={b.name for b in found.builds}) if env else set()
+    )
+    return of_conda | installed | select_system_libraries(names)
 
 
-def on_the_system(names: Iterable[str]) -> set[str]:
+def select_system_libraries(names: Iterable[str]) -> set[str]:
     """Those of the libraries `names` that this machine's loader finds with no package's help."""
-    platform = host_platform()
+    platform = get_host_platform()
     return set(filter(Process.on(platform, os.environ).can_find, names)) if platform else set()

@@ -11,14 +11,14 @@ from gpufix.catalog import cuda
 from gpufix.catalog.gpus import FOR_ITS_JETPACK, FROM_JETPACK, is_jetson
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library, packages
-from gpufix.catalog.symptoms import context
+from gpufix.catalog.symptoms import load_explain_tables
 from gpufix.explanation.facts import Facts
 from gpufix.explanation.scores import LIKELY, Suspect
 from gpufix.explanation.stacks import Situation
 from gpufix.findings import Confidence, Finding, Severity
-from gpufix.fit import gpu_label
+from gpufix.fit import describe_gpu
 from gpufix.target import Platform
-from gpufix.versions import numbers
+from gpufix.versions import parse_numbers
 
 _PLACES = 3
 _RIVAL = 0.3
@@ -29,7 +29,7 @@ _UNSURE = ("wording", "secondary", "mention", "harmless")
 _LIBRARY_FILE = r"\blib[\w-]{1,40}\.so(?:\.\d{1,3}){1,2}|\b[\w-]{1,40}\.dll"
 
 
-class Place(Struct, frozen=True):
+class CommandContext(Struct, frozen=True):
     """The environment, flags and project files to put into a suggested command."""
 
     env: str
@@ -37,17 +37,17 @@ class Place(Struct, frozen=True):
     files: tuple[Path, ...]
 
 
-def findings_for(
-    suspects: Sequence[Suspect], situation: Situation, place: Place
+def make_findings(
+    suspects: Sequence[Suspect], situation: Situation, place: CommandContext
 ) -> tuple[Finding, ...]:
     total = sum(suspect.score for suspect in suspects)
-    settled = bool(suspects) and _settled(suspects, situation.facts)
+    settled = bool(suspects) and _is_settled(suspects, situation.facts)
     findings: list[Finding] = []
-    for suspect in suspects[:1] if settled else _worth_telling(suspects, total):
-        confidence: Confidence = "certain" if settled else _confidence(suspect, total)
-        cleared = () if findings else _cleared(suspect, situation)
-        fix = next_step(suspect, situation, place)
-        if context().causes[suspect.cause].cured_by == "program":
+    for suspect in suspects[:1] if settled else _select_worth_telling(suspects, total):
+        confidence: Confidence = "certain" if settled else _rate_confidence(suspect, total)
+        cleared = () if findings else _list_ruled_out(suspect, situation)
+        fix = advise_next_step(suspect, situation, place)
+        if load_explain_tables().causes[suspect.cause].cured_by == "program":
             in_doubt = confidence == "possible"
             fix += " If this is the cause, reinstalling" if in_doubt else " Reinstalling"
             fix += " will not help."
@@ -55,10 +55,10 @@ def findings_for(
         findings.append(
             Finding(
                 cause=suspect.cause,
-                severity=_severity(suspect),
+                severity=_rate_severity(suspect),
                 confidence=confidence,
-                summary=_summary(suspect),
-                evidence=(*_evidence(suspect), *cleared),
+                summary=_summarise(suspect),
+                evidence=(*_list_evidence(suspect), *cleared),
                 fix=fix,
                 packages=fault.finding.packages if fault else (),
                 rule=fault.finding.rule if fault else None,
@@ -67,8 +67,8 @@ def findings_for(
     return tuple(findings)
 
 
-def _worth_telling(suspects: Sequence[Suspect], total: float) -> Sequence[Suspect]:
-    if suspects and _confidence(suspects[0], total) == "likely":
+def _select_worth_telling(suspects: Sequence[Suspect], total: float) -> Sequence[Suspect]:
+    if suspects and _rate_confidence(suspects[0], total) == "likely":
         suspects = [s for s in suspects if s.score >= _FAINT * total or _is_backed(s)]
     return suspects[:_PLACES]
 
@@ -79,12 +79,12 @@ def _is_backed(suspect: Suspect) -> bool:
     return bool(suspect.likely_fault) or any(kind not in _UNSURE for kind in kinds)
 
 
-def _confidence(suspect: Suspect, total: float) -> Confidence:
+def _rate_confidence(suspect: Suspect, total: float) -> Confidence:
     named = suspect.signs and suspect.signs[0].symptom.kind not in _UNSURE
     return "likely" if named and suspect.score > LIKELY * total else "possible"
 
 
-def _settled(suspects: Sequence[Suspect], facts: Facts) -> bool:
+def _is_settled(suspects: Sequence[Suspect], facts: Facts) -> bool:
     """Whether the first cause is certain: the message has no other, or every stack has it."""
     first, *others = suspects
     if not first.signs or any(other.score > _RIVAL * first.score for other in others):
@@ -99,25 +99,25 @@ def _settled(suspects: Sequence[Suspect], facts: Facts) -> bool:
     return listed and sign.meaning.causes[first.cause] >= 90 and len(facts.gpus) <= 1
 
 
-def _severity(suspect: Suspect) -> Severity:
+def _rate_severity(suspect: Suspect) -> Severity:
     fault = suspect.likely_fault
     confirmed = suspect.signs and fault and fault.severity == "error"
     return "error" if confirmed or any(sign.is_fatal for sign in suspect.signs) else "warning"
 
 
-def _summary(suspect: Suspect) -> str:
+def _summarise(suspect: Suspect) -> str:
     if fault := suspect.likely_fault:
-        return _sentence(fault)
-    return (suspect.meaning or context().causes[suspect.cause]).says
+        return _describe_fault(fault)
+    return (suspect.meaning or load_explain_tables().causes[suspect.cause]).says
 
 
-def _sentence(fault: Finding) -> str:
+def _describe_fault(fault: Finding) -> str:
     # A build that only the text tells of has the version 0, and may be called "the program".
     says = fault.summary.replace(" 0 is ", " is ", 1)
     return says[0].upper() + says[1:] if says.startswith("the ") else says
 
 
-def _evidence(suspect: Suspect) -> Iterator[str]:
+def _list_evidence(suspect: Suspect) -> Iterator[str]:
     lines = list(dict.fromkeys(sign.line for sign in suspect.signs))
     yield from (f"in the text: {line}" for line in lines[:2])
     if suspect.fault and suspect.likely_fault:
@@ -125,19 +125,19 @@ def _evidence(suspect: Suspect) -> Iterator[str]:
         if not suspect.fault.exact:
             yield "the text leaves the exact build or GPU open; this is one reading of it"
     elif suspect.fault:
-        yield f"one of the builds that it can be: {_sentence(suspect.fault.finding)}"
+        yield f"one of the builds that it can be: {_describe_fault(suspect.fault.finding)}"
     yield from suspect.clues
 
 
-def _cleared(first: Suspect, situation: Situation) -> Iterator[str]:
+def _list_ruled_out(first: Suspect, situation: Situation) -> Iterator[str]:
     """Rules out common wrong guesses, such as "my GPU is too new" or "my CUDA toolkit is wrong"."""
     facts, stack = situation.facts, situation.stack
     if stack.serves_gpus and first.cause != "gpu-arch-unsupported":
         gpus = facts.possible_gpus
-        known = (cuda.capabilities().get(gpu.compute_capability) for gpu in gpus)
+        known = (cuda.load_capabilities().get(gpu.compute_capability) for gpu in gpus)
         kinds = " and ".join(dict.fromkeys(kind.generation for kind in known if kind))
         names = " and ".join(build.name for build in stack.frameworks)
-        yield f"{kinds} is supported: the GPU code of {names} runs on the {gpu_label(gpus[0])}"
+        yield f"{kinds} is supported: the GPU code of {names} runs on the {describe_gpu(gpus[0])}"
     if first.cause in ("gpu-arch-unsupported", "known-bad-build") and first.fault:
         for build in stack.frameworks:
             alone = build.source and build.cuda and not build.needs
@@ -146,73 +146,80 @@ def _cleared(first: Suspect, situation: Situation) -> Iterator[str]:
                 yield f"the system's CUDA toolkit{toolkit} plays no part: {build} has its own"
 
 
-def next_step(suspect: Suspect, situation: Situation, place: Place) -> str:
+def advise_next_step(suspect: Suspect, situation: Situation, place: CommandContext) -> str:
     """What to do about `suspect`: a command, or sentences that may end in one."""
-    advice, facts, fault = context().causes[suspect.cause], situation.facts, suspect.likely_fault
+    advice, facts, fault = (
+        load_explain_tables().causes[suspect.cause],
+        situation.facts,
+        suspect.likely_fault,
+    )
     own = suspect.meaning.step if suspect.meaning else ""
     general = next((case.step for case in advice.case if situation.meets(case)), advice.step)
-    if _on_jetson(facts) and suspect.cause == "driver-too-old":
+    if _is_on_jetson(facts) and suspect.cause == "driver-too-old":
         own, general = "", f"{FOR_ITS_JETPACK}, or flash a newer JetPack."
-    elif _on_jetson(facts) and suspect.cause == "driver-broken":
+    elif _is_on_jetson(facts) and suspect.cause == "driver-broken":
         own = f"{own or general} {FROM_JETPACK} Only flashing JetPack replaces it."
     if advice.cured_by == "program":
         return own or general
     other_builds_cure = advice.cured_by == "stack" and bool(fault and fault.packages)
     if own and not other_builds_cure:
         return own
-    step = f"{fault.fix if fault else general} {_particulars(suspect, facts)}".strip()
+    step = f"{fault.fix if fault else general} {_describe_details(suspect, facts)}".strip()
     if place.env:
         where = ("--env", place.env, *place.flags)
-        repair, doctor = _command("apply", "--repair", *where), _command("doctor", *where)
+        repair, doctor = (
+            _format_command("apply", "--repair", *where),
+            _format_command("doctor", *where),
+        )
         return repair if other_builds_cure else f"{step} To check: {doctor}"
-    if other_builds_cure and (wanted := _wanted(facts, place)):
-        if target := _target_flags(facts):
-            return _command("resolve", *wanted, *target)
-        command = _command("resolve", *wanted)
+    if other_builds_cure and (wanted := _list_resolve_arguments(facts, place)):
+        if target := _list_target_flags(facts):
+            return _format_command("resolve", *wanted, *target)
+        command = _format_command("resolve", *wanted)
         return f"{step} To find builds that fit, run this on the machine that fails: {command}"
     return f"{step} To check, run this in the environment that fails: gpufix doctor"
 
 
-def _on_jetson(facts: Facts) -> bool:
+def _is_on_jetson(facts: Facts) -> bool:
     gpus = facts.possible_gpus
     return all(map(is_jetson, gpus)) if gpus else facts.jetson
 
 
-def _particulars(suspect: Suspect, facts: Facts) -> str:
+def _describe_details(suspect: Suspect, facts: Facts) -> str:
     """A detail for a general step, such as "This driver runs any build for CUDA 11.4 or older"."""
     fault = suspect.likely_fault
     if suspect.cause == "gpu-arch-unsupported" and not (fault and fault.rule):
-        return _cuda_for_gpu(facts)
-    if suspect.cause == "driver-too-old" and not (fault or _on_jetson(facts)):
-        return _cuda_for_driver(facts)
+        return _describe_cuda_for_gpu(facts)
+    if suspect.cause == "driver-too-old" and not (fault or _is_on_jetson(facts)):
+        return _describe_cuda_for_driver(facts)
     if suspect.cause == "missing-library":
         lines = " ".join(sign.line for sign in suspect.signs[:1])
         # The loader names the file that it was asked for, and then the one that is absent.
         names = reversed(re.findall(_LIBRARY_FILE, lines))
-        return next(filter(None, (_holders(name, facts) for name in names)), "")
+        return next(filter(None, (_describe_providers(name, facts) for name in names)), "")
     return ""
 
 
-def _cuda_for_gpu(facts: Facts) -> str:
+def _describe_cuda_for_gpu(facts: Facts) -> str:
     gpus = {gpu.compute_capability: gpu for gpu in facts.possible_gpus}
     if len(gpus) != 1:
         return ""
     (gpu,) = gpus.values()
-    known = cuda.capabilities().get(gpu.compute_capability)
+    known = cuda.load_capabilities().get(gpu.compute_capability)
     if not known or known.desktop_code:  # A Jetson needs builds of its own, whatever the CUDA.
         return ""
-    first = cuda.generations()[known.generation].libraries
+    first = cuda.load_generations()[known.generation].libraries
     rest = f"to {known.last}, and some builds drop it sooner" if known.last else "or newer"
-    return f"The {gpu_label(gpu)} needs CUDA {first} {rest}."
+    return f"The {describe_gpu(gpu)} needs CUDA {first} {rest}."
 
 
-def _cuda_for_driver(facts: Facts) -> str:
-    of_driver = facts.driver and cuda.driver_ceiling(facts.driver, facts.likely_platform)
+def _describe_cuda_for_driver(facts: Facts) -> str:
+    of_driver = facts.driver and cuda.find_driver_ceiling(facts.driver, facts.likely_platform)
     ceiling = facts.driver_ceiling or of_driver
     return f"This driver runs any build for CUDA {ceiling} or older." if ceiling else ""
 
 
-def _holders(library: str, facts: Facts) -> str:
+def _describe_providers(library: str, facts: Facts) -> str:
     """The wheels that hold the file `library`, or else the conda packages."""
     catalog = Catalog()
     platform: Platform = "win-64" if library.endswith(".dll") else facts.likely_platform
@@ -224,14 +231,16 @@ def _holders(library: str, facts: Facts) -> str:
     ]
     wheels = [build for build in builds if not build.conda]
     releases: dict[str, list[str]] = {}
-    for build in sorted(wheels or builds, key=lambda build: (build.name, numbers(build.version))):
+    for build in sorted(
+        wheels or builds, key=lambda build: (build.name, parse_numbers(build.version))
+    ):
         releases.setdefault(build.name, []).append(".".join(build.version.split(".")[:2]))
     spans = (f"{name} {' to '.join(dict.fromkeys([r[0], r[-1]]))}" for name, r in releases.items())
     installer = "pip" if wheels else "conda"
     return f"{library} is in {installer}'s {', and in '.join(spans)}." if builds else ""
 
 
-def _wanted(facts: Facts, place: Place) -> list[str]:
+def _list_resolve_arguments(facts: Facts, place: CommandContext) -> list[str]:
     return [word for file in place.files for word in ("--for", str(file))] or [
         name + mention.specifier
         for name, mention in facts.packages.items()
@@ -239,7 +248,7 @@ def _wanted(facts: Facts, place: Place) -> list[str]:
     ]
 
 
-def _target_flags(facts: Facts) -> list[str]:
+def _list_target_flags(facts: Facts) -> list[str]:
     """The --gpu, --driver and further flags for the machine in the text; none if it is unclear."""
     if not facts.driver or not facts.gpus or any(len(readings) > 1 for readings in facts.gpus):
         return []
@@ -249,5 +258,5 @@ def _target_flags(facts: Facts) -> list[str]:
     return [word for option in options for word in option]
 
 
-def _command(*words: str) -> str:
+def _format_command(*words: str) -> str:
     return shlex.join(["gpufix", *words])

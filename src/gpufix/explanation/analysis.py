@@ -6,17 +6,17 @@ from itertools import chain, pairwise
 from msgspec import Struct
 
 from gpufix.catalog.builds import Build
-from gpufix.catalog.symptoms import all_phrases, context, symptoms
-from gpufix.explanation.advice import Place, findings_for
-from gpufix.explanation.fact_patterns import Picker
-from gpufix.explanation.facts import Facts, with_known
-from gpufix.explanation.passages import Source, passages, with_cues
-from gpufix.explanation.phrases import Sightings
-from gpufix.explanation.scores import errors_in, ranked, signs_in
-from gpufix.explanation.stacks import Situation, judged
+from gpufix.catalog.symptoms import list_phrases, load_explain_tables, load_symptoms
+from gpufix.explanation.advice import CommandContext, make_findings
+from gpufix.explanation.fact_patterns import FactReader
+from gpufix.explanation.facts import Facts, add_known_facts
+from gpufix.explanation.passages import Source, read_passages, select_cued_lines
+from gpufix.explanation.phrases import PhraseFinder
+from gpufix.explanation.scores import find_signs, rank_suspects, select_errors
+from gpufix.explanation.stacks import Situation, judge_reported_stack
 from gpufix.explanation.wordings import Remarks
 from gpufix.findings import Finding
-from gpufix.machine.survey import Named
+from gpufix.machine.survey import NamedTarget
 from gpufix.project.model import Project
 from gpufix.target import Target
 
@@ -36,7 +36,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
 def explain(
     source: Source,
     *,
-    target: Target | Named | None = None,
+    target: Target | NamedTarget | None = None,
     builds: Sequence[Build] = (),
     project: Project | None = None,
     env: str = "",
@@ -48,25 +48,30 @@ def explain(
     says, and the pins of `project` fill its gaps. The commands in the fixes name the environment
     `env`, with `flags`.
     """
-    hiding = (phrase for symptom in symptoms() if symptom.hides for phrase in symptom.phrases)
-    sightings, picker, remarks = Sightings(all_phrases(), hiding), Picker(), Remarks()
-    for lines, telling in _skimmed(source):
+    hiding = (phrase for symptom in load_symptoms() if symptom.hides for phrase in symptom.phrases)
+    sightings, picker, remarks = PhraseFinder(list_phrases(), hiding), FactReader(), Remarks()
+    for lines, telling in _skim(source):
         sightings.read(lines)
         picker.read(telling)
         remarks.read(telling)
-    facts = with_known(picker.make_facts(), target, builds, project)
-    stack = judged(facts, builds, errors_in(sightings.found))
+    facts = add_known_facts(picker.make_facts(), target, builds, project)
+    stack = judge_reported_stack(facts, builds, select_errors(sightings.found))
     situation = Situation(sightings.found, facts, stack)
-    signs = signs_in(situation, remarks)
-    place = Place(env, tuple(flags), project.files[:1] if project else ())
-    findings = findings_for(ranked(signs, situation), situation, place)
-    asides = tuple(f"{a.says} {a.step}" for a in context().aside if situation.meets(a))
+    signs = find_signs(situation, remarks)
+    place = CommandContext(env, tuple(flags), project.files[:1] if project else ())
+    findings = make_findings(rank_suspects(signs, situation), situation, place)
+    asides = tuple(f"{a.says} {a.step}" for a in load_explain_tables().aside if situation.meets(a))
     return Explanation(findings=findings, facts=facts, recognised=bool(signs), asides=asides)
 
 
-def _skimmed(source: Source) -> Iterator[tuple[list[str], list[str]]]:
+def _skim(source: Source) -> Iterator[tuple[list[str], list[str]]]:
     """Each passage, with its lines that may tell a fact: all of them, at the ends of the text."""
-    for number, (lines, following) in enumerate(pairwise(chain(passages(source), [None]))):
+    for number, (lines, following) in enumerate(pairwise(chain(read_passages(source), [None]))):
         if lines:
             at_an_end = number < _WHOLE_PASSAGES or following is None
-            yield lines, lines if at_an_end else with_cues(lines, context().cues, neighbours=1)
+            yield (
+                lines,
+                lines
+                if at_an_end
+                else select_cued_lines(lines, load_explain_tables().cues, neighbours=1),
+            )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import packages
-from gpufix.catalog.symptoms import context, is_judged
+from gpufix.catalog.symptoms import is_judged, load_explain_tables
 from gpufix.explanation.facts import Facts, Mention
 from gpufix.fit import family
 from gpufix.versions import agree
@@ -21,19 +21,25 @@ _LOOSE_CUDA = 0.5
 """The chance that a bare "CUDA 11.8" in the text is the CUDA of the failing code."""
 
 
-def choices_for(facts: Facts, installed: Sequence[Build]) -> list[Choice]:
+def list_choices(facts: Facts, installed: Sequence[Build]) -> list[Choice]:
     """The possible builds of each package, frameworks first. One with none known is left out."""
     catalog, exact = Catalog(), {build.name: build for build in installed}
     choices: list[Choice] = [[(build, 1)] for build in exact.values()]
     for name, mention in facts.packages.items():
         if is_judged(name) and name not in exact:
-            builds = _matching(catalog.builds(name, facts.likely_platform), mention)
-            choices.append(_weighed(builds, facts) if builds else _as_told(name, mention, facts))
-    choices = sorted(filter(None, choices), key=lambda choice: _order(choice[0][0]))
+            builds = _select_matching(catalog.builds(name, facts.likely_platform), mention)
+            choices.append(
+                _weigh(builds, facts) if builds else _make_told_choice(name, mention, facts)
+            )
+    choices = sorted(filter(None, choices), key=lambda choice: _rank(choice[0][0]))
     # Only a native program is sure to use the system's toolkit.
-    runtime = _conda_cuda(facts) or facts.stated_cuda or (None if facts.python else facts.toolkit)
+    runtime = (
+        _find_conda_cuda(facts) or facts.stated_cuda or (None if facts.python else facts.toolkit)
+    )
     if runtime and not any(map(is_framework, choices)):
-        choices.append([(_told_build("the program", Mention("", runtime), facts), _LOOSE_CUDA)])
+        choices.append(
+            [(_make_told_build("the program", Mention("", runtime), facts), _LOOSE_CUDA)]
+        )
     return choices
 
 
@@ -44,12 +50,12 @@ def is_framework(choice: Choice) -> bool:
     return kind == "framework" or (kind == "carrier" and bool(build.cuda))
 
 
-def _order(build: Build) -> tuple[int, int]:
+def _rank(build: Build) -> tuple[int, int]:
     package = family(build)
     return ("framework", "extension", "carrier", "library").index(package.kind), package.rank
 
 
-def _matching(builds: Sequence[Build], mention: Mention) -> list[Build]:
+def _select_matching(builds: Sequence[Build], mention: Mention) -> list[Build]:
     public, _, local = mention.version.partition("+")
     same = [b for b in builds if b.version == public]
     if not same and public.count(".") == 1:
@@ -64,8 +70,8 @@ def _matching(builds: Sequence[Build], mention: Mention) -> list[Build]:
     return [b for b in same if b.conda] or same if mention.conda else same
 
 
-def _weighed(builds: Sequence[Build], facts: Facts) -> Choice:
-    archs, runtime = set(facts.torch_archs), _conda_cuda(facts)
+def _weigh(builds: Sequence[Build], facts: Facts) -> Choice:
+    archs, runtime = set(facts.torch_archs), _find_conda_cuda(facts)
     builds = [b for b in builds if b.code and set(b.code[0].archs) == archs] or builds
     of_conda = [b for b in builds if b.conda and b.cuda and runtime and agree(b.cuda, runtime, 2)]
     of_pypi = [b for b in builds if b.source == "pypi"]
@@ -74,11 +80,11 @@ def _weighed(builds: Sequence[Build], facts: Facts) -> Choice:
     stated = facts.stated_cuda or ""
     as_stated = [b for b in builds if b.cuda and "." in stated and agree(b.cuda, stated, 2)]
     if as_stated and not of_conda and not set(as_stated) & set(of_pypi):
-        return _shared_out(builds, (as_stated, _AS_STATED), (of_pypi, _DESPITE_STATED))
-    return _shared_out(builds, (of_conda or of_pypi, _DEFAULT_SOURCE))
+        return _share_out(builds, (as_stated, _AS_STATED), (of_pypi, _DESPITE_STATED))
+    return _share_out(builds, (of_conda or of_pypi, _DEFAULT_SOURCE))
 
 
-def _shared_out(builds: Sequence[Build], *favoured: tuple[list[Build], float]) -> Choice:
+def _share_out(builds: Sequence[Build], *favoured: tuple[list[Build], float]) -> Choice:
     """Splits each favoured group's chance among its builds, and the rest among the others."""
     others = [build for build in builds if not any(build in group for group, _ in favoured)]
     groups = [*favoured, (others, 1 - sum(chance for _, chance in favoured))]
@@ -86,16 +92,18 @@ def _shared_out(builds: Sequence[Build], *favoured: tuple[list[Build], float]) -
     return [(build, chance / total / len(group)) for group, chance in groups for build in group]
 
 
-def _conda_cuda(facts: Facts) -> str:
-    selector = next((facts.packages[n] for n in context().runtimes if n in facts.packages), None)
+def _find_conda_cuda(facts: Facts) -> str:
+    selector = next(
+        (facts.packages[n] for n in load_explain_tables().runtimes if n in facts.packages), None
+    )
     return ".".join(selector.version.split(".")[:2]) if selector else ""
 
 
-def _as_told(name: str, mention: Mention, facts: Facts) -> Choice:
-    return [(_told_build(name, mention, facts), 1)] if mention.cuda else []
+def _make_told_choice(name: str, mention: Mention, facts: Facts) -> Choice:
+    return [(_make_told_build(name, mention, facts), 1)] if mention.cuda else []
 
 
-def _told_build(name: str, mention: Mention, facts: Facts) -> Build:
+def _make_told_build(name: str, mention: Mention, facts: Facts) -> Build:
     """A build that the catalog lacks, made from the version and CUDA in the text."""
     public, _, local = mention.version.partition("+")
     runtime = None if mention.cuda == "cpu" else mention.cuda

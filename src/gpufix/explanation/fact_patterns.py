@@ -7,9 +7,9 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from gpufix.catalog.gpus import candidates
+from gpufix.catalog.gpus import list_gpus_named
 from gpufix.catalog.packages import packages
-from gpufix.catalog.symptoms import context
+from gpufix.catalog.symptoms import load_explain_tables
 from gpufix.explanation.facts import Facts, Mention
 from gpufix.target import Gpu, Platform
 
@@ -105,12 +105,12 @@ _OF_A_BUILD = ("build", "built", "compiled", "version.cuda")
 """A text without any of these is not searched for what a package is built with."""
 
 
-class Picker:
+class FactReader:
     def __init__(self) -> None:
         self._values: dict[str, tuple[int, str]] = {}
         self._names: list[dict[str, None]] = [{} for _ in _GPU_PATTERNS]
         self._memory: list[tuple[int, int]] = []
-        self._mentions = Mentions()
+        self._mentions = MentionReader()
 
     def read(self, lines: Sequence[str]) -> None:
         text = "\n".join(lines).replace("\N{HORIZONTAL ELLIPSIS}", "...")
@@ -131,7 +131,7 @@ class Picker:
         for names, (word, pattern) in zip(self._names, _GPU_PATTERNS, strict=True):
             if word in text and len(names) < _MOST_NAMES:
                 for found in islice(re.finditer(pattern, text), 200):
-                    if len(names) < _MOST_NAMES and found[1] not in names and _gpus_in(found[1]):
+                    if len(names) < _MOST_NAMES and found[1] not in names and _find_gpus(found[1]):
                         names[found[1]] = None
             if names:
                 return
@@ -140,16 +140,16 @@ class Picker:
         value = {fact: text for fact, (_, text) in self._values.items()}.get
         names = next(filter(None, self._names), {})
         python, ceiling, free = value("python"), value("ceiling"), value("free")
-        stated = dotted(value("stated") or "") or None
+        stated = parse_cuda_tag(value("stated") or "") or None
         if ceiling and ceiling.isdigit():
             ceiling = f"{int(ceiling) // 1000}.{int(ceiling) % 1000 // 10}"
         return Facts(
-            gpus=tuple(dict.fromkeys(gpu for name in names for gpu in _gpus_in(name))),
+            gpus=tuple(dict.fromkeys(gpu for name in names for gpu in _find_gpus(name))),
             driver=value("driver"),
             driver_ceiling=ceiling,
             toolkit=value("toolkit"),
             stated_cuda=None if stated in (ceiling, value("toolkit")) else stated,
-            platform=_platform(value("system"), bool(value("arm"))),
+            platform=_parse_platform(value("system"), bool(value("arm"))),
             python=f"{python[0]}.{python[1:].lstrip('.')}" if python else None,
             glibc=value("glibc"),
             jetson=bool(value("jetson")),
@@ -160,7 +160,7 @@ class Picker:
         )
 
 
-def _platform(system: str | None, arm: bool) -> Platform | None:
+def _parse_platform(system: str | None, arm: bool) -> Platform | None:
     if system and system.startswith(_WINDOWS):
         return "win-64"
     if arm:
@@ -168,32 +168,34 @@ def _platform(system: str | None, arm: bool) -> Platform | None:
     return "linux-64" if system else None
 
 
-def _gpus_in(text: str) -> list[tuple[Gpu, ...]]:
+def _find_gpus(text: str) -> list[tuple[Gpu, ...]]:
     """For each GPU in a value such as "RTX 3090, A100", the models that its name can mean."""
     name = re.sub(r"^(\d\d?), ?(\d)$", r"\1.\2", text.strip(" *`|'\""))
     # "GPU: 5" is an index, and "GPU: 86" a load.
-    whole = [] if name.isdigit() and len(name) < 3 else candidates(name)
-    return [_by_capability(found) for found in ([whole] if whole else _parts(name)) if found]
+    whole = [] if name.isdigit() and len(name) < 3 else list_gpus_named(name)
+    return [
+        _group_by_capability(found) for found in ([whole] if whole else _find_models(name)) if found
+    ]
 
 
-def _parts(text: str) -> Iterator[list[Gpu]]:
+def _find_models(text: str) -> Iterator[list[Gpu]]:
     for name in re.findall(_MODEL, f"a {text}"):
-        yield candidates(name) or candidates(re.sub(r"^[a-z]{2,7}[ -]?", "", name))
+        yield list_gpus_named(name) or list_gpus_named(re.sub(r"^[a-z]{2,7}[ -]?", "", name))
 
 
-def _by_capability(gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
+def _group_by_capability(gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
     """One GPU of each capability. Several models that share one are called "X or similar"."""
     kinds: dict[str, list[str]] = {}
     for gpu in gpus:
         kinds.setdefault(gpu.compute_capability, []).append(gpu.name)
-    return tuple(Gpu(_common_name(names), capability) for capability, names in kinds.items())
+    return tuple(Gpu(_make_common_name(names), capability) for capability, names in kinds.items())
 
 
-def _common_name(names: Sequence[str]) -> str:
+def _make_common_name(names: Sequence[str]) -> str:
     return names[0] if len(names) == 1 else f"{min(names, key=len)} or similar"
 
 
-class Mentions:
+class MentionReader:
     def __init__(self) -> None:
         self._found: dict[str, Mention] = {}
         self._cudas: dict[str, str] = {}
@@ -201,14 +203,14 @@ class Mentions:
     def read(self, text: str) -> None:
         """Take in `text`, which is in lower case."""
         for found in re.finditer(_MENTION, text):
-            name = _names().get(found[1].replace("_", "-"))
+            name = _load_names().get(found[1].replace("_", "-"))
             before = text[max(found.start() - 60, 0) : found.start()].rpartition("\n")[2]
             before = before.removeprefix("name: ")
             clause = before.rpartition("you have")[2]
             if name and not any(word in clause for word in _NOT_INSTALLED):
-                self._add(name, _mention(before, *found.groups()[1:]))
+                self._add(name, _parse_mention(before, *found.groups()[1:]))
         if any(word in text for word in _OF_A_BUILD):
-            for name, pattern in context().built_with.items():
+            for name, pattern in load_explain_tables().built_with.items():
                 if name not in self._cudas and name in text and (built := re.search(pattern, text)):
                     self._cudas[name] = built[1].replace("none", "cpu")
 
@@ -228,23 +230,23 @@ class Mentions:
 
 
 @cache
-def _names() -> dict[str, str]:
+def _load_names() -> dict[str, str]:
     known = {alias: p.name for p in packages().values() for alias in p.conda_names}
-    return known | {name: name for name in packages()} | context().aliases
+    return known | {name: name for name in packages()} | load_explain_tables().aliases
 
 
-def _mention(before: str, between: str, version: str, after: str) -> Mention:
+def _parse_mention(before: str, between: str, version: str, after: str) -> Mention:
     if have := re.match(rf"[^(]{{0,20}}\(you have ({_VERSION})", after):
-        return _mention("", "==", have[1], "")
+        return _parse_mention("", "==", have[1], "")
     conda = re.match(_BUILD_STRING, after)
     variant = conda or re.match(_TAG, version.partition("+")[2])
     cuda = (variant[1] or variant[2]) if variant else ""
     starts_line = not re.sub(r"\[\w{1,6}\]|\W", "", before)
     listed = starts_line and (between != " " or not after or bool(conda))
-    return Mention(version, dotted(cuda), bool(conda), listed)
+    return Mention(version, parse_cuda_tag(cuda), bool(conda), listed)
 
 
-def dotted(cuda: str) -> str:
+def parse_cuda_tag(cuda: str) -> str:
     """The version in a tag: "cuda11" is a major, and "cu92" is 9.2."""
     whole = not cuda.isdigit() or len(cuda) == 1 or (len(cuda) == 2 and cuda[0] == "1")
     return cuda if whole else f"{cuda[:-1]}.{cuda[-1]}"

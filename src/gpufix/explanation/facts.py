@@ -6,10 +6,10 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from gpufix.catalog.builds import Build
-from gpufix.machine.survey import Named
+from gpufix.machine.survey import NamedTarget
 from gpufix.project.model import Project
 from gpufix.target import Gpu, Platform, Target
-from gpufix.versions import exact_version
+from gpufix.versions import find_exact_version
 
 
 class Mention(Struct, frozen=True, omit_defaults=True):
@@ -63,14 +63,17 @@ class Facts(Struct, frozen=True, kw_only=True):
         return [gpu for readings in self.gpus for gpu in readings]
 
 
-def with_known(
-    facts: Facts, target: Target | Named | None, builds: Sequence[Build], project: Project | None
+def add_known_facts(
+    facts: Facts,
+    target: Target | NamedTarget | None,
+    builds: Sequence[Build],
+    project: Project | None,
 ) -> Facts:
     pinned = {
         entry.name: Mention(pin, conda=entry.installer == "conda", listed=False)
         for entry in (project.entries if project else ())
         if entry.name and entry.requirement
-        if (pin := exact_version(str(entry.requirement.specifier)))
+        if (pin := find_exact_version(str(entry.requirement.specifier)))
     }
     told = {name: m for name, m in facts.packages.items() if m.version or name not in pinned}
     installed = {b.name: Mention(b.full_version, b.cuda or "", bool(b.conda)) for b in builds}

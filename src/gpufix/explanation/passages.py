@@ -27,20 +27,20 @@ _PREFIX = r"""(?x) \n(?:[ \t]{0,12}(?:
 )){1,4}"""
 
 
-def passages(source: Source) -> Iterator[list[str]]:
+def read_passages(source: Source) -> Iterator[list[str]]:
     routine: set[bytes] = set()
     before: list[str] = []
-    for block in _blocks(_pieces(source)):
-        if text := _without_routine(block, routine):
+    for block in _join_blocks(_read_pieces(source)):
+        if text := _drop_routine(block, routine):
             lines = before + _clean_lines(text)
             yield lines
             before = lines[-_OVERLAP:]
 
 
-def with_cues(lines: Sequence[str], cues: Iterable[str], *, neighbours: int) -> list[str]:
+def select_cued_lines(lines: Sequence[str], cues: Iterable[str], *, neighbours: int) -> list[str]:
     """The lines with one of the `cues`, and their neighbours. A frequent cue keeps two lines."""
     text = "\n".join(lines).encode(errors="replace").lower()
-    offsets = sorted(offset for cue in cues for offset in _offsets(cue.encode(), text))
+    offsets = sorted(offset for cue in cues for offset in _find_offsets(cue.encode(), text))
     kept: set[int] = set()
     index = 0
     for start, end in pairwise([0, *offsets]):
@@ -49,7 +49,7 @@ def with_cues(lines: Sequence[str], cues: Iterable[str], *, neighbours: int) -> 
     return [lines[index] for index in sorted(kept)]
 
 
-def _offsets(cue: bytes, text: bytes) -> list[int]:
+def _find_offsets(cue: bytes, text: bytes) -> list[int]:
     found = [-1]
     while (offset := text.find(cue, found[-1] + 1)) >= 0:
         found.append(offset)
@@ -58,9 +58,9 @@ def _offsets(cue: bytes, text: bytes) -> list[int]:
     return found[1:]
 
 
-def _pieces(source: Source) -> Iterator[str]:
+def _read_pieces(source: Source) -> Iterator[str]:
     if isinstance(source, io.RawIOBase | io.BufferedIOBase):
-        yield from _decoded(iter(partial(source.read, BLOCK), b""))
+        yield from _decode(iter(partial(source.read, BLOCK), b""))
     elif isinstance(source, io.TextIOBase):
         yield from iter(partial(source.read, BLOCK), "")
     else:
@@ -69,7 +69,7 @@ def _pieces(source: Source) -> Iterator[str]:
             yield from (text[start : start + BLOCK] for start in range(0, len(text), BLOCK))
 
 
-def _decoded(chunks: Iterator[bytes]) -> Iterator[str]:
+def _decode(chunks: Iterator[bytes]) -> Iterator[str]:
     head, encoding = next(chunks, b""), "utf-8"
     if b"\0" in head:
         from charset_normalizer import from_bytes
@@ -81,7 +81,7 @@ def _decoded(chunks: Iterator[bytes]) -> Iterator[str]:
     return codecs.iterdecode(chain([head], chunks), encoding, "replace")
 
 
-def _blocks(pieces: Iterable[str]) -> Iterator[str]:
+def _join_blocks(pieces: Iterable[str]) -> Iterator[str]:
     """Text of about BLOCK characters, cut at the end of a line where one is near."""
     held: list[str] = []
     size = 0
@@ -97,7 +97,7 @@ def _blocks(pieces: Iterable[str]) -> Iterator[str]:
     yield "".join(held)
 
 
-def _without_routine(block: str, routine: set[bytes]) -> str:
+def _drop_routine(block: str, routine: set[bytes]) -> str:
     """Drops lines like "step 120 loss 0.31", which earlier blocks often had with other numbers.
 
     Most of a long log is such lines, and this is far cheaper than searching them.

@@ -13,7 +13,7 @@ from itertools import accumulate
 
 from msgspec import Struct
 
-from gpufix.system.anonymity import masked_log
+from gpufix.system.anonymity import mask_log
 
 _GAPS = {"*": 32, "...": 300}
 _GAP = re.compile(r"(\*|\.\.\.)")
@@ -37,13 +37,13 @@ class Sieve:
         self._known: set[int] = set()
         for key in strings.keys() - self._too_short:
             for shift in range(_WIDTH):
-                groups = _groups(strings[key][shift:])
+                groups = _cut_groups(strings[key][shift:])
                 self._cuts[groups[-1]].append((key, frozenset(groups)))
                 self._known.update(groups)
 
     def possible_in(self, text: bytes) -> set[str]:
         """The keys of all the strings that are in `text`, and of a few that are not."""
-        present = self._known.intersection(_groups(text))
+        present = self._known.intersection(_cut_groups(text))
         cuts = (cut for group in present for cut in self._cuts.get(group, ()))
         return self._too_short | {key for key, groups in cuts if groups <= present}
 
@@ -57,7 +57,7 @@ class _Passage:
     """Lines as one text without white space."""
 
     def __init__(self, lines: Sequence[str]) -> None:
-        self._squashed = _squashed("\n".join(lines))
+        self._squashed = _squash("\n".join(lines))
         self.lines, self.text = lines, self._squashed.replace(b"\n", b"")
 
     @cached_property
@@ -68,14 +68,14 @@ class _Passage:
         return bisect_right(self.starts, offset) - 1
 
 
-class Sightings:
+class PhraseFinder:
     """The first sighting of each phrase in the passages that it is given."""
 
     def __init__(self, phrases: Iterable[str], hiding: Iterable[str] = ()) -> None:
         """Nothing else is sought in a line that has one of the `hiding` phrases."""
         self._hiding = tuple(hiding)
         self.found: dict[str, Sighting] = {}
-        self._sought = {phrase: _parts(phrase) for phrase in (*phrases, *self._hiding)}
+        self._sought = {phrase: _split_phrase(phrase) for phrase in (*phrases, *self._hiding)}
         self._passed = 0
 
     def read(self, lines: Sequence[str]) -> None:
@@ -84,20 +84,22 @@ class Sightings:
         possible = self._sieve.possible_in(passage.text) if self._passed else self._sought.keys()
         rest = bytearray(passage.text)
         for phrase in filter(possible.__contains__, self._hiding):
-            for start, end in _spans(phrase, self._sought[phrase], passage):
+            for start, end in _find_spans(phrase, self._sought[phrase], passage):
                 self._note(phrase, start, end, passage)
                 end = passage.starts[passage.find_line(end - 1) + 1]
                 rest[start:end] = bytes(end - start)
         passage.text = bytes(rest)
         for phrase in possible - self.found.keys():
-            if span := next(_spans(phrase, self._sought[phrase], passage), None):
+            if span := next(_find_spans(phrase, self._sought[phrase], passage), None):
                 self._note(phrase, *span, passage)
         self._passed += len(lines)
 
     def select_unmatched(self, lines: Sequence[str]) -> list[str]:
         """The `lines` in which none of the phrases starts."""
         passage = _Passage(lines)
-        spans = (span for p, parts in self._sought.items() for span in _spans(p, parts, passage))
+        spans = (
+            span for p, parts in self._sought.items() for span in _find_spans(p, parts, passage)
+        )
         taken = {passage.find_line(start) for start, _ in spans}
         return [line for index, line in enumerate(lines) if index not in taken]
 
@@ -109,28 +111,30 @@ class Sightings:
     def _note(self, phrase: str, start: int, end: int, passage: _Passage) -> None:
         if phrase not in self.found:
             first, last = passage.find_line(start), passage.find_line(end - 1)
-            quote = quoted(" ".join(passage.lines[first : last + 1]), start - passage.starts[first])
+            quote = quote_line(
+                " ".join(passage.lines[first : last + 1]), start - passage.starts[first]
+            )
             self.found[phrase] = Sighting(self._passed + first, quote)
 
 
-def occurs(phrases: Iterable[str], text: str) -> bool:
-    sightings = Sightings(phrases)
+def has_phrase(phrases: Iterable[str], text: str) -> bool:
+    sightings = PhraseFinder(phrases)
     sightings.read(text.splitlines())
     return bool(sightings.found)
 
 
-def _squashed(text: str) -> bytes:
+def _squash(text: str) -> bytes:
     return text.encode(errors="replace").translate(_LOWER, _IGNORED)
 
 
-def _parts(phrase: str) -> list[tuple[int, bytes]]:
+def _split_phrase(phrase: str) -> list[tuple[int, bytes]]:
     """Its literal parts, each with the longest gap that may come before it."""
     pieces = _GAP.split(phrase.strip("^$"))
     gaps = [0, *(_GAPS[gap] for gap in pieces[1::2])]
-    return list(zip(gaps, map(_squashed, pieces[::2]), strict=True))
+    return list(zip(gaps, map(_squash, pieces[::2]), strict=True))
 
 
-def _spans(
+def _find_spans(
     phrase: str, parts: Sequence[tuple[int, bytes]], passage: _Passage
 ) -> Iterator[tuple[int, int]]:
     def at_edge(offset: int) -> bool:
@@ -152,18 +156,18 @@ def _spans(
                 yield start, end
 
 
-def quoted(line: str, offset: int) -> str:
+def quote_line(line: str, offset: int) -> str:
     """`line`, secrets masked. A long one is cut to the words near `offset` (spaces not counted)."""
     words = line.split()
     if len(line) <= _QUOTE:
-        return masked_log(" ".join(words))
+        return mask_log(" ".join(words))
     # Whole words only: half a path or URL would escape redaction.
-    ends = list(accumulate(len(_squashed(word)) for word in words))
+    ends = list(accumulate(len(_squash(word)) for word in words))
     first, last = bisect_right(ends, offset - 60), bisect_right(ends, offset + _QUOTE - 100) + 1
     wider = " ".join(words[max(first - 8, 0) : last + 8])  # What marks a secret stands beside it.
-    shown = words[first:last] if (masked := masked_log(wider)) == wider else [masked]
+    shown = words[first:last] if (masked := mask_log(wider)) == wider else [masked]
     return " ".join(["..."] * (first > 0) + shown + ["..."] * (last < len(words)))
 
 
-def _groups(text: bytes) -> memoryview:
+def _cut_groups(text: bytes) -> memoryview:
     return memoryview(text)[: len(text) - len(text) % _WIDTH].cast("I")

@@ -6,10 +6,10 @@ from math import prod
 
 from msgspec import Struct
 
-from gpufix.catalog.rules import rules
-from gpufix.catalog.symptoms import Case, Clue, Kind, Symptom, context, symptoms
-from gpufix.explanation.phrases import Sighting, occurs
-from gpufix.explanation.stacks import Fault, Situation, Stack
+from gpufix.catalog.rules import load_rules
+from gpufix.catalog.symptoms import Case, Clue, Kind, Symptom, load_explain_tables, load_symptoms
+from gpufix.explanation.phrases import Sighting, has_phrase
+from gpufix.explanation.stacks import PossibleFault, ReportedStack, Situation
 from gpufix.explanation.wordings import Remarks
 from gpufix.findings import Cause, Finding
 
@@ -76,7 +76,7 @@ class Suspect(Struct, frozen=True, kw_only=True):
     score: float
     signs: tuple[Sign, ...] = ()
     """The signs that point to this cause, the strongest first."""
-    fault: Fault | None = None
+    fault: PossibleFault | None = None
     clues: tuple[str, ...] = ()
 
     @property
@@ -92,18 +92,18 @@ class Suspect(Struct, frozen=True, kw_only=True):
         return self.fault.finding if self.fault and self.fault.share > enough else None
 
 
-def errors_in(seen: Mapping[str, Sighting]) -> dict[str, str]:
+def select_errors(seen: Mapping[str, Sighting]) -> dict[str, str]:
     """The phrases that tell of a failure, each with its line."""
-    errors = (symptom for symptom in symptoms() if symptom.kind != "harmless")
+    errors = (symptom for symptom in load_symptoms() if symptom.kind != "harmless")
     return {p: seen[p].line for error in errors for p in error.phrases if p in seen}
 
 
-def signs_in(situation: Situation, remarks: Remarks) -> list[Sign]:
+def find_signs(situation: Situation, remarks: Remarks) -> list[Sign]:
     """The symptoms in the text, the strongest first. With no clear one, wordings are tried too."""
     seen = situation.seen
     present = [
         (min(sightings), symptom)
-        for symptom in symptoms()
+        for symptom in load_symptoms()
         if (sightings := [seen[phrase] for phrase in symptom.phrases if phrase in seen])
     ]
     if all(_STRENGTH[symptom.kind] < _STRENGTH["wording"] for _, symptom in present):
@@ -121,11 +121,11 @@ def signs_in(situation: Situation, remarks: Remarks) -> list[Sign]:
     return sorted(signs, key=lambda sign: -sign.strength)
 
 
-def ranked(signs: Sequence[Sign], situation: Situation) -> list[Suspect]:
+def rank_suspects(signs: Sequence[Sign], situation: Situation) -> list[Suspect]:
     """The suspects by score: each cause of a sign, and the stack's other probable errors."""
-    clues, stack = list(_clues(situation)), situation.stack
+    clues, stack = list(_list_clues(situation)), situation.stack
     causes = dict.fromkeys(cause for sign in signs for cause in sign.meaning.causes)
-    suspects = [_suspect(cause, signs, clues, stack) for cause in causes]
+    suspects = [_score_cause(cause, signs, clues, stack) for cause in causes]
     telling = any(_STRENGTH[sign.symptom.kind] >= _STRENGTH["wording"] for sign in signs)
     failed = any(sign.is_fatal for sign in signs)
     scale = _FOR_WANT_OF_BETTER if failed and not telling else _BESIDES
@@ -138,13 +138,15 @@ def ranked(signs: Sequence[Sign], situation: Situation) -> list[Suspect]:
     return sorted(suspects, key=lambda suspect: -suspect.score)
 
 
-def _suspect(cause: Cause, signs: Sequence[Sign], clues: Sequence[Clue], stack: Stack) -> Suspect:
+def _score_cause(
+    cause: Cause, signs: Sequence[Sign], clues: Sequence[Clue], stack: ReportedStack
+) -> Suspect:
     bearing = [clue for clue in clues if cause in clue.factors]
     of_clues = prod(clue.factors[cause] for clue in bearing)
     weighed = []
     for sign in signs:
         if weight := sign.meaning.causes.get(cause):
-            of_stack, fault = _stack_factor(cause, sign, stack)
+            of_stack, fault = _weigh_stack(cause, sign, stack)
             factor = of_stack * of_clues
             if sign.is_plain:
                 factor = max(min(factor, _MOST_SWAY), 1 if weight >= _PLAIN else 0)
@@ -159,8 +161,10 @@ def _suspect(cause: Cause, signs: Sequence[Sign], clues: Sequence[Clue], stack: 
     )
 
 
-def _stack_factor(cause: Cause, sign: Sign, stack: Stack) -> tuple[float, Fault | None]:
-    boosts = {fault: boost for fault in stack.faults if (boost := _boost(fault, cause, sign))}
+def _weigh_stack(
+    cause: Cause, sign: Sign, stack: ReportedStack
+) -> tuple[float, PossibleFault | None]:
+    boosts = {fault: boost for fault in stack.faults if (boost := _weigh_fault(fault, cause, sign))}
     if boosts:
         # A mild fault that the stack probably has tells more than a grave one that it may have.
         return 1 + max(boosts.values()), max(boosts, key=lambda f: (f.share > LIKELY, boosts[f]))
@@ -168,11 +172,11 @@ def _stack_factor(cause: Cause, sign: Sign, stack: Stack) -> tuple[float, Fault 
     return _CLEARED if cleared.get(cause) else 1, None
 
 
-def _boost(fault: Fault, cause: Cause, sign: Sign) -> float:
+def _weigh_fault(fault: PossibleFault, cause: Cause, sign: Sign) -> float:
     """How much `fault` raises `cause`. It counts most if its rule cites this message."""
     finding = fault.finding
-    rule = next((r for r in rules() if r.id == finding.rule), None) if finding.rule else None
-    if rule and occurs(sign.symptom.phrases, rule.symptom):
+    rule = next((r for r in load_rules() if r.id == finding.rule), None) if finding.rule else None
+    if rule and has_phrase(sign.symptom.phrases, rule.symptom):
         # The rule explains the message even if the symptom's weights lack the rule's cause.
         credited = finding.cause if finding.cause in sign.meaning.causes else sign.first_cause
         return _CITED * fault.share if credited == cause else 0
@@ -182,8 +186,8 @@ def _boost(fault: Fault, cause: Cause, sign: Sign) -> float:
     return (_ERROR if finding.severity == "error" else _WARNING) * fault.share**2
 
 
-def _clues(situation: Situation) -> Iterator[Clue]:
-    yield from filter(situation.meets, context().clue)
+def _list_clues(situation: Situation) -> Iterator[Clue]:
+    yield from filter(situation.meets, load_explain_tables().clue)
     facts = situation.facts
     if facts.free_memory is not None:
         factor = 0.1 if facts.free_memory > _SPARE_MIB else 3

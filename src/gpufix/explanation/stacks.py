@@ -9,16 +9,16 @@ from msgspec.structs import replace
 
 from gpufix.catalog import cuda
 from gpufix.catalog.builds import Build
-from gpufix.catalog.gpus import candidates
-from gpufix.catalog.rules import is_known_within, rules
+from gpufix.catalog.gpus import list_gpus_named
+from gpufix.catalog.rules import is_known_within, load_rules
 from gpufix.catalog.symptoms import Condition
-from gpufix.explanation.candidates import Choice, choices_for, is_framework
+from gpufix.explanation.candidates import Choice, is_framework, list_choices
 from gpufix.explanation.facts import Facts
-from gpufix.explanation.phrases import Sighting, occurs
+from gpufix.explanation.phrases import Sighting, has_phrase
 from gpufix.findings import Finding
 from gpufix.fit import family, judge_build, judge_machine, judge_pair, judge_pins
 from gpufix.target import Target
-from gpufix.versions import admits, numbers
+from gpufix.versions import admits, parse_numbers
 
 _MOST_READINGS = 6
 _MOST_PAIRED = 8
@@ -26,7 +26,7 @@ _UNNAMED_GPU = 0.25
 """The chance that a GPU which the text does not name is one that a rule is about."""
 
 
-class Fault(Struct, frozen=True):
+class PossibleFault(Struct, frozen=True):
     finding: Finding
     """The finding, as worded for the likeliest stack with this fault."""
     share: float
@@ -35,8 +35,8 @@ class Fault(Struct, frozen=True):
     """The text leaves no other build or GPU than those that `finding` speaks of."""
 
 
-class Stack(Struct, frozen=True, kw_only=True):
-    faults: tuple[Fault, ...] = ()
+class ReportedStack(Struct, frozen=True, kw_only=True):
+    faults: tuple[PossibleFault, ...] = ()
     """The likeliest first."""
     frameworks: tuple[Build, ...] = ()
     """The likeliest build of each framework that the error can come from."""
@@ -47,66 +47,68 @@ class Stack(Struct, frozen=True, kw_only=True):
     runs_on_driver: bool = False
 
 
-def judged(facts: Facts, installed: Sequence[Build], errors: Mapping[str, str]) -> Stack:
+def judge_reported_stack(
+    facts: Facts, installed: Sequence[Build], errors: Mapping[str, str]
+) -> ReportedStack:
     """`errors` has the phrases of the text that tell of a failure, each with its line."""
-    choices = choices_for(facts, installed)
-    suspected = _suspected(choices, " ".join(errors.values()).lower())
-    faults = _faults(choices, suspected, facts, errors)
+    choices = list_choices(facts, installed)
+    suspected = _select_suspected(choices, " ".join(errors.values()).lower())
+    faults = _collect_faults(choices, suspected, facts, errors)
     frameworks = [c for c in suspected if is_framework(c)]
     causes = {fault.finding.cause for fault in faults if fault.finding.severity == "error"}
     measured = bool(frameworks) and all(build.code for c in frameworks for build, _ in c)
     sound = measured and "known-bad-build" not in causes
-    return Stack(
+    return ReportedStack(
         faults=tuple(faults),
-        cuda=_first_cuda(choices),
+        cuda=_find_first_cuda(choices),
         frameworks=tuple(choice[0][0] for choice in frameworks),
         serves_gpus=sound and bool(facts.gpus) and "gpu-arch-unsupported" not in causes,
         runs_on_driver=measured
         and "driver-too-old" not in causes
-        and _within_ceiling(frameworks, facts),
+        and _is_within_ceiling(frameworks, facts),
     )
 
 
-def _within_ceiling(frameworks: Sequence[Choice], facts: Facts) -> bool:
+def _is_within_ceiling(frameworks: Sequence[Choice], facts: Facts) -> bool:
     """Whether no build's CUDA is newer than the driver's. A newer one may run, but not its PTX."""
-    ceiling = facts.driver and cuda.driver_ceiling(facts.driver, facts.likely_platform)
+    ceiling = facts.driver and cuda.find_driver_ceiling(facts.driver, facts.likely_platform)
     likeliest = (choice[0][0].cuda or "0" for choice in frameworks)
-    return all(ceiling and numbers(each)[:2] <= numbers(ceiling) for each in likeliest)
+    return all(ceiling and parse_numbers(each)[:2] <= parse_numbers(ceiling) for each in likeliest)
 
 
-def _faults(
+def _collect_faults(
     choices: Sequence[Choice], suspected: Sequence[Choice], facts: Facts, errors: Collection[str]
-) -> list[Fault]:
+) -> list[PossibleFault]:
     """A fault for each kind of finding. Its share is the sum over the stacks that have it."""
-    targets = list(_targets(facts))
+    targets = list(_list_targets(facts))
     pins = {name: mention.specifier for name, mention in facts.packages.items()}
     chances: dict[tuple[object, ...], list[float]] = defaultdict(list)
     first: dict[tuple[object, ...], Finding] = {}
     for target in targets:
-        verdicts = _verdicts(choices, suspected, target, pins)
-        for findings, chance in chain(verdicts, _on_unnamed_gpu(suspected, target, errors)):
+        verdicts = _judge_choices(choices, suspected, target, pins)
+        for findings, chance in chain(verdicts, _judge_on_unnamed_gpu(suspected, target, errors)):
             kinds = {(f.cause, f.rule, f.severity, f.packages): f for f in findings}
             for kind, finding in kinds.items():
                 first.setdefault(kind, finding)
                 chances[kind].append(chance / len(targets))
     faults = [
-        Fault(first[kind], share=min(round(sum(each), 3), 1), exact=each[0] == 1)
+        PossibleFault(first[kind], share=min(round(sum(each), 3), 1), exact=each[0] == 1)
         for kind, each in chances.items()
     ]
     return sorted(faults, key=lambda fault: (fault.finding.severity != "error", -fault.share))
 
 
-def _first_cuda(choices: Sequence[Choice]) -> str:
+def _find_first_cuda(choices: Sequence[Choice]) -> str:
     builds = [build for build, _ in next(filter(is_framework, choices), [])]
     in_doubt = any(build.source == "pypi" and not build.cuda for build in builds)
     return "" if in_doubt or not builds else builds[0].cuda or ""
 
 
-def _targets(facts: Facts) -> Iterator[Target]:
+def _list_targets(facts: Facts) -> Iterator[Target]:
     """A target for each model that the GPUs' names can mean."""
     platform, driver = facts.likely_platform, facts.driver
-    if not driver and facts.driver_ceiling in cuda.toolkits():
-        driver = cuda.toolkits()[facts.driver_ceiling].on(platform).partition(".")[0]
+    if not driver and facts.driver_ceiling in cuda.load_toolkits():
+        driver = cuda.load_toolkits()[facts.driver_ceiling].on(platform).partition(".")[0]
     for reading in range(min(max(map(len, facts.gpus), default=1), _MOST_READINGS)):
         gpus = tuple(names[reading % len(names)] for names in facts.gpus)
         yield Target(
@@ -114,21 +116,21 @@ def _targets(facts: Facts) -> Iterator[Target]:
         )
 
 
-def _suspected(choices: Sequence[Choice], error: str) -> list[Choice]:
+def _select_suspected(choices: Sequence[Choice], error: str) -> list[Choice]:
     """If the error names a framework, such as torch, leaves out the other frameworks."""
     frameworks = [c for c in choices if is_framework(c)]
     named = [c for c in frameworks if any(module in error for module in family(c[0][0]).modules)]
     return [c for c in choices if not named or c in named or c not in frameworks]
 
 
-def _verdicts(
+def _judge_choices(
     choices: Sequence[Choice], suspected: Sequence[Choice], target: Target, pins: dict[str, str]
 ) -> Iterator[tuple[list[Finding], float]]:
     """The findings about each build and pair of builds, with the chance that it is the one."""
     yield list(judge_machine(target)), 1
     for choice in suspected:
         for build, chance in choice:
-            yield [*_alone(build, target), *judge_pins(build, pins, target)], chance
+            yield [*_judge_alone(build, target), *judge_pins(build, pins, target)], chance
     users = [c for c in choices if family(c[0][0]).kind != "library" or c[0][0].carries]
     for one, other in combinations(users[:_MOST_PAIRED], 2):
         for (a, of_a), (b, of_b) in product(one[:_MOST_READINGS], other[:_MOST_READINGS]):
@@ -136,20 +138,20 @@ def _verdicts(
                 yield list(judge_pair(a, b, target)), of_a * of_b
 
 
-def _on_unnamed_gpu(
+def _judge_on_unnamed_gpu(
     suspected: Sequence[Choice], target: Target, errors: Collection[str]
 ) -> Iterator[tuple[list[Finding], float]]:
     """If the text names no GPU, supposes one that a rule about one of the `errors` covers."""
-    for rule in rules() if suspected and not target.gpus else ():
-        if rule.capability and occurs(errors, rule.symptom):
-            capability = next(cc for cc in cuda.capabilities() if admits(rule.capability, cc))
-            supposed = replace(target, gpus=tuple(candidates(capability)))
+    for rule in load_rules() if suspected and not target.gpus else ():
+        if rule.capability and has_phrase(errors, rule.symptom):
+            capability = next(cc for cc in cuda.load_capabilities() if admits(rule.capability, cc))
+            supposed = replace(target, gpus=tuple(list_gpus_named(capability)))
             for build, chance in chain.from_iterable(suspected):
                 findings = judge_build(build, supposed).findings
                 yield [f for f in findings if f.rule == rule.id], chance * _UNNAMED_GPU
 
 
-def _alone(build: Build, target: Target) -> list[Finding]:
+def _judge_alone(build: Build, target: Target) -> list[Finding]:
     # It was installed, so it has a file for this Python and glibc.
     findings = judge_build(
         replace(build, pythons=(), requires_python="", glibc=""), target
@@ -157,12 +159,14 @@ def _alone(build: Build, target: Target) -> list[Finding]:
     if not target.gpus and target.driver:
         # The driver is judged for each GPU, and any that the build has code for will do.
         served = (a for code in build.code for a in code.archs if a.startswith("sm_"))
-        some = tuple(candidates(next(served, "sm_75")))
+        some = tuple(list_gpus_named(next(served, "sm_75")))
         on_some = judge_build(build, replace(target, gpus=some)).findings
         findings += tuple(f for f in on_some if f.cause == "driver-too-old" and not f.rule)
     if build.cuda and build.needs and not build.carries:
         # It loads a cuDNN and cuBLAS of its own line of CUDA, which the text may not list.
-        loaded = replace(build, cuda=cuda.line(build.cuda), cudnn=None, carries=("cudnn", "cublas"))
+        loaded = replace(
+            build, cuda=cuda.get_cuda_line(build.cuda), cudnn=None, carries=("cudnn", "cublas")
+        )
         of_libraries = judge_build(replace(loaded, code=()), target).findings
         findings += tuple(f for f in of_libraries if f.cause == "gpu-arch-unsupported")
     if any(f.cause == "known-bad-build" and f.severity == "error" for f in findings):
@@ -174,7 +178,7 @@ class Situation(Struct, frozen=True):
     seen: Mapping[str, Sighting]
     """The phrases that the text has."""
     facts: Facts
-    stack: Stack
+    stack: ReportedStack
 
     def meets(self, condition: Condition) -> bool:
         facts = self.facts

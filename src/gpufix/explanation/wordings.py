@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from gpufix.catalog.packages import packages
-from gpufix.catalog.symptoms import Symptom, context, symptoms, wordings
+from gpufix.catalog.symptoms import Symptom, load_explain_tables, load_symptoms, load_wordings
 from gpufix.explanation.facts import Facts
-from gpufix.explanation.passages import with_cues
-from gpufix.explanation.phrases import Sighting, Sightings, quoted
+from gpufix.explanation.passages import select_cued_lines
+from gpufix.explanation.phrases import PhraseFinder, Sighting, quote_line
 
 _KEPT = 200
 _FEW_WORDS = r" (?:\w+ ){0,4}"
@@ -34,7 +34,7 @@ class Remarks:
         self._last: deque[str] = deque(maxlen=_KEPT)
 
     def read(self, lines: Sequence[str]) -> None:
-        remarks = with_cues(lines, context().subjects, neighbours=0)
+        remarks = select_cued_lines(lines, load_explain_tables().subjects, neighbours=0)
         room = _KEPT - len(self._first)
         self._first += remarks[:room]
         self._last += remarks[room:]
@@ -42,30 +42,32 @@ class Remarks:
     def guess_symptoms(self, facts: Facts) -> Iterator[tuple[Sighting, Symptom]]:
         """Each wording that matches, with its first line. A line counts for one wording only."""
         remarks = [*self._first, *self._last]
-        origins = _origins(remarks, facts)
-        words = {line: _words(line) for line in _without_noise(list(dict.fromkeys(remarks)))}
-        benign = _compile(wordings().benign)
+        origins = _find_origins(remarks, facts)
+        words = {line: _split_words(line) for line in _drop_noise(list(dict.fromkeys(remarks)))}
+        benign = _compile(load_wordings().benign)
         left = {
             line: origins.get(line, "") + text
             for line, text in words.items()
             if not benign.search(text)
         }
-        for wording in wordings().wording:
+        for wording in load_wordings().wording:
             if not left:  # Compiling the remaining wordings would cost more than all else here.
                 return
             pattern = _compile(wording.phrases)
             if found := [line for line, text in left.items() if pattern.search(text)]:
-                yield Sighting(0, quoted(found[0], 0)), wording
+                yield Sighting(0, quote_line(found[0], 0)), wording
                 left = {line: text for line, text in left.items() if line not in found}
 
 
 def _compile(phrases: Sequence[str]) -> re.Pattern[str]:
     """One pattern for all `phrases`, which are in the notation of `Wordings`."""
-    either = re.sub(r"<(\w+)>", lambda term: f"(?:{wordings().terms[term[1]]})", "|".join(phrases))
+    either = re.sub(
+        r"<(\w+)>", lambda term: f"(?:{load_wordings().terms[term[1]]})", "|".join(phrases)
+    )
     return re.compile(f" (?:{either}) ".replace(" ~ ", _FEW_WORDS).replace(" ... ", _MANY_WORDS))
 
 
-def _origins(lines: Sequence[str], facts: Facts) -> dict[str, str]:
+def _find_origins(lines: Sequence[str], facts: Facts) -> dict[str, str]:
     """Where each exception was raised, if the text has to do with a GPU package at all."""
     modules = {module for package in packages().values() for module in package.modules}
     concerns_gpu = bool(facts.gpus or facts.packages.keys() & packages().keys())
@@ -76,7 +78,7 @@ def _origins(lines: Sequence[str], facts: Facts) -> dict[str, str]:
             installed = re.search(_INSTALLED, path)
             # A frame of Cython's has a path that starts at the package.
             module = installed[1] if installed else path.partition("/")[0]
-            ours = module in modules or module in context().aliases
+            ours = module in modules or module in load_explain_tables().aliases
             concerns_gpu |= ours
             origin = " @package" if installed or ours else " @script"
         elif re.match(_EXCEPTION, line):
@@ -84,14 +86,14 @@ def _origins(lines: Sequence[str], facts: Facts) -> dict[str, str]:
     return origins if concerns_gpu else {}
 
 
-def _without_noise(lines: Sequence[str]) -> list[str]:
-    harmless = (symptom for symptom in symptoms() if symptom.kind == "harmless")
+def _drop_noise(lines: Sequence[str]) -> list[str]:
+    harmless = (symptom for symptom in load_symptoms() if symptom.kind == "harmless")
     noise = [phrase for symptom in harmless for phrase in symptom.phrases]
-    noise += (phrase for aside in context().aside for phrase in aside.phrases)
-    return Sightings(noise).select_unmatched(lines)
+    noise += (phrase for aside in load_explain_tables().aside for phrase in aside.phrases)
+    return PhraseFinder(noise).select_unmatched(lines)
 
 
-def _words(line: str) -> str:
+def _split_words(line: str) -> str:
     for pattern, replacement in _SPELLINGS:
         line = re.sub(pattern, replacement, line)
     return f" {line.lower().strip()} "

@@ -5,21 +5,21 @@ search can rule a build out early.
 """
 
 from gpufix.fit.build import (
+    can_run_cuda,
+    can_run_on_python,
+    is_run_through_ptx,
     judge_build,
     judge_machine,
-    runs_cuda,
-    runs_on_python,
-    uses_ptx,
 )
 from gpufix.fit.pair import judge_pair
-from gpufix.fit.rules import holds_for, judge_pins
-from gpufix.fit.stack import judge, missing_library, unmet_needs
+from gpufix.fit.rules import judge_pins, list_rule_holds
+from gpufix.fit.stack import find_unmet_needs, judge, report_missing_library
 from gpufix.fit.verdict import (
     ABOUT_THE_MACHINE,
     LAST_RESORT,
     Verdict,
+    describe_gpu,
     family,
-    gpu_label,
     label,
 )
 
@@ -27,18 +27,18 @@ __all__ = [
     "ABOUT_THE_MACHINE",
     "LAST_RESORT",
     "Verdict",
+    "can_run_cuda",
+    "can_run_on_python",
+    "describe_gpu",
     "family",
-    "gpu_label",
-    "holds_for",
+    "find_unmet_needs",
+    "is_run_through_ptx",
     "judge",
     "judge_build",
     "judge_machine",
     "judge_pair",
     "judge_pins",
     "label",
-    "missing_library",
-    "runs_cuda",
-    "runs_on_python",
-    "unmet_needs",
-    "uses_ptx",
+    "list_rule_holds",
+    "report_missing_library",
 ]

@@ -6,57 +6,57 @@ from functools import cache
 from gpufix.catalog import cuda
 from gpufix.catalog.builds import Build
 from gpufix.catalog.gpus import advise_jetpack, is_jetson
-from gpufix.findings import Cause, Finding, errors_first
-from gpufix.fit.rules import rule_findings
+from gpufix.findings import Cause, Finding, sort_errors_first
+from gpufix.fit.rules import apply_build_rules
 from gpufix.fit.verdict import (
     DRIVER_UNKNOWN,
     GPU_UNKNOWN,
     Verdict,
+    describe_gpu,
     family,
-    gpu_label,
     label,
 )
 from gpufix.target import Gpu, Target
-from gpufix.versions import admits, numbers
+from gpufix.versions import admits, parse_numbers
 
 _LIBRARY_NAMES = {"cudnn": "cuDNN", "cublas": "cuBLAS"}
 
 
 @cache
 def judge_build(build: Build, target: Target) -> Verdict:
-    findings = [*rule_findings(build, target), *_cpu_only(build)]
-    for gpu in _kinds(target):
+    findings = [*apply_build_rules(build, target), *_judge_cpu_only(build)]
+    for gpu in _list_gpu_kinds(target):
         if build.cuda or build.code:
-            findings += filter(None, [_code(build, gpu), _driver(build, gpu, target)])
-    findings += _installable(build, target)
-    return Verdict(errors_first(dict.fromkeys(findings)), tuple(_unknown(build, target)))
+            findings += filter(None, [_judge_code(build, gpu), _judge_driver(build, gpu, target)])
+    findings += _judge_python_and_glibc(build, target)
+    return Verdict(sort_errors_first(dict.fromkeys(findings)), tuple(_list_unknowns(build, target)))
 
 
 def judge_machine(target: Target) -> Iterator[Finding]:
     """Finds a driver that is too old or too new for its GPU, whatever is installed."""
-    for gpu in _kinds(target):
+    for gpu in _list_gpu_kinds(target):
         driver = gpu.driver or target.driver
-        known = cuda.capabilities().get(gpu.compute_capability)
+        known = cuda.load_capabilities().get(gpu.compute_capability)
         if not driver or not known or is_jetson(gpu):  # Jetson numbers its drivers apart
             continue
-        first = cuda.toolkits()[known.first].on(target.platform).partition(".")[0]
-        last = cuda.generations()[known.generation].last_driver
-        if not cuda.at_least(driver, first):
+        first = cuda.load_toolkits()[known.first].on(target.platform).partition(".")[0]
+        last = cuda.load_generations()[known.generation].last_driver
+        if not cuda.is_at_least(driver, first):
             yield Finding(
                 cause="driver-too-old",
-                summary=f"Driver {driver} is older than the {gpu_label(gpu)}.",
+                summary=f"Driver {driver} is older than the {describe_gpu(gpu)}.",
                 fix=f"Install driver {first} or newer.",
             )
-        elif last and numbers(driver)[0] > int(last):
+        elif last and parse_numbers(driver)[0] > int(last):
             yield Finding(
                 cause="driver-broken",
                 summary=f"Driver {driver} no longer drives {known.generation} GPUs such as the "
-                f"{gpu_label(gpu)}.",
+                f"{describe_gpu(gpu)}.",
                 fix=f"Install a driver of branch {last[:2]}0 or older.",
             )
 
 
-def runs_cuda(runtime: str, target: Target) -> bool:
+def can_run_cuda(runtime: str, target: Target) -> bool:
     """Whether the CUDA `runtime` is old enough for each GPU and driver."""
     build = Build(
         name="",
@@ -66,26 +66,31 @@ def runs_cuda(runtime: str, target: Target) -> bool:
         evidence="documented",
         cuda=runtime,
     )
-    return not any(_code(build, gpu) or _driver(build, gpu, target) for gpu in _kinds(target))
+    return not any(
+        _judge_code(build, gpu) or _judge_driver(build, gpu, target)
+        for gpu in _list_gpu_kinds(target)
+    )
 
 
-def uses_ptx(build: Build, target: Target) -> bool:
+def is_run_through_ptx(build: Build, target: Target) -> bool:
     """Whether the driver would have to compile the build's PTX for some GPU."""
-    return any(_through_ptx(build, gpu) for gpu in _kinds(target))
+    return any(_is_through_ptx(build, gpu) for gpu in _list_gpu_kinds(target))
 
 
 @cache
-def _kinds(target: Target) -> tuple[Gpu, ...]:
+def _list_gpu_kinds(target: Target) -> tuple[Gpu, ...]:
     """One GPU of each compute capability and driver."""
     return tuple({(g.compute_capability, g.driver): g for g in reversed(target.gpus)}.values())
 
 
-def _through_ptx(build: Build, gpu: Gpu) -> bool:
+def _is_through_ptx(build: Build, gpu: Gpu) -> bool:
     kernels = (code.archs for code in build.code if code.role == "kernels")
-    return any(cuda.reach(archs, gpu.compute_capability, build.cuda) == "ptx" for archs in kernels)
+    return any(
+        cuda.find_reach(archs, gpu.compute_capability, build.cuda) == "ptx" for archs in kernels
+    )
 
 
-def _fault(build: Build, cause: Cause, says: str, fix: str, *evidence: str) -> Finding:
+def _make_fault(build: Build, cause: Cause, says: str, fix: str, *evidence: str) -> Finding:
     cite = (f"{build.evidence}: {build.cite}",) if build.cite else ()
     return Finding(
         cause=cause,
@@ -96,99 +101,101 @@ def _fault(build: Build, cause: Cause, says: str, fix: str, *evidence: str) -> F
     )
 
 
-def _cpu_only(build: Build) -> Iterator[Finding]:
+def _judge_cpu_only(build: Build) -> Iterator[Finding]:
     package = family(build)
     if build.cuda or build.code or not package.runs_on_gpu:
         return
     if package.cpu_versions is None or not admits(package.cpu_versions, build.version):
-        yield _fault(build, "cpu-only-build", "is built for the CPU only", "Use a CUDA build.")
+        yield _make_fault(build, "cpu-only-build", "is built for the CPU only", "Use a CUDA build.")
 
 
-def _code(build: Build, gpu: Gpu) -> Finding | None:
+def _judge_code(build: Build, gpu: Gpu) -> Finding | None:
     capability = gpu.compute_capability
-    says, evidence = _libraries_fault(build, gpu), []
+    says, evidence = _describe_library_fault(build, gpu), []
     for code in build.code:
-        reach = cuda.reach(code.archs, capability, build.cuda)
+        reach = cuda.find_reach(code.archs, capability, build.cuda)
         # Compiling all of cuDNN or cuBLAS from PTX takes long and then often fails.
         if reach is None or (reach == "ptx" and code.role != "kernels"):
             archs = cuda.describe_archs(code.archs)
             part = f" in its {_LIBRARY_NAMES[code.role]}" if code.role != "kernels" else ""
             linked_in = part and sum(other.library == code.library for other in build.code) > 1
             evidence.append(f"{code.library}{f',{part}' if linked_in else ''}: {archs}")
-            says = says or f"has no code{part} for the {gpu_label(gpu)}, only {archs}"
+            says = says or f"has no code{part} for the {describe_gpu(gpu)}, only {archs}"
     if not says:
         return None
-    cudas = _served_by(capability)
+    cudas = _describe_cuda_range(capability)
     fix = f"Use a build that supports compute capability {capability}{cudas}."
-    return _fault(build, "gpu-arch-unsupported", says, fix, *evidence)
+    return _make_fault(build, "gpu-arch-unsupported", says, fix, *evidence)
 
 
-def _served_by(capability: str) -> str:
-    if not (known := cuda.capabilities().get(capability)):
+def _describe_cuda_range(capability: str) -> str:
+    if not (known := cuda.load_capabilities().get(capability)):
         return ""
-    first = cuda.generations()[known.generation].libraries
+    first = cuda.load_generations()[known.generation].libraries
     return f", for CUDA {first} {f'to {known.last}' if known.last else 'or newer'}"
 
 
-def _libraries_fault(build: Build, gpu: Gpu) -> str:
+def _describe_library_fault(build: Build, gpu: Gpu) -> str:
     """Why the CUDA or cuDNN of `build` cannot serve `gpu`, whatever code it holds."""
-    known, name = cuda.capabilities().get(gpu.compute_capability), gpu_label(gpu)
+    known, name = cuda.load_capabilities().get(gpu.compute_capability), describe_gpu(gpu)
     if known and build.cuda:
-        runtime = numbers(build.cuda)
-        floor = numbers(cuda.generations()[known.generation].libraries)
+        runtime = parse_numbers(build.cuda)
+        floor = parse_numbers(cuda.load_generations()[known.generation].libraries)
         if build.carries and runtime < floor[: len(runtime)]:
             libraries = " and ".join(_LIBRARY_NAMES[role] for role in build.carries)
             verb = "predate" if len(build.carries) > 1 else "predates"
             return f"is built with CUDA {build.cuda}, whose {libraries} {verb} the {name}"
-        if known.last and runtime > numbers(known.last):
+        if known.last and runtime > parse_numbers(known.last):
             return f"is built with CUDA {build.cuda}, which has dropped the {name}"
     cudnn = build.cudnn or "" if "cudnn" in build.carries else ""
-    if "." in cudnn and not cuda.cudnn_serves(cudnn, gpu.compute_capability):
+    if "." in cudnn and not cuda.is_served_by_cudnn(cudnn, gpu.compute_capability):
         return f"holds cuDNN {cudnn}, which does not support the {name}"
     return ""
 
 
-def _driver(build: Build, gpu: Gpu, target: Target) -> Finding | None:
+def _judge_driver(build: Build, gpu: Gpu, target: Target) -> Finding | None:
     driver = gpu.driver or target.driver
     if not driver or not build.cuda:
         return None
-    ptx = _through_ptx(build, gpu)
-    floor = cuda.least_driver(build.cuda, target.platform, ptx=ptx)
-    if floor is None or cuda.at_least(driver, floor):
+    ptx = _is_through_ptx(build, gpu)
+    floor = cuda.find_least_driver(build.cuda, target.platform, ptx=ptx)
+    if floor is None or cuda.is_at_least(driver, floor):
         return None
-    how = f" and reaches the {gpu_label(gpu)} only through PTX" if ptx else ""
+    how = f" and reaches the {describe_gpu(gpu)} only through PTX" if ptx else ""
     needs = f"driver {floor} or newer, not {driver}"
     fix = f"Use a build for an older CUDA, or install driver {floor} or newer."
     if is_jetson(gpu):
         needs = f"a newer JetPack than the one with driver {driver}"
         fix = advise_jetpack(gpu, build.cuda)
     says = f"is built with CUDA {build.cuda}{how}, which needs {needs}"
-    return _fault(build, "driver-too-old", says, fix)
+    return _make_fault(build, "driver-too-old", says, fix)
 
 
-def _installable(build: Build, target: Target) -> Iterator[Finding]:
+def _judge_python_and_glibc(build: Build, target: Target) -> Iterator[Finding]:
     python = target.python
-    if python and not runs_on_python(build, python):
-        has = ", ".join(sorted(build.pythons, key=numbers)) or build.requires_python
+    if python and not can_run_on_python(build, python):
+        has = ", ".join(sorted(build.pythons, key=parse_numbers)) or build.requires_python
         says = f"has no file for Python {python}, only for {has}"
-        yield _fault(build, "package-mismatch", says, "Use another Python or another release.")
-    if build.glibc and target.glibc and numbers(target.glibc) < numbers(build.glibc):
+        yield _make_fault(build, "package-mismatch", says, "Use another Python or another release.")
+    if build.glibc and target.glibc and parse_numbers(target.glibc) < parse_numbers(build.glibc):
         says = f"needs glibc {build.glibc}, and the system has {target.glibc}"
-        yield _fault(build, "package-mismatch", says, "Use an older release or a newer system.")
+        yield _make_fault(
+            build, "package-mismatch", says, "Use an older release or a newer system."
+        )
 
 
-def runs_on_python(build: Build, python: str) -> bool:
+def can_run_on_python(build: Build, python: str) -> bool:
     if build.pythons and python not in build.pythons:
         return False
     return admits(build.requires_python, f"{python}.99")
 
 
-def _unknown(build: Build, target: Target) -> Iterator[str]:
+def _list_unknowns(build: Build, target: Target) -> Iterator[str]:
     if not build.cuda:
         return
     if family(build).kind == "framework" and not build.code:
         yield f"Which GPUs {label(build)} has code for is unknown."
-    if cuda.least_driver(build.cuda, target.platform) is None:
+    if cuda.find_least_driver(build.cuda, target.platform) is None:
         yield f"Which driver CUDA {build.cuda} needs is unknown."
     elif any(not (gpu.driver or target.driver) for gpu in target.gpus):
         yield DRIVER_UNKNOWN

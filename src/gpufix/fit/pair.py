@@ -4,33 +4,33 @@ from collections.abc import Iterator
 
 from gpufix.catalog import cuda
 from gpufix.catalog.builds import Build
-from gpufix.catalog.requirements import specifier_on
+from gpufix.catalog.requirements import find_specifier
 from gpufix.findings import Cause, Finding
-from gpufix.fit.rules import pair_findings
+from gpufix.fit.rules import apply_pair_rules
 from gpufix.fit.verdict import LAST_RESORT, family, label
 from gpufix.target import Target
-from gpufix.versions import admits, agree, numbers
+from gpufix.versions import admits, agree, parse_numbers
 
 
 def judge_pair(a: Build, b: Build, target: Target) -> Iterator[Finding]:
     """Yields the cheap and common faults first, since a search stops at the first error."""
     for one, other in ((a, b), (b, a)):
         if family(one).extends == other.name:
-            yield from _extension(one, other, target)
-    yield from _files(a, b)
-    yield from _runtimes(a, b)
+            yield from _judge_extension(one, other, target)
+    yield from _judge_files(a, b)
+    yield from _judge_runtimes(a, b)
     for one, other in ((a, b), (b, a)):
-        yield from _cudnn_floor(one, other)
-        yield from pair_findings(one, other, target)
+        yield from _judge_cudnn_floor(one, other)
+        yield from apply_pair_rules(one, other, target)
 
 
-def _fault(
+def _make_fault(
     a: Build, b: Build, summary: str, fix: str, cause: Cause = "package-mismatch"
 ) -> Finding:
     return Finding(cause=cause, summary=summary, fix=fix, packages=(a.name, b.name))
 
 
-def _last_resort(a: Build, b: Build, summary: str, fix: str, cause: Cause) -> Finding:
+def _make_last_resort(a: Build, b: Build, summary: str, fix: str, cause: Cause) -> Finding:
     return Finding(
         cause=cause,
         severity="warning",
@@ -41,8 +41,8 @@ def _last_resort(a: Build, b: Build, summary: str, fix: str, cause: Cause) -> Fi
     )
 
 
-def _extension(extension: Build, host: Build, target: Target) -> Iterator[Finding]:
-    built_for = specifier_on(extension, host.name, target) or ""
+def _judge_extension(extension: Build, host: Build, target: Target) -> Iterator[Finding]:
+    built_for = find_specifier(extension, host.name, target) or ""
     major_only = family(extension).same_cuda_major
     places = 1 if major_only is not None and admits(major_only, extension.version) else 2
     if not admits(built_for, host.full_version):
@@ -54,40 +54,42 @@ def _extension(extension: Build, host: Build, target: Target) -> Iterator[Findin
     else:
         return
     fix = f"Use the {extension.name} that was built for this {host.name}."
-    yield _fault(extension, host, f"{label(extension)} {says}.", fix)
+    yield _make_fault(extension, host, f"{label(extension)} {says}.", fix)
 
 
-def _files(a: Build, b: Build) -> Iterator[Finding]:
+def _judge_files(a: Build, b: Build) -> Iterator[Finding]:
     folder = family(a).owns
     if folder and folder == family(b).owns and a.name != b.name:
         summary = f"{a.name} and {b.name} both write {folder}, and the later one wins."
-        yield _fault(a, b, summary, "Keep only one of them.", "library-conflict")
+        yield _make_fault(a, b, summary, "Keep only one of them.", "library-conflict")
     elif bool(a.conda) != bool(b.conda) and (twice := set(a.provides) & set(b.provides)):
         summary = f"{label(a)} and {label(b)} both bring {min(twice)}."
-        yield _last_resort(a, b, summary, "Take it from one installer.", "library-conflict")
+        yield _make_last_resort(a, b, summary, "Take it from one installer.", "library-conflict")
 
 
-def _runtimes(a: Build, b: Build) -> Iterator[Finding]:
-    if a.cuda and b.cuda and not agree(cuda.line(a.cuda), cuda.line(b.cuda), 2):
+def _judge_runtimes(a: Build, b: Build) -> Iterator[Finding]:
+    if a.cuda and b.cuda and not agree(cuda.get_cuda_line(a.cuda), cuda.get_cuda_line(b.cuda), 2):
         summary = f"{label(a)} is built for CUDA {a.cuda}, but {label(b)} for CUDA {b.cuda}"
         fix = "Use builds for one CUDA major."
         if shared := {*a.needs, *a.provides} & {*b.needs, *b.provides}:
-            yield _fault(a, b, f"{summary}, and a process loads only one {min(shared)}.", fix)
+            yield _make_fault(a, b, f"{summary}, and a process loads only one {min(shared)}.", fix)
         else:
-            yield _last_resort(a, b, f"{summary}.", fix, "package-mismatch")
+            yield _make_last_resort(a, b, f"{summary}.", fix, "package-mismatch")
     elif a.cudnn and b.cudnn and not agree(a.cudnn, b.cudnn, 1):
-        majors = numbers(a.cudnn)[0], numbers(b.cudnn)[0]
+        majors = parse_numbers(a.cudnn)[0], parse_numbers(b.cudnn)[0]
         summary = f"{label(a)} uses cuDNN {majors[0]}, but {label(b)} cuDNN {majors[1]}."
-        yield _last_resort(a, b, summary, "Use builds for one cuDNN major.", "package-mismatch")
+        yield _make_last_resort(
+            a, b, summary, "Use builds for one cuDNN major.", "package-mismatch"
+        )
 
 
-def _cudnn_floor(user: Build, holder: Build) -> Iterator[Finding]:
+def _judge_cudnn_floor(user: Build, holder: Build) -> Iterator[Finding]:
     if not (user.cudnn and holder.cudnn and family(user).cudnn_floor):
         return
     if "cudnn" in user.carries or "cudnn" not in holder.carries or not holder.provides:
         return
-    built, loaded = numbers(user.cudnn)[:2], numbers(holder.cudnn)[:2]
+    built, loaded = parse_numbers(user.cudnn)[:2], parse_numbers(holder.cudnn)[:2]
     if built[0] == loaded[0] and len(loaded) > 1 and loaded < built:
         summary = f"{label(user)} is built with cuDNN {user.cudnn} and refuses the older one of "
         fix = f"Use cuDNN {user.cudnn} or newer."
-        yield _fault(user, holder, f"{summary}{label(holder)}.", fix)
+        yield _make_fault(user, holder, f"{summary}{label(holder)}.", fix)

@@ -4,57 +4,61 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 
 from gpufix.catalog.builds import Build
-from gpufix.catalog.requirements import Required
-from gpufix.catalog.rules import Match, Rule, is_known_within, rules_for
+from gpufix.catalog.requirements import Dependency
+from gpufix.catalog.rules import BuildMatch, Rule, find_rules, is_known_within
 from gpufix.findings import Finding
 from gpufix.fit.verdict import label
 from gpufix.target import Target
-from gpufix.versions import admits, overlap, requirement_parts
+from gpufix.versions import admits, overlap, split_requirement
 
 
-def rule_findings(build: Build, target: Target) -> Iterator[Finding]:
+def apply_build_rules(build: Build, target: Target) -> Iterator[Finding]:
     """The findings of the rules that depend on `build` and the machine alone."""
-    for rule in _armed(build, target):
+    for rule in _select_rules(build, target):
         if not rule.beside and not rule.hold:
-            yield _finding(rule, build)
+            yield _make_finding(rule, build)
 
 
-def pair_findings(build: Build, other: Build, target: Target) -> Iterator[Finding]:
+def apply_pair_rules(build: Build, other: Build, target: Target) -> Iterator[Finding]:
     """The findings of the rules that fire when `other` is installed with `build`."""
-    for rule in _armed(build, target):
+    for rule in _select_rules(build, target):
         if rule.beside:
-            fires = _selects(rule.beside, other)
+            fires = _is_selected(rule.beside, other)
         elif rule.hold:
-            held = _held(rule)
+            held = _parse_hold(rule)
             fires = held.name == other.name and not admits(held.specifier, other.version)
         else:
             continue
         if fires:
-            yield _finding(rule, build, other.name, f"beside {label(other)}")
+            yield _make_finding(rule, build, other.name, f"beside {label(other)}")
 
 
 def judge_pins(build: Build, others: Mapping[str, str], target: Target) -> Iterator[Finding]:
     """The findings of the rules that fire on the versions in `others`, such as {"numpy": ">=2"}."""
-    for held, rule in holds_for(build, target):
+    for held, rule in list_rule_holds(build, target):
         if not overlap(held.specifier, others.get(held.name, "")):
-            yield _finding(rule, build, held.name, f"beside {held.name}{others[held.name]}")
+            yield _make_finding(rule, build, held.name, f"beside {held.name}{others[held.name]}")
 
 
-def holds_for(build: Build, target: Target) -> list[tuple[Required, Rule]]:
+def list_rule_holds(build: Build, target: Target) -> list[tuple[Dependency, Rule]]:
     """The limits that `build` needs on other packages, such as numpy<2, each with its rule."""
-    return [(_held(rule), rule) for rule in _armed(build, target) if rule.hold and not rule.beside]
+    return [
+        (_parse_hold(rule), rule)
+        for rule in _select_rules(build, target)
+        if rule.hold and not rule.beside
+    ]
 
 
 @cache
-def _armed(build: Build, target: Target) -> tuple[Rule, ...]:
+def _select_rules(build: Build, target: Target) -> tuple[Rule, ...]:
     return tuple(
         rule
-        for rule in rules_for(build.name)
-        if _selects(rule.build, build) and applies(rule, target)
+        for rule in find_rules(build.name)
+        if _is_selected(rule.build, build) and is_rule_for_target(rule, target)
     )
 
 
-def _selects(match: Match, build: Build) -> bool:
+def _is_selected(match: BuildMatch, build: Build) -> bool:
     return (
         build.name in match.packages
         and (not match.sources or build.source in match.sources)
@@ -64,7 +68,7 @@ def _selects(match: Match, build: Build) -> bool:
     )
 
 
-def applies(rule: Rule, target: Target) -> bool:
+def is_rule_for_target(rule: Rule, target: Target) -> bool:
     """Whether `target` meets the rule's conditions on the machine."""
     gpus = [(gpu.compute_capability, gpu.driver or target.driver) for gpu in target.gpus]
     return (
@@ -81,11 +85,11 @@ def applies(rule: Rule, target: Target) -> bool:
 
 
 @cache
-def _held(rule: Rule) -> Required:
-    return Required(*requirement_parts(rule.hold))
+def _parse_hold(rule: Rule) -> Dependency:
+    return Dependency(*split_requirement(rule.hold))
 
 
-def _finding(rule: Rule, build: Build, other: str = "", beside: str = "") -> Finding:
+def _make_finding(rule: Rule, build: Build, other: str = "", beside: str = "") -> Finding:
     return Finding(
         cause=rule.cause,
         severity=rule.severity,

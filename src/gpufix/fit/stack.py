@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
 from gpufix.catalog.builds import Build
-from gpufix.findings import Finding, errors_first
+from gpufix.findings import Finding, sort_errors_first
 from gpufix.fit.build import judge_build, judge_machine
 from gpufix.fit.pair import judge_pair
 from gpufix.fit.rules import judge_pins
@@ -34,15 +34,17 @@ def judge(
         finding
         for a, b in combinations(builds, 2)
         for finding in judge_pair(a, b, target)
-        if not _echoes(finding, a, b)
+        if not _is_repeat(finding, a, b)
     ]
-    findings += _with_missing_libraries(paired, unmet_needs(builds, reachable))
+    findings += _add_missing_libraries(paired, find_unmet_needs(builds, reachable))
     findings += (finding for build in builds for finding in judge_pins(build, pins, target))
     unknown = (sentence for verdict in alone for sentence in verdict.unknown)
-    return Verdict(errors_first(dict.fromkeys(findings)), tuple(dict.fromkeys(unknown)))
+    return Verdict(sort_errors_first(dict.fromkeys(findings)), tuple(dict.fromkeys(unknown)))
 
 
-def unmet_needs(builds: Sequence[Build], reachable: Collection[str] = ()) -> dict[Build, list[str]]:
+def find_unmet_needs(
+    builds: Sequence[Build], reachable: Collection[str] = ()
+) -> dict[Build, list[str]]:
     """The libraries that each build needs and nothing supplies."""
     supplied = {name.lower() for build in builds for name in build.provides}
     supplied |= {name.lower() for name in reachable}
@@ -50,7 +52,7 @@ def unmet_needs(builds: Sequence[Build], reachable: Collection[str] = ()) -> dic
     return {build: names for build, names in unmet.items() if names}
 
 
-def missing_library(build: Build, names: Sequence[str]) -> Finding:
+def report_missing_library(build: Build, names: Sequence[str]) -> Finding:
     return Finding(
         cause="missing-library",
         summary=f"{label(build)} needs {', '.join(names)}, which no package supplies.",
@@ -59,18 +61,18 @@ def missing_library(build: Build, names: Sequence[str]) -> Finding:
     )
 
 
-def _echoes(finding: Finding, a: Build, b: Build) -> bool:
+def _is_repeat(finding: Finding, a: Build, b: Build) -> bool:
     """Whether it only repeats, for a library, the warning that two frameworks differ in CUDA."""
     libraries = "library" in (family(a).kind, family(b).kind)
     return libraries and finding.rule == LAST_RESORT and finding.cause == "package-mismatch"
 
 
-def _with_missing_libraries(
+def _add_missing_libraries(
     paired: list[Finding], unmet: Mapping[Build, Sequence[str]]
 ) -> Iterator[Finding]:
     """Adds the missing libraries. If a version mismatch explains one, the two become one error."""
     for build, names in unmet.items():
-        missing = missing_library(build, names)
+        missing = report_missing_library(build, names)
         mismatch = next(
             (f for f in paired if f.cause == "package-mismatch" and build.name in f.packages), None
         )

@@ -28,7 +28,7 @@ def label(build: Build) -> str:
     return f"{build} from {where}" if where else str(build)
 
 
-def gpu_label(gpu: Gpu) -> str:
+def describe_gpu(gpu: Gpu) -> str:
     if gpu.compute_capability in gpu.name:
         return gpu.name
     return f"{gpu.name} ({gpu.compute_capability})"

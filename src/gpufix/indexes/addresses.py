@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from gpufix.catalog.sources import parse_source
 from gpufix.errors import InputError
-from gpufix.system.redaction import with_escaped_logins, without_credentials
-from gpufix.system.variables import expanded
+from gpufix.system.redaction import escape_logins, strip_credentials
+from gpufix.system.variables import expand_variables
 
 _REMEDY = "Write SOURCE=URL, such as pytorch=https://mirror.example/whl."
 
@@ -21,31 +21,31 @@ def parse_mirrors(lists: Iterable[str]) -> dict[str, str]:
         for pair in filter(None, re.split(r"[\s,]+(?=[\w:.-]+\s*=)", text.strip())):
             source, equals, address = pair.partition("=")
             if not equals or "://" in source:
-                raise InputError(f"not a mirror: {without_credentials(pair)}", remedy=_REMEDY)
-            mirrors[parse_source(source)] = as_url(expanded(address.strip()))
+                raise InputError(f"not a mirror: {strip_credentials(pair)}", remedy=_REMEDY)
+            mirrors[parse_source(source)] = parse_address(expand_variables(address.strip()))
     return mirrors
 
 
-def as_url(address: str) -> str:
+def parse_address(address: str) -> str:
     """The URL of an index that is given as a URL or as a folder."""
     folder = os.path.expanduser(address)  # noqa: PTH111 (Path's fails on an unknown user)
     if address and "://" not in address and Path(folder).is_dir():
         return Path(folder).resolve().as_uri()
     try:
-        parts = urlsplit(url := with_escaped_logins(address))
+        parts = urlsplit(url := escape_logins(address))
         remote = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
         if remote or parts.scheme == "file":
             return url.rstrip("/")
     except ValueError:
         pass
     # A URL with no scheme escapes the usual redaction.
-    shown = without_credentials(address.rpartition("@")[2])
+    shown = strip_credentials(address.rpartition("@")[2])
     raise InputError(
         f"not the address of an index: {shown!r}",
         remedy="Give an http, https or file URL, or a folder.",
     )
 
 
-def without_login(url: str) -> str:
+def strip_login(url: str) -> str:
     """`url` without its user and password, and otherwise still good to request."""
     return re.sub(r"^(\w+://)[^/]*@", r"\1", url)

@@ -17,26 +17,26 @@ from urllib.parse import quote
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.sources import (
     DEFAULT_SOURCE,
+    find_mirrors,
+    get_channel_source,
+    load_wheel_sources,
     locate,
-    mirrors_in,
-    source_of_channel,
-    wheel_sources,
 )
 from gpufix.conflicts import LockConflict
 from gpufix.errors import GpufixError, OutsideError, SourceUnreachable
-from gpufix.indexes.addresses import as_url, without_login
+from gpufix.indexes.addresses import parse_address, strip_login
 from gpufix.indexes.logins import Logins
-from gpufix.paths import path_of
-from gpufix.system.redaction import without_credentials
+from gpufix.paths import parse_file_url
+from gpufix.system.redaction import strip_credentials
 from gpufix.system.textfiles import SIZE_LIMIT
-from gpufix.system.variables import expanded
-from gpufix.versions import normalised
+from gpufix.system.variables import expand_variables
+from gpufix.versions import normalise_name
 
 if TYPE_CHECKING:
     import requests
 
     from gpufix.indexes.pages import IndexFile
-    from gpufix.indexes.settings import Settings
+    from gpufix.indexes.settings import IndexSettings
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -66,35 +66,37 @@ class Indexes:
     def mirrors(self) -> dict[str, str]:
         """Each source's mirror: from --mirror and settings, or from an index URL of pip or uv."""
         named = [self._index_url or "", *self._settings.logins]
-        return mirrors_in(map(without_login, named)) | self._given_mirrors
+        return find_mirrors(map(strip_login, named)) | self._given_mirrors
 
     def add_project(self, places: Sequence[str]) -> None:
         """Take the logins and the mirrors that are in a project's URLs."""
         self.logins.add(places)
-        self.mirrors = mirrors_in(map(without_login, places)) | self.mirrors
+        self.mirrors = find_mirrors(map(strip_login, places)) | self.mirrors
 
     def get_url(self, source: str, index: str = "") -> str:
         """The address of one index of a wheel source, with no credentials and no last slash."""
-        return self._join_root(source, wheel_sources()[source].path, index)
+        return self._join_root(source, load_wheel_sources()[source].path, index)
 
     def get_wheel_url(self, source: str, index: str, filename: str) -> str | None:
         """The URL of a wheel, with no request. None if the index has no fixed layout."""
-        known = wheel_sources()[source]
+        known = load_wheel_sources()[source]
         for word in known.capitals:
             filename = filename.replace(word.lower(), word)
         folder = known.files and self._join_root(source, known.files, index)
         return f"{folder}/{quote(filename)}" if folder else None
 
     def _join_root(self, source: str, path: str, index: str) -> str:
-        known = wheel_sources()[source]
+        known = load_wheel_sources()[source]
         root = self._default if source == DEFAULT_SOURCE else self.mirrors.get(source, known.root)
         url = f"{root.rstrip('/')}/{path.format(index=quote(index))}"
-        return without_login(url).rstrip("/")
+        return strip_login(url).rstrip("/")
 
     def _get_page_url(self, source: str, index: str, name: str) -> str:
         url = self.get_url(source, index)
         return (
-            url if url.endswith(".html") or wheel_sources()[source].one_page else f"{url}/{name}/"
+            url
+            if url.endswith(".html") or load_wheel_sources()[source].one_page
+            else f"{url}/{name}/"
         )
 
     def remember(self, question: Hashable, answer: Callable[[], T]) -> T:
@@ -114,12 +116,12 @@ class Indexes:
     def list_places(self) -> list[object]:
         """Where packages are looked for, as far as the user's settings say."""
         settings = self._settings
-        mirrors = mirrors_in(map(without_login, settings.logins)) | self._given_mirrors
+        mirrors = find_mirrors(map(strip_login, settings.logins)) | self._given_mirrors
         return [mirrors, settings.default_index, settings.extra_indexes]
 
     def get_channel_url(self, channel: str) -> str | None:
         """The mirror of a conda channel, or None where conda's own settings decide."""
-        return self.mirrors.get(source_of_channel(channel))
+        return self.mirrors.get(get_channel_source(channel))
 
     def list_files(self, source: str, index: str, name: str) -> list[IndexFile]:
         """The files of the package `name` on one index; none if it lacks the package.
@@ -128,7 +130,7 @@ class Indexes:
         mirrors have such a page in place of each index. Raises SourceUnreachable.
         """
 
-        name, url = normalised(name), self.get_url(source, index)
+        name, url = normalise_name(name), self.get_url(source, index)
         page = self._get_page_url(source, index, name)
         files = self._read_page(source, url, page)
         if files is not None and page != url:
@@ -138,7 +140,7 @@ class Indexes:
         if files is None:
             self._check_is_there(source, page)
         named = re.compile(rf"{name}-\d")
-        return [file for file in files or () if named.match(normalised(file.filename))]
+        return [file for file in files or () if named.match(normalise_name(file.filename))]
 
     def has_listed(self, source: str, index: str, name: str) -> bool:
         """Whether `list_files` would answer without asking the index."""
@@ -147,16 +149,16 @@ class Indexes:
     def probe(self, source: str, url: str) -> SourceUnreachable | None:
         """The failure, if any, of a request for a page or for the start of a file."""
         from gpufix.indexes.downloads import sample
-        from gpufix.indexes.listings import remote_listing
+        from gpufix.indexes.listings import fetch_listing
         from gpufix.indexes.pages import is_archive
 
         if url not in self._probed:
             try:
-                with asking(source, url):
+                with blame_source(source, url):
                     if is_archive(url):
                         sample(self.session, url)
                     elif url not in self._pages:
-                        remote_listing(self.session, url, ())
+                        fetch_listing(self.session, url, ())
                 self._probed[url] = None
             except SourceUnreachable as failure:
                 self._probed[url] = failure
@@ -175,24 +177,24 @@ class Indexes:
         """
         from gpufix.indexes.downloads import save
 
-        with _downloading(url):
+        with _report_download_failure(url):
             return save(self._read_chunks(url), dest, url=url, sha256=sha256, on_bytes=on_bytes)
 
     def fetch_size(self, url: str) -> int | None:
         """The bytes of the file at `url`, without a download. None if they cannot be learned."""
-        from gpufix.indexes.downloads import remote_stamp
+        from gpufix.indexes.downloads import fetch_stamp
 
         with suppress(OSError, GpufixError):
             url = self.logins.with_token(url)
             if url.startswith("file:"):
-                return path_of(url).stat().st_size
-            return remote_stamp(self.session, url).size
+                return parse_file_url(url).stat().st_size
+            return fetch_stamp(self.session, url).size
         return None
 
     def fetch_content(self, url: str) -> bytes:
         """The bytes of a text file at `url`. Reading stops once they are too many for one."""
         data = bytearray()
-        with _downloading(url):
+        with _report_download_failure(url):
             for chunk in self._read_chunks(url):
                 data += chunk
                 if len(data) > SIZE_LIMIT:
@@ -201,10 +203,10 @@ class Indexes:
 
     @cached_property
     def session(self) -> requests.Session:
-        from gpufix.indexes.session import make_session, offline_session
+        from gpufix.indexes.session import make_offline_session, make_session
 
         if self.offline:
-            return offline_session()
+            return make_offline_session()
         urls = [*self.mirrors.values(), self._project_index, *self._settings.logins]
         return make_session(self._settings, urls, self.logins)
 
@@ -219,17 +221,17 @@ class Indexes:
         return self._settings.make_uv_variables() | offline | {"UV_DEFAULT_INDEX": self._default}
 
     @cached_property
-    def _settings(self) -> Settings:
-        from gpufix.indexes.settings import read_settings
+    def _settings(self) -> IndexSettings:
+        from gpufix.indexes.settings import read_index_settings
 
-        return read_settings()
+        return read_index_settings()
 
     @property
     def _project_index(self) -> str:
         # An index line that names another source chooses a build, not where all else comes from.
         given = self._index_url
         return (
-            as_url(self.logins.fill_credentials(expanded(given)))
+            parse_address(self.logins.fill_credentials(expand_variables(given)))
             if given and not locate(given)
             else ""
         )
@@ -238,20 +240,24 @@ class Indexes:
     def _default(self) -> str:
 
         chosen = self.mirrors.get(DEFAULT_SOURCE) or self._project_index
-        return as_url(chosen or self._settings.find_default_index())
+        return parse_address(chosen or self._settings.find_default_index())
 
     def _read_chunks(self, url: str) -> Iterator[bytes]:
-        from gpufix.indexes.downloads import local_chunks, remote_chunks
+        from gpufix.indexes.downloads import read_local_chunks, read_remote_chunks
 
         url = self.logins.with_token(url)
-        return local_chunks(url) if url.startswith("file:") else remote_chunks(self.session, url)
+        return (
+            read_local_chunks(url)
+            if url.startswith("file:")
+            else read_remote_chunks(self.session, url)
+        )
 
     def _read_page(self, source: str, index_url: str, url: str) -> list[IndexFile] | None:
         if url not in self._pages:
             if index_url in self._unreachable:
                 raise self._unreachable[index_url]
             try:
-                with asking(source, url):
+                with blame_source(source, url):
                     self._pages[url] = self._fetch(source, url)
             except SourceUnreachable as failure:
                 self._unreachable[index_url] = failure
@@ -259,21 +265,21 @@ class Indexes:
         return self._pages[url]
 
     def _fetch(self, source: str, url: str) -> list[IndexFile] | None:
-        from gpufix.indexes.listings import local_listing, remote_listing, through_mirror
+        from gpufix.indexes.listings import fetch_listing, point_at_mirror, read_local_listing
 
-        known, root = wheel_sources()[source], self._join_root(source, "", "")
+        known, root = load_wheel_sources()[source], self._join_root(source, "", "")
         if url.startswith("file:"):
-            path_of(root).stat()  # A missing page is a missing package, but not so its root.
-            files = local_listing(url)
+            parse_file_url(root).stat()  # A missing page is a missing package, but not so its root.
+            files = read_local_listing(url)
         else:
-            files = remote_listing(self.session, url, known.absent)
+            files = fetch_listing(self.session, url, known.absent)
         if files and known.root and source in self.mirrors:
-            return through_mirror(files, known, root, self.fetch_size)
+            return point_at_mirror(files, known, root, self.fetch_size)
         return files
 
     def _check_is_there(self, source: str, missing: str) -> None:
         """An S3 bucket says "forbidden" of a missing page, as a firewall does of every page."""
-        known, root = wheel_sources()[source], self._join_root(source, "", "")
+        known, root = load_wheel_sources()[source], self._join_root(source, "", "")
         if not known.landmark or root.startswith("file:"):
             return
         listed = [url for url, files in list(self._pages.items()) if files is not None]
@@ -284,12 +290,12 @@ class Indexes:
                 return
         statuses = " or ".join(map(str, known.absent))
         reason = f"every page gets HTTP {statuses}, so a firewall blocks it or the address is wrong"
-        raise _unreachable(source, missing, reason)
+        raise _make_unreachable_error(source, missing, reason)
 
     def _list_landmarks(self, source: str) -> Iterator[str]:
         """Pages that must exist. A mirror may copy only some indexes, so all are listed for it."""
 
-        index, name = wheel_sources()[source].landmark or ("", "")
+        index, name = load_wheel_sources()[source].landmark or ("", "")
         yield self._get_page_url(source, index, name)
         if source in self.mirrors:
             yield f"{self._join_root(source, '', '')}/"
@@ -299,17 +305,17 @@ class Indexes:
 
 
 @contextmanager
-def asking(source: str, url: str) -> Iterator[None]:
+def blame_source(source: str, url: str) -> Iterator[None]:
     """A request in this block that fails is a failure of `source`: SourceUnreachable."""
     from gpufix.indexes.pace import TooSlow
-    from gpufix.indexes.session import failure_reason
+    from gpufix.indexes.session import describe_failure
 
     try:
         yield
     except DownloadFailed as error:
-        raise SourceUnreachable(source, error.message, remedy=_remedy(source)) from error
+        raise SourceUnreachable(source, error.message, remedy=_advise(source)) from error
     except (OSError, ValueError, TooSlow) as error:
-        raise _unreachable(source, url, failure_reason(error)) from error
+        raise _make_unreachable_error(source, url, describe_failure(error)) from error
 
 
 class DownloadFailed(OutsideError):
@@ -317,28 +323,28 @@ class DownloadFailed(OutsideError):
 
 
 @contextmanager
-def _downloading(url: str) -> Iterator[None]:
+def _report_download_failure(url: str) -> Iterator[None]:
     from requests import RequestException
 
     from gpufix.indexes.pace import TooSlow
     from gpufix.indexes.pages import FalseAnswer
-    from gpufix.indexes.session import failure_reason
+    from gpufix.indexes.session import describe_failure
 
     try:
         yield
     except (OSError, TooSlow) as error:
         remote = isinstance(error, RequestException | FalseAnswer | TooSlow)
-        problem = f"cannot download {without_credentials(url)}: {failure_reason(error)}"
+        problem = f"cannot download {strip_credentials(url)}: {describe_failure(error)}"
         raise (DownloadFailed if remote else OutsideError)(problem) from error
 
 
-def _unreachable(source: str, url: str, reason: str) -> SourceUnreachable:
-    problem = f"cannot reach the source {source} at {without_credentials(url)}: {reason}"
-    return SourceUnreachable(source, problem, remedy=_remedy(source))
+def _make_unreachable_error(source: str, url: str, reason: str) -> SourceUnreachable:
+    problem = f"cannot reach the source {source} at {strip_credentials(url)}: {reason}"
+    return SourceUnreachable(source, problem, remedy=_advise(source))
 
 
-def _remedy(source: str) -> str:
-    if source not in wheel_sources():
+def _advise(source: str) -> str:
+    if source not in load_wheel_sources():
         return "Check the network, the address and your credentials."
     return (
         f"Check the network and your credentials, give --mirror {source}=URL, "
@@ -346,7 +352,7 @@ def _remedy(source: str) -> str:
     )
 
 
-def concurrently(function: Callable[[T], R], items: Sequence[T], indexes: Indexes) -> list[R]:
+def map_concurrently(function: Callable[[T], R], items: Sequence[T], indexes: Indexes) -> list[R]:
     """`function` of each item, in order, for work that waits on `indexes`."""
     if indexes.offline or not items:
         return list(map(function, items))

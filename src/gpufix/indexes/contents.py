@@ -15,36 +15,38 @@ from gpufix.errors import OutsideError
 from gpufix.indexes import kept_files
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.pages import IndexFile
-from gpufix.paths import cache_dir, large_scratch, path_of
+from gpufix.paths import get_cache_dir, make_large_scratch, parse_file_url
 from gpufix.system import trees
 from gpufix.system.textfiles import remember
 
 log = logging.getLogger(__name__)
 
 
-def described(wheel: IndexFile, indexes: Indexes) -> tuple[IndexFile, str]:
+def describe_wheel(wheel: IndexFile, indexes: Indexes) -> tuple[IndexFile, str]:
     """`wheel` with its hash and size, and the headers of its METADATA."""
     if kept_files.is_sha256(wheel.sha256):
         if wheel.url.startswith("file:"):
-            path = path_of(wheel.url)
-            return replace(wheel, size=path.stat().st_size), _metadata_in(path, wheel.filename)
-        if known := _remembered(wheel) or _from_parts(wheel, indexes):
+            path = parse_file_url(wheel.url)
+            return replace(wheel, size=path.stat().st_size), _read_local_metadata(
+                path, wheel.filename
+            )
+        if known := _recall(wheel) or _read_remote_metadata(wheel, indexes):
             return known
-    with fetched(wheel, indexes) as (whole, path):
-        return _remember(whole, _metadata_in(path, wheel.filename))
+    with fetch_file(wheel, indexes) as (whole, path):
+        return _remember(whole, _read_local_metadata(path, wheel.filename))
 
 
 @contextmanager
-def fetched(file: IndexFile, indexes: Indexes) -> Iterator[tuple[IndexFile, Path]]:
+def fetch_file(file: IndexFile, indexes: Indexes) -> Iterator[tuple[IndexFile, Path]]:
     """`file` with its hash and size, and a copy of it, which the cache keeps if it can."""
-    if file.url.startswith("file:") and path_of(file.url).is_file():
-        path = path_of(file.url)
+    if file.url.startswith("file:") and parse_file_url(file.url).is_file():
+        path = parse_file_url(file.url)
         yield replace(file, sha256=trees.sha256(path), size=path.stat().st_size), path
         return
     # Taken before the download: if the file changes meanwhile, the next stamp will not match.
-    stamp = "" if file.sha256 else _fingerprint(file, indexes)
-    sha256 = file.sha256 or kept_files.known_hash(file.url, stamp)
-    with _scratch() as folder:
+    stamp = "" if file.sha256 else _take_fingerprint(file, indexes)
+    sha256 = file.sha256 or kept_files.recall_hash(file.url, stamp)
+    with _make_scratch() as folder:
         if not (copy := kept_files.find(sha256, file.filename)):
             log.info("Downloading %s: its index does not give all that a lock needs", file.filename)
             sha256 = indexes.download(file.url, folder / "file", file.sha256 or None)
@@ -54,59 +56,62 @@ def fetched(file: IndexFile, indexes: Indexes) -> Iterator[tuple[IndexFile, Path
         yield replace(file, sha256=sha256, size=copy.stat().st_size), copy
 
 
-def _fingerprint(file: IndexFile, indexes: Indexes) -> str:
+def _take_fingerprint(file: IndexFile, indexes: Indexes) -> str:
     """If the server gives no ETag, date or range, a copy is trusted for this run only."""
-    from gpufix.indexes.downloads import fingerprint
+    from gpufix.indexes.downloads import fetch_fingerprint
 
     with suppress(OSError):  # The download then says what is wrong.
-        return fingerprint(indexes.session, indexes.logins.with_token(file.url)) or indexes.run_id
+        return (
+            fetch_fingerprint(indexes.session, indexes.logins.with_token(file.url))
+            or indexes.run_id
+        )
     return indexes.run_id
 
 
 @contextmanager
-def _scratch() -> Iterator[Path]:
+def _make_scratch() -> Iterator[Path]:
     """A temporary folder beside the kept files, or anywhere if the cache is read-only."""
     beside = None
     with suppress(OSError):
-        kept_files.folder().mkdir(parents=True, exist_ok=True)
-        beside = TemporaryDirectory(prefix="part-", dir=kept_files.folder())
-    with beside or large_scratch() as folder:
+        kept_files.locate_folder().mkdir(parents=True, exist_ok=True)
+        beside = TemporaryDirectory(prefix="part-", dir=kept_files.locate_folder())
+    with beside or make_large_scratch() as folder:
         yield Path(folder)
 
 
-def _remembered(wheel: IndexFile) -> tuple[IndexFile, str] | None:
+def _recall(wheel: IndexFile) -> tuple[IndexFile, str] | None:
     with suppress(OSError, ValueError):
-        path = cache_dir() / "metadata" / wheel.sha256
+        path = get_cache_dir() / "metadata" / wheel.sha256
         size = wheel.size or int(path.with_suffix(".size").read_text("utf-8"))
         return replace(wheel, size=size or None), path.read_text("utf-8")
     return None
 
 
 def _remember(wheel: IndexFile, metadata: str) -> tuple[IndexFile, str]:
-    path = cache_dir() / "metadata" / wheel.sha256
+    path = get_cache_dir() / "metadata" / wheel.sha256
     remember(path, metadata)
     remember(path.with_suffix(".size"), str(wheel.size or 0))
     return wheel, metadata
 
 
-def _from_parts(wheel: IndexFile, indexes: Indexes) -> tuple[IndexFile, str] | None:
+def _read_remote_metadata(wheel: IndexFile, indexes: Indexes) -> tuple[IndexFile, str] | None:
     from remotezip import RemoteZipError
     from urllib3.exceptions import HTTPError
 
-    from gpufix.indexes.downloads import remote_stamp, remote_zip
+    from gpufix.indexes.downloads import fetch_stamp, open_remote_zip
 
     with suppress(RemoteZipError, zipfile.BadZipFile, OSError, HTTPError):
-        wheel = replace(wheel, size=wheel.size or remote_stamp(indexes.session, wheel.url).size)
+        wheel = replace(wheel, size=wheel.size or fetch_stamp(indexes.session, wheel.url).size)
         # With no size, the wheel itself may be missing or blocked. Its download will tell.
-        if wheel.size and (metadata := _offered_metadata(wheel, indexes)):
+        if wheel.size and (metadata := _fetch_metadata_file(wheel, indexes)):
             return _remember(wheel, metadata)
-        if wheel.size and (archive := remote_zip(wheel.url, indexes.session, wheel.size)):
+        if wheel.size and (archive := open_remote_zip(wheel.url, indexes.session, wheel.size)):
             with archive:
                 return _remember(wheel, _read_metadata(archive))
     return None
 
 
-def _offered_metadata(wheel: IndexFile, indexes: Indexes) -> str:
+def _fetch_metadata_file(wheel: IndexFile, indexes: Indexes) -> str:
     """From the file of PEP 658. Mirrors copy the pages that offer it, and often not the file."""
     if wheel.metadata is None:
         return ""
@@ -114,10 +119,10 @@ def _offered_metadata(wheel: IndexFile, indexes: Indexes) -> str:
     response = indexes.session.get(f"{address}.metadata{mark}{query}")
     intact = wheel.metadata in ("", hashlib.sha256(response.content).hexdigest())
     real = response.ok and intact and re.search(rb"(?im)^Metadata-Version:", response.content)
-    return _headers(response.content) if real else ""
+    return _extract_headers(response.content) if real else ""
 
 
-def _metadata_in(path: Path, filename: str) -> str:
+def _read_local_metadata(path: Path, filename: str) -> str:
     try:
         with zipfile.ZipFile(path) as archive:
             return _read_metadata(archive)
@@ -128,9 +133,9 @@ def _metadata_in(path: Path, filename: str) -> str:
 def _read_metadata(wheel: zipfile.ZipFile) -> str:
     for member in wheel.namelist():
         if re.fullmatch(r"[^/]+\.dist-info/METADATA", member):
-            return _headers(wheel.read(member))
+            return _extract_headers(wheel.read(member))
     raise zipfile.BadZipFile("it has no METADATA")
 
 
-def _headers(metadata: bytes) -> str:
+def _extract_headers(metadata: bytes) -> str:
     return metadata.decode(errors="replace").replace("\r\n", "\n").partition("\n\n")[0] + "\n"

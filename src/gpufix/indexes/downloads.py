@@ -15,9 +15,9 @@ from remotezip import RemoteFetcher, RemoteZip, RemoteZipError
 
 from gpufix.errors import OutsideError
 from gpufix.indexes.pages import FalseAnswer, is_archive
-from gpufix.paths import path_of
-from gpufix.system.redaction import without_credentials
-from gpufix.system.textfiles import replacing
+from gpufix.paths import parse_file_url
+from gpufix.system.redaction import strip_credentials
+from gpufix.system.textfiles import replace_atomically
 
 _CHUNK = 2**16  # What a cut transfer has sent of its last piece is lost.
 _PIECE = 2**12
@@ -33,13 +33,13 @@ class Stamp(Struct, frozen=True):
     modified: str = ""
 
 
-def local_chunks(url: str) -> Iterator[bytes]:
-    with path_of(url).open("rb") as file:
+def read_local_chunks(url: str) -> Iterator[bytes]:
+    with parse_file_url(url).open("rb") as file:
         while chunk := file.read(_CHUNK):
             yield chunk
 
 
-def remote_chunks(session: requests.Session, url: str) -> Iterator[bytes]:
+def read_remote_chunks(session: requests.Session, url: str) -> Iterator[bytes]:
     """The body at `url`. A transfer that is cut goes on from where it stopped, where it can."""
     received = 0
     while True:
@@ -84,15 +84,15 @@ def _check_start(start: bytes, url: str) -> None:
         raise FalseAnswer("its answer is not an archive")
 
 
-def remote_stamp(session: requests.Session, url: str) -> Stamp:
+def fetch_stamp(session: requests.Session, url: str) -> Stamp:
     """Microsoft's feeds refuse HEAD, so where it fails, this asks for the first byte."""
-    if (stamp := _stamp_of(session.head(url, headers=_AS_STORED, allow_redirects=True))).size:
+    if (stamp := _read_stamp(session.head(url, headers=_AS_STORED, allow_redirects=True))).size:
         return stamp
     with session.get(url, headers=_AS_STORED | {"Range": "bytes=0-0"}, stream=True) as response:
-        return _stamp_of(response)
+        return _read_stamp(response)
 
 
-def _stamp_of(response: requests.Response) -> Stamp:
+def _read_stamp(response: requests.Response) -> Stamp:
     headers = response.headers
     if not response.ok or "html" in headers.get("Content-Type", ""):
         return Stamp()
@@ -102,12 +102,12 @@ def _stamp_of(response: requests.Response) -> Stamp:
     return Stamp(int(size) if size.isdecimal() else None, etag, modified)
 
 
-def fingerprint(session: requests.Session, url: str) -> str:
+def fetch_fingerprint(session: requests.Session, url: str) -> str:
     """A text that changes when the file at `url` does. Empty if the server gives nothing to go by.
 
     Without an ETag it has the file's end, where a wheel keeps the checksum of its RECORD.
     """
-    stamp, end = remote_stamp(session, url), b""
+    stamp, end = fetch_stamp(session, url), b""
     if stamp.size and not stamp.etag:
         last = {"Range": f"bytes={max(stamp.size - _PIECE, 0)}-{stamp.size - 1}"}
         with session.get(url, headers=_AS_STORED | last, stream=True) as response:
@@ -126,7 +126,7 @@ def save(
     on_bytes: Callable[[int], object] | None,
 ) -> str:
     digest = hashlib.sha256()
-    with replacing(dest) as file:
+    with replace_atomically(dest) as file:
         for chunk in chunks:
             file.write(chunk)
             digest.update(chunk)
@@ -134,25 +134,25 @@ def save(
                 on_bytes(len(chunk))
         if sha256 and digest.hexdigest() != sha256.lower():
             raise OutsideError(
-                f"{without_credentials(url)} has the wrong hash: "
+                f"{strip_credentials(url)} has the wrong hash: "
                 f"expected sha256 {sha256}, got {digest.hexdigest()}",
                 remedy="The file is corrupt or was replaced. Try again, or use another mirror.",
             )
     return digest.hexdigest()
 
 
-def remote_zip(url: str, session: requests.Session, size: int | None = None) -> ZipFile | None:
+def open_remote_zip(url: str, session: requests.Session, size: int | None = None) -> ZipFile | None:
     """Open a zip file on a server, fetching only the parts that are read.
 
     None if the server takes no range requests. Giving `size` spares a request.
     """
-    if not (size := size or remote_stamp(session, url).size):
+    if not (size := size or fetch_stamp(session, url).size):
         return None
     try:
         archive: ZipFile = RemoteZip(
             url,
             session=session,
-            fetcher=partial(_Sized, size),
+            fetcher=partial(_SizedFetcher, size),
             # The default index's file host and Microsoft's refuse ranges that count from the end.
             support_suffix_range=False,
             headers={"Accept-Encoding": "identity"},
@@ -162,7 +162,7 @@ def remote_zip(url: str, session: requests.Session, size: int | None = None) -> 
     return archive
 
 
-class _Sized(RemoteFetcher):  # type: ignore[misc]
+class _SizedFetcher(RemoteFetcher):  # type: ignore[misc]
     def __init__(self, size: int, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         self._size = size

@@ -10,7 +10,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from gpufix.paths import cache_dir
+from gpufix.paths import get_cache_dir
 from gpufix.system import trees
 from gpufix.system.textfiles import remember
 
@@ -18,8 +18,8 @@ _UNTOUCHED = 10**9
 """The modification time of each kept file. One with another time is hashed before it is used."""
 
 
-def folder() -> Path:
-    return cache_dir() / "downloads"
+def locate_folder() -> Path:
+    return get_cache_dir() / "downloads"
 
 
 def is_sha256(text: str) -> bool:
@@ -27,7 +27,7 @@ def is_sha256(text: str) -> bool:
 
 
 def find(sha256: str, filename: str) -> Path | None:
-    path = _path(sha256, filename)
+    path = _locate(sha256, filename)
     with suppress(OSError):
         if is_sha256(sha256) and (
             path.stat().st_mtime == _UNTOUCHED or trees.sha256(path) == sha256
@@ -40,26 +40,26 @@ def keep(file: Path, sha256: str, filename: str) -> Path:
     """Move `file` into the cache, and return where it is. A read-only cache leaves it in place."""
     with suppress(OSError):
         os.utime(file, (_UNTOUCHED, _UNTOUCHED))
-        (path := _path(sha256, filename)).parent.mkdir(parents=True, exist_ok=True)
+        (path := _locate(sha256, filename)).parent.mkdir(parents=True, exist_ok=True)
         return file.replace(path)
     return file
 
 
-def known_hash(url: str, stamp: str) -> str:
+def recall_hash(url: str, stamp: str) -> str:
     """Empty if `url` has not been downloaded with this stamp."""
     with suppress(OSError, ValueError):
-        if is_sha256(sha256 := _stamp_file(url, stamp).read_text("utf-8")):
+        if is_sha256(sha256 := _locate_stamp(url, stamp).read_text("utf-8")):
             return sha256
     return ""
 
 
 def note_hash(url: str, stamp: str, sha256: str) -> None:
-    remember(_stamp_file(url, stamp), sha256)
+    remember(_locate_stamp(url, stamp), sha256)
 
 
-def _path(sha256: str, filename: str) -> Path:
-    return folder() / sha256 / Path(filename).name
+def _locate(sha256: str, filename: str) -> Path:
+    return locate_folder() / sha256 / Path(filename).name
 
 
-def _stamp_file(url: str, stamp: str) -> Path:
-    return folder() / "stamps" / hashlib.sha256(f"{url} {stamp}".encode()).hexdigest()
+def _locate_stamp(url: str, stamp: str) -> Path:
+    return locate_folder() / "stamps" / hashlib.sha256(f"{url} {stamp}".encode()).hexdigest()

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from gpufix.catalog.sources import Source, locate
 from gpufix.indexes import pages
 from gpufix.indexes.pages import IndexFile
-from gpufix.paths import path_of
+from gpufix.paths import parse_file_url
 
 
-def remote_listing(
+def fetch_listing(
     session: requests.Session, url: str, absent: tuple[int, ...]
 ) -> list[IndexFile] | None:
     """None if it answers with a status in `absent`. Failures are OSError, ValueError or TooSlow."""
@@ -20,22 +20,22 @@ def remote_listing(
         return None
     response.raise_for_status()
     if "json" in response.headers.get("Content-Type", ""):
-        return pages.files_in_json(response.content, response.url)
-    return pages.files_in_html(response.content.decode(errors="replace"), response.url)
+        return pages.parse_json_page(response.content, response.url)
+    return pages.parse_html_page(response.content.decode(errors="replace"), response.url)
 
 
-def local_listing(url: str) -> list[IndexFile] | None:
+def read_local_listing(url: str) -> list[IndexFile] | None:
     """None if there is nothing at `url`. A folder with no index.html lists its own files."""
-    path = path_of(url)
+    path = parse_file_url(url)
     page = path / "index.html" if path.is_dir() else path
     if page.exists():
-        return pages.files_in_html(page.read_text("utf-8"), url)
+        return pages.parse_html_page(page.read_text("utf-8"), url)
     if not path.is_dir():
         return None
     return [IndexFile(filename=file.name, url=file.as_uri()) for file in sorted(path.iterdir())]
 
 
-def through_mirror(
+def point_at_mirror(
     files: list[IndexFile], source: Source, mirror: str, exists: Callable[[str], object]
 ) -> list[IndexFile]:
     """`files` with their links pointed at the mirror, which may have copied the pages as they are.

@@ -11,9 +11,9 @@ from functools import cached_property
 from urllib.parse import urlsplit
 
 from gpufix.errors import InputError
-from gpufix.indexes.addresses import without_login
-from gpufix.system.redaction import with_escaped_logins, without_credentials, without_tokens
-from gpufix.system.variables import VARIABLE, braced, expanded
+from gpufix.indexes.addresses import strip_login
+from gpufix.system.redaction import escape_logins, strip_credentials, strip_tokens
+from gpufix.system.variables import VARIABLE, add_braces, expand_variables
 
 _URL = re.compile(r"(?:https?://|(?<![^\s\"'=@])\$\{\w+\})[^\s\"'#]*?(?=::|[,\]]*(?:[\s\"'#]|$))")
 REFUSAL = re.compile(r"(?i)(?:HTTP|status|error|code)\W{1,3}40[13]\b|Unauthorized|read Username")
@@ -34,35 +34,35 @@ class Logins:
 
     def add(self, texts: Iterable[str]) -> None:
         """Take the URLs with credentials from `texts`, which are lines or whole files."""
-        for written in (url for text in texts for url in urls_in(text)):
+        for written in (url for text in texts for url in find_secret_urls(text)):
             try:
-                url = with_escaped_logins(expanded(written))
+                url = escape_logins(expand_variables(written))
                 known = url in self.urls or not urlsplit(url).hostname or urlsplit(url).port == 0
             except InputError:
                 self.unset |= {n: None for n in VARIABLE.findall(written) if not os.getenv(n)}
             except ValueError:
                 continue
             else:
-                self.urls += [] if known or without_credentials(url) == url else [url]
+                self.urls += [] if known or strip_credentials(url) == url else [url]
 
     def find_login(self, url: str) -> str | None:
         """The known URL whose user and password go with a request for `url`."""
-        logins = [known for known in self.urls if known != without_login(known)]
+        logins = [known for known in self.urls if known != strip_login(known)]
         with suppress(ValueError):  # Whoever requests a malformed URL will say so.
-            return best_login(url, logins)
+            return choose_login(url, logins)
         return None
 
     def with_login(self, url: str) -> str:
         login = _BEFORE_PATH.match(self.find_login(url) or "")
-        return login[0] + url.partition("://")[2] if login and url == without_login(url) else url
+        return login[0] + url.partition("://")[2] if login and url == strip_login(url) else url
 
     def with_token(self, url: str) -> str:
         """A lock's URL with its variables, and with the token that its path or query had."""
-        url = expanded(url)
-        for secret in sorted(map(without_login, self.urls), key=len, reverse=True):
+        url = expand_variables(url)
+        for secret in sorted(map(strip_login, self.urls), key=len, reverse=True):
             # An index keeps its files beside its pages.
             secret = secret.rstrip("/").removesuffix("/simple")
-            public = without_tokens(secret)
+            public = strip_tokens(secret)
             if public != secret and re.match(rf"{re.escape(public)}($|[/#])", url):
                 return url if url.startswith(secret) else secret + url.removeprefix(public)
         return url
@@ -94,8 +94,8 @@ class Logins:
     def advise(self, url: str) -> str:
         """What to do when the server of `url` has refused a request."""
         with suppress(InputError):
-            url = expanded(url)
-        host = re.split(r"[/:?]", without_login(url).partition("://")[2])[0]
+            url = expand_variables(url)
+        host = re.split(r"[/:?]", strip_login(url).partition("://")[2])[0]
         if self.find_login(url):
             first = "The login in the URL was refused. Correct it, or take it out and"
         elif self.unset:
@@ -105,20 +105,20 @@ class Logins:
         return f"{first} add `machine {host} login USER password PASSWORD` to ~/.netrc."
 
 
-def urls_in(text: str) -> Iterator[str]:
+def find_secret_urls(text: str) -> Iterator[str]:
     """The URLs that may hold credentials, as written. A bare ${INDEX} counts as one."""
     for line in _COMMENT.sub("", text).splitlines():
         if re.search(r"[@$?]|/t/", line):
-            yield from _URL.findall(braced(with_escaped_logins(line)))
+            yield from _URL.findall(add_braces(escape_logins(line)))
 
 
 def holds_token(text: str) -> bool:
     """Whether the URL `text` has a secret or a variable outside its login."""
     url = re.sub(r"(?<=://)[^/]*@", "", text)
-    return "${" in url or without_credentials(url) != url
+    return "${" in url or strip_credentials(url) != url
 
 
-def best_login(url: str, logins: Iterable[str]) -> str | None:
+def choose_login(url: str, logins: Iterable[str]) -> str | None:
     """Of the logins for this host, the one whose path has the most in common with `url`."""
     steps = urlsplit(url).path.split("/")
 
@@ -126,9 +126,9 @@ def best_login(url: str, logins: Iterable[str]) -> str | None:
         own = urlsplit(login).path.split("/")
         return sum(own[:length] == steps[:length] for length in range(len(own) + 1))
 
-    return max((u for u in logins if _origin(u) == _origin(url)), key=shared, default=None)
+    return max((u for u in logins if _get_origin(u) == _get_origin(url)), key=shared, default=None)
 
 
-def _origin(url: str) -> tuple[str, str | None, int]:
+def _get_origin(url: str) -> tuple[str, str | None, int]:
     parts = urlsplit(url)
     return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)

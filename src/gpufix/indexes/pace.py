@@ -25,15 +25,17 @@ class TooSlow(OutsideError):
 
 
 @cache
-def paced(connection: type[http.client.HTTPConnection]) -> type[http.client.HTTPConnection]:
+def add_pace_check(
+    connection: type[http.client.HTTPConnection],
+) -> type[http.client.HTTPConnection]:
     """A class like `connection`, whose responses raise TooSlow from their first line on."""
     if connection.__module__ == __name__:
         return connection
-    members = {"response_class": _response, "__module__": __name__}
+    members = {"response_class": _make_response, "__module__": __name__}
     return type(connection.__name__, (connection,), members)
 
 
-def _response(
+def _make_response(
     connection: http.client.HTTPConnection, sock: socket.socket, *args: Any, **options: Any
 ) -> http.client.HTTPResponse:
     response = http.client.HTTPResponse(sock, *args, **options)

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 import msgspec
 from msgspec import Struct
 
-from gpufix.indexes.addresses import without_login
+from gpufix.indexes.addresses import strip_login
 
 ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, */*;q=0.1"
 _SHA256 = re.compile(r"[#&]sha256=([^&]*)")
@@ -75,7 +75,7 @@ class _JsonPage(Struct, frozen=True):
     meta: _Meta = _Meta()
 
 
-def files_in_json(page: bytes, url: str) -> list[IndexFile]:
+def parse_json_page(page: bytes, url: str) -> list[IndexFile]:
     """Raises FalseAnswer for a page that is no listing, and ValueError for a newer API."""
     try:
         decoded = msgspec.json.decode(page, type=_JsonPage)
@@ -85,7 +85,7 @@ def files_in_json(page: bytes, url: str) -> list[IndexFile]:
     return [
         IndexFile(
             filename=file.filename,
-            url=_absolute(file.url, url),
+            url=_resolve_link(file.url, url),
             sha256=file.hashes.get("sha256", "").lower(),
             size=file.size,
             upload_time=file.upload_time or "",
@@ -103,21 +103,21 @@ def _check_version(version: str) -> None:
         raise ValueError(f"it has version {version} of the index API, and gpufix reads version 1")
 
 
-def _absolute(link: str, page: str) -> str:
+def _resolve_link(link: str, page: str) -> str:
     # A page has thousands of links, and parsing each would take longer than fetching it.
     link = link.partition("#")[0]
     if link.startswith("https://") and "@" not in link:
         return link
-    return without_login(urljoin(page, link))
+    return strip_login(urljoin(page, link))
 
 
-def files_in_html(page: str, url: str) -> list[IndexFile]:
+def parse_html_page(page: str, url: str) -> list[IndexFile]:
     tags = _Tags()
     tags.feed(page)
     tags.close()
     _check_version(tags.version)
     base = urljoin(url, tags.base)
-    files = [file for link in tags.links if (file := _linked(link, base, tags.digests)).filename]
+    files = [file for link in tags.links if (file := _read_link(link, base, tags.digests)).filename]
     if not any(file.filename.endswith(".whl") for file in files):
         _check_is_listing(page, tags, files)
     return files
@@ -175,8 +175,8 @@ class _Tags(HTMLParser):
             self.text += f" {data}"
 
 
-def _linked(link: Mapping[str, str], base: str, digests: Mapping[str, str]) -> IndexFile:
-    url, digest = _absolute(link["href"], base), _SHA256.search(link["href"])
+def _read_link(link: Mapping[str, str], base: str, digests: Mapping[str, str]) -> IndexFile:
+    url, digest = _resolve_link(link["href"], base), _SHA256.search(link["href"])
     filename = unquote(urlsplit(url).path).rpartition("/")[2]
     metadata = link.get("data-core-metadata", link.get("data-dist-info-metadata", "false"))
     return IndexFile(

@@ -5,33 +5,33 @@ from collections.abc import Iterable
 
 from gpufix import settings
 from gpufix.catalog.sources import parse_source, parse_sources
-from gpufix.indexes.addresses import as_url, parse_mirrors
+from gpufix.indexes.addresses import parse_address, parse_mirrors
 from gpufix.indexes.client import Indexes
-from gpufix.settings import blaming
+from gpufix.settings import blame
 
 
-def chosen_sources(given: str | Iterable[str] | None) -> tuple[str, ...] | None:
+def choose_sources(given: str | Iterable[str] | None) -> tuple[str, ...] | None:
     """The sources that builds may come from; None if nothing limits them."""
     if given is not None:
         return parse_sources(given if isinstance(given, str) else ",".join(given))
     if listed := os.environ.get("GPUFIX_SOURCES", "").strip():
-        with blaming("GPUFIX_SOURCES"):
+        with blame("GPUFIX_SOURCES"):
             return parse_sources(listed)
-    for file in settings.files():
-        with blaming(f"{file.path}: sources"):
-            if file.values.sources is not None and (found := chosen_sources(file.values.sources)):
+    for file in settings.load_settings():
+        with blame(f"{file.path}: sources"):
+            if file.values.sources is not None and (found := choose_sources(file.values.sources)):
                 return found
     return None
 
 
-def chosen_indexes(
+def choose_indexes(
     mirror: str | Iterable[str], offline: bool, index_url: str | None = None
 ) -> Indexes:
     """The indexes, through the mirrors. `mirror` has SOURCE=URL pairs."""
     given = [mirror] if isinstance(mirror, str) else mirror
     mirrors = parse_mirrors([os.environ.get("GPUFIX_MIRRORS", ""), *given])
-    for file in settings.files():
-        with blaming(f"{file.path}: mirrors"):
+    for file in settings.load_settings():
+        with blame(f"{file.path}: mirrors"):
             mirrors |= {
                 source: _read_address(address.strip(), file)
                 for name, address in file.values.mirrors.items()
@@ -41,4 +41,4 @@ def chosen_indexes(
 
 
 def _read_address(address: str, file: settings.SettingsFile) -> str:
-    return as_url(str(file.locate(address)) if address and "://" not in address else address)
+    return parse_address(str(file.locate(address)) if address and "://" not in address else address)

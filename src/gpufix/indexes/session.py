@@ -18,11 +18,11 @@ from requests.utils import (
 )
 
 from gpufix.errors import GpufixError, OutsideError
-from gpufix.indexes.addresses import as_url, without_login
-from gpufix.indexes.logins import Logins, best_login
-from gpufix.indexes.pace import paced
-from gpufix.indexes.settings import Settings
-from gpufix.system.redaction import without_credentials
+from gpufix.indexes.addresses import parse_address, strip_login
+from gpufix.indexes.logins import Logins, choose_login
+from gpufix.indexes.pace import add_pace_check
+from gpufix.indexes.settings import IndexSettings
+from gpufix.system.redaction import strip_credentials
 
 CONNECT_SECONDS = 5
 _RETRY = Retry(
@@ -39,17 +39,17 @@ _LOADING = threading.Lock()
 
 
 def make_session(
-    settings: Settings, known_urls: Sequence[str], project: Logins
+    settings: IndexSettings, known_urls: Sequence[str], project: Logins
 ) -> requests.Session:
     """The credentials in `known_urls` go with every request to the same scheme, host and port."""
-    return _session_over(_Configured(settings, known_urls, project))
+    return _mount(_ConfiguredAdapter(settings, known_urls, project))
 
 
-def offline_session() -> requests.Session:
-    return _session_over(_Offline())
+def make_offline_session() -> requests.Session:
+    return _mount(_OfflineAdapter())
 
 
-def failure_reason(error: Exception) -> str:
+def describe_failure(error: Exception) -> str:
     """Why a request failed, in a few words."""
     if isinstance(error, requests.HTTPError) and error.response is not None:
         return f"HTTP {error.response.status_code} {error.response.reason}"
@@ -58,10 +58,10 @@ def failure_reason(error: Exception) -> str:
         if isinstance(deeper, GpufixError):  # An earlier failure, which this request followed.
             break
         cause = deeper
-    return without_credentials(getattr(cause, "strerror", None) or str(cause))
+    return strip_credentials(getattr(cause, "strerror", None) or str(cause))
 
 
-def _session_over(adapter: HTTPAdapter) -> requests.Session:
+def _mount(adapter: HTTPAdapter) -> requests.Session:
     session = requests.Session()
     session.headers["User-Agent"] = "gpufix"
     session.mount("http://", adapter)
@@ -69,24 +69,24 @@ def _session_over(adapter: HTTPAdapter) -> requests.Session:
     return session
 
 
-class _Offline(HTTPAdapter):
+class _OfflineAdapter(HTTPAdapter):
     def send(self, request: requests.PreparedRequest, *_: Any, **__: Any) -> requests.Response:
         problem = f"this needs the network: a request to {urlsplit(request.url or '').hostname}"
         raise OutsideError(problem, remedy="Run it again without --offline.")
 
 
-class _Configured(HTTPAdapter):
+class _ConfiguredAdapter(HTTPAdapter):
     """Applies the settings to each hop of a request, so no password follows a redirect."""
 
-    def __init__(self, settings: Settings, known_urls: Sequence[str], project: Logins) -> None:
+    def __init__(self, settings: IndexSettings, known_urls: Sequence[str], project: Logins) -> None:
         super().__init__(max_retries=_RETRY, pool_maxsize=32)
         self._settings, self._project = settings, project
-        self._logins = [as_url(url) for url in known_urls if url != without_login(url)]
+        self._logins = [parse_address(url) for url in known_urls if url != strip_login(url)]
 
     def send(self, request: requests.PreparedRequest, *_: Any, **options: Any) -> requests.Response:
         settings, url = self._settings, request.url or ""
         parts = urlsplit(url)
-        login = best_login(url, [*self._logins, *filter(None, [self._project.find_login(url)])])
+        login = choose_login(url, [*self._logins, *filter(None, [self._project.find_login(url)])])
         if login and "@" not in parts.netloc:
             request.prepare_auth(get_auth_from_url(login))
         if parts.scheme in settings.proxies and not should_bypass_proxies(url, None):
@@ -101,7 +101,7 @@ class _Configured(HTTPAdapter):
 
     def get_connection_with_tls_context(self, *args: Any, **options: Any) -> Any:
         pool: Any = super().get_connection_with_tls_context(*args, **options)
-        pool.ConnectionCls = paced(pool.ConnectionCls)
+        pool.ConnectionCls = add_pace_check(pool.ConnectionCls)
         return pool
 
     def build_connection_pool_key_attributes(
@@ -111,7 +111,7 @@ class _Configured(HTTPAdapter):
         host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
         if verify and not cert and host["scheme"] == "https":
             with _LOADING:
-                pool["ssl_context"] = _trusting(
+                pool["ssl_context"] = _make_tls_context(
                     DEFAULT_CA_BUNDLE_PATH if verify is True else verify
                 )
         return host, pool
@@ -124,7 +124,7 @@ class _Configured(HTTPAdapter):
 
 
 @cache
-def _trusting(certificates: str) -> ssl.SSLContext:
+def _make_tls_context(certificates: str) -> ssl.SSLContext:
     if Path(certificates).is_dir():
         return ssl.create_default_context(capath=certificates)
     if not Path(certificates).exists():

@@ -16,8 +16,8 @@ from msgspec import Struct
 
 from gpufix.catalog.sources import locate
 from gpufix.errors import InputError
-from gpufix.indexes.uv_settings import UvSettings, built_in_index, uv_settings
-from gpufix.system.redaction import with_escaped_logins
+from gpufix.indexes.uv_settings import UvSettings, find_built_in_index, read_uv_settings
+from gpufix.system.redaction import escape_logins
 from gpufix.system.textfiles import read_text
 
 # These would let the machine's own packages, or another GPU index, into a lock.
@@ -28,7 +28,7 @@ _DOWNLOADS = "16"
 _READ_SECONDS = 15
 
 
-class Settings(Struct, frozen=True, kw_only=True):
+class IndexSettings(Struct, frozen=True, kw_only=True):
     """Its URLs hold their credentials. Whatever the user has not set is empty."""
 
     default_index: str
@@ -49,7 +49,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         return self.timeout or _READ_SECONDS
 
     def find_default_index(self) -> str:
-        return self.default_index or built_in_index()
+        return self.default_index or find_built_in_index()
 
     def make_uv_variables(self) -> dict[str, str]:
         bundle = "SSL_CERT_DIR" if Path(self.certificates).is_dir() else "SSL_CERT_FILE"
@@ -66,51 +66,53 @@ class Settings(Struct, frozen=True, kw_only=True):
         return blanked | {name: value for name, value in variables.items() if value}
 
 
-def read_settings() -> Settings:
-    env, pip, uv = os.environ, pip_settings(), uv_settings()
+def read_index_settings() -> IndexSettings:
+    env, pip, uv = os.environ, read_pip_settings(), read_uv_settings()
     defaults = [*(layer.default_index for layer in uv), pip.get("index-url", "")]
     extras = [url for layer in uv for url in layer.extra_indexes]
-    extras += with_escaped_logins(pip.get("extra-index-url", "")).split()
-    defaults, extras = (list(map(with_escaped_logins, urls)) for urls in (defaults, extras))
+    extras += escape_logins(pip.get("extra-index-url", "")).split()
+    defaults, extras = (list(map(escape_logins, urls)) for urls in (defaults, extras))
     proxies = {
-        "http": _first([*(layer.http_proxy for layer in uv), pip.get("proxy")]),
-        "https": _first([*(layer.https_proxy for layer in uv), pip.get("proxy")]),
+        "http": _pick_first([*(layer.http_proxy for layer in uv), pip.get("proxy")]),
+        "https": _pick_first([*(layer.https_proxy for layer in uv), pip.get("proxy")]),
     }
     hosts = [host for layer in uv for host in layer.allow_insecure_host]
     hosts += pip.get("trusted-host", "").split()
-    seconds = re.match(r"\d+", _first([env.get("UV_HTTP_TIMEOUT"), pip.get("timeout")]))
-    return Settings(
-        default_index=_first(url for url in defaults if not locate(url)),
+    seconds = re.match(r"\d+", _pick_first([env.get("UV_HTTP_TIMEOUT"), pip.get("timeout")]))
+    return IndexSettings(
+        default_index=_pick_first(url for url in defaults if not locate(url)),
         extra_indexes=tuple(u for u in dict.fromkeys(extras) if u[:4] == "http" and not locate(u)),
         logins=(*defaults, *extras, *(url for layer in uv for url in layer.logins)),
-        certificates=_file(pip.get("cert") or _bundle(uv)),
-        client_certificate=_file(_first([env.get("SSL_CLIENT_CERT"), pip.get("client-cert")])),
+        certificates=_expand_path(pip.get("cert") or _find_bundle(uv)),
+        client_certificate=_expand_path(
+            _pick_first([env.get("SSL_CLIENT_CERT"), pip.get("client-cert")])
+        ),
         proxies={scheme: proxy for scheme, proxy in proxies.items() if proxy},
         trusted_hosts=tuple(host.rpartition("://")[2].rstrip("/").lower() for host in hosts),
         timeout=int(seconds[0]) if seconds else None,
-        downloads=_first(str(layer.concurrent_downloads or "") for layer in uv),
+        downloads=_pick_first(str(layer.concurrent_downloads or "") for layer in uv),
     )
 
 
-def _bundle(uv: list[UvSettings]) -> str:
+def _find_bundle(uv: list[UvSettings]) -> str:
     names = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR")
-    bundle = _first(map(os.environ.get, names))
+    bundle = _pick_first(map(os.environ.get, names))
     if bundle or not any(layer.system_certs or layer.native_tls for layer in uv):
         return bundle
     from ssl import get_default_verify_paths
 
-    return _first(get_default_verify_paths()[:2])
+    return _pick_first(get_default_verify_paths()[:2])
 
 
-def _first(values: Iterable[str | None]) -> str:
+def _pick_first(values: Iterable[str | None]) -> str:
     return next(filter(None, values), "")
 
 
-def _file(path: str) -> str:
+def _expand_path(path: str) -> str:
     return path and str(Path(path).expanduser().absolute())
 
 
-def pip_settings() -> dict[str, str]:
+def read_pip_settings() -> dict[str, str]:
     """The options of `pip install`: https://pip.pypa.io/en/stable/topics/configuration/."""
     parser = _PipParser(strict=False)
     for path in filter(os.path.isfile, _list_pip_files()):

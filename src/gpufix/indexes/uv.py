@@ -11,9 +11,9 @@ from threading import Event, Thread
 from time import monotonic
 from urllib.parse import urlsplit
 
-from gpufix.catalog.sources import DEFAULT_SOURCE, INDEX_PREFIX, in_default_layout, locate
+from gpufix.catalog.sources import DEFAULT_SOURCE, INDEX_PREFIX, has_default_layout, locate
 from gpufix.errors import GpufixError, OutsideError, SourceUnreachable
-from gpufix.indexes.addresses import without_login
+from gpufix.indexes.addresses import strip_login
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.pace import REPORT_SECONDS, TooSlow
 from gpufix.indexes.pages import FalseAnswer, SignInPage, is_archive
@@ -24,7 +24,7 @@ from gpufix.indexes.uv_messages import (
     list_absent_packages,
     read_request,
 )
-from gpufix.indexes.uv_settings import uv_program
+from gpufix.indexes.uv_settings import find_uv
 from gpufix.system.tools import ToolFailed
 
 log = logging.getLogger(__name__)
@@ -91,7 +91,7 @@ def start_uv(
     with TemporaryFile() as output:
         try:
             process = subprocess.Popen(
-                [uv_program(), *args],
+                [find_uv(), *args],
                 env={name: value for name, value in merged.items() if value is not None},
                 cwd=cwd,
                 stdin=subprocess.DEVNULL,
@@ -193,10 +193,10 @@ class Watch:
 
     def _find_source(self, url: str) -> str:
         """The default index keeps its files on another host, so their layout tells."""
-        if url.startswith(self._indexes.get_url(DEFAULT_SOURCE)) or in_default_layout(url):
+        if url.startswith(self._indexes.get_url(DEFAULT_SOURCE)) or has_default_layout(url):
             return DEFAULT_SOURCE
         for source, mirror in self._indexes.mirrors.items():
-            if url.startswith(f"{without_login(mirror)}/"):
+            if url.startswith(f"{strip_login(mirror)}/"):
                 return source
         place = locate(url)
         return place[0] if place else f"{INDEX_PREFIX}{urlsplit(url).hostname}"

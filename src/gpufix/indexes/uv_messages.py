@@ -51,7 +51,7 @@ _PROGRESS = re.compile(r"(Downloading|Downloaded|Building|Built) \S")
 _BACKEND_FAILED = re.compile(r"build backend returned an error|Call to `[\w.:]+` failed")
 
 
-class Failure(Struct, frozen=True, kw_only=True):
+class UvFailure(Struct, frozen=True, kw_only=True):
     """The facts in a failed `uv pip compile` that tell how to run it again."""
 
     unbuilt: tuple[str, str] | None
@@ -68,9 +68,9 @@ class Failure(Struct, frozen=True, kw_only=True):
     output: str
 
 
-def read_failure(said: str) -> Failure:
+def read_failure(said: str) -> UvFailure:
     unbuilt = _UNBUILT.search(said)
-    return Failure(
+    return UvFailure(
         unbuilt=(unbuilt[1], unbuilt[2] or "") if unbuilt else None,
         backend_failed=bool(_BAD_BUILD.search(said)),
         lacks_setuptools=NO_SETUPTOOLS in said,
@@ -91,14 +91,14 @@ def _make_conflict(said: str, remedy: str) -> LockConflict:
     return kind(said, packages=find_names(said), bounds=_read_bounds(said), remedy=remedy)
 
 
-def explained(failure: ToolFailed, scratch: Path, indexes: Indexes) -> GpufixError:
-    said = _tidied(failure.stderr, scratch)
+def explain_failure(failure: ToolFailed, scratch: Path, indexes: Indexes) -> GpufixError:
+    said = _tidy(failure.stderr, scratch)
     if _BAD_BUILD.search(said):
         remedy = "Use a release that has a wheel for this Python, or install what its build needs."
-        return _make_conflict(_shortened(said), remedy)
+        return _make_conflict(_shorten(said), remedy)
     if address := _REFUSED.search(said) or _FORBIDDEN.search(said) or _NOT_FETCHED.search(said):
         default = address[1].startswith(indexes.get_url(DEFAULT_SOURCE))
-        brief = failed_download(said)
+        brief = describe_failed_download(said)
         return SourceUnreachable(
             DEFAULT_SOURCE if default else address[1],
             f"cannot reach the index: {brief}" if brief else f"cannot reach {address[1]}:\n{said}",
@@ -115,7 +115,7 @@ def explained(failure: ToolFailed, scratch: Path, indexes: Indexes) -> GpufixErr
     return failure
 
 
-def _tidied(output: str, scratch: Path) -> str:
+def _tidy(output: str, scratch: Path) -> str:
     """Without warnings and temporary paths. A stub appears as the version that it stands for."""
     stub = rf" ?@ {re.escape(scratch.as_uri())}/\w+/\w+-([^-]+)-py3-none-any\.whl"
     output = re.sub(stub, lambda found: "==" + found[1].replace("%2B", "+"), output)
@@ -128,13 +128,13 @@ def _tidied(output: str, scratch: Path) -> str:
     return read_reason(output)
 
 
-def _shortened(output: str) -> str:
+def _shorten(output: str) -> str:
     """A build's output has its subject at the top and its cause at the bottom."""
     lines = output.splitlines()
     return output if len(lines) <= 20 else "\n".join([*lines[:3], "  ...", *lines[-16:]])
 
 
-def failed_download(said: str) -> str | None:
+def describe_failed_download(said: str) -> str | None:
     """A failed download in one line: the package, its address and the root cause. Or None."""
     first, *causes = (" ".join(part.split()) for part in re.split(r"\n\s*cause: ", said))
     if "build backend" in said or not any(map(_OF_TRANSFER.search, causes)):
@@ -153,7 +153,7 @@ def read_reason(said: str) -> str:
 def read_failed_transfer(said: str) -> str:
     """What went wrong with a download or a git clone. Empty for any other failure."""
     reason = read_reason(said)
-    return failed_download(reason) or (reason if "Git operation failed" in reason else "")
+    return describe_failed_download(reason) or (reason if "Git operation failed" in reason else "")
 
 
 def find_refused_url(reason: str) -> str | None:

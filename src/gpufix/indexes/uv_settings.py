@@ -17,10 +17,10 @@ import msgspec
 from msgspec import Struct
 
 from gpufix.errors import InputError
-from gpufix.paths import cache_dir
+from gpufix.paths import get_cache_dir
 from gpufix.system.textfiles import read_text, remember
 from gpufix.system.tools import run_tool
-from gpufix.system.variables import UV_LOGIN, expanded, with_named_login
+from gpufix.system.variables import UV_LOGIN, add_named_login, expand_variables
 
 # Indexes and proxies may hold passwords, and reach uv through its variables.
 _NOT_COPIED = (
@@ -60,27 +60,30 @@ class UvSettings(_PipTable, frozen=True, rename="kebab"):
 
     @property
     def default_index(self) -> str:
-        chosen = (_with_login(index) for index in self.index if index.default)
+        chosen = (_add_login(index) for index in self.index if index.default)
         return next(chosen, self.pip.index_url or self.index_url)
 
     @property
     def extra_indexes(self) -> list[str]:
         """A flat index is what pip calls find-links, and is left out like those."""
         shared = (i for i in self.index if not (i.default or i.explicit or i.format == "flat"))
-        named = [_with_login(index) for index in shared]
+        named = [_add_login(index) for index in shared]
         return [*named, *self.pip.extra_index_url, *self.extra_index_url]
 
     @property
     def logins(self) -> list[str]:
-        return [_with_login(index) for index in self.index]
+        return [_add_login(index) for index in self.index]
 
 
-def uv_settings() -> list[UvSettings]:
+def read_uv_settings() -> list[UvSettings]:
     """In falling priority."""
-    return [_of_variables(), *map(_of_file, filter(os.path.isfile, settings_files(Path.cwd())))]
+    return [
+        _read_variables(),
+        *map(_read_file, filter(os.path.isfile, list_settings_files(Path.cwd()))),
+    ]
 
 
-def _of_variables() -> UvSettings:
+def _read_variables() -> UvSettings:
     env = os.environ
     given = [(word, False) for word in env.get("UV_INDEX", "").split()]
     given += [(word, True) for word in env.get("UV_DEFAULT_INDEX", "").split()]
@@ -98,14 +101,14 @@ def _of_variables() -> UvSettings:
     )
 
 
-def _of_file(path: Path) -> UvSettings:
+def _read_file(path: Path) -> UvSettings:
     try:
         return msgspec.toml.decode(read_text(path), type=UvSettings)
     except msgspec.DecodeError as error:
         raise InputError(str(error), where=str(path), remedy="Correct this file.") from None
 
 
-def settings_files(project: Path) -> list[Path]:
+def list_settings_files(project: Path) -> list[Path]:
     """Those that uv reads for the folder `project`, in falling priority."""
     env = os.environ
     if chosen := env.get("UV_CONFIG_FILE"):
@@ -130,23 +133,23 @@ def _is_on(variable: str) -> bool:
     return os.environ.get(variable, "").lower() in ("1", "true", "yes", "on")
 
 
-def _with_login(index: _Index) -> str:
-    url = with_named_login(index.url, index.name, UV_LOGIN)
-    return url if url == index.url else expanded(url)
+def _add_login(index: _Index) -> str:
+    url = add_named_login(index.url, index.name, UV_LOGIN)
+    return url if url == index.url else expand_variables(url)
 
 
-def uv_settings_in(project: Path, settings: dict[str, Any]) -> list[str]:
+def write_uv_settings(project: Path, settings: dict[str, Any]) -> list[str]:
     """Add `settings` to the user's own, for uv with `--project`. Returns the options it needs."""
     import tomli_w
 
     path, named = project / "uv.toml", os.environ.get("UV_CONFIG_FILE")
     path.write_text("", "utf-8")  # It hides those of the folders above.
-    layers = [msgspec.toml.decode(read_text(file)) for file in settings_files(project)]
+    layers = [msgspec.toml.decode(read_text(file)) for file in list_settings_files(project)]
     pips = [layer.get("pip", {}) for layer in layers]
     theirs = layers[0] if named else {}
     # No option or file of uv's takes a torch backend back, so uv gets a copy without it.
     if backend := any("torch-backend" in table for table in (*layers, *pips)):
-        theirs = _merged(layers) | {"pip": _merged(pips)}
+        theirs = _merge(layers) | {"pip": _merge(pips)}
     elif not settings:
         return []
     path.write_text(tomli_w.dumps(theirs | {k: v for k, v in settings.items() if v}), "utf-8")
@@ -154,22 +157,22 @@ def uv_settings_in(project: Path, settings: dict[str, Any]) -> list[str]:
     return ["--config-file", str(path)] if alone else []
 
 
-def _merged(tables: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def _merge(tables: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return {k: v for table in reversed(tables) for k, v in table.items() if k not in _NOT_COPIED}
 
 
 @cache
-def uv_program() -> str:
+def find_uv() -> str:
     from uv import find_uv_bin
 
     return find_uv_bin()
 
 
 @cache
-def built_in_index() -> str:
+def find_built_in_index() -> str:
     """The index that uv uses when nothing is set. Asking takes 40 ms, so the answer is kept."""
-    program = Path(uv_program()).stat()
-    kept = cache_dir() / "uv-index" / f"{program.st_size}-{program.st_mtime_ns}"
+    program = Path(find_uv()).stat()
+    kept = get_cache_dir() / "uv-index" / f"{program.st_size}-{program.st_mtime_ns}"
     if kept.is_file():
         return kept.read_text("utf-8")
     remember(kept, address := _ask_for_index())
@@ -180,5 +183,5 @@ def _ask_for_index() -> str:
     command = ["pip", "compile", "-", "--emit-index-url", "--no-header", "--python", sys.executable]
     unset = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_CONSTRAINT", "UV_OVERRIDE")
     alone = ["--no-config", "--no-cache", "--offline"]
-    words = run_tool([uv_program(), *command, *alone], env=dict.fromkeys(unset, "")).split()
+    words = run_tool([find_uv(), *command, *alone], env=dict.fromkeys(unset, "")).split()
     return words[words.index("--index-url") + 1]

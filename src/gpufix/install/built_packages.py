@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from gpufix.binaries.fatbin import read_sized_containers
 from gpufix.binaries.image import Unreadable
-from gpufix.catalog.cuda import describe_archs, reach
-from gpufix.catalog.packages import name_for_conda, packages
-from gpufix.environment.distribution import Distribution, native_files
+from gpufix.catalog.cuda import describe_archs, find_reach
+from gpufix.catalog.packages import packages, translate_conda_name
+from gpufix.environment.distribution import Distribution, list_native_files
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
-from gpufix.environment.requirements import with_stand_ins
+from gpufix.environment.requirements import add_stand_ins
 from gpufix.errors import GpufixError
 from gpufix.plan.build_settings import is_source
 from gpufix.plan.model import Plan
@@ -25,7 +25,7 @@ def check_built(env: Environment, plan: Plan, target: Target) -> None:
     inventory = Inventory(env, target=target)
     for package in built:
         _check_kernels(inventory.dists[package.name], plan.setting.capabilities)
-        if not package.direct and (absent := " and ".join(_absent(package.name, inventory))):
+        if not package.direct and (absent := " and ".join(_list_absent(package.name, inventory))):
             raise GpufixError(
                 f"as built here, {package.name} needs {absent}, which the lock does not have.",
                 remedy=f"Nothing was changed. Add that to the project, and resolve it again. "
@@ -36,10 +36,10 @@ def check_built(env: Environment, plan: Plan, target: Target) -> None:
 def _check_kernels(dist: Distribution, capabilities: tuple[str, ...]) -> None:
     """A setup.py can pass its own -gencode options, and ignore TORCH_CUDA_ARCH_LIST."""
     archs: set[str] = set()
-    for file in native_files(dist):
+    for file in list_native_files(dist):
         with contextlib.suppress(Unreadable):
             archs.update(*(container.archs for container in read_sized_containers(file)))
-    if archs and (gpus := [gpu for gpu in capabilities if not reach(tuple(archs), gpu)]):
+    if archs and (gpus := [gpu for gpu in capabilities if not find_reach(tuple(archs), gpu)]):
         raise GpufixError(
             f"{dist.name} compiled its kernels for {describe_archs(archs)}, so they cannot run on "
             f"compute capability {' or '.join(gpus)}.",
@@ -48,13 +48,13 @@ def _check_kernels(dist: Distribution, capabilities: tuple[str, ...]) -> None:
         )
 
 
-def _absent(name: str, inventory: Inventory) -> Iterator[str]:
+def _list_absent(name: str, inventory: Inventory) -> Iterator[str]:
     """An sdist's requires.txt is what setup.py gave on its author's machine, and can lack some.
 
     GPU packages are left to doctor, which knows what can stand in for each.
     """
-    present = {*inventory.dists, *with_stand_ins(inventory.versions), *packages()}
-    present.update(map(name_for_conda, inventory.conda))
+    present = {*inventory.dists, *add_stand_ins(inventory.versions), *packages()}
+    present.update(map(translate_conda_name, inventory.conda))
     return (
         need.name for need in inventory.requirements.list_active(name) if need.name not in present
     )

@@ -8,35 +8,35 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpufix.conda.base import Conda
-from gpufix.conda.prefixes import installed, start_prefix
-from gpufix.conda.records import stem
+from gpufix.conda.prefixes import read_installed, start_prefix
+from gpufix.conda.records import get_stem
 from gpufix.conda.tools import find_conda
 from gpufix.environment import listings
-from gpufix.environment.layout import environment_at
+from gpufix.environment.layout import read_environment
 from gpufix.environment.model import Environment
-from gpufix.environment.preload import hook_changes
+from gpufix.environment.preload import plan_hook_changes
 from gpufix.errors import OutsideError
-from gpufix.install.build_tools import check_build_tools, waits_for_conda
-from gpufix.install.footprint import Footprint, footprint
+from gpufix.install.build_tools import check_build_tools, is_waiting_for_conda
+from gpufix.install.footprint import Footprint, find_footprint
 from gpufix.install.placement import check_removable, make_way, move_in, save_edits, take_out
 from gpufix.install.stage import stage
-from gpufix.install.venvs import create_venv, seeding
-from gpufix.lockfiles.builds import Identified
-from gpufix.paths import large_scratch
-from gpufix.plan.edits import Edit
+from gpufix.install.venvs import create_venv, seed_pip
+from gpufix.lockfiles.builds import LockedBuilds
+from gpufix.paths import make_large_scratch
+from gpufix.plan.edits import EditedFile
 from gpufix.plan.model import Installation, Plan
 from gpufix.plan.preflight import (
     check_not_in_use,
     check_own_environment,
     check_room_for_wheels,
-    old_libraries,
+    list_old_libraries,
 )
 from gpufix.system.hardlinks import unshare
-from gpufix.system.trees import bytecode_of, is_bytecode, remove, replace_file
-from gpufix.system.variables import variables_set
-from gpufix.transactions.applied import Locked, read_locked, record_locked, record_target
+from gpufix.system.trees import find_bytecode, is_bytecode, remove, replace_file
+from gpufix.system.variables import set_variables
+from gpufix.transactions.applied import LockedPackages, read_locked, record_locked, record_target
 from gpufix.transactions.reversal import check_rights
-from gpufix.transactions.transaction import Transaction, changing, creating
+from gpufix.transactions.transaction import Transaction, change_environment, create_environment
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ Check = Callable[[Environment], None]
 """Given the changed environment, inside the transaction. It raises to roll the change back."""
 
 
-def check(work: Installation) -> None:
+def check_installation(work: Installation) -> None:
     """Raise whatever would stop the installation and can be known now."""
     plan, destination, env = work.plan, work.destination, work.destination.env
     check_removable(plan.pip_out)
@@ -52,25 +52,31 @@ def check(work: Installation) -> None:
     if env:
         check_own_environment(plan.steps, env)
     check_build_tools(plan, destination)
-    if (conda := _conda_for(work)) and env:
+    if (conda := _find_conda_if_needed(work)) and env:
         conda.list_changes(destination.prefix, plan.conda_in, remove=plan.conda_out)
 
 
-def execute(work: Installation, *, afterwards: Check | None, keep_undo: bool) -> tuple[Edit, ...]:
+def execute(
+    work: Installation, *, afterwards: Check | None, keep_undo: bool
+) -> tuple[EditedFile, ...]:
     """For an installation that has passed `check`. Returns the edited files that it has saved."""
     plan, prefix, env = work.plan, work.destination.prefix, work.destination.env
-    old = old_libraries(plan, env) if env else []
+    old = list_old_libraries(plan, env) if env else []
     check_not_in_use(old, prefix)
-    if conda := _conda_for(work):
+    if conda := _find_conda_if_needed(work):
         conda.fetch(plan.conda_in)
-    touched = _touched_by(conda, plan, prefix, env) if conda else None
+    touched = _find_conda_footprint(conda, plan, prefix, env) if conda else None
     if touched:
         check_rights({path.parent for path in touched.paths if not is_bytecode(str(path))})
-    locked, edits = read_locked(env) if env else Locked(), tuple[Edit, ...]()
-    with changing(env) if env else creating(prefix) as transaction:
+    locked, edits = read_locked(env) if env else LockedPackages(), tuple[EditedFile, ...]()
+    with change_environment(env) if env else create_environment(prefix) as transaction:
         env, staged = env or _start(work, transaction), False
         if env:
-            with _seeded(env, work, transaction) if work.destination.is_new_venv else nullcontext():
+            with (
+                _seed_venv(env, work, transaction)
+                if work.destination.is_new_venv
+                else nullcontext()
+            ):
                 staged = can_stage(plan, env) and _stage(work, env, transaction)
             check_not_in_use(old, prefix)  # The downloads may have taken a while.
             if work.destination.env:
@@ -78,7 +84,7 @@ def execute(work: Installation, *, afterwards: Check | None, keep_undo: bool) ->
             take_out(plan.pip_out, env, transaction)
         if conda and touched:
             _run_conda(conda, work, touched, transaction)
-        env = made_at(prefix) if conda or env is None else env
+        env = _open_environment(prefix) if conda or env is None else env
         # If they are not staged yet, they needed the Python or the compilers that conda brought.
         if staged or _stage(work, env, transaction):
             move_in(transaction.scratch, env, transaction)
@@ -95,16 +101,16 @@ def execute(work: Installation, *, afterwards: Check | None, keep_undo: bool) ->
 
 def can_stage(plan: Plan, env: Environment) -> bool:
     """Whether the pip packages can be fetched and built before conda has done its part."""
-    return env.interpreter is not None and not waits_for_conda(plan)
+    return env.interpreter is not None and not is_waiting_for_conda(plan)
 
 
-def made_at(prefix: Path) -> Environment:
-    if env := environment_at(prefix):
+def _open_environment(prefix: Path) -> Environment:
+    if env := read_environment(prefix):
         return env
     raise OutsideError(f"the installer left no environment at {prefix}.")
 
 
-def _conda_for(work: Installation) -> Conda | None:
+def _find_conda_if_needed(work: Installation) -> Conda | None:
     return find_conda(work.indexes) if work.plan.conda_in or work.plan.conda_out else None
 
 
@@ -117,23 +123,25 @@ def _start(work: Installation, transaction: Transaction) -> Environment | None:
         return None
     create_venv(prefix, work)
     transaction.settle_new_venv()
-    return made_at(prefix)
+    return _open_environment(prefix)
 
 
 @contextmanager
-def _seeded(env: Environment, work: Installation, transaction: Transaction) -> Iterator[None]:
+def _seed_venv(env: Environment, work: Installation, transaction: Transaction) -> Iterator[None]:
     seeds = transaction.scratch.with_name("seeds")
-    with seeding(env, work, seeds, lambda: move_in(seeds, env, transaction)):
+    with seed_pip(env, work, seeds, lambda: move_in(seeds, env, transaction)):
         yield
 
 
-def _touched_by(conda: Conda, plan: Plan, prefix: Path, env: Environment | None) -> Footprint:
+def _find_conda_footprint(
+    conda: Conda, plan: Plan, prefix: Path, env: Environment | None
+) -> Footprint:
     if env is None:
-        return footprint(conda, prefix, None, plan.conda_in, [])
+        return find_footprint(conda, prefix, None, plan.conda_in, [])
     incoming, outgoing = conda.list_changes(prefix, plan.conda_in, remove=plan.conda_out)
     afresh = [package for package in plan.conda_in if package.name in plan.conda_out]
-    present = [package for package in installed(prefix) if package.name in plan.conda_out]
-    return footprint(conda, prefix, env, list({*incoming, *afresh}), [*outgoing, *present])
+    present = [package for package in read_installed(prefix) if package.name in plan.conda_out]
+    return find_footprint(conda, prefix, env, list({*incoming, *afresh}), [*outgoing, *present])
 
 
 def _run_conda(
@@ -148,8 +156,12 @@ def _run_conda(
         if afresh := {package.name for package in plan.conda_in} & set(plan.conda_out):
             conda.install(prefix, [], remove=afresh)
         conda.install(prefix, plan.conda_in, remove=plan.conda_out)
-        records = (f"conda-meta/{stem(package)}.json" for package in plan.conda_in)
-        linked = [name for record in records for name in listings.files_of(prefix, record, prefix)]
+        records = (f"conda-meta/{get_stem(package)}.json" for package in plan.conda_in)
+        linked = [
+            name
+            for record in records
+            for name in listings.read_listed_files(prefix, record, prefix)
+        ]
         unshare(f"{prefix}/{name}" for name in linked)
     transaction.settle(linked)
 
@@ -162,9 +174,9 @@ def _stage(work: Installation, env: Environment, transaction: Transaction) -> bo
     return bool(count)
 
 
-def update_hook(env: Environment, found: Identified, transaction: Transaction) -> None:
-    changes = hook_changes(env, found)
-    stale = bytecode_of(changes)
+def update_hook(env: Environment, found: LockedBuilds, transaction: Transaction) -> None:
+    changes = plan_hook_changes(env, found)
+    stale = find_bytecode(changes)
     transaction.protect([*changes, *stale])
     for path in (*stale, *reversed(changes)):
         remove(path)
@@ -184,21 +196,21 @@ def prefetch(work: Installation, anew: Callable[[], Plan]) -> None:
         find_conda(work.indexes).fetch(plan.conda_in)
     if not plan.pip_in and work.destination.kind == "conda":
         return
-    with large_scratch() as folder:
+    with make_large_scratch() as folder:
         if not (env and can_stage(plan, env)):
-            env = _stand_in(folder / "env", replace(work, plan=anew()) if env else work)
+            env = _create_stand_in(folder / "env", replace(work, plan=anew()) if env else work)
         stage(work, env, folder / "staged")
 
 
-def _stand_in(prefix: Path, work: Installation) -> Environment:
+def _create_stand_in(prefix: Path, work: Installation) -> Environment:
     if work.destination.kind != "conda":
         create_venv(prefix, work)
-        with seeding(env := made_at(prefix), work, prefix):
+        with seed_pip(env := _open_environment(prefix), work, prefix):
             return env
     conda = find_conda(work.indexes)
     if work.destination.env:
         conda.fetch(work.plan.conda_in)
     start_prefix(prefix)
-    with variables_set({"CONDA_REGISTER_ENVS": "false"}):
+    with set_variables({"CONDA_REGISTER_ENVS": "false"}):
         conda.install(prefix, work.plan.conda_in)
-    return made_at(prefix)
+    return _open_environment(prefix)

@@ -10,11 +10,11 @@ from msgspec import Struct
 
 from gpufix.conda.base import Conda
 from gpufix.conda.meta import CondaPaths
-from gpufix.conda.records import CondaPackage, location, stem
-from gpufix.environment.listings import files_of
+from gpufix.conda.records import CondaPackage, get_stem, split_location
+from gpufix.environment.listings import read_listed_files
 from gpufix.environment.model import Environment
 from gpufix.plan.preflight import check_room
-from gpufix.system.trees import bytecode_of, nearest_existing
+from gpufix.system.trees import find_bytecode, find_nearest_existing
 
 # What conda, mamba and rattler write besides the packages' files.
 _BOOKKEEPING = (
@@ -49,7 +49,7 @@ class Footprint(Struct, frozen=True):
     """False if conda may write elsewhere too, as when a package has a link script."""
 
 
-def footprint(
+def find_footprint(
     conda: Conda,
     prefix: Path,
     env: Environment | None,
@@ -60,18 +60,20 @@ def footprint(
     site, complete = env.site_packages if env else None, True
     for python in (package for package in incoming if package.name == "python"):
         if not (site and env and python.version.startswith(f"{env.python}.")):
-            site, complete = _site_of(python, prefix), env is None
-    records = [f"conda-meta/{stem(package)}.json" for package in (*outgoing, *incoming)]
-    leaving = {prefix / n for r in records[: len(outgoing)] for n in files_of(prefix, r, prefix)}
+            site, complete = _locate_site(python, prefix), env is None
+    records = [f"conda-meta/{get_stem(package)}.json" for package in (*outgoing, *incoming)]
+    leaving = {
+        prefix / n for r in records[: len(outgoing)] for n in read_listed_files(prefix, r, prefix)
+    }
     paths, size = set(leaving), 0
     caches = conda.list_package_caches() if incoming else []
-    disk = nearest_existing(prefix).stat().st_dev
+    disk = find_nearest_existing(prefix).stat().st_dev
     for package in incoming:
-        folders, sizes = list(_unpacked(package, caches)), []
+        folders, sizes = list(_find_unpacked(package, caches)), []
         complete &= bool(folders)
         for folder in folders:  # The caches may differ, and the tool may use any of them.
             listed = msgspec.json.decode((folder / _PATHS).read_bytes(), type=CondaPaths)
-            placed = dict(_placed(folder, listed, prefix, site or prefix / "site-packages"))
+            placed = dict(_list_places(folder, listed, prefix, site or prefix / "site-packages"))
             complete &= not any(map(_is_script, placed.values()))
             paths.update(placed)
             sizes = [each.size_in_bytes or 0 for each in listed.paths]
@@ -82,27 +84,29 @@ def footprint(
     # conda sets a file aside under this name while it works.
     aside = [Path(f"{path}.c~") for path in leaving] if conda.name == "conda" else []
     own = (prefix / name for name in (*_BOOKKEEPING, *records))
-    return Footprint({*paths, *bytecode_of(paths), *aside, *own}, paths - leaving, complete)
+    return Footprint({*paths, *find_bytecode(paths), *aside, *own}, paths - leaving, complete)
 
 
-def _site_of(python: CondaPackage, prefix: Path) -> Path:
-    if location(python)[1].startswith("win"):
+def _locate_site(python: CondaPackage, prefix: Path) -> Path:
+    if split_location(python)[1].startswith("win"):
         return prefix / "Lib/site-packages"
     series = ".".join(python.version.split(".")[:2])
     free_threaded = "t" if re.search(r"cp\d+t", python.build) else ""
     return prefix / f"lib/python{series}{free_threaded}/site-packages"
 
 
-def _unpacked(package: CondaPackage, caches: Sequence[Path]) -> Iterator[Path]:
+def _find_unpacked(package: CondaPackage, caches: Sequence[Path]) -> Iterator[Path]:
     url = urlsplit(package.url)
     below = Path(url.path.lstrip("/")).parent
     for cache in caches:
         # Recent releases of mamba file a package under its scheme, host, channel and subdir.
         places = [cache, *(host / below for host in (cache / url.scheme).glob("*"))]
-        yield from (p / stem(package) for p in places if (p / stem(package) / _PATHS).is_file())
+        yield from (
+            p / get_stem(package) for p in places if (p / get_stem(package) / _PATHS).is_file()
+        )
 
 
-def _placed(
+def _list_places(
     folder: Path, listed: CondaPaths, prefix: Path, site: Path
 ) -> Iterator[tuple[Path, Path]]:
     """Each file's place in the prefix, and in the unpacked package `folder`."""

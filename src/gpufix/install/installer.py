@@ -12,22 +12,22 @@ import tomli_w
 from msgspec import Struct
 
 from gpufix.catalog.sources import DEFAULT_SOURCE
-from gpufix.environment.distribution import Distribution, distributions_in
+from gpufix.environment.distribution import Distribution, read_distributions
 from gpufix.environment.model import Environment
 from gpufix.errors import OutsideError
 from gpufix.indexes import kept_files
 from gpufix.indexes.client import DownloadFailed, Indexes
-from gpufix.indexes.contents import fetched
+from gpufix.indexes.contents import fetch_file
 from gpufix.indexes.pages import IndexFile
 from gpufix.indexes.uv import start_uv
 from gpufix.indexes.uv_messages import find_refused_url, read_failed_transfer
-from gpufix.indexes.uv_settings import uv_settings_in
+from gpufix.indexes.uv_settings import write_uv_settings
 from gpufix.install.provenance import conceal_origin, write_recorded
-from gpufix.lockfiles.direct import Direct
+from gpufix.lockfiles.direct import DirectReference
 from gpufix.lockfiles.model import Download, PipPackage
-from gpufix.paths import cache_dir, large_scratch
-from gpufix.plan.downloads import chosen_file
-from gpufix.plan.identity import STAMP_NAME, folder_of, stamp_of
+from gpufix.paths import get_cache_dir, make_large_scratch
+from gpufix.plan.downloads import get_chosen_file
+from gpufix.plan.identity import STAMP_NAME, get_source_folder, make_folder_stamp
 from gpufix.system.textfiles import remember
 from gpufix.system.tools import ToolFailed
 
@@ -43,7 +43,7 @@ class _UvRun(Struct, frozen=True):
     is_pylock: bool = False
 
 
-class Installer(Struct, frozen=True):
+class UvInstaller(Struct, frozen=True):
     """Its methods raise ToolFailed or SourceUnreachable."""
 
     env: Environment
@@ -53,15 +53,15 @@ class Installer(Struct, frozen=True):
     """Index URLs with passwords."""
 
     def install_wheels(self, packages: Sequence[PipPackage]) -> None:
-        by_url = [(p, file) for p in packages if (file := chosen_file(p)) and file.url]
-        by_name = [p for p in packages if not ((file := chosen_file(p)) and file.url)]
+        by_url = [(p, file) for p in packages if (file := get_chosen_file(p)) and file.url]
+        by_name = [p for p in packages if not ((file := get_chosen_file(p)) and file.url)]
         if by_url:
             # uv takes a host's password from any index on that host. The mirrors of GPU indexes
             # are safe to add here, because this run looks nothing up by name.
             mirrors = [url for url in self.indexes.mirrors.values() if "@" in url]
             own = filter(None, (self.indexes.logins.find_login(file.url) for _, file in by_url))
-            variables = _logins(list(dict.fromkeys([*self.logins, *mirrors, *own])))
-            run = _UvRun(_pylock(by_url, self.indexes), is_pylock=True, variables=variables)
+            variables = _make_login_variables(list(dict.fromkeys([*self.logins, *mirrors, *own])))
+            run = _UvRun(_format_pylock(by_url, self.indexes), is_pylock=True, variables=variables)
             try:
                 # Online, uv downloads a cached wheel again if its server sent no cache headers.
                 # That is needless, as the lock has the wheel's hash.
@@ -72,19 +72,19 @@ class Installer(Struct, frozen=True):
                 with self._cache_pages([package for package, _ in by_url if package.by_name]):
                     self._install(run)
         if by_name:
-            self._install(_UvRun("".join(map(_line, by_name))))
+            self._install(_UvRun("".join(map(_format_line, by_name))))
 
     def build(
         self, package: PipPackage, variables: Mapping[str, str], settings: dict[str, Any]
     ) -> None:
-        if (file := chosen_file(package)) and file.url:
-            text = _pylock([(package, file)], self.indexes)
+        if (file := get_chosen_file(package)) and file.url:
+            text = _format_pylock([(package, file)], self.indexes)
             self._install(_UvRun(text, variables, settings, is_pylock=True))
         elif package.direct:
-            line = self.indexes.logins.fill_credentials(_line(package))
+            line = self.indexes.logins.fill_credentials(_format_line(package))
             self._build_direct(package, _UvRun(line, variables, settings))
         else:
-            self._install(_UvRun(_line(package), variables, settings))
+            self._install(_UvRun(_format_line(package), variables, settings))
 
     def install_tools(self, lines: Sequence[str], folder: Path, settings: dict[str, Any]) -> None:
         """Resolve `lines`, and put them with their dependencies in the prefix `folder`."""
@@ -93,17 +93,17 @@ class Installer(Struct, frozen=True):
 
     def _build_direct(self, package: PipPackage, run: _UvRun) -> None:
         """uv's cached wheel of a folder is used only if the folder has not changed since."""
-        place, folder = Direct.parse(package.direct), folder_of(package)
+        place, folder = DirectReference.parse(package.direct), get_source_folder(package)
         cache = run.variables.get("UV_CACHE_DIR", os.getenv("UV_CACHE_DIR"))
         key = ascii((place, self.env.python, cache, sorted(run.variables))).encode()
-        note = cache_dir() / "builds" / "folders" / hashlib.sha256(key).hexdigest()
-        stale = folder and not (note.is_file() and note.read_text() == stamp_of(folder))
+        note = get_cache_dir() / "builds" / "folders" / hashlib.sha256(key).hexdigest()
+        stale = folder and not (note.is_file() and note.read_text() == make_folder_stamp(folder))
         self._install(run, *(["--reinstall-package", package.name] if stale else []))
-        for dist in staged_distributions(self.into):
+        for dist in list_staged(self.into):
             if dist.name == package.name:
                 conceal_origin(dist)
                 # The stamp is taken after the build, which may write in the source folder.
-                stamp = stamp_of(folder) if folder else place.sha256 or place.commit
+                stamp = make_folder_stamp(folder) if folder else place.sha256 or place.commit
                 remember(note, stamp)
                 write_recorded(dist, dist.path / STAMP_NAME, stamp.encode())
 
@@ -114,7 +114,7 @@ class Installer(Struct, frozen=True):
             yield
             return
         # Two connections leave the bandwidth to the wheels.
-        run = _UvRun("".join(map(_line, packages)), {"UV_CONCURRENT_DOWNLOADS": "2"})
+        run = _UvRun("".join(map(_format_line, packages)), {"UV_CONCURRENT_DOWNLOADS": "2"})
         options = ["--dry-run", "--quiet", "--no-deps", "--no-build", "--prefix"]
         with (
             tempfile.TemporaryDirectory(prefix="gpufix-") as unused,
@@ -131,22 +131,25 @@ class Installer(Struct, frozen=True):
                 finish()
         except ToolFailed as failure:
             said = read_failed_transfer(failure.stderr)
-            if refused := refusal(f"uv could not get the packages: {said}", self.indexes):
+            if refused := _make_login_error(f"uv could not get the packages: {said}", self.indexes):
                 raise refused from failure
             raise
 
     @contextmanager
     def _start(self, run: _UvRun, *options: str | Path) -> Iterator[Callable[[], str]]:
         # With `scratch` as the project, uv ignores the overrides of the user's pyproject.toml.
-        with tempfile.TemporaryDirectory(prefix="gpufix-") as scratch, large_scratch() as roomy:
+        with (
+            tempfile.TemporaryDirectory(prefix="gpufix-") as scratch,
+            make_large_scratch() as roomy,
+        ):
             request = Path(scratch, "pylock.toml" if run.is_pylock else "requirements.txt")
             request.write_text(run.text, encoding="utf-8")
             command = ["pip", "install", *_OPTIONS, *options]
             command += ["--python", str(self.env.interpreter), "--project", scratch]
-            command += uv_settings_in(Path(scratch), run.settings or {})
+            command += write_uv_settings(Path(scratch), run.settings or {})
             variables = {
                 **self.indexes.make_uv_variables(),
-                **_logins(self.logins),
+                **_make_login_variables(self.logins),
                 **run.variables,
             }
             variables |= dict.fromkeys(("TMPDIR", "TMP"), str(roomy))  # For what compilers write.
@@ -157,23 +160,23 @@ class Installer(Struct, frozen=True):
                 yield finish
 
 
-def sites_in(prefix: Path) -> list[Path]:
+def list_sites(prefix: Path) -> list[Path]:
     patterns = ("lib*/py*/*-packages", "Lib/site-packages")
     return sorted(site for pattern in patterns for site in prefix.glob(pattern))
 
 
-def staged_distributions(into: Path) -> list[Distribution]:
-    return [dist for site in sites_in(into) for dist in distributions_in(site)]
+def list_staged(into: Path) -> list[Distribution]:
+    return [dist for site in list_sites(into) for dist in read_distributions(site)]
 
 
-def _logins(urls: Sequence[str]) -> dict[str, str]:
+def _make_login_variables(urls: Sequence[str]) -> dict[str, str]:
     return {"UV_INDEX": " ".join(urls)} if urls else {}
 
 
-def _pylock(files: Sequence[tuple[PipPackage, Download]], indexes: Indexes) -> str:
+def _format_pylock(files: Sequence[tuple[PipPackage, Download]], indexes: Indexes) -> str:
     tables = []
     for package, file in files:
-        kept = kept_copy(package, file, indexes)
+        kept = _fetch_private_copy(package, file, indexes)
         url = kept.as_uri() if kept else file.url
         entry = {"name": file.filename, "url": url, "hashes": {"sha256": file.sha256}}
         where = {"wheels": [entry]} if package.wheels else {"sdist": entry}
@@ -185,12 +188,12 @@ def _pylock(files: Sequence[tuple[PipPackage, Download]], indexes: Indexes) -> s
     return tomli_w.dumps({"lock-version": "1.0", "created-by": "gpufix", "packages": tables})
 
 
-def _line(package: PipPackage) -> str:
+def _format_line(package: PipPackage) -> str:
     hashes = "".join(f" --hash=sha256:{file.sha256}" for file in package.files)
     return f"{package.direct or f'{package.name}=={package.version}{hashes}'}\n"
 
 
-def kept_copy(package: PipPackage, file: Download, indexes: Indexes) -> Path | None:
+def _fetch_private_copy(package: PipPackage, file: Download, indexes: Indexes) -> Path | None:
     """gpufix's own copy of `file`, if it has one. A file with a secret URL is downloaded now.
 
     uv would store a URL's token in its cache. It also accepts a login only as an index, and an
@@ -201,17 +204,19 @@ def kept_copy(package: PipPackage, file: Download, indexes: Indexes) -> Path | N
     if (kept := kept_files.find(file.sha256, file.filename)) or not private:
         return kept
     try:
-        with fetched(IndexFile(filename=file.filename, url=file.url, sha256=file.sha256), indexes):
+        with fetch_file(
+            IndexFile(filename=file.filename, url=file.url, sha256=file.sha256), indexes
+        ):
             kept = kept_files.find(file.sha256, file.filename)
     except DownloadFailed as error:
-        raise refusal(error.message, indexes) or error from None
+        raise _make_login_error(error.message, indexes) or error from None
     if kept is None:
-        problem = f"cannot keep {file.filename} in {kept_files.folder()}"
+        problem = f"cannot keep {file.filename} in {kept_files.locate_folder()}"
         raise OutsideError(problem, remedy="Set GPUFIX_CACHE_DIR to a folder that you can write.")
     return kept
 
 
-def refusal(said: str, indexes: Indexes) -> OutsideError | None:
+def _make_login_error(said: str, indexes: Indexes) -> OutsideError | None:
     """The error for a download that a server refused for lack of a login; otherwise None."""
     if not (url := find_refused_url(said)):
         return None

@@ -13,15 +13,15 @@ from gpufix.environment.distribution import Distribution
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
 from gpufix.errors import InputError
-from gpufix.install.installer import sites_in, staged_distributions
-from gpufix.plan.edits import LARGE, Edit, edits_in
+from gpufix.install.installer import list_sites, list_staged
+from gpufix.plan.edits import LARGE, EditedFile, find_edits
 from gpufix.plan.model import Plan
 from gpufix.system.trees import (
-    bytecode_of,
+    choose_saved_name,
+    find_bytecode,
+    list_moves,
     move,
-    moves,
     remove_and_prune,
-    saved_name,
 )
 from gpufix.transactions.ledger import is_litter, is_of_bare_venv
 from gpufix.transactions.reversal import check_rights
@@ -61,7 +61,7 @@ def take_out(dists: Collection[Distribution], env: Environment, transaction: Tra
     inside = f"{env.prefix}{os.sep}"
     # A RECORD can name anything. Folders, and files outside the environment, are left alone.
     files = {f for f in files if str(f).startswith(inside) and (f.is_symlink() or f.is_file())}
-    paths = {*files, *bytecode_of(files), *leaving}
+    paths = {*files, *find_bytecode(files), *leaving}
     check_rights({path.parent for path in paths})
     transaction.keep(paths)
     keep = {env.site_packages, *env.site_packages.parents}
@@ -76,10 +76,10 @@ def make_way(
     names = {
         n for n in taken if not (is_litter(n) or is_of_bare_venv(n) or transaction.has_written(n))
     }
-    for entry in listings.entries(env) if env and names else ():
-        names.difference_update(listings.files_of(prefix, entry, prefix))
+    for entry in listings.list_entries(env) if env and names else ():
+        names.difference_update(listings.read_listed_files(prefix, entry, prefix))
     for path in (prefix / name for name in sorted(names)):
-        transaction.save_as(path, saved := saved_name(path))
+        transaction.save_as(path, saved := choose_saved_name(path))
         log.warning("no package owns %s, which is in the way. It is now %s.", path, saved.name)
 
 
@@ -87,36 +87,38 @@ def move_in(staged: Path, env: Environment, transaction: Transaction) -> None:
     """Move what was staged into `env`, in place of any copies that conda has just put there."""
     if env.site_packages is None:
         return
-    names = {dist.name for dist in staged_distributions(staged)}
+    names = {dist.name for dist in list_staged(staged)}
     present = [
         dist for dist in Inventory(env).distributions if dist.path.parent == env.site_packages
     ]
     take_out([dist for dist in present if dist.name in names], env, transaction)
-    for renames in staged_moves(staged, env.site_packages):
+    for renames in list_staged_moves(staged, env.site_packages):
         check_rights({target.parent for _, target in renames})
         # A new environment has no snapshot, so there even an identical file must be renamed.
-        places = (old for new, old in renames if transaction.creates or not _are_equal(new, old))
+        places = (
+            old for new, old in renames if transaction.creates or not _is_same_content(new, old)
+        )
         make_way(places, env.prefix, None if transaction.creates else env, transaction)
         transaction.protect_moves(renames)
         for source, target in renames:
             move(source, target)
 
 
-def _are_equal(one: Path, other: Path) -> bool:
+def _is_same_content(one: Path, other: Path) -> bool:
     return one.is_file() and other.is_file() and filecmp.cmp(one, other, shallow=False)
 
 
 def save_edits(
     plan: Plan, env: Environment, linked: Iterable[Path], transaction: Transaction
-) -> tuple[Edit, ...]:
+) -> tuple[EditedFile, ...]:
     """Copy the edited files that `plan` replaces into gpufix-edits. Only going back deletes a copy.
 
     The plan's own list is not used, as the user may have edited more during the downloads. The
     staged wheels, and the files `linked` by conda, can also overwrite another package's files.
     """
-    batches = staged_moves(transaction.scratch, env.site_packages) if env.site_packages else ()
+    batches = list_staged_moves(transaction.scratch, env.site_packages) if env.site_packages else ()
     covered = [*linked, *(target for renames in batches for _, target in renames)]
-    edits = tuple(edits_in(env, plan.pip_replaced, plan.conda_replaced, covered))
+    edits = tuple(find_edits(env, plan.pip_replaced, plan.conda_replaced, covered))
     transaction.protect([Path(edit.saved_as) for edit in edits])
     for edit in edits:
         path, copy = Path(edit.path), Path(edit.saved_as)
@@ -129,25 +131,27 @@ def save_edits(
     return edits
 
 
-def staged_moves(into: Path, site_packages: Path) -> Iterator[Renames]:
+def list_staged_moves(into: Path, site_packages: Path) -> Iterator[Renames]:
     """The renames that put what `stage` made into the environment. Make each batch before the next.
 
     On Fedora and RHEL, compiled packages are staged under lib64 and pure ones under lib, and both
     may have a part of one folder, such as `google` or `nvidia`. Scripts and data keep their place
     relative to site-packages, so every RECORD stays true.
     """
-    sites = sites_in(into)
+    sites = list_sites(into)
     for site in sites:
-        yield list(moves(site, site_packages))
+        yield list(list_moves(site, site_packages))
     for site in sites[:1]:
         root = site_packages.parents[len(site.relative_to(into).parts) - 1]
-        yield _moves_around(into, root, {*sites, into / ".lock"})
+        yield _list_moves_around(into, root, {*sites, into / ".lock"})
 
 
-def _moves_around(source: Path, target: Path, left: set[Path]) -> Renames:
+def _list_moves_around(source: Path, target: Path, left: set[Path]) -> Renames:
     if source in left:
         return []
     if not any(source in path.parents for path in left):
-        return list(moves(source, target))
+        return list(list_moves(source, target))
     children = sorted(source.iterdir())
-    return [pair for child in children for pair in _moves_around(child, target / child.name, left)]
+    return [
+        pair for child in children for pair in _list_moves_around(child, target / child.name, left)
+    ]

@@ -17,14 +17,14 @@ import msgspec
 from gpufix.environment.distribution import PROVENANCE, Distribution
 from gpufix.environment.record import read_rows
 from gpufix.lockfiles.model import Download
-from gpufix.system.redaction import scrubbed, without_credentials
+from gpufix.system.redaction import scrub, strip_credentials
 from gpufix.system.trees import replace_file
 
 
 def record_provenance(dist: Distribution, file: Download) -> None:
     """PEP 710 forbids its file beside a direct_url.json, so there the hash goes into that one."""
     archive = {"hashes": {"sha256": file.sha256}}
-    content = msgspec.json.encode({"url": without_credentials(file.url), "archive_info": archive})
+    content = msgspec.json.encode({"url": strip_credentials(file.url), "archive_info": archive})
     name = "direct_url.json" if dist.direct_url else PROVENANCE
     write_recorded(dist, dist.path / name, content)
 
@@ -33,8 +33,8 @@ def conceal_origin(dist: Distribution) -> None:
     """Take the tokens and the variables' values out of the direct_url.json that uv wrote."""
     with suppress(FileNotFoundError):
         record = msgspec.json.decode((path := dist.path / "direct_url.json").read_bytes())
-        if scrubbed(record) != record:
-            write_recorded(dist, path, msgspec.json.encode(scrubbed(record)))
+        if scrub(record) != record:
+            write_recorded(dist, path, msgspec.json.encode(scrub(record)))
 
 
 def write_recorded(dist: Distribution, path: Path, content: bytes) -> None:

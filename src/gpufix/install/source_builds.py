@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 import gpufix
-from gpufix.catalog.source_packages import build_need, host, known_sdist
+from gpufix.catalog.source_packages import find_build_need, find_known_sdist, load_host
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.errors import OutsideError
 from gpufix.indexes.uv_messages import (
@@ -23,25 +23,25 @@ from gpufix.indexes.uv_messages import (
     read_reason,
 )
 from gpufix.install.build_tools import (
-    Lack,
+    MissingTool,
     Toolkit,
-    cannot_compile,
     check_host,
-    compiler_lacks,
-    conda_compilers,
-    header_lacks,
-    toolkit_for,
+    choose_toolkit,
+    find_conda_compilers,
+    find_missing_compilers,
+    find_missing_headers,
+    make_compile_error,
 )
-from gpufix.install.installer import Installer, sites_in
-from gpufix.lockfiles.direct import Direct, is_local
+from gpufix.install.installer import UvInstaller, list_sites
+from gpufix.lockfiles.direct import DirectReference, is_local
 from gpufix.lockfiles.model import PipPackage
-from gpufix.paths import cache_dir, large_scratch, path_of
-from gpufix.plan.build_settings import Setting, sdist_note
-from gpufix.plan.downloads import chosen_file
-from gpufix.solver.pip.sdists import build_requirements_in, texts_in
+from gpufix.paths import get_cache_dir, make_large_scratch, parse_file_url
+from gpufix.plan.build_settings import BuildSetting, locate_sdist_note
+from gpufix.plan.downloads import get_chosen_file
+from gpufix.solver.pip.sdists import read_build_requirements, read_texts
 from gpufix.system.textfiles import remember
 from gpufix.system.tools import ToolFailed
-from gpufix.versions import admits, normalised
+from gpufix.versions import admits, normalise_name
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class BuildFailed(OutsideError):
     """A package's own build script failed."""
 
 
-class Script(Struct, frozen=True):
+class BuildScript(Struct, frozen=True):
     """What a package's build files show."""
 
     requires: tuple[str, ...] = ()
@@ -69,32 +69,32 @@ class Script(Struct, frozen=True):
 class Extension(Struct, frozen=True):
     package: PipPackage
     requires: tuple[str, ...]
-    toolkit: Toolkit | Lack | None
+    toolkit: Toolkit | MissingTool | None
     """None if it has no kernels. A Lack if it may have some, which this machine cannot compile."""
 
 
 class Builder:
-    def __init__(self, setting: Setting, installer: Installer) -> None:
+    def __init__(self, setting: BuildSetting, installer: UvInstaller) -> None:
         self._setting, self._installer, self._env = setting, installer, installer.env
 
     def build_alone(self, package: PipPackage) -> Extension | None:
         """Build `package` in isolation, or return it if it needs `build_against_host`."""
-        if (file := chosen_file(package)) and not sdist_note(file.sha256).exists():
-            remember(sdist_note(file.sha256), "")
-        known = known_sdist(package.name, package.version)
+        if (file := get_chosen_file(package)) and not locate_sdist_note(file.sha256).exists():
+            remember(locate_sdist_note(file.sha256), "")
+        known = find_known_sdist(package.name, package.version)
         if known and known.hosted:
             return self._make_extension(package, kernels=True)
-        with large_scratch() as folder:
-            (folder / f"{host().name}.py").write_text(_ALARM)
+        with make_large_scratch() as folder:
+            (folder / f"{load_host().name}.py").write_text(_ALARM)
             alarm = {"PYTHONPATH": str(folder)} if self._setting.host and not known else {}
             built = self._build_isolated(package, alarm)
         return None if built else self._make_extension(package, kernels=False)
 
     def _build_isolated(self, package: PipPackage, alarm: dict[str, str]) -> bool:
         """Returns False if the build needs the host. With `alarm`, even an optional import does."""
-        name, pins, needs = host().name, self._setting.pins, list[str]()
+        name, pins, needs = load_host().name, self._setting.pins, list[str]()
         # Folders and repositories stay in uv's own cache, where locking has fetched them.
-        own = chosen_file(package) and (pins or self._setting.host)
+        own = get_chosen_file(package) and (pins or self._setting.host)
         cache = {"UV_CACHE_DIR": str(self._setting.locate_cache(*alarm))} if own else {}
         while True:
             settings = {
@@ -118,8 +118,8 @@ class Builder:
         package, toolkit = extension.package, extension.toolkit
         archs = f" for {', '.join(toolkit.archs)}" if isinstance(toolkit, Toolkit) else ""
         log.info("Building %s against %s%s", package.name, self._setting.host, archs)
-        if not isinstance(toolkit, Lack):
-            self._build_with(extension, _switches(package, toolkit) if toolkit else {})
+        if not isinstance(toolkit, MissingTool):
+            self._build_with(extension, _make_switches(package, toolkit) if toolkit else {})
             return
         # basicsr compiles its kernels only on request, so it needs no toolkit. CUDA_HOME names
         # an absent folder so that other packages fail: unset, they would silently skip kernels.
@@ -127,19 +127,19 @@ class Builder:
             self._setting.locate_cache() / "no-toolkit", "", self._setting.capabilities
         )
         try:
-            self._build_with(extension, _switches(package, absent))
+            self._build_with(extension, _make_switches(package, absent))
         except BuildFailed as failure:
             if not self._build_isolated(package, {}):
-                raise cannot_compile(package.name, [*self._list_lacks(), toolkit]) from failure
+                raise make_compile_error(package.name, [*self._list_lacks(), toolkit]) from failure
         log.warning("%s is built without any optional kernels: %s.", package.name, toolkit.what)
 
     def _build_with(self, extension: Extension, switches: dict[str, str]) -> None:
         package, needs = extension.package, list[str]()
         cache = self._setting.locate_cache(self._setting.stamp, extension.toolkit, switches)
         while True:
-            with large_scratch() as folder:
+            with make_large_scratch() as folder:
                 settings = {
-                    "exclude-dependencies": [host().name],
+                    "exclude-dependencies": [load_host().name],
                     "constraint-dependencies": self._setting.pins,
                 }
                 self._installer.install_tools([*extension.requires, *needs], folder, settings)
@@ -152,32 +152,36 @@ class Builder:
 
     def _make_extension(self, package: PipPackage, *, kernels: bool) -> Extension:
         check_host(package.name, self._setting)
-        script, known = self._read_script(package), known_sdist(package.name, package.version)
+        script, known = self._read_script(package), find_known_sdist(package.name, package.version)
         wanted = kernels or script.kernels
-        toolkit = toolkit_for(self._setting, self._env.prefix) if wanted else None
-        if kernels and isinstance(toolkit, Lack):
-            raise cannot_compile(package.name, [*self._list_lacks(), toolkit])
-        version = self._setting.versions[host().name]
-        older = [tool for when, tool in host().tools_by_release.items() if admits(when, version)]
-        requires = (*script.requires, *host().tools, *older, *(known.tools if known else ()))
+        toolkit = choose_toolkit(self._setting, self._env.prefix) if wanted else None
+        if kernels and isinstance(toolkit, MissingTool):
+            raise make_compile_error(package.name, [*self._list_lacks(), toolkit])
+        version = self._setting.versions[load_host().name]
+        older = [
+            tool for when, tool in load_host().tools_by_release.items() if admits(when, version)
+        ]
+        requires = (*script.requires, *load_host().tools, *older, *(known.tools if known else ()))
         return Extension(package, requires, toolkit)
 
-    def _read_script(self, package: PipPackage) -> Script:
+    def _read_script(self, package: PipPackage) -> BuildScript:
         """A git repository cannot be read here, so it is assumed to have kernels."""
-        if not (file := chosen_file(package)):
-            url = Direct.parse(package.direct).url
-            return _script_in(path_of(url)) if is_local(url) else Script(kernels=True)
-        note = sdist_note(file.sha256)
+        if not (file := get_chosen_file(package)):
+            url = DirectReference.parse(package.direct).url
+            return (
+                _parse_script(parse_file_url(url)) if is_local(url) else BuildScript(kernels=True)
+            )
+        note = locate_sdist_note(file.sha256)
         with suppress(OSError, msgspec.DecodeError):
-            reader, script = msgspec.json.decode(note.read_bytes(), type=tuple[str, Script])
+            reader, script = msgspec.json.decode(note.read_bytes(), type=tuple[str, BuildScript])
             if reader == gpufix.__version__:
                 return script
         indexes = self._installer.indexes
         listed = () if file.url else indexes.list_files(DEFAULT_SOURCE, "", package.name)
         url = next((other.url for other in listed if other.sha256 == file.sha256), file.url)
-        with large_scratch() as folder:
+        with make_large_scratch() as folder:
             indexes.download(url, folder / "sdist", file.sha256)
-            script = _script_in(folder / "sdist")
+            script = _parse_script(folder / "sdist")
         remember(note, msgspec.json.encode((gpufix.__version__, script)).decode())
         return script
 
@@ -185,24 +189,27 @@ class Builder:
         """One more build requirement to try. Raises if there is none."""
         if not has_failed_script(failure.stderr):
             raise failure
-        if need := build_need(failure.stderr, tried):
+        if need := find_build_need(failure.stderr, tried):
             log.info("  Building %s again, with %s", package.name, need)
             return need
         lacks = self._list_lacks()
         remedy = " ".join(f"If it compiles, {lack.what}. {lack.remedy}" for lack in lacks)
         otherwise = "" if package.direct else "Use a release that has a wheel."
-        gist = gist_of_build(package.name, read_reason(failure.stderr))
+        gist = _summarise_build(package.name, read_reason(failure.stderr))
         raise BuildFailed(
             f"{package.name} did not build: {gist}",
             remedy=f"Nothing was changed. {remedy or otherwise}".strip(),
         ) from failure
 
-    def _list_lacks(self) -> list[Lack]:
-        return [*compiler_lacks(self._env.prefix), *header_lacks(self._env.interpreter)]
+    def _list_lacks(self) -> list[MissingTool]:
+        return [
+            *find_missing_compilers(self._env.prefix),
+            *find_missing_headers(self._env.interpreter),
+        ]
 
     def _make_variables(self, *prefixes: Path) -> dict[str, str]:
         """The variables of the activated environment, with the packages in `prefixes` first."""
-        sites = [site for prefix in prefixes for site in sites_in(prefix)]
+        sites = [site for prefix in prefixes for site in list_sites(prefix)]
         everywhere = [*sites, *filter(None, [self._env.site_packages])] if sites else []
         own = [self._env.prefix] if prefixes or self._env.kind == "conda" else []
         paths = {
@@ -211,7 +218,9 @@ class Builder:
             # torch may be staged while its CUDA libraries are installed, or the reverse.
             "LD_LIBRARY_PATH": [lib for s in everywhere for lib in sorted(s.glob("nvidia/*/lib"))],
         }
-        variables = {k: v for k, v in conda_compilers(self._env.prefix).items() if not os.getenv(k)}
+        variables = {
+            k: v for k, v in find_conda_compilers(self._env.prefix).items() if not os.getenv(k)
+        }
         # torch's headers include cuSPARSE's and cuBLAS's, which a toolkit of nvcc alone lacks.
         # The library wheels have them, and a compiler searches CPATH after the toolkit's -I.
         if headers := [folder for s in everywhere for folder in sorted(s.glob("nvidia/*/include"))]:
@@ -224,26 +233,26 @@ class Builder:
         }
 
 
-def _script_in(source: Path) -> Script:
-    texts = texts_in(source)
-    wanted = build_requirements_in(texts)
-    requires = (str(r) for r in wanted if normalised(r.name) != host().name)
-    return Script(tuple(requires), host().kernels in texts.get("setup.py", ""))
+def _parse_script(source: Path) -> BuildScript:
+    texts = read_texts(source)
+    wanted = read_build_requirements(texts)
+    requires = (str(r) for r in wanted if normalise_name(r.name) != load_host().name)
+    return BuildScript(tuple(requires), load_host().kernels in texts.get("setup.py", ""))
 
 
-def _switches(package: PipPackage, toolkit: Toolkit) -> dict[str, str]:
+def _make_switches(package: PipPackage, toolkit: Toolkit) -> dict[str, str]:
     """Variables such as FORCE_CUDA. The user's own values win, except for the architectures."""
-    known = known_sdist(package.name, package.version)
+    known = find_known_sdist(package.name, package.version)
     majors = sorted({f"{arch.partition('.')[0]}0" for arch in toolkit.archs}, key=int)
     words = {"archs": ";".join(toolkit.archs), "majors": ";".join(majors)}
-    templates = host().variables | (known.variables if known else {})
+    templates = load_host().variables | (known.variables if known else {})
     return {"CUDA_HOME": str(toolkit.home)} | {
         name: text.format(**words) if "{" in text else os.environ.get(name, text)
         for name, text in templates.items()
     }
 
 
-def gist_of_build(name: str, output: str) -> str:
+def _summarise_build(name: str, output: str) -> str:
     """Shorten a failed build's output to its first compiler errors, and save the rest in a log.
 
     The last lines are seldom the cause: they are setuptools' own traceback.
@@ -253,7 +262,7 @@ def gist_of_build(name: str, output: str) -> str:
         return output
     errors = list(dict.fromkeys(filter(_OF_A_COMPILER.search, lines)))[:_FIRST_ERRORS]
     own = [line for line in lines if not line.startswith("hint:")][-_LAST_LINES:]
-    log = cache_dir() / "builds" / f"{name}.log"
+    log = get_cache_dir() / "builds" / f"{name}.log"
     remember(log, output + "\n")
     where = [f"All of its output is in {log}"] if log.is_file() else []
     return "\n".join([lines[0], *(f"  {line[:300]}" for line in errors or own), *where])

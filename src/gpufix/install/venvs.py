@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gpufix.catalog.conda import names
+from gpufix.catalog.conda import load_conda_names
 from gpufix.conda.base import Conda
 from gpufix.conda.prefixes import start_prefix
 from gpufix.conda.tools import find_conda
-from gpufix.environment.interpreters import COMPLETE, find_interpreter, store_for
-from gpufix.environment.layout import venv_settings
+from gpufix.environment.interpreters import COMPLETE, choose_python_store, find_interpreter
+from gpufix.environment.layout import read_venv_settings
 from gpufix.environment.model import Environment
 from gpufix.errors import OutsideError
 from gpufix.indexes.client import Indexes
@@ -23,9 +23,9 @@ from gpufix.system.textfiles import write_atomically
 from gpufix.system.tools import ToolFailed
 from gpufix.system.trees import remove, walk
 from gpufix.target import Target
-from gpufix.transactions.exclusion import exclusive
-from gpufix.transactions.transaction import creating
-from gpufix.versions import numbers
+from gpufix.transactions.exclusion import lock_environment
+from gpufix.transactions.transaction import create_environment
+from gpufix.versions import parse_numbers
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ _OLDEST_OF_UV = (3, 8)
 
 def create_venv(prefix: Path, work: Installation) -> None:
     destination = work.destination
-    base = destination.base or interpreter_for(destination.prefix, work.target, work.indexes)
+    base = destination.base or _obtain_interpreter(destination.prefix, work.target, work.indexes)
     # The folder has gpufix's journal, and may have files of the user's. UV_VENV_CLEAR deletes them.
     options = ["--allow-existing", "--no-project", "--no-python-downloads"]
     with start_uv(["venv", *options, "--python", base, prefix], {"UV_VENV_CLEAR": None}) as finish:
@@ -45,14 +45,18 @@ def create_venv(prefix: Path, work: Installation) -> None:
 
 
 @contextmanager
-def seeding(
+def seed_pip(
     env: Environment, work: Installation, into: Path, then: Callable[[], None] = lambda: None
 ) -> Iterator[None]:
     """Install pip under the prefix `into` while the block runs, and then call `then`.
 
     If the plan builds a package, pip is installed before the block, as the build may use it.
     """
-    seeds = ["pip", "setuptools"] if numbers(str(env.python)) <= _LAST_WITH_SETUPTOOLS else ["pip"]
+    seeds = (
+        ["pip", "setuptools"]
+        if parse_numbers(str(env.python)) <= _LAST_WITH_SETUPTOOLS
+        else ["pip"]
+    )
     seeds = sorted(set(seeds) - {package.name for package in work.plan.pip_in})
     if not seeds:
         yield
@@ -60,7 +64,7 @@ def seeding(
     install = ["pip", "install", "--no-deps", "--no-compile-bytecode", "--python", str(env.prefix)]
     install += ["--prefix", str(into)]
     variables: dict[str, str | None] = {**work.indexes.make_uv_variables()}
-    if bundled := _bundled(env):
+    if bundled := _find_bundled_wheels(env):
         install += ["--no-index", "--no-config", "--find-links", str(bundled)]
         variables["UV_REQUIRE_HASHES"] = None  # These are Python's own files.
     builds = any(map(is_source, work.plan.pip_in))
@@ -78,50 +82,50 @@ def seeding(
         yield
 
 
-def _bundled(env: Environment) -> Path | None:
+def _find_bundled_wheels(env: Environment) -> Path | None:
     # On Windows a venv's python.exe is no link, and `home` is the top of the installation.
     tops = env.interpreter.resolve().parents[:2] if env.interpreter else ()
-    tops = (*tops, Path(venv_settings(env.prefix)["home"]))
+    tops = (*tops, Path(read_venv_settings(env.prefix)["home"]))
     folders = (f for top in tops for p in _BUNDLED for f in top.glob(p.format(env.python)))
     return next((folder for folder in folders if any(folder.glob("pip-*.whl"))), None)
 
 
-def interpreter_for(venv: Path, target: Target, indexes: Indexes) -> Path:
+def _obtain_interpreter(venv: Path, target: Target, indexes: Indexes) -> Path:
     """Find or download the target's Python. A download is never deleted, as the venv needs it."""
-    python, store = str(target.python), store_for(venv)
+    python, store = str(target.python), choose_python_store(venv)
     if interpreter := find_interpreter(python, venv):
         return interpreter
     try:
         conda = find_conda(indexes)
     except OutsideError as no_conda:
-        _from_uv(python, store, indexes, no_conda.remedy)
+        _install_with_uv(python, store, indexes, no_conda.remedy)
     else:
-        _from_conda(conda, target, store / f"conda-{python}")
+        _install_with_conda(conda, target, store / f"conda-{python}")
     write_atomically(store / ".gitignore", "*\n")
     if interpreter := find_interpreter(python, venv):
         return interpreter
     raise OutsideError(f"the Python {python} that was downloaded to {store} is not usable.")
 
 
-def _from_conda(conda: Conda, target: Target, prefix: Path) -> None:
-    channel = names().base_channels[0]
+def _install_with_conda(conda: Conda, target: Target, prefix: Path) -> None:
+    channel = load_conda_names().base_channels[0]
     log.info("Getting Python %s from %s", target.python, channel)
     packages = conda.solve([f"python={target.python}.*=*cp*"], [channel], target)
     conda.fetch(packages)
-    with exclusive(prefix):
+    with lock_environment(prefix):
         remove(prefix)  # What a killed run left.
-        with creating(prefix) as transaction, transaction.adopt_writes():
+        with create_environment(prefix) as transaction, transaction.adopt_writes():
             start_prefix(prefix)
             conda.install(prefix, packages)
             unshare(f"{prefix}/{name}" for name in list(walk(prefix)))
             (prefix / COMPLETE).touch()
 
 
-def _from_uv(python: str, store: Path, indexes: Indexes, how_to_get_conda: str) -> None:
+def _install_with_uv(python: str, store: Path, indexes: Indexes, how_to_get_conda: str) -> None:
     remedy = (
         f"Install Python {python}. Or, for gpufix to get it from conda-forge: {how_to_get_conda}"
     )
-    if numbers(python) < _OLDEST_OF_UV:
+    if parse_numbers(python) < _OLDEST_OF_UV:
         raise OutsideError(f"this machine has no Python {python}.", remedy=remedy)
     log.info("Getting Python %s with uv", python)
     options = ["--no-bin", "--no-registry", "--install-dir", str(store)]

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from gpufix.loader.model import Loaded, Request, Step
+from gpufix.loader.model import LoadedFile, LoadRequest, SearchStep
 
 _TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)\b|\{(ORIGIN|LIB|PLATFORM)\})")
 _OLD_MAGIC, _MAGIC = b"ld.so-1.7.0", b"glibc-ld.so.cache1.1"
@@ -17,7 +17,7 @@ _HEADER = struct.Struct("<20xI24x")
 _ENTRY = struct.Struct("<4xII4xQ")  # name, path, the processor features that it asks for
 
 
-def library_path(environ: Mapping[str, str]) -> list[str]:
+def split_library_path(environ: Mapping[str, str]) -> list[str]:
     """The entries of LD_LIBRARY_PATH. An empty one is the working folder."""
     value = environ.get("LD_LIBRARY_PATH")
     return re.split("[:;]", value) if value else []
@@ -42,13 +42,13 @@ class LinuxSearch:
             listed += " " + (self._etc / "ld.so.preload").read_text(errors="replace")
         return re.findall(r"[^\s:]+", listed)
 
-    def list_candidates(self, request: Request) -> Iterator[tuple[Step, str]]:
+    def list_candidates(self, request: LoadRequest) -> Iterator[tuple[SearchStep, str]]:
         name, program = request.name, request.program
         by = request.by or program
 
         def within(
-            step: Step, folders: Iterable[str], origin: Loaded | None
-        ) -> Iterator[tuple[Step, str]]:
+            step: SearchStep, folders: Iterable[str], origin: LoadedFile | None
+        ) -> Iterator[tuple[SearchStep, str]]:
             return ((step, f"{self._expand(f, origin) or '.'}/{name}") for f in folders)
 
         if "/" in name:
@@ -58,7 +58,7 @@ class LinuxSearch:
             for file in filter(None, (*by.chain(), program)):
                 if not file.native.runpath:
                     yield from within("RPATH", file.native.rpath, file)
-        yield from within("LD_LIBRARY_PATH", library_path(self._environ), program)
+        yield from within("LD_LIBRARY_PATH", split_library_path(self._environ), program)
         yield from within("RUNPATH", by.native.runpath if by else (), by)
         yield from (("ld.so.cache", path) for path in self._cache.get(name, ()))
         yield from within("the system's folders", self._defaults, None)
@@ -67,7 +67,7 @@ class LinuxSearch:
     def _cache(self) -> dict[str, list[str]]:
         return read_cache(self._etc / "ld.so.cache")
 
-    def _expand(self, text: str, origin: Loaded | None) -> str:
+    def _expand(self, text: str, origin: LoadedFile | None) -> str:
         if "$" not in text:
             return text
         values = {"LIB": self._lib, "PLATFORM": self.machine}
@@ -79,12 +79,12 @@ class LinuxSearch:
 def read_cache(path: Path) -> dict[str, list[str]]:
     """The paths of each soname in ld.so.cache, best first. A broken cache is empty, as in glibc."""
     try:
-        return _entries(path.read_bytes())
+        return _parse_cache(path.read_bytes())
     except (OSError, ValueError, struct.error):
         return {}
 
 
-def _entries(data: bytes) -> dict[str, list[str]]:
+def _parse_cache(data: bytes) -> dict[str, list[str]]:
     if data.startswith(_OLD_MAGIC):  # To glibc 2.31, a table in an older format comes first.
         (count,) = _OLD_HEADER.unpack_from(data)
         data = data[data.index(_MAGIC, _OLD_HEADER.size + count * _OLD_ENTRY_SIZE) :]

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from gpufix.binaries.image import NativeFile
 
-Step = Literal[
+SearchStep = Literal[
     "its path",
     "preloading",
     "LD_PRELOAD",
@@ -26,53 +26,53 @@ Step = Literal[
 ]
 
 
-class Loaded(Struct, frozen=True, kw_only=True, eq=False):
+class LoadedFile(Struct, frozen=True, kw_only=True, eq=False):
     """A file in the simulated process."""
 
     name: str
     """As it was first asked for, without a folder."""
     path: Path
     """Symbolic links are resolved in the folder but not in the file's name, as for `$ORIGIN`."""
-    step: Step
+    step: SearchStep
     native: NativeFile
-    loader: Loaded | None = None
+    loader: LoadedFile | None = None
     """The file that links it; None for one that was opened at run time."""
 
-    def chain(self) -> Iterator[Loaded]:
+    def chain(self) -> Iterator[LoadedFile]:
         """This file, the file that links it, the one that links that, and so on."""
-        link: Loaded | None = self
+        link: LoadedFile | None = self
         while link:
             yield link
             link = link.loader
 
 
-class Absent(Struct, frozen=True):
+class AbsentLibrary(Struct, frozen=True):
     name: str
-    needed_by: Loaded | None
+    needed_by: LoadedFile | None
     damage: str = ""
     """If a file was found and cannot be loaded: its path and the reason."""
 
 
-class Opening(Struct, frozen=True):
+class LoadResult(Struct, frozen=True):
     """The result of starting a program or opening a library."""
 
-    files: tuple[Loaded, ...] = ()
+    files: tuple[LoadedFile, ...] = ()
     """The file and all that it links, breadth first, whether or not they were loaded before."""
-    absent: tuple[Absent, ...] = ()
+    absent: tuple[AbsentLibrary, ...] = ()
     """The real loader stops at the first of these."""
 
 
-class Request(Struct, frozen=True, kw_only=True):
+class LoadRequest(Struct, frozen=True, kw_only=True):
     name: str
-    by: Loaded | None
-    program: Loaded | None
+    by: LoadedFile | None
+    program: LoadedFile | None
     folders: tuple[str, ...] = ()
     """Windows: those that `os.add_dll_directory` has added."""
     with_path: bool = True
     """Windows: whether the call is one that searches PATH."""
 
 
-class Search(Protocol):
+class LoaderSearch(Protocol):
     machine: str
 
     def key(self, name: str) -> str:
@@ -81,5 +81,5 @@ class Search(Protocol):
     def list_preloads(self) -> list[str]:
         """What is loaded into every program before its own libraries."""
 
-    def list_candidates(self, request: Request) -> Iterator[tuple[Step, str]]:
+    def list_candidates(self, request: LoadRequest) -> Iterator[tuple[SearchStep, str]]:
         """The paths to try, in order. They need not exist."""

@@ -8,7 +8,14 @@ from pathlib import Path
 from gpufix.binaries.image import NativeFile, Unreadable
 from gpufix.binaries.native import read_native
 from gpufix.loader.linux import LinuxSearch
-from gpufix.loader.model import Absent, Loaded, Opening, Request, Search, Step
+from gpufix.loader.model import (
+    AbsentLibrary,
+    LoadedFile,
+    LoaderSearch,
+    LoadRequest,
+    LoadResult,
+    SearchStep,
+)
 from gpufix.loader.windows import WindowsSearch
 
 _ELF_OF_32_BITS = b"\x7fELF\x01"
@@ -20,13 +27,13 @@ class Process:
     To try a load and take it back, work on a `fork`. Forks share the headers that they have read.
     """
 
-    def __init__(self, search: Search) -> None:
+    def __init__(self, search: LoaderSearch) -> None:
         self.search = search
-        self.program: Loaded | None = None
+        self.program: LoadedFile | None = None
         self.folders: tuple[str, ...] = ()
         """Windows: those that `os.add_dll_directory` has added."""
-        self._by_name: dict[str, Loaded] = {}
-        self._by_file: dict[tuple[int, int], Loaded] = {}
+        self._by_name: dict[str, LoadedFile] = {}
+        self._by_file: dict[tuple[int, int], LoadedFile] = {}
         self._headers: dict[tuple[int, int], NativeFile | str | None] = {}
         self._places: dict[str, tuple[tuple[int, int], Path] | None] = {}
 
@@ -43,35 +50,37 @@ class Process:
         return other
 
     @property
-    def files(self) -> list[Loaded]:
+    def files(self) -> list[LoadedFile]:
         """In the order that they were loaded."""
         return list(self._by_file.values())
 
-    def get_loaded(self, name: str) -> Loaded | None:
+    def get_loaded(self, name: str) -> LoadedFile | None:
         """The file that is already loaded under `name`, if any."""
         return self._by_name.get(self.search.key(name))
 
-    def start(self, program: Path) -> Opening:
-        found = self._find(Request(name=os.path.realpath(program), by=None, program=None), None, {})
-        if isinstance(found, Absent):
-            return Opening(absent=(found,))
+    def start(self, program: Path) -> LoadResult:
+        found = self._find(
+            LoadRequest(name=os.path.realpath(program), by=None, program=None), None, {}
+        )
+        if isinstance(found, AbsentLibrary):
+            return LoadResult(absent=(found,))
         self.program = found
         requests = [
-            Request(name=name, by=found, program=found) for name in self.search.list_preloads()
+            LoadRequest(name=name, by=found, program=found) for name in self.search.list_preloads()
         ]
         preloaded = [self._find(request, found, {}, "LD_PRELOAD") for request in requests]
         # A preload that fails is only a message.
-        return self._link([found, *(p for p in preloaded if isinstance(p, Loaded))], {}, True)
+        return self._link([found, *(p for p in preloaded if isinstance(p, LoadedFile))], {}, True)
 
     def open(
         self,
         name: str | Path,
-        caller: Loaded | None = None,
+        caller: LoadedFile | None = None,
         *,
         preloaded: Mapping[str, Path] | None = None,
         with_path: bool = True,
-        step: Step | None = None,
-    ) -> Opening:
+        step: SearchStep | None = None,
+    ) -> LoadResult:
         """dlopen or LoadLibrary, called from `caller`.
 
         `preloaded` holds, by key, files that the caller loads by path before anything asks for
@@ -79,23 +88,25 @@ class Process:
         """
         request = self._make_request(str(name), caller, with_path)
         found = self._find(request, None, preloaded or {}, step)
-        if isinstance(found, Absent):
-            return Opening(absent=(found,))
+        if isinstance(found, AbsentLibrary):
+            return LoadResult(absent=(found,))
         return self._link([found], preloaded or {}, with_path)
 
-    def can_find(self, name: str, caller: Loaded | None = None) -> bool:
+    def can_find(self, name: str, caller: LoadedFile | None = None) -> bool:
         """Whether opening `name` would find a file, whatever that needs in turn."""
         return isinstance(
-            self.fork()._find(self._make_request(name, caller, True), None, {}), Loaded
+            self.fork()._find(self._make_request(name, caller, True), None, {}), LoadedFile
         )
 
-    def _make_request(self, name: str, by: Loaded | None, with_path: bool) -> Request:
-        return Request(
+    def _make_request(self, name: str, by: LoadedFile | None, with_path: bool) -> LoadRequest:
+        return LoadRequest(
             name=name, by=by, program=self.program, folders=self.folders, with_path=with_path
         )
 
-    def _link(self, files: list[Loaded], preloaded: Mapping[str, Path], with_path: bool) -> Opening:
-        absent: dict[str, Absent] = {}
+    def _link(
+        self, files: list[LoadedFile], preloaded: Mapping[str, Path], with_path: bool
+    ) -> LoadResult:
+        absent: dict[str, AbsentLibrary] = {}
         seen = set(files)
         for file in files:  # The list grows as it is walked.
             for name in file.native.needed:
@@ -103,20 +114,20 @@ class Process:
                 found = found or self._find(
                     self._make_request(name, file, with_path), file, preloaded
                 )
-                if isinstance(found, Absent):
+                if isinstance(found, AbsentLibrary):
                     absent[name] = found
                 elif found not in seen:
                     seen.add(found)
                     files.append(found)
-        return Opening(tuple(files), tuple(absent.values()))
+        return LoadResult(tuple(files), tuple(absent.values()))
 
     def _find(
         self,
-        request: Request,
-        loader: Loaded | None,
+        request: LoadRequest,
+        loader: LoadedFile | None,
         preloaded: Mapping[str, Path],
-        step: Step | None = None,
-    ) -> Loaded | Absent:
+        step: SearchStep | None = None,
+    ) -> LoadedFile | AbsentLibrary:
         if held := self.get_loaded(request.name):
             return held
         for found_by, candidate in self._list_candidates(request, preloaded):
@@ -125,10 +136,10 @@ class Process:
             identity, path = place
             native = self._read_header(identity, path)
             if isinstance(native, str):
-                return Absent(request.name, request.by, native)
+                return AbsentLibrary(request.name, request.by, native)
             if native and native.machine == self.search.machine:
                 name = Path(request.name).name
-                new = Loaded(
+                new = LoadedFile(
                     name=name, path=path, step=step or found_by, native=native, loader=loader
                 )
                 file = self._by_file.setdefault(identity, new)
@@ -136,11 +147,11 @@ class Process:
                 for alias in filter(None, (request.name, own_name)):
                     self._by_name.setdefault(self.search.key(alias), file)
                 return file
-        return Absent(request.name, request.by)
+        return AbsentLibrary(request.name, request.by)
 
     def _list_candidates(
-        self, request: Request, preloaded: Mapping[str, Path]
-    ) -> Iterator[tuple[Step, str]]:
+        self, request: LoadRequest, preloaded: Mapping[str, Path]
+    ) -> Iterator[tuple[SearchStep, str]]:
         if path := preloaded.get(self.search.key(request.name)):
             yield "preloading", str(path)
         yield from self.search.list_candidates(request)

@@ -6,23 +6,26 @@ from functools import cache
 from pathlib import Path
 
 from gpufix.binaries.elf_symbols import ElfSymbols
-from gpufix.binaries.image import Import, Unreadable, Wanted
-from gpufix.binaries.native import read_imports, symbols
-from gpufix.loader.model import Loaded
+from gpufix.binaries.image import Import, ImportFilter, Unreadable
+from gpufix.binaries.native import open_symbols, read_imports
+from gpufix.loader.model import LoadedFile
 
 
 class SymbolTables:
     """Caches symbol tables. A table that cannot be read is assumed to lack nothing."""
 
     def __init__(self) -> None:
-        self._imports, self._lacking = cache(_imports), cache(_lacking)
-        self._needed_versions, self._own_versions = cache(_needed_versions), cache(_own_versions)
+        self._imports, self._lacking = cache(_read_imports), cache(_read_lacking)
+        self._needed_versions, self._own_versions = (
+            cache(_read_needed_versions),
+            cache(_read_own_versions),
+        )
 
-    def imports(self, file: Loaded, wanted: Wanted) -> frozenset[Import]:
+    def imports(self, file: LoadedFile, wanted: ImportFilter) -> frozenset[Import]:
         return self._imports(file.path, wanted)
 
     def find_unresolved(
-        self, imports: Iterable[Import], scope: Iterable[Loaded]
+        self, imports: Iterable[Import], scope: Iterable[LoadedFile]
     ) -> tuple[Import, ...]:
         """Those of `imports` that `scope` lacks. Put the likeliest files first."""
         left = frozenset(imports)
@@ -31,7 +34,7 @@ class SymbolTables:
                 left = self._lacking(other.path, left)
         return tuple(sorted(left))
 
-    def find_absent_versions(self, file: Loaded, library: Loaded) -> list[Import]:
+    def find_absent_versions(self, file: LoadedFile, library: LoadedFile) -> list[Import]:
         """The versions that `file` needs of `library` and that it lacks, each with no symbol.
 
         The loader refuses these before it looks at any symbol, unless the library has no versions
@@ -45,27 +48,27 @@ class SymbolTables:
         ]
 
 
-def _imports(path: Path, wanted: Wanted) -> frozenset[Import]:
+def _read_imports(path: Path, wanted: ImportFilter) -> frozenset[Import]:
     with suppress(Unreadable):
         return read_imports(path, wanted)
     return frozenset()
 
 
-def _lacking(path: Path, imports: frozenset[Import]) -> frozenset[Import]:
-    with suppress(Unreadable), symbols(path) as table:
+def _read_lacking(path: Path, imports: frozenset[Import]) -> frozenset[Import]:
+    with suppress(Unreadable), open_symbols(path) as table:
         return table.select_lacking(imports)
     return frozenset()
 
 
-def _needed_versions(path: Path) -> list[tuple[str, str]]:
-    with suppress(Unreadable), symbols(path) as table:
+def _read_needed_versions(path: Path) -> list[tuple[str, str]]:
+    with suppress(Unreadable), open_symbols(path) as table:
         if isinstance(table, ElfSymbols):
             return sorted(table.read_needed_versions().values())
     return []
 
 
-def _own_versions(path: Path) -> frozenset[str]:
-    with suppress(Unreadable), symbols(path) as table:
+def _read_own_versions(path: Path) -> frozenset[str]:
+    with suppress(Unreadable), open_symbols(path) as table:
         if isinstance(table, ElfSymbols):
             return frozenset(table.own_versions.values())
     return frozenset()

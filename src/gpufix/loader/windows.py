@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from gpufix.loader.model import Request, Step
+from gpufix.loader.model import LoadRequest, SearchStep
 
 
 class WindowsSearch:
@@ -24,7 +24,7 @@ class WindowsSearch:
     def list_preloads(self) -> list[str]:
         return []
 
-    def list_candidates(self, request: Request) -> Iterator[tuple[Step, str]]:
+    def list_candidates(self, request: LoadRequest) -> Iterator[tuple[SearchStep, str]]:
         if Path(request.name).is_absolute():
             yield "its path", request.name
             return
@@ -32,7 +32,7 @@ class WindowsSearch:
             if path := self._list_files(folder).get(request.name.lower()):
                 yield step, path
 
-    def _list_folders(self, request: Request) -> Iterator[tuple[Step, str]]:
+    def _list_folders(self, request: LoadRequest) -> Iterator[tuple[SearchStep, str]]:
         if request.by:
             *_, opened = request.by.chain()
             if opened is not request.program:

@@ -7,23 +7,23 @@ from msgspec import Struct
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
-from gpufix.catalog.packages import name_for_conda, packages
+from gpufix.catalog.packages import packages, translate_conda_name
 from gpufix.catalog.sources import (
     DEFAULT_SOURCE,
-    in_default_layout,
+    has_default_layout,
+    load_wheel_sources,
     locate,
-    wheel_sources,
 )
 from gpufix.conda.records import match_conda_builds
-from gpufix.fit import runs_on_python, unmet_needs
+from gpufix.fit import can_run_on_python, find_unmet_needs
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.model import Lock, PipPackage, StackEntry
-from gpufix.system.redaction import without_credentials
+from gpufix.system.redaction import strip_credentials
 from gpufix.target import Target
 from gpufix.versions import admits
 
 
-class Identified(Struct, frozen=True, kw_only=True):
+class LockedBuilds(Struct, frozen=True, kw_only=True):
     builds: tuple[Build, ...] = ()
     unknown: dict[str, str] = {}
     """The stack packages that match no known build: their names, and how to show them."""
@@ -33,39 +33,41 @@ class Identified(Struct, frozen=True, kw_only=True):
     """For a wheel, the different builds that an installer shows with the same version."""
 
 
-def identify(lock: Lock, target: Target, catalog: Catalog, indexes: Indexes) -> Identified:
+def identify(lock: Lock, target: Target, catalog: Catalog, indexes: Indexes) -> LockedBuilds:
     recorded = {entry.name: entry for entry in lock.header.stack} if lock.header else {}
     choices: dict[str, list[Build]] = {}
     sources: dict[str, str] = {}
     shown, namesakes = {}, {}
     for conda in lock.conda:
-        if (name := name_for_conda(conda.name)) in packages():
+        if (name := translate_conda_name(conda.name)) in packages():
             choices[name] = match_conda_builds(conda, catalog.builds(name, target.platform))
             shown[name] = f"{conda.name} {conda.version} ({conda.build})"
     for wheel in lock.pip:
         if (name := wheel.name) in packages():
-            namesakes[name] = list(_namesakes(wheel, catalog.builds(name, target.platform), target))
-            origin = _origin(wheel, recorded.get(name), indexes)
-            choices[name] = _wheel_builds(wheel, namesakes[name], origin)
+            namesakes[name] = list(
+                _list_namesakes(wheel, catalog.builds(name, target.platform), target)
+            )
+            origin = _find_origin(wheel, recorded.get(name), indexes)
+            choices[name] = _match_wheel_builds(wheel, namesakes[name], origin)
             shown[name] = f"{name} {wheel.version}".strip()
             sources |= {name: origin[0]} if origin else {}
     everything = [build for builds in choices.values() for build in builds]
     chosen = {
-        name: _likeliest(builds, recorded.get(name), everything)
+        name: _pick_likeliest(builds, recorded.get(name), everything)
         for name, builds in choices.items()
         if builds
     }
-    return Identified(
+    return LockedBuilds(
         builds=tuple(chosen.values()),
         unknown={name: text for name, text in shown.items() if name not in chosen},
         sources=sources,
-        twins={n: _twins(chosen[n], builds) for n, builds in namesakes.items() if n in chosen},
+        twins={n: _list_twins(chosen[n], builds) for n, builds in namesakes.items() if n in chosen},
     )
 
 
-def _namesakes(wheel: PipPackage, known: Sequence[Build], target: Target) -> Iterator[Build]:
+def _list_namesakes(wheel: PipPackage, known: Sequence[Build], target: Target) -> Iterator[Build]:
     for build in known:
-        if build.conda or not wheel.version or not runs_on_python(build, target.python or ""):
+        if build.conda or not wheel.version or not can_run_on_python(build, target.python or ""):
             continue
         if bool(build.local) == ("+" in wheel.version) and admits(
             f"=={build.full_version}", wheel.version
@@ -73,7 +75,7 @@ def _namesakes(wheel: PipPackage, known: Sequence[Build], target: Target) -> Ite
             yield build
 
 
-def _origin(
+def _find_origin(
     wheel: PipPackage, entry: StackEntry | None, indexes: Indexes
 ) -> tuple[str, str] | None:
     """The source and index of a wheel; the index is "" if unknown. None for an unknown source."""
@@ -83,21 +85,21 @@ def _origin(
     if wheel.by_name or not url:
         return DEFAULT_SOURCE, ""
     for source, mirror in indexes.mirrors.items():
-        root = f"{without_credentials(mirror)}/"
-        if source != DEFAULT_SOURCE and source in wheel_sources() and url.startswith(root):
-            url = f"{wheel_sources()[source].root}/{url.removeprefix(root)}"
-    said = entry and entry.source in wheel_sources() and entry.version in wheel.version
+        root = f"{strip_credentials(mirror)}/"
+        if source != DEFAULT_SOURCE and source in load_wheel_sources() and url.startswith(root):
+            url = f"{load_wheel_sources()[source].root}/{url.removeprefix(root)}"
+    said = entry and entry.source in load_wheel_sources() and entry.version in wheel.version
     recorded = (entry.source, entry.index) if entry and said else None
     if found := locate(url):
         return recorded if recorded and not found[1] and recorded[0] == found[0] else found
-    if in_default_layout(url):
+    if has_default_layout(url):
         return DEFAULT_SOURCE, ""
     if not recorded and urlsplit(url).netloc == urlsplit(indexes.get_url(DEFAULT_SOURCE)).netloc:
         return DEFAULT_SOURCE, ""
     return recorded
 
 
-def _wheel_builds(
+def _match_wheel_builds(
     wheel: PipPackage, namesakes: list[Build], origin: tuple[str, str] | None
 ) -> list[Build]:
     if "+" in wheel.version and wheel.wheels:
@@ -108,9 +110,9 @@ def _wheel_builds(
     return builds if len({(b.index and b.cuda) for b in builds}) == 1 else []
 
 
-def _likeliest(builds: list[Build], entry: StackEntry | None, stack: list[Build]) -> Build:
+def _pick_likeliest(builds: list[Build], entry: StackEntry | None, stack: list[Build]) -> Build:
     """A file can match several builds, one for each CUDA. Pick the one that the stack uses."""
-    unmet = unmet_needs(stack)
+    unmet = find_unmet_needs(stack)
     return min(
         builds,
         key=lambda build: (
@@ -121,7 +123,7 @@ def _likeliest(builds: list[Build], entry: StackEntry | None, stack: list[Build]
     )
 
 
-def _twins(build: Build, namesakes: Sequence[Build]) -> tuple[Build, ...]:
+def _list_twins(build: Build, namesakes: Sequence[Build]) -> tuple[Build, ...]:
     return tuple(
         other
         for other in namesakes

@@ -12,8 +12,8 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 from msgspec import Struct
 
 from gpufix.errors import InputError
-from gpufix.paths import path_of
-from gpufix.system.variables import expanded
+from gpufix.paths import parse_file_url
+from gpufix.system.variables import expand_variables
 
 _LINE = re.compile(
     r"(?P<editable>(?:-e|--editable)[ =]*)?"
@@ -36,7 +36,7 @@ def is_direct(text: str) -> bool:
     return bool(URL_START.match(text) or NAME_AT_PLACE.match(text) or _PATH.match(text))
 
 
-class Direct(Struct, frozen=True, kw_only=True):
+class DirectReference(Struct, frozen=True, kw_only=True):
     url: str
     name: str = ""
     vcs: str = ""
@@ -47,14 +47,14 @@ class Direct(Struct, frozen=True, kw_only=True):
     editable: bool = False
 
     @classmethod
-    def parse(cls, line: str, folder: Path = Path()) -> "Direct":
+    def parse(cls, line: str, folder: Path = Path()) -> "DirectReference":
         """The inverse of `line`. Relative paths start from `folder`."""
         parts = _LINE.fullmatch(" ".join(line.strip().splitlines()))
         assert parts  # Every part is optional.
         fragment = dict(parse_qsl(parts["fragment"] or ""))
         repository = _VCS.fullmatch(parts["place"])
         return cls(
-            url=repository["url"] if repository else absolute_url(parts["place"], folder),
+            url=repository["url"] if repository else make_absolute_url(parts["place"], folder),
             name=parts["name"] or fragment.get("egg", ""),
             vcs=repository["vcs"] if repository else "",
             commit=(repository["commit"] or "") if repository else "",
@@ -71,7 +71,9 @@ class Direct(Struct, frozen=True, kw_only=True):
         if self.vcs:
             place = f"{self.vcs}+{place}@{quote(self.commit)}"
         elif folder is not None and is_local(self.url):
-            place = path_argument(relative_path(self.url, folder), as_url=bool(fragment))
+            place = format_path_argument(
+                make_relative_path(self.url, folder), as_url=bool(fragment)
+            )
         place += f"#{fragment}" if fragment else ""
         if self.editable:
             return f"-e {place}"
@@ -87,23 +89,23 @@ def is_fixed(place: str) -> bool:
     return "://" in place or place.startswith(("$", "~"))
 
 
-def absolute_url(place: str, folder: Path) -> str:
+def make_absolute_url(place: str, folder: Path) -> str:
     """`place` is a URL, or a path that starts from `folder`."""
     if place.startswith("${") or ("://" in place and not is_local(place)):
         return place
-    path = path_of(place) if is_local(place) else Path(place)
+    path = parse_file_url(place) if is_local(place) else Path(place)
     return Path(os.path.normpath(folder.resolve() / path)).as_uri()
 
 
-def relative_path(url: str, folder: Path) -> str:
+def make_relative_path(url: str, folder: Path) -> str:
     """A local URL as a path from `folder`. It stays absolute if they share only "/"."""
-    path, folder = path_of(url), folder.resolve()
+    path, folder = parse_file_url(url), folder.resolve()
     if path.parts[:2] != folder.parts[:2] and folder != folder.parent:
         return path.as_posix()
     return Path(os.path.relpath(path, folder)).as_posix()
 
 
-def path_argument(path: str, *, as_url: bool = False) -> str:
+def format_path_argument(path: str, *, as_url: bool = False) -> str:
     """`path` as both pip and uv read it: they disagree on quotes, but not on `file:` URLs."""
     absolute = Path(path).is_absolute()
     if not absolute and path.split("/")[0] not in (".", ".."):
@@ -113,8 +115,8 @@ def path_argument(path: str, *, as_url: bool = False) -> str:
     return Path(path).as_uri() if absolute else f"file:{quote(path)}"
 
 
-def filename_of(url: str) -> str:
+def get_filename(url: str) -> str:
     if "${" in url.partition("?")[0].rpartition("/")[2]:
         with suppress(InputError):
-            url = expanded(url)
+            url = expand_variables(url)
     return unquote(urlsplit(url).path).replace("\\", "/").rpartition("/")[2]

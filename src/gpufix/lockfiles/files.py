@@ -55,7 +55,7 @@ FORMATS: dict[Format, FileFormat] = {
 _PATTERNS = ("pylock*.toml", "*.txt", "*.yml", "*.yaml")
 
 
-def format_of(path: Path) -> Format:
+def detect_format(path: Path) -> Format:
     for kind, row in FORMATS.items():
         if re.fullmatch(row.names, path.name):
             return kind
@@ -71,16 +71,16 @@ def read_lock(path: Path, target: Target | None = None) -> Lock | None:
 
     The markers of a file that another tool wrote are evaluated for `target`.
     """
-    loads, text = FORMATS[format_of(path)].loads, read_text(path)
+    loads, text = FORMATS[detect_format(path)].loads, read_text(path)
     return loads(text, path, target) if loads else None
 
 
-def header_in(path: Path) -> Header | None:
+def read_file_header(path: Path) -> Header | None:
     """The header of a file in any format, even if its list of packages is damaged."""
-    return FORMATS[format_of(path)].read_header(read_text(path), str(path))
+    return FORMATS[detect_format(path)].read_header(read_text(path), str(path))
 
 
-def written_by_gpufix(path: Path) -> bool:
+def is_written_by_gpufix(path: Path) -> bool:
     try:
         text = read_text(path) if path.is_file() else ""
     except InputError:
@@ -90,9 +90,9 @@ def written_by_gpufix(path: Path) -> bool:
     )
 
 
-def files_written_in(folder: Path) -> list[Path]:
+def list_written_files(folder: Path) -> list[Path]:
     files = sorted(path for pattern in _PATTERNS for path in folder.glob(pattern))
-    return [f for f in files if f.is_file() and _may_be_ours(f) and written_by_gpufix(f)]
+    return [f for f in files if f.is_file() and _may_be_ours(f) and is_written_by_gpufix(f)]
 
 
 def _may_be_ours(path: Path) -> bool:
@@ -104,7 +104,7 @@ def _may_be_ours(path: Path) -> bool:
         return False
 
 
-def texts_with_logins(file: Path, header: Header | None) -> Iterator[str]:
+def read_login_texts(file: Path, header: Header | None) -> Iterator[str]:
     """The files that the lock `file` was resolved from, the logins that it records, and itself."""
     inputs = header.inputs.files if header and header.inputs else ()
     for name in dict.fromkeys([*inputs, *((header and header.read) or ())]):
@@ -115,9 +115,9 @@ def texts_with_logins(file: Path, header: Header | None) -> Iterator[str]:
     yield read_text(file)
 
 
-def lock_in(folder: Path) -> Path | None:
+def find_lock(folder: Path) -> Path | None:
     """The one file in `folder` that gpufix wrote; None if there is none."""
-    ours = files_written_in(folder)
+    ours = list_written_files(folder)
     if len(ours) > 1:
         ours = [file for file in ours if not _is_stack_only(file)] or ours
     if len(ours) > 1:
@@ -129,5 +129,5 @@ def lock_in(folder: Path) -> Path | None:
 
 
 def _is_stack_only(path: Path) -> bool:
-    header = header_in(path)
+    header = read_file_header(path)
     return bool(header and header.inputs and header.inputs.stack_only)

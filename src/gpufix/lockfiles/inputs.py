@@ -7,11 +7,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpufix.lockfiles.direct import relative_path
+from gpufix.lockfiles.direct import make_relative_path
 from gpufix.lockfiles.model import Inputs
 from gpufix.machine.flags import TargetWords
-from gpufix.machine.host import host_platform
-from gpufix.system.shell import command_line
+from gpufix.machine.host import get_host_platform
+from gpufix.system.shell import format_command
 
 MACHINE_OPTIONS = ("gpu", "driver", "python", "platform", "glibc", "target")
 PROJECT_OPTIONS = ("recipe", "extra", "group", "source")
@@ -19,7 +19,7 @@ PROJECT_OPTIONS = ("recipe", "extra", "group", "source")
 _RELATIVE_SPEC = re.compile(r"((?:-[erc]|--editable)\s+)?(\.[^\[;]*|[\w-]+/[^\[;@]*)([\[;].*)?")
 
 
-def options_in(inputs: Inputs) -> dict[str, list[str]]:
+def parse_options(inputs: Inputs) -> dict[str, list[str]]:
     """Such as {"specs": ["torch"], "extra": ["train"], "gpu": ["T4"], "relax": []}."""
     options: dict[str, list[str]] = {}
     flags = {f"--{name}": name for name in (*PROJECT_OPTIONS, *MACHINE_OPTIONS)}
@@ -34,7 +34,7 @@ def options_in(inputs: Inputs) -> dict[str, list[str]]:
     return options
 
 
-def target_words_in(options: Mapping[str, Sequence[str]]) -> TargetWords:
+def extract_target_words(options: Mapping[str, Sequence[str]]) -> TargetWords:
     """The target among the options that `options_in` gives."""
     one = {name: values[-1] for name, values in options.items() if values}
     return TargetWords(
@@ -47,28 +47,28 @@ def target_words_in(options: Mapping[str, Sequence[str]]) -> TargetWords:
     )
 
 
-def name_from(folder: Path, path: str | Path) -> str:
+def name_relative_to(folder: Path, path: str | Path) -> str:
     """How a lock in `folder` names `path`."""
-    return relative_path(Path(os.path.abspath(path)).as_uri(), folder)  # noqa: PTH100 (no links)
+    return make_relative_path(Path(os.path.abspath(path)).as_uri(), folder)  # noqa: PTH100 (no links)
 
 
-def for_lock_in(folder: Path, inputs: Inputs) -> Inputs:
+def rebase_to_lock(folder: Path, inputs: Inputs) -> Inputs:
     """`inputs`, with the paths that start from the working folder named from `folder`."""
-    return _with_paths(inputs, lambda path: name_from(folder, path))
+    return _move_paths(inputs, lambda path: name_relative_to(folder, path))
 
 
-def from_lock_in(folder: Path, inputs: Inputs) -> Inputs:
+def rebase_from_lock(folder: Path, inputs: Inputs) -> Inputs:
     """The reverse of `for_lock_in`."""
-    return _with_paths(inputs, lambda path: os.path.normpath(_real(folder) / path))
+    return _move_paths(inputs, lambda path: os.path.normpath(_resolve_links(folder) / path))
 
 
-def _real(folder: Path) -> Path:
+def _resolve_links(folder: Path) -> Path:
     """`folder` without links, so that ".." from it means what it meant to `name_from`."""
     real = folder.resolve()
-    return real if folder.is_absolute() else Path(name_from(Path(), real))
+    return real if folder.is_absolute() else Path(name_relative_to(Path(), real))
 
 
-def _with_paths(inputs: Inputs, move: Callable[[str], str]) -> Inputs:
+def _move_paths(inputs: Inputs, move: Callable[[str], str]) -> Inputs:
     def spec(word: str) -> str:
         found = _RELATIVE_SPEC.fullmatch(word)
         if not found or (path := move(found[2])) == os.path.normpath(found[2]):
@@ -90,22 +90,28 @@ def _with_paths(inputs: Inputs, move: Callable[[str], str]) -> Inputs:
     )
 
 
-def resolve_words(inputs: Inputs, folder: Path = Path()) -> list[str]:
+def list_resolve_words(inputs: Inputs, folder: Path = Path()) -> list[str]:
     """The start of the command that resolves `inputs`, whose files are named from `folder`."""
-    inputs = inputs if folder == Path() else from_lock_in(folder, inputs)
-    files = map(_as_value, inputs.files)
+    inputs = inputs if folder == Path() else rebase_from_lock(folder, inputs)
+    files = map(_escape_dash, inputs.files)
     words = ["gpufix", "resolve", *(word for file in files for word in ("--for", file))]
     words += inputs.words
     words += ["--exclude-newer", inputs.exclude_newer] if inputs.exclude_newer else []
     return [*words, "--stack-only"] if inputs.stack_only else words
 
 
-def resolve_command(inputs: Inputs, output: Path, flags: Sequence[str] = ()) -> str:
+def format_resolve_command(inputs: Inputs, output: Path, flags: Sequence[str] = ()) -> str:
     """The whole command that resolves `inputs` into `output`."""
-    words = [*resolve_words(inputs), *(inputs.machine or ()), "-o", _as_value(str(output)), *flags]
-    return command_line(words, host_platform() or "")
+    words = [
+        *list_resolve_words(inputs),
+        *(inputs.machine or ()),
+        "-o",
+        _escape_dash(str(output)),
+        *flags,
+    ]
+    return format_command(words, get_host_platform() or "")
 
 
-def _as_value(path: str) -> str:
+def _escape_dash(path: str) -> str:
     """A name that starts with a dash would be read as an option."""
     return f"./{path}" if path.startswith("-") else path

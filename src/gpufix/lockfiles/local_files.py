@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpufix.errors import OutsideError
-from gpufix.lockfiles.direct import Direct, is_local
+from gpufix.lockfiles.direct import DirectReference, is_local
 from gpufix.lockfiles.model import Download, PipPackage
-from gpufix.paths import path_of
+from gpufix.paths import parse_file_url
 from gpufix.system.trees import sha256
 
 _QUICK_BYTES = 100_000_000
@@ -22,19 +22,19 @@ def find_rebuilt(packages: Iterable[PipPackage], locked_at: float = 0) -> Iterat
 
     A large file is not hashed if it has the locked size and is older than the time `locked_at`.
     """
-    for file in _files(packages):
+    for file in _list_files(packages):
         if file.sha256 and is_local(file.url):
             with suppress(OSError):
-                found = (path := path_of(file.url)).stat()
+                found = (path := parse_file_url(file.url)).stat()
                 same = file.size in (None, found.st_size) and found.st_ctime < locked_at
                 if not (same and found.st_size > _QUICK_BYTES) and sha256(path) != file.sha256:
                     yield path
 
 
-def _files(packages: Iterable[PipPackage]) -> Iterator[Download]:
+def _list_files(packages: Iterable[PipPackage]) -> Iterator[Download]:
     for package in packages:
         if package.direct:
-            place = Direct.parse(package.direct)
+            place = DirectReference.parse(package.direct)
             yield Download("", place.url, place.sha256)
         elif not package.by_name:
             yield from package.files

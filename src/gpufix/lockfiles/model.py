@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpufix.catalog.builds import Evidence
 from gpufix.conda.records import CondaPackage
 from gpufix.findings import Change, Finding, Hold
-from gpufix.lockfiles.direct import Direct
+from gpufix.lockfiles.direct import DirectReference
 from gpufix.target import Target
 
 FORMAT_VERSION = 1
@@ -41,7 +41,7 @@ class Inputs(Struct, frozen=True, kw_only=True):
     """The options that named the target, such as --gpu. None if the record does not say."""
 
 
-class Answer(Struct, frozen=True, kw_only=True):
+class RecordedAnswer(Struct, frozen=True, kw_only=True):
     """The changes and warnings of `resolve`, shown again when it finds the lock up to date."""
 
     relaxed: bool = False
@@ -57,9 +57,9 @@ class Header(Struct, frozen=True, kw_only=True):
     target: Target
     stack: tuple[StackEntry, ...]
     inputs: Inputs | None = None
-    answer: Answer | None = None
+    answer: RecordedAnswer | None = None
     digest: str = ""
-    """See `gpufix.output.keys.lock_key`."""
+    """See `gpufix.output.keys.make_lock_key`."""
     project: str = ""
     """A hash of what the inputs ask for. `apply` compares it with what they ask for now."""
     read: dict[str, str] | None = None
@@ -115,7 +115,9 @@ class Lock(Struct, frozen=True, kw_only=True):
         """This lock with its local folders named relative to `folder`, or by absolute URLs."""
         start = folder if relative else None
         moved = (
-            replace(p, direct=Direct.parse(p.direct, folder).line(start)) if p.direct else p
+            replace(p, direct=DirectReference.parse(p.direct, folder).line(start))
+            if p.direct
+            else p
             for p in self.pip
         )
         return replace(self, pip=tuple(moved))

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from gpufix.errors import InputError
-from gpufix.system.redaction import with_escaped_logins
+from gpufix.system.redaction import escape_logins
 
 LINE_LIMIT = 200_000
 _REQUIREMENT_LIMIT = 4096
@@ -48,7 +48,7 @@ _QUOTED = re.compile(r"""(["'])(.*?)\1""")
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\ufeff")) | dict.fromkeys(map(ord, "\t\xa0\u3000"), " ")
 
 
-def logical_lines(text: str) -> Iterator[tuple[int, str]]:
+def split_logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """Each line that says something, continuations joined, with the number that it starts on."""
     pieces: list[str] = []
     for number, raw in enumerate([*text.translate(_INVISIBLE).split("\n"), ""], 1):
@@ -63,15 +63,15 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
 def split_line(line: str, origin: str) -> tuple[str, list[tuple[str, str]]]:
     """The requirement of a line ("" for none), and its options by long name with their values."""
     if len(line) > LINE_LIMIT:
-        raise _too_long(LINE_LIMIT, origin)
-    requirement, *rest = _FIRST_OPTION.split(with_escaped_logins(line), maxsplit=1)
+        raise _make_length_error(LINE_LIMIT, origin)
+    requirement, *rest = _FIRST_OPTION.split(escape_logins(line), maxsplit=1)
     words = iter(_WORD.findall("".join(rest)))
     options = []
     for word in words:
         if not word.startswith("-"):
             requirement += f" {word}"
             continue
-        name, value = _option(word, origin)
+        name, value = _parse_option(word, origin)
         if _OPTIONS[name] and not (value := value or next(words, "")):
             raise InputError(f"{name} has no value", where=origin, remedy="Add it on this line.")
         options.append((name, _QUOTED.sub(r"\2", value)))
@@ -82,10 +82,10 @@ def split_line(line: str, origin: str) -> tuple[str, list[tuple[str, str]]]:
 
 def check_length(requirement: str, origin: str) -> None:
     if len(requirement) > _REQUIREMENT_LIMIT:
-        raise _too_long(_REQUIREMENT_LIMIT, origin)
+        raise _make_length_error(_REQUIREMENT_LIMIT, origin)
 
 
-def _option(word: str, origin: str) -> tuple[str, str]:
+def _parse_option(word: str, origin: str) -> tuple[str, str]:
     if short := _SHORT.get(word[:2]) or _SHORT.get(word[:2].lower()):
         return short, word[2:].removeprefix("=")
     typed, _, value = word.partition("=")
@@ -98,6 +98,6 @@ def _option(word: str, origin: str) -> tuple[str, str]:
     return names[0], value
 
 
-def _too_long(limit: int, origin: str) -> InputError:
+def _make_length_error(limit: int, origin: str) -> InputError:
     problem = f"longer than the limit of {limit:,} characters"
     return InputError(problem, where=origin, remedy="Check that this is a requirements file.")

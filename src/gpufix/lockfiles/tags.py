@@ -17,7 +17,7 @@ _USUAL_GLIBC_MINOR = 28
 _ANY_GLIBC_MINOR = 60
 
 
-def wheel_rank(filename: str, target: Target) -> int | None:
+def rank_wheel(filename: str, target: Target) -> int | None:
     """Lower is better. None for a file that is no wheel, or one that the target cannot install."""
     try:
         tags = parse_wheel_filename(filename)[3]
@@ -25,26 +25,26 @@ def wheel_rank(filename: str, target: Target) -> int | None:
         return None
     if target.python is None:
         raise ValueError("the target's Python has not been chosen")
-    ranks = _ranks(target.python, target.platform, target.glibc)
+    ranks = _rank_tags(target.python, target.platform, target.glibc)
     return min((ranks[tag] for tag in tags if tag in ranks), default=None)
 
 
-def uv_platform(target: Target) -> str:
+def get_uv_platform(target: Target) -> str:
     """The value of uv's `--python-platform` that comes closest to the target from below."""
     if target.platform == "win-64":
         return "x86_64-pc-windows-msvc"
-    minor = _minor(target.glibc) if target.glibc else _USUAL_GLIBC_MINOR
+    minor = _get_minor(target.glibc) if target.glibc else _USUAL_GLIBC_MINOR
     known = max((m for m in _UV_GLIBC_MINORS if m <= minor), default=_UV_GLIBC_MINORS[0])
     return f"{_MACHINES[target.platform]}-manylinux_2_{known}"
 
 
 @cache
-def _ranks(python: str, platform: Platform, glibc: str | None) -> dict[Tag, int]:
+def _rank_tags(python: str, platform: Platform, glibc: str | None) -> dict[Tag, int]:
     """An unknown glibc rules no wheel out, and puts the most portable first."""
-    version = (3, _minor(python))
+    version = (3, _get_minor(python))
     interpreter = f"cp3{version[1]}"
     abi = interpreter if version >= (3, 8) else f"{interpreter}m"
-    platforms = list(_platform_tags(platform, glibc))
+    platforms = list(_list_platform_tags(platform, glibc))
     tags = (
         *cpython_tags(version, [abi], platforms),
         *compatible_tags(version, interpreter, platforms),
@@ -52,25 +52,25 @@ def _ranks(python: str, platform: Platform, glibc: str | None) -> dict[Tag, int]
     return {tag: rank for rank, tag in enumerate(tags)}
 
 
-def _platform_tags(platform: Platform, glibc: str | None) -> Iterator[str]:
+def _list_platform_tags(platform: Platform, glibc: str | None) -> Iterator[str]:
     if platform == "win-64":
         yield "win_amd64"
         return
     machine = _MACHINES[platform]
-    for minor in range(_minor(glibc), 4, -1) if glibc else range(5, _ANY_GLIBC_MINOR):
+    for minor in range(_get_minor(glibc), 4, -1) if glibc else range(5, _ANY_GLIBC_MINOR):
         yield f"manylinux_2_{minor}_{machine}"
         if minor in _OLD_NAMES:
             yield f"{_OLD_NAMES[minor]}_{machine}"
     yield f"linux_{machine}"
 
 
-def _minor(version: str) -> int:
+def _get_minor(version: str) -> int:
     return int(version.split(".")[1])
 
 
-def best_file(package: PipPackage, target: Target) -> Download:
+def choose_best_file(package: PipPackage, target: Target) -> Download:
     """The one file that `target` would install: its best wheel, or else the source archive."""
-    ranks = ((wheel_rank(wheel.filename, target), wheel) for wheel in package.wheels)
+    ranks = ((rank_wheel(wheel.filename, target), wheel) for wheel in package.wheels)
     fitting = [(rank, wheel.filename, wheel) for rank, wheel in ranks if rank is not None]
     file = min(fitting, key=lambda found: found[:2])[2] if fitting else package.sdist
     if file is None or not file.url:

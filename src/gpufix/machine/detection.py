@@ -8,14 +8,14 @@ from pathlib import Path
 import pynvml
 from msgspec.structs import replace
 
-from gpufix.catalog.gpus import candidates, jetson_gpu
+from gpufix.catalog.gpus import find_jetson_gpu, list_gpus_named
 from gpufix.findings import Finding
 from gpufix.machine import problems
-from gpufix.machine.host import Host, host_glibc, host_platform, read_host, withheld
-from gpufix.machine.libcuda import cuda_file, gpus_that_cuda_sees, load_cuda, start_error
+from gpufix.machine.host import Host, get_host_glibc, get_host_platform, is_withheld, read_host
+from gpufix.machine.libcuda import find_cuda_file, find_start_error, list_cuda_gpus, load_cuda
 from gpufix.machine.model import Machine
-from gpufix.machine.nvml import Answer, Device, ask_nvml
-from gpufix.machine.visibility import visible_devices
+from gpufix.machine.nvml import Device, NvmlAnswer, ask_nvml
+from gpufix.machine.visibility import select_visible_devices
 from gpufix.target import Gpu, Target
 
 _ALL_KEPT = (
@@ -35,70 +35,74 @@ def detect(root: Path = Path("/")) -> Machine:
 
     The target has no Python. `root` is where /proc and /sys are looked for.
     """
-    if host_platform() is None:
-        return _machine(problem=problems.platform_without_cuda(sysconfig.get_platform()))
+    if get_host_platform() is None:
+        return _make_machine(
+            problem=problems.report_platform_without_cuda(sysconfig.get_platform())
+        )
     host = read_host(root)
     try:
         answer = ask_nvml(root)
     except pynvml.NVMLError as error:
-        return _without_nvml(error, host)
-    return _from_answer(answer, host)
+        return _detect_without_nvml(error, host)
+    return _read_answer(answer, host)
 
 
-def _without_nvml(error: pynvml.NVMLError, host: Host) -> Machine:
+def _detect_without_nvml(error: pynvml.NVMLError, host: Host) -> Machine:
     # JetPack has NVML only from release 6 on.
-    jetson = jetson_gpu(host.jetson_chip) if host.jetson_chip else None
+    jetson = find_jetson_gpu(host.jetson_chip) if host.jetson_chip else None
     if jetson and error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
-        return _from_answer(Answer(driver=None, devices=(_device(jetson),)), host)
-    if error.value in _CUDA_MAY_STILL_WORK and (gpus := gpus_that_cuda_sees()):
-        file = cuda_file()
+        return _read_answer(NvmlAnswer(driver=None, devices=(_make_device(jetson),)), host)
+    if error.value in _CUDA_MAY_STILL_WORK and (gpus := list_cuda_gpus()):
+        file = find_cuda_file()
         note = f"NVML fails ({error}), so the GPUs are those that CUDA lists."
-        return _machine(gpus, file.driver if file else host.kernel_driver, notes=(note,))
-    machine = _machine(problem=problems.from_nvml_error(error.value, str(error), host))
+        return _make_machine(gpus, file.driver if file else host.kernel_driver, notes=(note,))
+    machine = _make_machine(problem=problems.explain_nvml_error(error.value, str(error), host))
     unloaded = error.value == pynvml.NVML_ERROR_DRIVER_NOT_LOADED
     return replace(machine, nothing_to_drive=unloaded and host.has_card is False)
 
 
-def _from_answer(answer: Answer, host: Host) -> Machine:
+def _read_answer(answer: NvmlAnswer, host: Host) -> Machine:
     driver = answer.driver or host.kernel_driver
     if not answer.devices:
-        return _machine(driver=driver, problem=problems.no_devices(host))
-    visible, notes = _visible(answer.devices)
+        return _make_machine(driver=driver, problem=problems.report_no_devices(host))
+    visible, notes = _select_visible(answer.devices)
     if not visible:
         names = [device.name for device in answer.devices]
-        return _machine(driver=driver, problem=problems.all_hidden(names))
+        return _make_machine(driver=driver, problem=problems.report_all_hidden(names))
     gpus = []
     for device in visible:
-        capability = device.capability or _capability_by_name(device.name)
+        capability = device.capability or _guess_capability(device.name)
         if capability is None:
             # A stack for the other GPUs alone might not fit this one.
-            return _machine(driver=driver, problem=problems.unknown_capability(device.name))
+            return _make_machine(
+                driver=driver, problem=problems.report_unknown_capability(device.name)
+            )
         gpus.append(Gpu(device.name, capability))
-    if problem := _unusable(visible):
-        return _machine(gpus, driver, problem, notes)
-    return _with_cudas_driver(_machine(gpus, driver, notes=notes))
+    if problem := _explain_unusable(visible):
+        return _make_machine(gpus, driver, problem, notes)
+    return _apply_forward_compatibility(_make_machine(gpus, driver, notes=notes))
 
 
-def _unusable(devices: Sequence[Device]) -> Finding | None:
+def _explain_unusable(devices: Sequence[Device]) -> Finding | None:
     """Why CUDA cannot use GPUs that NVML lists. The CUDA library has the last word."""
-    if withheld("compute") and load_cuda() is None:
-        return problems.container_without_compute()
-    if all(device.mig_uuids == () for device in devices) and (said := start_error()):
-        return problems.no_mig_instance(said)
+    if is_withheld("compute") and load_cuda() is None:
+        return problems.report_container_without_compute()
+    if all(device.mig_uuids == () for device in devices) and (said := find_start_error()):
+        return problems.report_no_mig_instance(said)
     return None
 
 
-def _with_cudas_driver(machine: Machine) -> Machine:
+def _apply_forward_compatibility(machine: Machine) -> Machine:
     """NVIDIA's cuda-compat packages put the library of a newer driver over the one that runs.
 
     On data centre GPUs that works, and the newer driver is what builds have to fit. NVML does not
     know of it. https://docs.nvidia.com/deploy/cuda-compatibility/forward-compatibility.html
     """
-    running, file = machine.target.driver, cuda_file()
+    running, file = machine.target.driver, find_cuda_file()
     if not (running and file) or file.driver == running:
         return machine
-    if said := start_error():
-        return replace(machine, problem=problems.foreign_library(file.path, running, said))
+    if said := find_start_error():
+        return replace(machine, problem=problems.report_foreign_library(file.path, running, said))
     note = (
         f"Driver {running} runs CUDA through {file.path} (forward compatibility), so it counts as "
         f"{file.driver}. For programs that do not load that file, add --driver {running}."
@@ -107,38 +111,38 @@ def _with_cudas_driver(machine: Machine) -> Machine:
     return replace(machine, target=target, notes=(*machine.notes, note))
 
 
-def _device(gpu: Gpu) -> Device:
+def _make_device(gpu: Gpu) -> Device:
     return Device(name=gpu.name, capability=gpu.compute_capability)
 
 
-def _visible(devices: Sequence[Device]) -> tuple[Sequence[Device], tuple[str, ...]]:
+def _select_visible(devices: Sequence[Device]) -> tuple[Sequence[Device], tuple[str, ...]]:
     setting = os.environ.get("CUDA_VISIBLE_DEVICES")
     if setting is None:
         return devices, ()
-    visible = visible_devices(devices, setting, os.environ.get("CUDA_DEVICE_ORDER", ""))
+    visible = select_visible_devices(devices, setting, os.environ.get("CUDA_DEVICE_ORDER", ""))
     if visible is None:
-        seen = gpus_that_cuda_sees()
+        seen = list_cuda_gpus()
         if not seen:
             return devices, (_ALL_KEPT,)
-        visible = list(map(_device, seen))
+        visible = list(map(_make_device, seen))
     hides_some = 0 < len(visible) < len(devices)
     note = f"CUDA_VISIBLE_DEVICES selects {len(visible)} of {len(devices)} GPUs."
     return visible, (note,) if hides_some else ()
 
 
-def _capability_by_name(name: str) -> str | None:
-    possible = {gpu.compute_capability for gpu in candidates(name)}
+def _guess_capability(name: str) -> str | None:
+    possible = {gpu.compute_capability for gpu in list_gpus_named(name)}
     return possible.pop() if len(possible) == 1 else None
 
 
-def _machine(
+def _make_machine(
     gpus: Sequence[Gpu] = (),
     driver: str | None = None,
     problem: Finding | None = None,
     notes: tuple[str, ...] = (),
 ) -> Machine:
-    platform = host_platform()
+    platform = get_host_platform()
     target = Target(
-        gpus=tuple(gpus), driver=driver, platform=platform or "linux-64", glibc=host_glibc()
+        gpus=tuple(gpus), driver=driver, platform=platform or "linux-64", glibc=get_host_glibc()
     )
     return Machine(target=target, problem=problem, platform_known=bool(platform), notes=notes)

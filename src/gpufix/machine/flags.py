@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from gpufix import settings
 from gpufix.catalog.gpus import find_gpu
 from gpufix.errors import InputError
-from gpufix.machine.survey import Named
+from gpufix.machine.survey import NamedTarget
 from gpufix.machine.values import parse_driver, parse_glibc, parse_platform, parse_python
-from gpufix.system.redaction import without_credentials
+from gpufix.system.redaction import strip_credentials
 
 log = logging.getLogger(__name__)
 
@@ -33,17 +33,17 @@ class TargetWords(TypedDict, total=False):
     target: Words
 
 
-def listed(words: Words | None) -> list[Word]:
+def make_list(words: Words | None) -> list[Word]:
     return [words] if isinstance(words, str | PathLike) else list(words or ())
 
 
-def as_flags(options: Mapping[str, object], *names: str) -> list[str]:
+def format_flags(options: Mapping[str, object], *names: str) -> list[str]:
     """Those of `names` that have a value in `options`, for a suggested command that needs them."""
     words = []
     for name in names:
         given = options.get(name)
         for value in filter(None, given if isinstance(given, list | tuple) else [given]):
-            words += [f"--{name}", without_credentials(str(value))]
+            words += [f"--{name}", strip_credentials(str(value))]
     return words
 
 
@@ -55,31 +55,31 @@ def parse_named(
     platform: str | None = None,
     glibc: str | None = None,
     target: Words = (),
-) -> Named:
-    return Named(
-        gpus=tuple(find_gpu(str(name)) for name in listed(gpu)),
+) -> NamedTarget:
+    return NamedTarget(
+        gpus=tuple(find_gpu(str(name)) for name in make_list(gpu)),
         driver=None if driver is None else parse_driver(driver),
         platform=None if platform is None else parse_platform(platform),
         glibc=None if glibc is None else parse_glibc(glibc),
         python=None if python is None else parse_python(python),
-        files=tuple(map(Path, listed(target))),
+        files=tuple(map(Path, make_list(target))),
     )
 
 
-def or_default(named: Named) -> Named:
+def apply_default(named: NamedTarget) -> NamedTarget:
     """Apply the default target even if this machine has a GPU, as for `resolve`."""
     if named.gpus or named.files or not (found := _find_default()):
         return named
     default, origin = found
     log.info("Using the default target of %s; --gpu or --target overrides it.", origin)
     return replace(
-        _with_gpus_of(default, named),
+        _take_gpus(default, named),
         python=named.python or default.python,
         platform=named.platform or default.platform,
     )
 
 
-def or_default_without_gpu(named: Named) -> Named:
+def apply_default_without_gpu(named: NamedTarget) -> NamedTarget:
     """Apply the default target only if this machine has no GPU, not even a broken one."""
     if named.gpus or named.files or not (found := _find_default()):
         return named
@@ -88,10 +88,10 @@ def or_default_without_gpu(named: Named) -> Named:
     if detect().has_gpu:
         return named
     log.info("No GPU was found, so the default target of %s is used.", found[1])
-    return _with_gpus_of(found[0], named)
+    return _take_gpus(found[0], named)
 
 
-def _with_gpus_of(default: Named, named: Named) -> Named:
+def _take_gpus(default: NamedTarget, named: NamedTarget) -> NamedTarget:
     windows = (named.platform or default.platform) == "win-64"
     return replace(
         named,
@@ -102,15 +102,15 @@ def _with_gpus_of(default: Named, named: Named) -> Named:
     )
 
 
-def _find_default() -> tuple[Named, str] | None:
+def _find_default() -> tuple[NamedTarget, str] | None:
     """The default target, and the variable or file that sets it."""
     if path := os.environ.get("GPUFIX_TARGET"):
-        return Named(files=(Path(path),)), "GPUFIX_TARGET"
-    file = next((file for file in settings.files() if file.values.target is not None), None)
+        return NamedTarget(files=(Path(path),)), "GPUFIX_TARGET"
+    file = next((file for file in settings.load_settings() if file.values.target is not None), None)
     if not file or (given := file.values.target) is None:
         return None
     given = settings.TargetTable(file=given) if isinstance(given, str) else given
-    with settings.blaming(f"{file.path}: target"):
+    with settings.blame(f"{file.path}: target"):
         if not (given.gpu or given.file):
             example = settings.EXAMPLES["target"]
             raise InputError("it names no gpu or file", remedy=f"Write {example}.")
@@ -120,6 +120,6 @@ def _find_default() -> tuple[Named, str] | None:
             python=given.python,
             platform=given.platform,
             glibc=given.glibc,
-            target=[file.locate(str(name)) for name in listed(given.file)],
+            target=[file.locate(str(name)) for name in make_list(given.file)],
         )
     return named, str(file.path)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gpufix.errors import InputError
 from gpufix.target import Gpu, Target
-from gpufix.versions import numbers
+from gpufix.versions import parse_numbers
 
 T = TypeVar("T")
 
@@ -26,20 +26,20 @@ def join(machines: Mapping[str, Target]) -> Target:
     pythons = {name: target.python for name, target in machines.items() if target.python}
     return Target(
         gpus=tuple(gpus.elements()),
-        driver=_oldest(drivers) if all(drivers) else None,
-        platform=_shared("platform", {name: t.platform for name, t in machines.items()}),
-        glibc=_oldest([target.glibc for target in targets]),
-        python=_shared("python", pythons) if pythons else None,
+        driver=_pick_oldest(drivers) if all(drivers) else None,
+        platform=_require_shared("platform", {name: t.platform for name, t in machines.items()}),
+        glibc=_pick_oldest([target.glibc for target in targets]),
+        python=_require_shared("python", pythons) if pythons else None,
     )
 
 
-def _oldest(versions: Sequence[str | None]) -> str | None:
+def _pick_oldest(versions: Sequence[str | None]) -> str | None:
     # A bare branch ("470") stands for its last release.
     known = [version for version in versions if version]
-    return min(known, key=lambda v: (*numbers(v), math.inf), default=None)
+    return min(known, key=lambda v: (*parse_numbers(v), math.inf), default=None)
 
 
-def _shared(option: str, values: Mapping[str, T]) -> T:
+def _require_shared(option: str, values: Mapping[str, T]) -> T:
     first_with = {value: name for name, value in reversed(list(values.items()))}
     if len(first_with) > 1:
         listed = ", ".join(sorted(f"{name} has {value}" for value, name in first_with.items()))

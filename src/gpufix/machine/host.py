@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from gpufix.errors import InputError
 from gpufix.machine.values import parse_platform
-from gpufix.system.libc import c_library
+from gpufix.system.libc import get_c_library
 from gpufix.target import Platform
 
 _NVIDIA_VENDOR = "0x10de"
@@ -33,23 +33,23 @@ class Host(Struct, frozen=True, kw_only=True):
     """The version of the kernel module that is loaded."""
 
 
-def host_platform() -> Platform | None:
+def get_host_platform() -> Platform | None:
     """None where CUDA does not run, as on macOS."""
     with suppress(InputError):
         return parse_platform(sysconfig.get_platform())
     return None
 
 
-def host_glibc() -> str | None:
+def get_host_glibc() -> str | None:
     """None with another C library, and on other systems."""
-    return _first(r"glibc (\d+\.\d+)", c_library())
+    return _search(r"glibc (\d+\.\d+)", get_c_library())
 
 
-def running_python() -> str:
+def get_running_python() -> str:
     return f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
-def withheld(capability: str) -> bool:
+def is_withheld(capability: str) -> bool:
     """Whether the container was started without this part of the driver, such as "compute"."""
     granted = re.findall(r"\w+", os.environ.get("NVIDIA_DRIVER_CAPABILITIES") or "all")
     return capability not in granted and "all" not in granted
@@ -57,9 +57,9 @@ def withheld(capability: str) -> bool:
 
 def read_host(root: Path) -> Host:
     """Look at /proc and /sys in the file system that starts at `root`."""
-    module = _text(root / "sys/module/nvidia/version") or _text(root / "proc/driver/nvidia/version")
-    wsl = "microsoft" in _text(root / "proc/sys/kernel/osrelease").lower()
-    jetson_chip = _first(r"nvidia,(tegra\d+)", _text(root / "proc/device-tree/compatible"))
+    module = _read(root / "sys/module/nvidia/version") or _read(root / "proc/driver/nvidia/version")
+    wsl = "microsoft" in _read(root / "proc/sys/kernel/osrelease").lower()
+    jetson_chip = _search(r"nvidia,(tegra\d+)", _read(root / "proc/device-tree/compatible"))
     return Host(
         windows=sys.platform == "win32",
         wsl=wsl,
@@ -67,25 +67,25 @@ def read_host(root: Path) -> Host:
         or any(name in os.environ for name in ("NVIDIA_VISIBLE_DEVICES", "KUBERNETES_PORT")),
         jetson_chip=jetson_chip,
         has_card=None if wsl or jetson_chip else _has_card(root),
-        kernel_driver=_first(r"\b(\d{3}(?:\.\d+){1,2})\b", module),
+        kernel_driver=_search(r"\b(\d{3}(?:\.\d+){1,2})\b", module),
     )
 
 
 def _has_card(root: Path) -> bool | None:
     are_cards = [
-        _text(vendor).startswith(_NVIDIA_VENDOR)
-        and _text(vendor.with_name("class")).startswith(_DISPLAY_CLASS)
+        _read(vendor).startswith(_NVIDIA_VENDOR)
+        and _read(vendor.with_name("class")).startswith(_DISPLAY_CLASS)
         for vendor in root.glob("sys/bus/pci/devices/*/vendor")
     ]
     return any(are_cards) if are_cards else None
 
 
-def _first(pattern: str, text: str) -> str | None:
+def _search(pattern: str, text: str) -> str | None:
     found = re.search(pattern, text)
     return found[1] if found else None
 
 
-def _text(path: Path) -> str:
+def _read(path: Path) -> str:
     try:
         return path.read_text(encoding="ascii", errors="replace")
     except OSError:

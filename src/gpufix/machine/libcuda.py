@@ -9,7 +9,7 @@ import sys
 
 from msgspec import Struct
 
-from gpufix.system.libc import own_mappings
+from gpufix.system.libc import read_own_mappings
 from gpufix.target import Gpu
 
 # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR in cuda.h.
@@ -30,28 +30,28 @@ def load_cuda() -> ctypes.CDLL | None:
     return cuda if hasattr(cuda, "cuInit") else None  # Or else it is an empty placeholder.
 
 
-def cuda_file() -> CudaFile | None:
+def find_cuda_file() -> CudaFile | None:
     """The library that the loader picks, if it is named after its driver, as on desktop Linux."""
-    if load_cuda() and (found := _MAPPED.search(own_mappings())):
+    if load_cuda() and (found := _MAPPED.search(read_own_mappings())):
         return CudaFile(found[1].decode(errors="replace"), found[2].decode())
     return None
 
 
-def error_text(cuda: ctypes.CDLL, status: int) -> str:
+def describe_cuda_error(cuda: ctypes.CDLL, status: int) -> str:
     """Such as "CUDA error 802: system not yet initialized"."""
     text = ctypes.c_char_p()
     cuda.cuGetErrorString(status, ctypes.byref(text))
     return f"CUDA error {status}: {(text.value or b'unknown').decode(errors='replace')}"
 
 
-def start_error() -> str | None:
+def find_start_error() -> str | None:
     """What CUDA says if its library loads and it does not start."""
     cuda = load_cuda()
     status = cuda.cuInit(0) if cuda else 0
-    return error_text(cuda, status) if cuda and status else None
+    return describe_cuda_error(cuda, status) if cuda and status else None
 
 
-def gpus_that_cuda_sees() -> list[Gpu]:
+def list_cuda_gpus() -> list[Gpu]:
     """Empty if CUDA does not answer."""
     cuda = load_cuda()
     count = ctypes.c_int()

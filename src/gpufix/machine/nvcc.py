@@ -12,39 +12,39 @@ _RELEASE = re.compile(rb"Cuda compilation tools, release (\d+\.\d+)")
 _WRAPPED = re.compile(rb"""\A#!.*?exec +["']?(/[^\s"']*/nvcc)\b""", re.DOTALL)
 
 
-def nvcc_in_use(prefix: Path, environ: Mapping[str, str]) -> Path | None:
+def find_nvcc(prefix: Path, environ: Mapping[str, str]) -> Path | None:
     """The one that torch.utils.cpp_extension picks, with the environment `prefix` active."""
     if home := environ.get("CUDA_HOME") or environ.get("CUDA_PATH"):
         places = [Path(home, "bin", _NAME)]
     else:
-        places = _unnamed(prefix, environ)
+        places = _list_default_places(prefix, environ)
     return next(filter(Path.is_file, places), None)
 
 
-def every_nvcc(prefix: Path, environ: Mapping[str, str]) -> list[Path]:
+def list_nvccs(prefix: Path, environ: Mapping[str, str]) -> list[Path]:
     """The nvcc that torch would pick, then those of the other installed toolkits."""
     others = sorted(USUAL_HOME.parent.glob(f"{USUAL_HOME.name}-*/bin/{_NAME}"), reverse=True)
-    places = [nvcc_in_use(prefix, environ), *_unnamed(prefix, environ), *others]
-    return list(dict.fromkeys(_real(place) for place in places if place and place.is_file()))
+    places = [find_nvcc(prefix, environ), *_list_default_places(prefix, environ), *others]
+    return list(dict.fromkeys(_unwrap(place) for place in places if place and place.is_file()))
 
 
-def release_of(nvcc: Path) -> str | None:
-    banner = _RELEASE.search(_bytes(_real(nvcc)))
+def read_nvcc_release(nvcc: Path) -> str | None:
+    banner = _RELEASE.search(_read_bytes(_unwrap(nvcc)))
     return banner[1].decode() if banner else None
 
 
-def _unnamed(prefix: Path, environ: Mapping[str, str]) -> list[Path]:
+def _list_default_places(prefix: Path, environ: Mapping[str, str]) -> list[Path]:
     on_path = shutil.which(_NAME, path=environ.get("PATH", ""))
     return [prefix / "bin" / _NAME, Path(on_path or USUAL_HOME / "bin" / _NAME)]
 
 
-def _real(nvcc: Path) -> Path:
+def _unwrap(nvcc: Path) -> Path:
     """Distributions put a link or a script on PATH that leads to the toolkit's own."""
-    wrapped = _WRAPPED.search(_bytes(nvcc, 4096))
+    wrapped = _WRAPPED.search(_read_bytes(nvcc, 4096))
     return (Path(wrapped[1].decode()) if wrapped else nvcc).resolve()
 
 
-def _bytes(path: Path, limit: int = -1) -> bytes:
+def _read_bytes(path: Path, limit: int = -1) -> bytes:
     try:
         with path.open("rb") as file:
             return file.read(limit)

@@ -29,19 +29,19 @@ class Device(Struct, frozen=True, kw_only=True):
     """Those of the instances that this process may use. None unless it is in MIG mode."""
 
 
-class Answer(Struct, frozen=True, kw_only=True):
+class NvmlAnswer(Struct, frozen=True, kw_only=True):
     driver: str | None
     devices: tuple[Device, ...]
     """In the order of the PCI bus, as nvidia-smi lists them."""
 
 
-def ask_nvml(root: Path) -> Answer:
+def ask_nvml(root: Path) -> NvmlAnswer:
     """Raises `pynvml.NVMLError` if the driver or one of its GPUs does not work."""
     _start(root)
     try:
-        return Answer(
-            driver=_driver(),
-            devices=tuple(map(_device, _handles())),
+        return NvmlAnswer(
+            driver=_read_driver(),
+            devices=tuple(map(_read_device, _list_handles())),
         )
     finally:
         with suppress(pynvml.NVMLError):
@@ -66,12 +66,12 @@ def _start(root: Path) -> None:
             raise pynvml.NVMLError(status) from None
 
 
-def _driver() -> str | None:
-    found = re.match(r"\d+(\.\d+)+", _optional(pynvml.nvmlSystemGetDriverVersion) or "")
+def _read_driver() -> str | None:
+    found = re.match(r"\d+(\.\d+)+", _ask_optional(pynvml.nvmlSystemGetDriverVersion) or "")
     return found[0] if found else None
 
 
-def _handles() -> list[object]:
+def _list_handles() -> list[object]:
     """The GPUs that this process may use: a job scheduler counts the others but denies them."""
     count = pynvml.nvmlDeviceGetCount()
     handles = []
@@ -83,34 +83,34 @@ def _handles() -> list[object]:
     return handles
 
 
-def _device(handle: object) -> Device:
-    capability = _optional(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
+def _read_device(handle: object) -> Device:
+    capability = _ask_optional(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
     return Device(
-        name=_name(handle),
+        name=_read_name(handle),
         capability="{}.{}".format(*capability) if capability else None,
-        uuid=_optional(pynvml.nvmlDeviceGetUUID, handle) or "",
-        mig_uuids=_mig_uuids(handle) if _in_mig_mode(handle) else None,
+        uuid=_ask_optional(pynvml.nvmlDeviceGetUUID, handle) or "",
+        mig_uuids=_list_mig_uuids(handle) if _is_in_mig_mode(handle) else None,
     )
 
 
-def _name(handle: object) -> str:
+def _read_name(handle: object) -> str:
     # Under WSL, some drivers of branch 555 answer with bytes that are not text.
     with suppress(UnicodeDecodeError):
-        if name := _optional(pynvml.nvmlDeviceGetName, handle):
+        if name := _ask_optional(pynvml.nvmlDeviceGetName, handle):
             return str(name)
     return "NVIDIA GPU"
 
 
-def _in_mig_mode(handle: object) -> bool:
+def _is_in_mig_mode(handle: object) -> bool:
     with suppress(pynvml.NVMLError):
         current, _pending = pynvml.nvmlDeviceGetMigMode(handle)
         return bool(current == pynvml.NVML_DEVICE_MIG_ENABLE)
     return False
 
 
-def _mig_uuids(handle: object) -> tuple[str, ...]:
+def _list_mig_uuids(handle: object) -> tuple[str, ...]:
     uuids = []
-    for index in range(_optional(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0):
+    for index in range(_ask_optional(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0):
         # An empty place, or an instance of another job.
         with suppress(pynvml.NVMLError):
             instance = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index)
@@ -118,7 +118,7 @@ def _mig_uuids(handle: object) -> tuple[str, ...]:
     return tuple(uuids)
 
 
-def _optional(call: Callable[..., Any], *arguments: object) -> Any:
+def _ask_optional(call: Callable[..., Any], *arguments: object) -> Any:
     """What `call` returns, or None if this driver or GPU does not offer it."""
     try:
         return call(*arguments)

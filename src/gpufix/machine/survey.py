@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gpufix.catalog.gpus import is_arm_only
 from gpufix.errors import InputError
 from gpufix.machine.fleet import join
-from gpufix.machine.host import host_glibc, host_platform
+from gpufix.machine.host import get_host_glibc, get_host_platform
 from gpufix.machine.model import Machine
 from gpufix.machine.target_file import read_target
 from gpufix.target import Gpu, Platform, Target
@@ -22,7 +22,7 @@ NAME_A_TARGET = (
 )
 
 
-class Named(Struct, frozen=True, kw_only=True):
+class NamedTarget(Struct, frozen=True, kw_only=True):
     """The parts of the target that the user gave, with --gpu, --driver or --target."""
 
     gpus: tuple[Gpu, ...] = ()
@@ -33,7 +33,7 @@ class Named(Struct, frozen=True, kw_only=True):
     files: tuple[Path, ...] = ()
 
 
-def choose_target(named: Named) -> Target | None:
+def choose_target(named: NamedTarget) -> Target | None:
     """None if no GPU is found or named. The driver may be unknown."""
     machine = survey(named)
     if machine.problem and machine.broken:
@@ -41,12 +41,12 @@ def choose_target(named: Named) -> Target | None:
     return machine.target if machine.target.gpus else None
 
 
-def require_target(named: Named) -> Target:
+def require_target(named: NamedTarget) -> Target:
     """A target with GPUs and a driver, or an InputError that says how to name one."""
     machine = survey(named)
     target, problem = machine.target, machine.problem
     if not target.gpus:
-        raise no_gpu(machine)
+        raise make_no_gpu_error(machine)
     if not target.driver:
         names = ", ".join(dict.fromkeys(gpu.name for gpu in target.gpus if not gpu.driver))
         why = f" {problem.summary}" if problem else ""
@@ -60,31 +60,33 @@ def require_target(named: Named) -> Target:
     return target
 
 
-def no_gpu(machine: Machine) -> InputError:
+def make_no_gpu_error(machine: Machine) -> InputError:
     summary, fix = (machine.problem.summary, machine.problem.fix) if machine.problem else ("", "")
     return InputError(f"No GPU was found or named. {summary}", remedy=f"{fix}\n{NAME_A_TARGET}")
 
 
-def survey(named: Named) -> Machine:
+def survey(named: NamedTarget) -> Machine:
     """The machine that `named` describes. The driver is asked only for what is missing."""
     if named.files:
-        files = {str(path): overridden(read_target(path), named) for path in named.files}
+        files = {str(path): override_target(read_target(path), named) for path in named.files}
         machine = Machine(target=join(files))
         if named.gpus:
             machine = Machine(target=replace(machine.target, gpus=named.gpus))
     else:
-        machine = _this_machine(named)
+        machine = _survey_this_machine(named)
     for note in machine.notes:
         log.info("%s", note)
-    return replace(machine, target=replace(machine.target, glibc=_glibc(machine.target, named)))
+    return replace(
+        machine, target=replace(machine.target, glibc=_choose_glibc(machine.target, named))
+    )
 
 
-def _this_machine(named: Named) -> Machine:
+def _survey_this_machine(named: NamedTarget) -> Machine:
     arm = next(filter(is_arm_only, named.gpus), None)
     if arm and not named.platform:
         log.info("The %s comes only in Arm machines, so this is for linux-aarch64.", arm.name)
         named = replace(named, platform="linux-aarch64")
-    platform = named.platform or host_platform()
+    platform = named.platform or get_host_platform()
     if named.gpus and platform is None:
         raise InputError(
             "CUDA does not run on this machine's platform, so the target's is not known.",
@@ -103,11 +105,11 @@ def _this_machine(named: Named) -> Machine:
                 problem=None if driver else found.problem,
                 notes=(f"Using this machine's driver, {driver}.",) if driver else (),
             )
-    target = overridden(replace(found.target, glibc=None), named)
+    target = override_target(replace(found.target, glibc=None), named)
     return replace(found, target=target, platform_known=platform is not None)
 
 
-def overridden(target: Target, named: Named) -> Target:
+def override_target(target: Target, named: NamedTarget) -> Target:
     """`target` with the driver, platform and Python that are named."""
     if named.driver:
         gpus = tuple(replace(gpu, driver=None) for gpu in target.gpus)
@@ -117,10 +119,10 @@ def overridden(target: Target, named: Named) -> Target:
     )
 
 
-def _glibc(target: Target, named: Named) -> str | None:
+def _choose_glibc(target: Target, named: NamedTarget) -> str | None:
     if target.platform == "win-64":
         if named.glibc:
             raise InputError("Windows has no glibc.", remedy="Leave out --glibc.")
         return None
-    here = host_glibc() if target.platform == host_platform() else None
+    here = get_host_glibc() if target.platform == get_host_platform() else None
     return named.glibc or target.glibc or here

@@ -41,24 +41,24 @@ class _File(Struct, frozen=True):
     python_from: str | None = None
 
 
-def target_document(target: Target) -> dict[str, object]:
+def make_target_document(target: Target) -> dict[str, object]:
     """What a target file holds, and `detect --json` begins with."""
     return {"format": FORMAT_VERSION, "generator": _GENERATOR, **msgspec.to_builtins(target)}
 
 
 def write_target(path: Path, target: Target, *, discard_edits: bool = False) -> None:
     # It loads OpenSSL, which doctor, a reader of target files, should not wait for.
-    from gpufix.seals import BLANK, check_unedited, seal_in, write_sealed
+    from gpufix.seals import BLANK, check_unedited, find_seal, write_sealed
 
-    document = target_document(target)
-    if path.exists() and not _replaceable(path):
+    document = make_target_document(target)
+    if path.exists() and not _is_replaceable(path):
         raise InputError(
             "This exists and is not a target file that this gpufix wrote, so it was left alone.",
             where=str(path),
             remedy="Choose another name for -o, or delete it.",
         )
     if path.exists() and (text := read_text(path)) and not discard_edits:
-        if seal_in(text):
+        if find_seal(text):
             check_unedited(path, "Choose another name for -o, or add --discard-edits.")
         elif json.loads(text) != json.loads(json.dumps(document)):
             _keep_copy(path, text)
@@ -75,9 +75,9 @@ def _keep_copy(path: Path, text: str) -> None:
 
 def read_target(path: Path) -> Target:
     """The target in a file from `detect -o` or `detect --json`, or one written by hand."""
-    document = _document(path)
+    document = _read_document(path)
     try:
-        return _target(msgspec.convert(document, _File))
+        return _convert_target(msgspec.convert(document, _File))
     except msgspec.ValidationError as error:
         message = f"This does not describe a machine with a GPU: {error}."
         raise InputError(message, where=str(path), remedy=_REMEDY) from error
@@ -85,7 +85,7 @@ def read_target(path: Path) -> Target:
         raise InputError(error.message, where=str(path), remedy=error.remedy) from error
 
 
-def _document(path: Path) -> dict[str, object]:
+def _read_document(path: Path) -> dict[str, object]:
     try:
         # Numbers stay as written: Python 3.10 is not 3.1.
         document = json.loads(read_text(path), parse_float=str, parse_int=str)
@@ -106,19 +106,19 @@ def _document(path: Path) -> dict[str, object]:
     return document
 
 
-def _replaceable(path: Path) -> bool:
+def _is_replaceable(path: Path) -> bool:
     try:
         return path.is_file() and (
-            path.stat().st_size == 0 or _document(path).get("generator") == _GENERATOR
+            path.stat().st_size == 0 or _read_document(path).get("generator") == _GENERATOR
         )
     except InputError:
         return False
 
 
-def _target(file: _File) -> Target:
+def _convert_target(file: _File) -> Target:
     python = None if file.python_from == RUNNING_INTERPRETER else file.python
     return Target(
-        gpus=tuple(map(_gpu, file.gpus)),
+        gpus=tuple(map(_convert_gpu, file.gpus)),
         driver=parse_driver(file.driver) if file.driver else None,
         platform=parse_platform(file.platform),
         glibc=parse_glibc(file.glibc) if file.glibc else None,
@@ -126,7 +126,7 @@ def _target(file: _File) -> Target:
     )
 
 
-def _gpu(entry: _Gpu) -> Gpu:
+def _convert_gpu(entry: _Gpu) -> Gpu:
     name, capability = entry.name.strip(), entry.compute_capability.strip()
     # A capability that a driver reported stands even if it is newer than the knowledge base.
     if not (name and re.fullmatch(r"[1-9]\d?\.\d", capability, re.ASCII)):

@@ -11,7 +11,9 @@ from gpufix.machine.nvml import Device
 _INDEX = re.compile(r"\+?(\d{1,9})", re.ASCII)
 
 
-def visible_devices(devices: Sequence[Device], setting: str, order: str) -> list[Device] | None:
+def select_visible_devices(
+    devices: Sequence[Device], setting: str, order: str
+) -> list[Device] | None:
     """The devices that `setting` selects, or None if only CUDA itself can tell.
 
     `order` is CUDA_DEVICE_ORDER. Unless it is PCI_BUS_ID, CUDA numbers the fastest GPU first,
@@ -21,7 +23,7 @@ def visible_devices(devices: Sequence[Device], setting: str, order: str) -> list
     chosen: dict[int, Device] = {}
     entries = [part.strip() for part in setting.split(",")]
     for number, entry in enumerate(entries):
-        places = _places(devices, entry)
+        places = _find_places(devices, entry)
         if not places and entry.startswith(("GPU-", "MIG-")) and _lacks_uuids(devices, entry):
             return None
         if len(places) != 1:
@@ -34,7 +36,7 @@ def visible_devices(devices: Sequence[Device], setting: str, order: str) -> list
     return list(chosen.values())
 
 
-def _places(devices: Sequence[Device], entry: str) -> list[int]:
+def _find_places(devices: Sequence[Device], entry: str) -> list[int]:
     if index := _INDEX.match(entry):
         return [int(index[1])] if int(index[1]) < len(devices) else []
     if entry.startswith("MIG-GPU-"):

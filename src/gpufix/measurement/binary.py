@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from gpufix.binaries.fatbin import Container, read_sized_containers
 from gpufix.binaries.image import Span
-from gpufix.binaries.native import opened, read_imports
+from gpufix.binaries.native import open_image, read_imports
 
 # The compiler stamps each cubin. To CUDA 12.6 the stamp is a byte of the ELF header (122 for
 # 12.2), which compression shortens but leaves readable; later it is a line of text.
@@ -42,7 +42,7 @@ class Binary(Struct, frozen=True, kw_only=True):
 
 
 def read_binary(path: Path) -> Binary:
-    with opened(path) as image:
+    with open_image(path) as image:
         native, data = image.describe(), image.data
         start, end = min(image.list_gpu_sections(), default=(len(data), len(data)))
         before, after = Span(0, start), Span(end, len(data))
@@ -50,26 +50,26 @@ def read_binary(path: Path) -> Binary:
         return Binary(
             needed=native.needed + native.delay_loaded,
             containers=tuple(read_sized_containers(path)),
-            toolkit=_toolkit(data[start : min(end, start + _STAMP_WITHIN)]),
+            toolkit=_read_toolkit(data[start : min(end, start + _STAMP_WITHIN)]),
             cudnn=cudnn[0].decode() if cudnn else None,
             imports=frozenset(symbol.name for symbol in read_imports(path)),
         )
 
 
-def _toolkit(code: bytes) -> str | None:
+def _read_toolkit(code: bytes) -> str | None:
     byte, text = _STAMP_BYTE.search(code), _STAMP_TEXT.search(code)
     if byte and not (text and text.start() < byte.start()):
         return "{}.{}".format(*divmod(byte[1][0], 10))
     return text[1].decode() if text else None
 
 
-def general_archs(containers: Sequence[Container]) -> tuple[str, ...]:
+def find_general_archs(containers: Sequence[Container]) -> tuple[str, ...]:
     """The first list of architectures that is common among the containers.
 
     A linker puts a library's own objects before the static libraries that they use.
     """
-    candidates = [c for c in containers if not _for_one_gpu(c.archs)] or containers
-    counts, sizes = Counter(container.archs for container in candidates), _sizes(candidates)
+    candidates = [c for c in containers if not _is_for_one_gpu(c.archs)] or containers
+    counts, sizes = Counter(container.archs for container in candidates), _sum_sizes(candidates)
     common = (
         archs
         for archs, count in counts.items()
@@ -79,38 +79,40 @@ def general_archs(containers: Sequence[Container]) -> tuple[str, ...]:
     first = next(common, None) or max(sizes, key=sizes.__getitem__, default=frozenset())
     # Kernels that need a recent GPU are built for the upper end of the list, and may come first.
     wider = (a for a in counts if counts[a] >= 3 * counts[first] and _is_upper_end(first, a))
-    return sorted_archs(next(wider, first))
+    return sort_archs(next(wider, first))
 
 
 def _is_upper_end(part: frozenset[str], whole: frozenset[str]) -> bool:
-    return part < whole and max(map(_number, whole - part)) < min(map(_number, part), default=0)
+    return part < whole and max(map(_parse_number, whole - part)) < min(
+        map(_parse_number, part), default=0
+    )
 
 
-def linked_in_archs(containers: Sequence[Container]) -> tuple[str, ...]:
+def find_linked_in_archs(containers: Sequence[Container]) -> tuple[str, ...]:
     """The architectures of the static libraries inside it: the widest list that is not its own."""
-    sizes = _sizes(containers)
-    del sizes[frozenset(general_archs(containers))]
-    return sorted_archs(max(sizes, key=lambda a: (len(majors(a)), sizes[a]), default=()))
+    sizes = _sum_sizes(containers)
+    del sizes[frozenset(find_general_archs(containers))]
+    return sort_archs(max(sizes, key=lambda a: (len(list_arch_majors(a)), sizes[a]), default=()))
 
 
-def _sizes(containers: Iterable[Container]) -> Counter[frozenset[str]]:
+def _sum_sizes(containers: Iterable[Container]) -> Counter[frozenset[str]]:
     sizes: Counter[frozenset[str]] = Counter()
     for container in containers:
         sizes[container.archs] += container.size
     return sizes
 
 
-def _for_one_gpu(archs: frozenset[str]) -> bool:
-    return len(majors(archs)) == 1 and all(arch.endswith(("a", "f")) for arch in archs)
+def _is_for_one_gpu(archs: frozenset[str]) -> bool:
+    return len(list_arch_majors(archs)) == 1 and all(arch.endswith(("a", "f")) for arch in archs)
 
 
-def majors(archs: Iterable[str]) -> set[int]:
-    return {_number(arch) // 10 for arch in archs}
+def list_arch_majors(archs: Iterable[str]) -> set[int]:
+    return {_parse_number(arch) // 10 for arch in archs}
 
 
-def _number(arch: str) -> int:
+def _parse_number(arch: str) -> int:
     return int(re.sub(r"\D", "", arch))
 
 
-def sorted_archs(archs: Iterable[str]) -> tuple[str, ...]:
-    return tuple(sorted(archs, key=lambda a: (a.startswith("compute"), _number(a), a)))
+def sort_archs(archs: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(archs, key=lambda a: (a.startswith("compute"), _parse_number(a), a)))

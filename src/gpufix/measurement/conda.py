@@ -10,25 +10,25 @@ from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
-from gpufix.catalog.builds import Build, Conda
-from gpufix.catalog.conda import names as conda_names
-from gpufix.catalog.conda import recipes
-from gpufix.catalog.libraries import libraries, public_name
+from gpufix.catalog.builds import Build, CondaSelector
+from gpufix.catalog.conda import load_conda_names as conda_names
+from gpufix.catalog.conda import load_conda_recipes
+from gpufix.catalog.libraries import load_libraries, make_library_name
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import Package, packages
-from gpufix.catalog.sources import source_of_channel
-from gpufix.conda.specs import pep440
+from gpufix.catalog.sources import get_channel_source
+from gpufix.conda.specs import parse_pep440
 from gpufix.indexes.client import Indexes
 from gpufix.measurement import conda_metadata as metadata
 from gpufix.measurement.conda_channel import Channel
-from gpufix.measurement.conda_contents import measured, with_measurements
-from gpufix.measurement.conda_metadata import Listed
+from gpufix.measurement.conda_contents import copy_measurements, measure_folder
+from gpufix.measurement.conda_metadata import RepodataRecord
 from gpufix.target import Platform
-from gpufix.versions import admits, agree, numbers, requirement, version
+from gpufix.versions import admits, agree, parse_numbers, parse_requirement, version
 
 _log = logging.getLogger(__name__)
 
-Parts = tuple[Listed, ...]
+Parts = tuple[RepodataRecord, ...]
 """An archive and the others that its recipe made, such as pytorch and libtorch."""
 
 
@@ -49,26 +49,26 @@ def learn_channel(
     unmeasured, with the evidence "documented".
     """
     reader = Channel(channel, platform, indexes or Indexes())
-    source = source_of_channel(channel)
+    source = get_channel_source(channel)
     done = {b.cite: b for b in known if (b.source, b.platform) == (source, platform)}
     return [
         build
         for name in names
-        for conda_name in _conda_names(packages()[name])
-        for build in _Learner(reader, packages()[name], conda_name, done, largest).list_builds(
-            versions
-        )
+        for conda_name in _list_conda_names(packages()[name])
+        for build in _ChannelLearner(
+            reader, packages()[name], conda_name, done, largest
+        ).list_builds(versions)
     ]
 
 
-def _conda_names(package: Package) -> list[str]:
+def _list_conda_names(package: Package) -> list[str]:
     """Channels give a CUDA build the name of the CPU package that it replaces on PyPI."""
     replaced = [name for name in package.replaces if name not in packages()]
-    skipped = recipes().skipped | conda_names().not_distributions
+    skipped = load_conda_recipes().skipped | conda_names().not_distributions
     return [n for n in (package.name, *package.conda_names, *replaced) if n not in skipped]
 
 
-class _Learner:
+class _ChannelLearner:
     def __init__(
         self,
         channel: Channel,
@@ -80,15 +80,15 @@ class _Learner:
         self._channel = channel
         self._package = package
         self._records = [
-            record for record in channel.list_records(conda_name) if pep440(record.version)
+            record for record in channel.list_records(conda_name) if parse_pep440(record.version)
         ]
         self._done = done
         self._largest = largest
 
     def list_builds(self, versions: str) -> Iterator[Build]:
-        variants: dict[tuple[str, str], list[Listed]] = {}
+        variants: dict[tuple[str, str], list[RepodataRecord]] = {}
         for record in self._records:
-            if admits(versions, record.version) and (cuda := metadata.cuda_of(record)):
+            if admits(versions, record.version) and (cuda := metadata.read_cuda(record)):
                 variants.setdefault((record.version, cuda), []).append(record)
         for release, cuda in sorted(variants, key=lambda key: tuple(map(version, key))):
             records = variants[release, cuda]
@@ -96,42 +96,46 @@ class _Learner:
                 builds = [self._describe(parts, cuda) for parts in archives]
                 sample = self._measure(builds[0], archives)
                 yield from self._join_pythons(
-                    [with_measurements(b, sample) for b in builds], records
+                    [copy_measurements(b, sample) for b in builds], records
                 )
 
-    def _select_installable(self, records: Sequence[Listed]) -> list[Parts]:
+    def _select_installable(self, records: Sequence[RepodataRecord]) -> list[Parts]:
         """For each Python, the best of `records` whose dependencies the channel has."""
         best: dict[str, Parts] = {}
         for record in records:
-            python = metadata.python_of(record)
+            python = metadata.read_python(record)
             if (
                 python not in best
                 and (others := self._channel.solve_dependencies(record)) is not None
             ):
-                best[python] = tuple(metadata.parts_of(record, others))
-        return [best[python] for python in sorted(best, key=lambda python: numbers(python or "0"))]
+                best[python] = tuple(metadata.list_recipe_parts(record, others))
+        return [
+            best[python] for python in sorted(best, key=lambda python: parse_numbers(python or "0"))
+        ]
 
     def _describe(self, parts: Parts, cuda: str) -> Build:
         """The build of one archive, from its metadata."""
-        record, wanted = parts[0], metadata.wanted_by(parts)
-        python = metadata.python_of(record)
-        stems = recipes().holds.get(self._package.name, ())
-        held = [libraries()[stem] for stem in stems if stem in libraries()]
+        record, wanted = parts[0], metadata.collect_dependencies(parts)
+        python = metadata.read_python(record)
+        stems = load_conda_recipes().holds.get(self._package.name, ())
+        held = [load_libraries()[stem] for stem in stems if stem in load_libraries()]
         carries = tuple(library.role for library in held if library.role)
-        cudnn = record.version if "cudnn" in carries else metadata.cudnn_of(parts)
-        files = (public_name(library.stem, self._channel.platform, cuda, cudnn) for library in held)
+        cudnn = record.version if "cudnn" in carries else metadata.read_cudnn(parts)
+        files = (
+            make_library_name(library.stem, self._channel.platform, cuda, cudnn) for library in held
+        )
         return Build(
             name=self._package.name,
             version=record.version,
-            source=source_of_channel(self._channel.name),
+            source=get_channel_source(self._channel.name),
             platform=self._channel.platform,
             evidence="documented",
             cite=f"the channel's metadata of {record.filename}",
             released=record.released,
             pythons=(python,) if python else (),
             requires_python="" if python else wanted.get("python", ""),
-            glibc=metadata.least(wanted.get("__glibc", "")),
-            conda=Conda(name=record.name, build=record.build),
+            glibc=metadata.find_lower_bound(wanted.get("__glibc", "")),
+            conda=CondaSelector(name=record.name, build=record.build),
             cuda=cuda,
             cudnn=cudnn,
             carries=carries,
@@ -140,50 +144,52 @@ class _Learner:
         )
 
     def _list_requirements(
-        self, record: Listed, wanted: Mapping[str, str], cuda: str
+        self, record: RepodataRecord, wanted: Mapping[str, str], cuda: str
     ) -> tuple[str, ...]:
         stack = {name: wanted[name] for name in wanted if name in packages()}
         stack.pop(self._package.name, None)
-        for selector, toolkit in recipes().companions.items():
+        for selector, toolkit in load_conda_recipes().companions.items():
             if selector in (record.name, *stack) and self._has_major(toolkit, cuda):
                 asked = f"=={cuda}.*" if selector == record.name else stack.pop(selector)
                 stack[toolkit] = ",".join(filter(None, [asked, stack.get(toolkit)]))
         host = self._package.extends
-        if host in stack and not metadata.least(stack[host]):
+        if host in stack and not metadata.find_lower_bound(stack[host]):
             stack[host] = self._find_host_series(record.version) or stack[host]
         return tuple(name + specifier for name, specifier in sorted(stack.items()))
 
     def _has_major(self, toolkit: str, cuda: str) -> bool:
         versions = (record.version for record in self._channel.list_records(toolkit))
-        return any(agree(found, cuda, 1) for found in versions if pep440(found))
+        return any(agree(found, cuda, 1) for found in versions if parse_pep440(found))
 
     def _find_host_series(self, release: str) -> str:
         """The torch series that this release's wheels pin. Old recipes wrongly allow any torch."""
         pins = (
-            metadata.least(str(required.specifier))
+            metadata.find_lower_bound(str(required.specifier))
             for build in Catalog().builds(self._package.name, self._channel.platform)
             if build.version == release and not build.conda
-            for required in map(requirement, build.requires)
+            for required in map(parse_requirement, build.requires)
             if required.name == self._package.extends and "==" in str(required.specifier)
         )
-        return next(("=={}.{}.*".format(*numbers(pin)) for pin in pins), "")
+        return next(("=={}.{}.*".format(*parse_numbers(pin)) for pin in pins), "")
 
     def _measure(self, build: Build, archives: Sequence[Parts]) -> Build:
         for parts in archives:
             if parts[0].filename in self._done:
                 return self._done[parts[0].filename]
         parts = archives[0]
-        holds = self._package.measuring.core or self._package.name in recipes().holds
+        holds = self._package.measuring.core or self._package.name in load_conda_recipes().holds
         size = sum(part.size or 0 for part in parts)
         if not holds or (self._largest is not None and size > self._largest):
             return build
         _log.info("Measuring %s (%d MB)", parts[0].filename, size // 10**6)
         with self._channel.unpack(parts) as folder:
-            return measured(build, folder, parts[0].filename)
+            return measure_folder(build, folder, parts[0].filename)
 
-    def _join_pythons(self, builds: Sequence[Build], records: Sequence[Listed]) -> Sequence[Build]:
+    def _join_pythons(
+        self, builds: Sequence[Build], records: Sequence[RepodataRecord]
+    ) -> Sequence[Build]:
         """One build for all Pythons, if they agree and a glob selects `records` and no others."""
-        first, mark = builds[0], metadata.cuda_mark(records[0])
+        first, mark = builds[0], metadata.read_cuda_mark(records[0])
         glob = f"{'' if records[0].build.startswith(mark) else '*'}{mark}*" if mark else ""
         siblings = (record for record in self._records if record.version == first.version)
         selected = [record for record in siblings if fnmatchcase(record.build, glob or "*")]
@@ -194,7 +200,7 @@ class _Learner:
             return builds
         joined = replace(
             first,
-            conda=Conda(name=records[0].name, build=glob),
+            conda=CondaSelector(name=records[0].name, build=glob),
             pythons=tuple(python for build in builds for python in build.pythons),
             released=min(record.released for record in records),
         )

@@ -10,14 +10,14 @@ import rattler
 from rattler import exceptions
 from rattler.package_streaming import extract
 
-from gpufix.catalog.conda import names
+from gpufix.catalog.conda import load_conda_names
 from gpufix.conda.embedded import Rattler
-from gpufix.conda.messages import unreachable
+from gpufix.conda.messages import make_unreachable_error
 from gpufix.errors import InputError
-from gpufix.indexes.addresses import without_login
+from gpufix.indexes.addresses import strip_login
 from gpufix.indexes.client import Indexes
-from gpufix.measurement.conda_metadata import Listed
-from gpufix.paths import large_scratch
+from gpufix.measurement.conda_metadata import RepodataRecord
+from gpufix.paths import make_large_scratch
 from gpufix.target import Platform
 
 # A machine on which everything installs: the judgement, not the solver, applies these limits.
@@ -30,25 +30,27 @@ class Channel:
         self.platform = platform
         self._indexes = indexes
         self._conda = Rattler(indexes)
-        self._address = without_login(self._conda.get_address(name))
+        self._address = strip_login(self._conda.get_address(name))
         self._subdirs = [rattler.Subdir(platform), rattler.Subdir("noarch")]
         self._gateway = self._conda.make_gateway()
 
-    def list_records(self, package: str) -> list[Listed]:
+    def list_records(self, package: str) -> list[RepodataRecord]:
         """Every archive of the conda package, the one that solvers prefer first."""
         query = self._gateway.query([self._address], self._subdirs, [package], recursive=False)
         try:
-            found = [_listed(record) for subdir in asyncio.run(query) for record in subdir]
+            found = [_convert_record(record) for subdir in asyncio.run(query) for record in subdir]
         except exceptions.GatewayError as error:
-            raise unreachable({self.name: self._address}, " ".join(str(error).split())) from error
+            raise make_unreachable_error(
+                {self.name: self._address}, " ".join(str(error).split())
+            ) from error
         return sorted(found, key=lambda r: (r.build_number, r.timestamp, r.build), reverse=True)
 
-    def solve_dependencies(self, record: Listed) -> list[Listed] | None:
+    def solve_dependencies(self, record: RepodataRecord) -> list[RepodataRecord] | None:
         """The packages that come with `record`, or None if the channel lacks one of them.
 
         Empty for a channel such as pytorch, which takes its dependencies from other channels.
         """
-        if self.name not in names().base_channels:
+        if self.name not in load_conda_names().base_channels:
             return []
         solving = rattler.solve(
             [self._address],
@@ -65,16 +67,18 @@ class Channel:
             ],
         )
         try:
-            return [_listed(found) for found in asyncio.run(solving)]
+            return [_convert_record(found) for found in asyncio.run(solving)]
         except exceptions.SolverError:
             return None
         except exceptions.GatewayError as error:
-            raise unreachable({self.name: self._address}, " ".join(str(error).split())) from error
+            raise make_unreachable_error(
+                {self.name: self._address}, " ".join(str(error).split())
+            ) from error
 
     @contextmanager
-    def unpack(self, records: Sequence[Listed]) -> Iterator[Path]:
+    def unpack(self, records: Sequence[RepodataRecord]) -> Iterator[Path]:
         """A temporary folder with the files of `records`. None of their scripts is run."""
-        with large_scratch() as scratch:
+        with make_large_scratch() as scratch:
             files = Path(scratch, "files")
             for number, record in enumerate(records):
                 archive = Path(scratch, record.filename)
@@ -88,5 +92,5 @@ class Channel:
             yield files
 
 
-def _listed(record: rattler.RepoDataRecord) -> Listed:
-    return msgspec.json.decode(record.to_json(), type=Listed)
+def _convert_record(record: rattler.RepoDataRecord) -> RepodataRecord:
+    return msgspec.json.decode(record.to_json(), type=RepodataRecord)

@@ -11,17 +11,17 @@ from gpufix.binaries.fatbin import read_sized_containers
 from gpufix.binaries.image import Unreadable
 from gpufix.binaries.native import read_native
 from gpufix.catalog.builds import Build, Code
-from gpufix.catalog.libraries import core_role, parse_library
+from gpufix.catalog.libraries import get_core_role, parse_library
 from gpufix.catalog.packages import packages
-from gpufix.measurement.binary import Binary, general_archs, read_binary
-from gpufix.measurement.contents import with_contents
+from gpufix.measurement.binary import Binary, find_general_archs, read_binary
+from gpufix.measurement.contents import measure_contents
 from gpufix.measurement.wheels import Wheel
 from gpufix.system.textfiles import SIZE_LIMIT
 
 _MEASURED = ("evidence", "cite", "cudnn", "abi", "code", "carries", "provides")
 
 
-class Unpacked(Wheel):
+class UnpackedWheel(Wheel):
     """Files on disk, by the names that they would have in a wheel."""
 
     def __init__(self, paths: Mapping[str, Path], filename: str) -> None:
@@ -37,7 +37,7 @@ class Unpacked(Wheel):
         return read_binary(self.paths[member])
 
 
-def _member(path: Path, folder: Path) -> str:
+def _get_member_name(path: Path, folder: Path) -> str:
     """The path that the file would have in a wheel. A library is named by its soname."""
     if ".so." in path.name:
         with suppress(Unreadable):
@@ -45,34 +45,34 @@ def _member(path: Path, folder: Path) -> str:
     return path.relative_to(folder).as_posix().rpartition("site-packages/")[2]
 
 
-def measured(
+def measure_folder(
     build: Build, folder: Path, filename: str, paths: Iterable[Path] | None = None
 ) -> Build:
     """Adds to `build` what the files in `folder` show. With `paths`, only those are read."""
     listed = sorted(folder.rglob("*") if paths is None else paths)
     plain = (path for path in listed if path.is_file() and not path.is_symlink())
-    files = Unpacked({_member(path, folder): path for path in plain}, filename)
+    files = UnpackedWheel({_get_member_name(path, folder): path for path in plain}, filename)
     if packages()[build.name].kind == "library":
-        found = _library(build, files)
+        found = _measure_library(build, files)
     else:
         # It loads what it does not hold from the packages that it requires.
-        found = with_contents(build, files)
+        found = measure_contents(build, files)
         exact = max(filter(None, [build.cudnn, found.cudnn]), key=len, default=None)
         found = replace(found, cudnn=exact)
-    return with_measurements(build, replace(found, evidence="measured", cite=filename))
+    return copy_measurements(build, replace(found, evidence="measured", cite=filename))
 
 
-def with_measurements(build: Build, other: Build) -> Build:
+def copy_measurements(build: Build, other: Build) -> Build:
     """`build` with the facts that were read from the files of `other`."""
     return replace(build, **{field: getattr(other, field) for field in _MEASURED})
 
 
-def _library(build: Build, files: Unpacked) -> Build:
+def _measure_library(build: Build, files: UnpackedWheel) -> Build:
     named = ((Path(member).name, path) for member, path in files.paths.items())
     held = dict(sorted((name, path) for name, path in named if parse_library(name)))
     code = tuple(
-        Code(library=name, role=role, archs=general_archs(containers))
+        Code(library=name, role=role, archs=find_general_archs(containers))
         for name, path in held.items()
-        if (role := core_role(name)) and (containers := read_sized_containers(path))
+        if (role := get_core_role(name)) and (containers := read_sized_containers(path))
     )
     return replace(build, code=code, provides=tuple(held))

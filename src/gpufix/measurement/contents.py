@@ -11,45 +11,55 @@ from msgspec.structs import replace
 from gpufix.catalog.builds import Build, Code, Role
 from gpufix.catalog.libraries import (
     RUNTIME,
-    core_role,
-    cuda_of_runtime,
-    libraries,
+    get_core_role,
+    load_libraries,
+    make_library_name,
     parse_library,
-    public_name,
+    parse_runtime_cuda,
 )
 from gpufix.catalog.packages import Package, WrittenVersion, packages
 from gpufix.errors import InputError
-from gpufix.measurement.binary import Binary, general_archs, linked_in_archs, majors, sorted_archs
+from gpufix.measurement.binary import (
+    Binary,
+    find_general_archs,
+    find_linked_in_archs,
+    list_arch_majors,
+    sort_archs,
+)
 from gpufix.measurement.wheels import Wheel
 from gpufix.versions import admits
 
 _NATIVE = ("*.so", "*.so.*", "*.pyd", "*.dll")
 
 
-def with_contents(build: Build, wheel: Wheel) -> Build:
+def measure_contents(build: Build, wheel: Wheel) -> Build:
     """Adds to `build` the CUDA, cuDNN, GPU code and libraries that the wheel's files show."""
     package = packages()[build.name]
     if package.measuring.no_cuda:
         return build
-    core = {basename(member): wheel.read_binary(member) for member in _core_members(wheel, package)}
-    code = _code(core)
+    core = {
+        basename(member): wheel.read_binary(member) for member in _list_core_members(wheel, package)
+    }
+    code = _list_code(core)
     held = [name for name in map(basename, wheel.members) if parse_library(name)]
-    if not any(c.role == "cudnn" for c in code) and not _own_code_names_cudnn(core):
+    if not any(c.role == "cudnn" for c in code) and not _is_cudnn_used(core):
         # A dispatcher that nothing calls is left over from a build that used cuDNN.
-        core = {name: binary for name, binary in core.items() if core_role(name) != "cudnn"}
-        held = [name for name in held if core_role(name) != "cudnn"]
+        core = {name: binary for name, binary in core.items() if get_core_role(name) != "cudnn"}
+        held = [name for name in held if get_core_role(name) != "cudnn"]
     linked = {name for b in core.values() for name in b.needed if parse_library(name)}
     cuda = (
-        _cuda(build, wheel, core, linked) if code or linked or not package.measuring.core else None
+        _find_cuda(build, wheel, core, linked)
+        if code or linked or not package.measuring.core
+        else None
     )
-    build = replace(build, cuda=cuda, abi=_abi(package, core.values()))
+    build = replace(build, cuda=cuda, abi=_find_abi(package, core.values()))
     if cuda is None:
         return build
-    build = replace(build, code=code, cudnn=_cudnn(build, wheel, core, held))
-    return _with_static_libraries(_with_libraries(build, held, linked), core)
+    build = replace(build, code=code, cudnn=_find_cudnn(build, wheel, core, held))
+    return _add_static_libraries(_add_libraries(build, held, linked), core)
 
 
-def _core_members(wheel: Wheel, package: Package) -> list[str]:
+def _list_core_members(wheel: Wheel, package: Package) -> list[str]:
     def matching(globs: tuple[str, ...]) -> list[str]:
         return [
             member
@@ -62,29 +72,33 @@ def _core_members(wheel: Wheel, package: Package) -> list[str]:
         remedy = "Set measuring.core for it in knowledge/packages/ (docs/knowledge.md)."
         raise InputError(f"the core files of {package.name} are not known", remedy=remedy)
     own = matching(package.measuring.core) or matching(package.measuring.older_core)
-    return own + [member for member in wheel.members if core_role(basename(member))]
+    return own + [member for member in wheel.members if get_core_role(basename(member))]
 
 
-def _own_code_names_cudnn(core: dict[str, Binary]) -> bool:
+def _is_cudnn_used(core: dict[str, Binary]) -> bool:
     return any(
-        binary.cudnn or "cudnn" in map(core_role, binary.needed)
+        binary.cudnn or "cudnn" in map(get_core_role, binary.needed)
         for name, binary in core.items()
-        if not core_role(name)
+        if not get_core_role(name)
     )
 
 
-def _code(core: dict[str, Binary]) -> tuple[Code, ...]:
+def _list_code(core: dict[str, Binary]) -> tuple[Code, ...]:
     found = [
-        Code(library=name, role=core_role(name) or "kernels", archs=general_archs(b.containers))
+        Code(
+            library=name,
+            role=get_core_role(name) or "kernels",
+            archs=find_general_archs(b.containers),
+        )
         for name, b in sorted(core.items())
         if b.containers
     ]
     # Beside a file for many generations, one for a single generation holds optional kernels.
-    general = [c for c in found if c.role == "kernels" and len(majors(c.archs)) > 1]
+    general = [c for c in found if c.role == "kernels" and len(list_arch_majors(c.archs)) > 1]
     return tuple(c for c in found if c.role != "kernels" or c in general or not general)
 
 
-def _cuda(build: Build, wheel: Wheel, core: dict[str, Binary], linked: set[str]) -> str | None:
+def _find_cuda(build: Build, wheel: Wheel, core: dict[str, Binary], linked: set[str]) -> str | None:
     package = packages()[build.name]
     if parts := package.measuring.cuda_in_version:
         return ".".join(build.version.split(".")[:parts])
@@ -93,22 +107,27 @@ def _cuda(build: Build, wheel: Wheel, core: dict[str, Binary], linked: set[str])
         # misleads. The major is in the name ("-cu12") or the folder ("nvidia/cu13/").
         named = re.search(r"\bcu(\d\d)\b", " ".join([build.name, *wheel.members]))
         return named[1] if named else None
-    stamps = [b.toolkit for name, b in core.items() if b.toolkit and not core_role(name)]
+    stamps = [b.toolkit for name, b in core.items() if b.toolkit and not get_core_role(name)]
     # Compression can hide the stamp, and then a name such as "-cuda13x" still gives the major.
     in_name = re.findall(r"-cuda(\d\d)", build.name) if core else []
-    told = [_written(wheel, package.measuring.cuda), *stamps, _major(linked), *in_name]
+    told = [
+        _read_written_version(wheel, package.measuring.cuda),
+        *stamps,
+        _find_runtime_major(linked),
+        *in_name,
+    ]
     return next(filter(None, told), None)
 
 
-def _major(linked: Iterable[str]) -> str | None:
+def _find_runtime_major(linked: Iterable[str]) -> str | None:
     """The CUDA major in the name of the runtime: libcudart.so.11.0, cudart64_110.dll."""
     for name in filter(None, map(parse_library, linked)):
-        if name.stem == RUNTIME and (cuda := cuda_of_runtime(name.version)):
+        if name.stem == RUNTIME and (cuda := parse_runtime_cuda(name.version)):
             return cuda.partition(".")[0]
     return None
 
 
-def _cudnn(build: Build, wheel: Wheel, core: dict[str, Binary], held: list[str]) -> str | None:
+def _find_cudnn(build: Build, wheel: Wheel, core: dict[str, Binary], held: list[str]) -> str | None:
     """The most exact of the versions that the wheel gives."""
     package = packages()[build.name]
     bundled = [n.version for n in map(parse_library, held) if n and n.stem == "cudnn"]
@@ -121,7 +140,7 @@ def _cudnn(build: Build, wheel: Wheel, core: dict[str, Binary], held: list[str])
     documented = package.measuring.cudnn_by_release
     versions = [
         *(cudnn for releases, cudnn in documented.items() if admits(releases, build.version)),
-        _written(wheel, package.measuring.cudnn),
+        _read_written_version(wheel, package.measuring.cudnn),
         *bundled,
         *(binary.cudnn for binary in core.values()),
         *(pinned or major for pinned, major in required),
@@ -130,12 +149,12 @@ def _cudnn(build: Build, wheel: Wheel, core: dict[str, Binary], held: list[str])
     return max(told, key=lambda version: min(version.count("."), 1), default=None)
 
 
-def _written(wheel: Wheel, places: tuple[WrittenVersion, ...]) -> str | None:
+def _read_written_version(wheel: Wheel, places: tuple[WrittenVersion, ...]) -> str | None:
     found = (re.search(place.pattern, wheel.read_text(place.file)) for place in places)
     return next((".".join(match.groups()) for match in found if match), None)
 
 
-def _abi(package: Package, core: Iterable[Binary]) -> Literal["cxx11", "pre-cxx11"] | None:
+def _find_abi(package: Package, core: Iterable[Binary]) -> Literal["cxx11", "pre-cxx11"] | None:
     prefix = packages().get(package.extends, package).measuring.abi_symbols
     symbols = [name for b in core for name in b.imports if prefix and name.startswith(prefix)]
     if any("cxx11" in name for name in symbols):
@@ -144,48 +163,52 @@ def _abi(package: Package, core: Iterable[Binary]) -> Literal["cxx11", "pre-cxx1
     return "pre-cxx11" if any(re.search(r"[EK]Ss", name) for name in symbols) else None
 
 
-def _with_libraries(build: Build, held: list[str], linked: set[str]) -> Build:
+def _add_libraries(build: Build, held: list[str], linked: set[str]) -> Build:
     package = packages()[build.name]
     carries = tuple(sorted({code.role for code in build.code} - {"kernels"}))
     stems = set(package.measuring.loads)
-    if "cudnn" not in carries and any(core_role(name) == "cudnn" for name in held):
+    if "cudnn" not in carries and any(get_core_role(name) == "cudnn" for name in held):
         # It bundles only the dispatcher, which opens the rest of a cuDNN of its own major.
-        held = [name for name in held if core_role(name) != "cudnn"]
+        held = [name for name in held if get_core_role(name) != "cudnn"]
         stems.add("cudnn")
-    stems -= {_stem(name) for name in held} | {_stem(name) for name in _public(linked)}
-    loaded = {public_name(stem, build.platform, build.cuda or "", build.cudnn) for stem in stems}
-    from_host = {stem for stem, library in libraries().items() if library.from_host}
-    provides = _public(held)
+    stems -= {_get_stem(name) for name in held} | {
+        _get_stem(name) for name in _select_public(linked)
+    }
+    loaded = {
+        make_library_name(stem, build.platform, build.cuda or "", build.cudnn) for stem in stems
+    }
+    from_host = {stem for stem, library in load_libraries().items() if library.from_host}
+    provides = _select_public(held)
     needs = [
         name
-        for name in _public(linked | set(filter(None, loaded)))
+        for name in _select_public(linked | set(filter(None, loaded)))
         if name.lower() not in map(str.lower, provides)
-        and not (package.extends and _stem(name) in from_host)
+        and not (package.extends and _get_stem(name) in from_host)
     ]
     return replace(build, carries=carries, provides=provides, needs=tuple(needs))
 
 
-def _with_static_libraries(build: Build, core: dict[str, Binary]) -> Build:
-    apart = {*build.carries, *map(core_role, build.needs)}
+def _add_static_libraries(build: Build, core: dict[str, Binary]) -> Build:
+    apart = {*build.carries, *map(get_core_role, build.needs)}
     static: list[Role] = [r for r in packages()[build.name].measuring.static if r not in apart]
     if not static or not build.code:
         return build
     largest = max(core, key=lambda name: core[name].gpu_bytes)
-    archs = linked_in_archs(core[largest].containers)
+    archs = find_linked_in_archs(core[largest].containers)
     code = (Code(library=largest, role=static[0], archs=archs),) if archs else ()
     return replace(build, carries=tuple(sorted([*build.carries, *static])), code=build.code + code)
 
 
-def _public(names: Iterable[str]) -> tuple[str, ...]:
+def _select_public(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted({n for n in names if (parsed := parse_library(n)) and parsed.public}))
 
 
-def _stem(name: str) -> str:
+def _get_stem(name: str) -> str:
     parsed = parse_library(name)
     return parsed.stem if parsed else ""
 
 
-def builds_per_cuda(build: Build, wheel: Wheel) -> list[Build]:
+def measure_per_cuda(build: Build, wheel: Wheel) -> list[Build]:
     """For a wheel with a library per CUDA, as bitsandbytes has: a build for each. Else empty."""
     pattern = packages()[build.name].measuring.per_cuda
     files: dict[tuple[int, int], list[str]] = {}
@@ -195,14 +218,14 @@ def builds_per_cuda(build: Build, wheel: Wheel) -> list[Build]:
     if files and wheel.filename.endswith("-any.whl") and build.platform != "linux-64":
         return [build]  # It installs anywhere, but its libraries are for x86 Linux alone.
     return [
-        replace(_of_alternatives(build, wheel, members), cuda=f"{major}.{minor}")
+        replace(_merge_alternatives(build, wheel, members), cuda=f"{major}.{minor}")
         for (major, minor), members in sorted(files.items())
     ]
 
 
-def _of_alternatives(build: Build, wheel: Wheel, members: list[str]) -> Build:
+def _merge_alternatives(build: Build, wheel: Wheel, members: list[str]) -> Build:
     """One build from several libraries for one CUDA, among which the package picks by the GPU."""
-    each = [with_contents(build, wheel.narrow_to(member)) for member in members]
+    each = [measure_contents(build, wheel.narrow_to(member)) for member in members]
     codes = [code for one in each for code in one.code]
-    archs = sorted_archs({arch for code in codes for arch in code.archs})
+    archs = sort_archs({arch for code in codes for arch in code.archs})
     return replace(each[0], code=tuple(replace(code, archs=archs) for code in codes[:1]))

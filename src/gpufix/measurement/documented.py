@@ -13,14 +13,22 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpufix.catalog.builds import Build, Code
-from gpufix.catalog.documented import Fact, Listing, Release, Table, Traits, load_table, load_tables
-from gpufix.catalog.libraries import libraries, part_stems, public_name
+from gpufix.catalog.documented import (
+    BuildListing,
+    DocumentedTable,
+    Fact,
+    ReleaseGroup,
+    Traits,
+    load_table,
+    load_tables,
+)
+from gpufix.catalog.libraries import list_part_stems, load_libraries, make_library_name
 from gpufix.catalog.lookup import read_builds
 from gpufix.catalog.packages import packages
 from gpufix.catalog.rules import is_known_within
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.errors import InputError
-from gpufix.paths import shipped
+from gpufix.paths import locate_shipped
 from gpufix.target import Platform
 from gpufix.versions import admits
 
@@ -33,78 +41,81 @@ Days = Mapping[str, Mapping[str, date]]
 class _Slot(NamedTuple):
     """One build of a listing, before the facts give it its traits."""
 
-    listing: Listing
-    release: Release
+    listing: BuildListing
+    release: ReleaseGroup
     name: str
     version: str
     platform: Platform
     cuda: str
 
 
-def documented_builds() -> list[Build]:
+def list_documented_builds() -> list[Build]:
     """Every build that the shipped tables list."""
     tables = load_tables()
     days = {name: days for table in tables for name, days in table.released.items()}
     return add_dates([build for table in tables for build in expand(table)], days)
 
 
-def expand(table: Table) -> list[Build]:
-    base = load_table(table.base) if table.base else Table()
+def expand(table: DocumentedTable) -> list[Build]:
+    base = load_table(table.base) if table.base else DocumentedTable()
     facts = base.fact + table.fact
     if unknown := {entry.cite for entry in (*table.listing, *table.fact)} - table.cites.keys():
         raise InputError(
             f"No source is called {min(unknown)}.", where=_FOLDER, remedy="Add it to [cites]."
         )
     return [
-        _build(slot, _traits(slot, facts), table.cites[listing.cite])
+        _make_build(slot, _collect_traits(slot, facts), table.cites[listing.cite])
         for listing in table.listing
-        for slot in _slots(listing, base.release + table.release)
+        for slot in _list_slots(listing, base.release + table.release)
     ]
 
 
-def _slots(listing: Listing, releases: Sequence[Release]) -> Iterator[_Slot]:
+def _list_slots(listing: BuildListing, releases: Sequence[ReleaseGroup]) -> Iterator[_Slot]:
     for release in releases:
-        if is_known_within(listing.releases, _version_of(release)):
-            variants = listing.variants.replace("{release}", _version_of(release)).split() or [""]
+        if is_known_within(listing.releases, _get_version(release)):
+            variants = listing.variants.replace("{release}", _get_version(release)).split() or [""]
             listed = [
                 (name, version)
                 for name, versions in release.of.items()
                 for version in versions.split()
-                if _among(name, listing.packages) and is_known_within(listing.versions, version)
+                if _is_among(name, listing.packages) and is_known_within(listing.versions, version)
             ]
             for (name, version), platform, cuda in product(listed, listing.platforms, variants):
                 yield _Slot(listing, release, name, version, platform, cuda)
 
 
-def _selects(fact: Fact, slot: _Slot) -> bool:
+def _is_selected(fact: Fact, slot: _Slot) -> bool:
     return (
-        _among(slot.name, fact.packages)
-        and _among(slot.platform, fact.platforms)
-        and _among(slot.listing.source, fact.sources)
-        and is_known_within(fact.releases, _version_of(slot.release))
+        _is_among(slot.name, fact.packages)
+        and _is_among(slot.platform, fact.platforms)
+        and _is_among(slot.listing.source, fact.sources)
+        and is_known_within(fact.releases, _get_version(slot.release))
         and is_known_within(fact.cuda, slot.cuda)
         and is_known_within(fact.versions, slot.version)
     )
 
 
-def _traits(slot: _Slot, facts: Sequence[Fact]) -> Traits:
+def _collect_traits(slot: _Slot, facts: Sequence[Fact]) -> Traits:
     values: dict[str, object] = {"pythons": slot.release.pythons}
     requires: dict[str, str] = {}
-    stated: list[Fact | Listing] = [fact for fact in facts if _selects(fact, slot)]
+    stated: list[Fact | BuildListing] = [fact for fact in facts if _is_selected(fact, slot)]
     for fact in [*stated, slot.listing]:
         values |= fact.set
-        requires |= {_subject(_filled(text, slot)): text for text in _checked(fact).requires}
+        requires |= {
+            _get_subject(_fill_placeholders(text, slot)): text
+            for text in _check_traits(fact).requires
+        }
     text = msgspec.json.encode(values | {"requires": list(requires.values())}).decode()
-    return msgspec.json.decode(_filled(text, slot), type=Traits)
+    return msgspec.json.decode(_fill_placeholders(text, slot), type=Traits)
 
 
-def _subject(requirement: str) -> str:
+def _get_subject(requirement: str) -> str:
     """What a later requirement must share to replace this one: the package and any extra marker."""
     marker = requirement.partition(";")[2]
     return f"{_PACKAGE.findall(requirement)[0]}{marker if 'extra' in marker else ''}"
 
 
-def _checked(fact: Fact | Listing) -> Traits:
+def _check_traits(fact: Fact | BuildListing) -> Traits:
     try:
         return msgspec.convert(fact.set, Traits)
     except msgspec.ValidationError as error:
@@ -112,13 +123,13 @@ def _checked(fact: Fact | Listing) -> Traits:
         raise InputError(str(error), where=where, remedy="Correct this fact.") from error
 
 
-def _filled(text: str, slot: _Slot) -> str:
-    series = _version_of(slot.release).split(".")[:2]
+def _fill_placeholders(text: str, slot: _Slot) -> str:
+    series = _get_version(slot.release).split(".")[:2]
     for placeholder, value in (
         ("{series}", ".".join(series)),
         ("{series_digits}", "".join(series)),
         ("{version}", slot.version),
-        ("{release}", _version_of(slot.release)),
+        ("{release}", _get_version(slot.release)),
         ("{cuda}", slot.cuda),
         ("{digits}", slot.cuda.replace(".", "")),
         ("{major}", slot.cuda.partition(".")[0]),
@@ -127,7 +138,7 @@ def _filled(text: str, slot: _Slot) -> str:
     return text
 
 
-def _build(slot: _Slot, traits: Traits, cite: str) -> Build:
+def _make_build(slot: _Slot, traits: Traits, cite: str) -> Build:
     archs = tuple(f"sm_{arch}" if arch[0].isdigit() else arch for arch in traits.archs.split())
     return Build(
         name=slot.name,
@@ -142,50 +153,54 @@ def _build(slot: _Slot, traits: Traits, cite: str) -> Build:
         pythons=tuple(traits.pythons.split()),
         requires_python=traits.requires_python,
         glibc=traits.glibc,
-        tags=_tags(traits),
+        tags=_make_tags(traits),
         conda=traits.conda,
         cuda=slot.cuda or None,
         cudnn=traits.cudnn or None,
         abi=traits.abi,
         code=(Code(library="kernels", archs=archs),) if archs else (),
         carries=traits.carries,
-        needs=_file_names(traits.needs, slot, traits),
-        provides=_file_names(traits.provides, slot, traits),
+        needs=_list_file_names(traits.needs, slot, traits),
+        provides=_list_file_names(traits.provides, slot, traits),
         requires=traits.requires,
     )
 
 
-def _tags(traits: Traits) -> tuple[str, ...]:
+def _make_tags(traits: Traits) -> tuple[str, ...]:
     if not traits.platform_tag:
         return ()
-    starts = [traits.python_tag] if traits.python_tag else map(_cpython, traits.pythons.split())
+    starts = (
+        [traits.python_tag] if traits.python_tag else map(_make_cpython_tag, traits.pythons.split())
+    )
     return tuple(f"{start}-{traits.platform_tag}" for start in starts)
 
 
-def _cpython(python: str) -> str:
+def _make_cpython_tag(python: str) -> str:
     """The Python and ABI tags. The ABI lost its "m" flag in 3.8 (bpo-36707)."""
     tag = "cp" + python.replace(".", "")
     return f"{tag}-{tag}m" if Version(python) < Version("3.8") else f"{tag}-{tag}"
 
 
-def _file_names(names: str, slot: _Slot, traits: Traits) -> tuple[str, ...]:
+def _list_file_names(names: str, slot: _Slot, traits: Traits) -> tuple[str, ...]:
     """The files that the stems `names` stand for. A library that this CUDA lacks has none."""
     stems = []
     for name in names.split():
         stem = name.removesuffix("-parts")
-        if stem not in libraries():
+        if stem not in load_libraries():
             remedy = "Correct the name, or add it to knowledge/libraries.toml."
             raise InputError(f"No library is called {name}.", where=_FOLDER, remedy=remedy)
-        stems += [stem] if stem == name else part_stems(stem, traits.cudnn)
-    files = (public_name(stem, slot.platform, slot.cuda or "0", traits.cudnn) for stem in stems)
+        stems += [stem] if stem == name else list_part_stems(stem, traits.cudnn)
+    files = (
+        make_library_name(stem, slot.platform, slot.cuda or "0", traits.cudnn) for stem in stems
+    )
     return tuple(sorted(filter(None, files)))
 
 
-def _version_of(release: Release) -> str:
+def _get_version(release: ReleaseGroup) -> str:
     return release.name or next(iter(release.of.values()))
 
 
-def _among(value: str, chosen: Sequence[str]) -> bool:
+def _is_among(value: str, chosen: Sequence[str]) -> bool:
     return not chosen or value in chosen
 
 
@@ -197,7 +212,7 @@ def add_dates(builds: Sequence[Build], stated: Days) -> list[Build]:
     wheel that was built for a torch is no older than that torch: torch-scatter 2.1.2 is from 2023,
     and its wheel for torch 2.8 from 2025. Where neither day is known, the date stays empty.
     """
-    twins = cache(_measured_days)
+    twins = cache(_read_measured_days)
 
     def own_day(build: Build) -> str:
         day = stated.get(build.name, {}).get(build.version)
@@ -222,8 +237,8 @@ def add_dates(builds: Sequence[Build], stated: Days) -> list[Build]:
     return [replace(build, released=day(build)) for build in builds]
 
 
-def _measured_days(name: str) -> dict[str, str]:
+def _read_measured_days(name: str) -> dict[str, str]:
     """The first upload of each measured release, on any platform."""
-    paths = (shipped("knowledge") / "builds" / name).glob(f"*.{DEFAULT_SOURCE}.jsonl")
+    paths = (locate_shipped("knowledge") / "builds" / name).glob(f"*.{DEFAULT_SOURCE}.jsonl")
     uploads = {(b.released, b.version) for path in paths for b in read_builds(path) if b.released}
     return {version: day for day, version in sorted(uploads, reverse=True)}

@@ -40,16 +40,16 @@ def _infer(neighbour: Build, twins: Sequence[Build]) -> Build:
         pythons=twin.pythons,
         requires_python=twin.requires_python,
         abi=twin.abi,
-        code=tuple(_within(code, archs) for code in neighbour.code),
-        requires=_requirements(neighbour, twin),
+        code=tuple(_keep_archs(code, archs) for code in neighbour.code),
+        requires=_guess_requirements(neighbour, twin),
     )
 
 
-def _within(code: Code, archs: set[str]) -> Code:
+def _keep_archs(code: Code, archs: set[str]) -> Code:
     return replace(code, archs=tuple(arch for arch in code.archs if arch in archs))
 
 
-def _requirements(neighbour: Build, twin: Build) -> tuple[str, ...]:
+def _guess_requirements(neighbour: Build, twin: Build) -> tuple[str, ...]:
     """A first guess, which the wheel's metadata corrects before anything is locked."""
     if not packages()[twin.name].extends:
         return neighbour.requires

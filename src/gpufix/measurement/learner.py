@@ -11,18 +11,18 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from gpufix.catalog.builds import Build
-from gpufix.catalog.lookup import Catalog, user_knowledge
+from gpufix.catalog.lookup import Catalog, get_user_knowledge
 from gpufix.catalog.packages import Package, packages
-from gpufix.catalog.sources import DEFAULT_SOURCE, channel_of, is_conda
+from gpufix.catalog.sources import DEFAULT_SOURCE, get_source_channel, is_conda
 from gpufix.errors import GpufixError, InputError, SourceUnreachable
 from gpufix.indexes.client import Indexes
-from gpufix.measurement.contents import builds_per_cuda, with_contents
-from gpufix.measurement.releases import Release, record_requirements, releases
+from gpufix.measurement.contents import measure_contents, measure_per_cuda
+from gpufix.measurement.releases import IndexRelease, group_releases, record_requirements
 from gpufix.measurement.store import store
 from gpufix.measurement.wheels import open_wheel
-from gpufix.system.typos import did_you_mean
+from gpufix.system.typos import suggest_spelling
 from gpufix.target import Platform
-from gpufix.versions import admits, exact_version, numbers, version
+from gpufix.versions import admits, find_exact_version, parse_numbers, version
 
 LOCAL_SOURCE = "local"
 """The source of a wheel file of unknown origin, which must not pass for a published build."""
@@ -40,25 +40,33 @@ class Learner:
         self.failures: list[GpufixError] = []
         self._indexes, self.root, self._again = indexes, root, again
         # The user's folder adds to what gpufix ships; any other stands alone.
-        self._catalog = Catalog() if root == user_knowledge() else Catalog([root])
+        self._catalog = Catalog() if root == get_user_knowledge() else Catalog([root])
 
     def learn_listed(
         self, wanted: Requirement, source: str, platform: Platform, index: str | None = None
     ) -> bool:
         """Learn what matches on `index`, or on each known index of `source`. False if none does."""
-        package = known_package(wanted.name)
+        package = get_known_package(wanted.name)
         if is_conda(source):
             return self._learn_conda(package.name, str(wanted.specifier), source, platform)
-        names = [index] if index else _index_names(package.name, wanted.specifier, source, platform)
+        names = (
+            [index] if index else _list_indexes(package.name, wanted.specifier, source, platform)
+        )
         found = []
         for name in names:
             files = self._indexes.list_files(source, name, package.name)
-            listed = [r for r in releases(files, source, name, platform) if r.name == package.name]
-            found += _matching(listed, wanted.specifier) if wanted.specifier else _usual(listed)
+            listed = [
+                r for r in group_releases(files, source, name, platform) if r.name == package.name
+            ]
+            found += (
+                _select_matching(listed, wanted.specifier)
+                if wanted.specifier
+                else _select_usual(listed)
+            )
         self.learn(found)
         return bool(found)
 
-    def learn(self, found: Iterable[Release]) -> None:
+    def learn(self, found: Iterable[IndexRelease]) -> None:
         for release in sorted(found, key=lambda release: release.version, reverse=True):
             try:
                 self._learn(release)
@@ -68,7 +76,7 @@ class Learner:
                 if str(error) not in map(str, self.failures):  # One file can serve all platforms.
                     self.failures.append(error)
 
-    def _learn(self, release: Release) -> None:
+    def _learn(self, release: IndexRelease) -> None:
         key = release.unmeasured().key
         builds = self._catalog.builds(release.name, release.platform)
         earlier = [b for b in builds if b.key == key and b.evidence == "measured"]
@@ -76,15 +84,15 @@ class Learner:
             self.known += self._update_listing(earlier, release)
             return
         log.info("Measuring %s for %s", release.sample.filename, release.platform)
-        measured = [_keep_date(build) for build in measure(release, self._indexes)]
+        measured = [_keep_date(build) for build in measure_release(release, self._indexes)]
         store(measured, self.root)
         self.added += measured
 
-    def _update_listing(self, builds: list[Build], release: Release) -> list[Build]:
+    def _update_listing(self, builds: list[Build], release: IndexRelease) -> list[Build]:
         """Record a yank or new Pythons. Pythons are never removed: a mirror may just lack files."""
         earlier = builds[0]
         listed = release.add_listing(earlier)
-        pythons = tuple(sorted({*earlier.pythons, *listed.pythons}, key=numbers))
+        pythons = tuple(sorted({*earlier.pythons, *listed.pythons}, key=parse_numbers))
         if listed.yanked == earlier.yanked and set(pythons) == set(earlier.pythons):
             return builds
         tags = tuple(sorted({*earlier.tags, *listed.tags}))
@@ -98,7 +106,12 @@ class Learner:
         earlier = [b for b in self._catalog.builds(name, platform) if b.source == source]
         done = [b for b in earlier if b.evidence == "measured" and not self._again]
         builds = learn_channel(
-            channel_of(source), [name], platform, self._indexes, versions=versions, known=done
+            get_source_channel(source),
+            [name],
+            platform,
+            self._indexes,
+            versions=versions,
+            known=done,
         )
         changed = {build.key for build in builds if build not in earlier}
         store([build for build in builds if build.key in changed], self.root)
@@ -115,37 +128,37 @@ def _keep_date(build: Build) -> Build:
     return replace(build, released=next(known, "") or build.released)
 
 
-def known_package(name: str) -> Package:
+def get_known_package(name: str) -> Package:
     if package := packages().get(canonicalize_name(name)):
         return package
-    guess = did_you_mean(name, packages())
+    guess = suggest_spelling(name, packages())
     remedy = f"{guess}To add a family, describe it in knowledge/packages/ (docs/knowledge.md)."
     raise InputError(f"{name} is not a package family that gpufix knows", remedy=remedy)
 
 
-def _index_names(name: str, wanted: SpecifierSet, source: str, platform: Platform) -> list[str]:
+def _list_indexes(name: str, wanted: SpecifierSet, source: str, platform: Platform) -> list[str]:
     if source == DEFAULT_SOURCE:
         return [""]
     builds = [build for build in Catalog().builds(name, platform) if build.source == source]
-    if local := local_tag(wanted):
+    if local := get_local_tag(wanted):
         return sorted({build.index for build in builds if build.local == local}) or [local]
     matching = [build for build in builds if admits(str(wanted), build.full_version)]
     return sorted({build.index for build in matching or builds})
 
 
-def local_tag(wanted: SpecifierSet) -> str | None:
-    pinned = exact_version(str(wanted))
+def get_local_tag(wanted: SpecifierSet) -> str | None:
+    pinned = find_exact_version(str(wanted))
     return version(pinned).local if pinned and "+" in pinned else None
 
 
-def _matching(listed: list[Release], wanted: SpecifierSet) -> list[Release]:
+def _select_matching(listed: list[IndexRelease], wanted: SpecifierSet) -> list[IndexRelease]:
     admitted = set(wanted.filter(release.version for release in listed))
     return [release for release in listed if release.version in admitted]
 
 
-def _usual(listed: list[Release]) -> list[Release]:
+def _select_usual(listed: list[IndexRelease]) -> list[IndexRelease]:
     """The releases that `learn --all` measures, by the family's `versions` and `latest_patch`."""
-    covered: dict[object, Release] = {}
+    covered: dict[object, IndexRelease] = {}
     for release in sorted(listed, key=lambda release: not release.sample.yanked):
         measuring, number = packages()[release.name].measuring, release.version
         if not number.is_prerelease and admits(measuring.versions, str(number)):
@@ -153,7 +166,7 @@ def _usual(listed: list[Release]) -> list[Release]:
     return list(covered.values())
 
 
-def measure(release: Release, indexes: Indexes) -> list[Build]:
+def measure_release(release: IndexRelease, indexes: Indexes) -> list[Build]:
     """One build, or for a wheel with a library for each CUDA, one for each."""
     file = release.sample
     with open_wheel(file, indexes) as wheel:
@@ -169,4 +182,4 @@ def measure(release: Release, indexes: Indexes) -> list[Build]:
             requires_python=metadata.get("Requires-Python", "").replace(" ", ""),
         )
         build = release.add_listing(build)
-        return builds_per_cuda(build, wheel) or [with_contents(build, wheel)]
+        return measure_per_cuda(build, wheel) or [measure_contents(build, wheel)]

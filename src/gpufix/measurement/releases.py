@@ -15,7 +15,7 @@ from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.errors import InputError
 from gpufix.indexes.pages import IndexFile
-from gpufix.project.syntax.pip_specs import modernised
+from gpufix.project.syntax.pip_specs import modernise
 from gpufix.target import Platform
 
 _PLATFORM_TAGS: dict[Platform, str] = {
@@ -29,7 +29,7 @@ _USUAL_PYTHON_MINOR = 11
 _FOR_DEVELOPERS = re.compile(r'extra == "(dev\w*|test\w*|docs?|lint\w*|tutorials|build)"')
 
 
-class Release(Struct, frozen=True):
+class IndexRelease(Struct, frozen=True):
     """The wheels of one version on one index, for one platform."""
 
     name: str
@@ -48,8 +48,8 @@ class Release(Struct, frozen=True):
         """
 
         def distance(file: IndexFile) -> tuple[bool, int, int, str]:
-            minor = _python_minor(self.files[file][0]) or _USUAL_PYTHON_MINOR
-            glibc = max(map(_glibc_minor, self.files[file]))
+            minor = _get_python_minor(self.files[file][0]) or _USUAL_PYTHON_MINOR
+            glibc = max(map(_get_glibc_minor, self.files[file]))
             return file.yanked, abs(minor - _USUAL_PYTHON_MINOR), -glibc, file.filename
 
         return min(self.files, key=distance)
@@ -72,11 +72,11 @@ class Release(Struct, frozen=True):
         sample = self.sample
         tags = [t for f, tags in self.files.items() if f.yanked == sample.yanked for t in tags]
         exact = all(tag.interpreter.startswith("cp") and tag.abi != "abi3" for tag in tags)
-        minors = sorted({minor for tag in tags if (minor := _python_minor(tag))})
+        minors = sorted({minor for tag in tags if (minor := _get_python_minor(tag))})
         requires_python = sample.requires_python.replace(" ", "") or build.requires_python
         if minors and not exact and (floor := f">=3.{minors[0]}") not in requires_python:
             requires_python = f"{requires_python},{floor}".lstrip(",")
-        glibc = min(map(_glibc_minor, self.files[sample]))
+        glibc = min(map(_get_glibc_minor, self.files[sample]))
         return replace(
             build,
             released=min((f.upload_time[:10] for f in self.files if f.upload_time), default=""),
@@ -88,9 +88,9 @@ class Release(Struct, frozen=True):
         )
 
 
-def releases(
+def group_releases(
     files: Iterable[IndexFile], source: str, index: str, platform: Platform
-) -> list[Release]:
+) -> list[IndexRelease]:
     """Oldest first. Files that CPython 3 cannot install on the platform are left out."""
     found: dict[tuple[str, Version], dict[IndexFile, list[Tag]]] = {}
     for file in files:
@@ -98,12 +98,12 @@ def releases(
             name, version, _, tags = parse_wheel_filename(file.filename)
         except InvalidWheelFilename:
             continue
-        if usable := sorted((tag for tag in tags if _usable(tag, platform)), key=str):
+        if usable := sorted((tag for tag in tags if _is_usable(tag, platform)), key=str):
             found.setdefault((name, version), {})[file] = usable
-    return [Release(*key, source, index, platform, found[key]) for key in sorted(found)]
+    return [IndexRelease(*key, source, index, platform, found[key]) for key in sorted(found)]
 
 
-def _usable(tag: Tag, platform: Platform) -> bool:
+def _is_usable(tag: Tag, platform: Platform) -> bool:
     return bool(
         re.fullmatch(r"(cp|py)3\d*", tag.interpreter)
         and re.fullmatch(r"cp3\d+m?|abi3|none", tag.abi)
@@ -111,11 +111,11 @@ def _usable(tag: Tag, platform: Platform) -> bool:
     )
 
 
-def _python_minor(tag: Tag) -> int:
+def _get_python_minor(tag: Tag) -> int:
     return int(tag.interpreter[3:] or 0)
 
 
-def _glibc_minor(tag: Tag) -> int:
+def _get_glibc_minor(tag: Tag) -> int:
     found = re.match(r"manylinux_2_(\d+)", tag.platform)
     return int(found[1]) if found else _OLD_GLIBC.get(tag.platform.partition("_")[0], 0)
 
@@ -123,7 +123,7 @@ def _glibc_minor(tag: Tag) -> int:
 def record_requirements(build: Build, requires: Iterable[str], filename: str) -> tuple[str, ...]:
     """The `Requires-Dist` lines of a wheel of `build`, as the knowledge base keeps them."""
     package = packages()[build.name]
-    tidied = (_tidied(line, filename) for line in requires)
+    tidied = (_shorten_requirement(line, filename) for line in requires)
     lines = [line for line in tidied if not _FOR_DEVELOPERS.search(line)]
     if skipped := package.measuring.skipped_extras:
         lines = [line for line in lines if not re.search(f'extra == "({skipped})"', line)]
@@ -133,10 +133,10 @@ def record_requirements(build: Build, requires: Iterable[str], filename: str) ->
     return tuple(lines)
 
 
-def _tidied(line: str, filename: str) -> str:
+def _shorten_requirement(line: str, filename: str) -> str:
     """The requirement in its shortest form. A direct link is dropped: the data holds no URLs."""
     try:
-        requirement = Requirement(modernised(line))
+        requirement = Requirement(modernise(line))
     except InvalidRequirement as error:
         raise InputError(f"it has a malformed requirement: {line}", where=filename) from error
     requirement.name, requirement.url = canonicalize_name(requirement.name), None

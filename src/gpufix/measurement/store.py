@@ -12,14 +12,14 @@ import gpufix
 from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import (
     Catalog,
-    builds_file,
+    get_builds_path,
+    get_stamp_path,
+    get_user_knowledge,
     is_from_another_gpufix,
     read_builds,
-    stamp_of,
-    user_knowledge,
 )
 from gpufix.catalog.packages import packages
-from gpufix.paths import cache_dir, shipped
+from gpufix.paths import get_cache_dir, locate_shipped
 from gpufix.system.textfiles import write_atomically
 
 _DOCUMENTED = "documented"
@@ -29,20 +29,20 @@ def store(builds: Iterable[Build], root: Path) -> None:
     """Add `builds` to `root`, each in the file of its source, in place of its earlier record."""
     files: dict[Path, list[Build]] = {}
     for build in builds:
-        path = builds_file(root, build.name, build.platform, build.source)
+        path = get_builds_path(root, build.name, build.platform, build.source)
         files.setdefault(path, []).append(build)
     # The lock lies in the cache so that it does not litter a checkout.
-    cache_dir().mkdir(parents=True, exist_ok=True)
-    with FileLock(cache_dir() / "learn.lock"):
+    get_cache_dir().mkdir(parents=True, exist_ok=True)
+    with FileLock(get_cache_dir() / "learn.lock"):
         for path, new in files.items():
             replaced = {build.key for build in new}
             if is_from_another_gpufix(path):
-                known = Catalog([shipped("knowledge")]).builds(new[0].name, new[0].platform)
+                known = Catalog([locate_shipped("knowledge")]).builds(new[0].name, new[0].platform)
                 replaced |= {build.key for build in known if build.evidence == "measured"}
             kept = [b for b in read_builds(path) if b.key not in replaced] if path.exists() else []
             _write(path, kept + new)
-            if root == user_knowledge():
-                write_atomically(stamp_of(path), gpufix.__version__)
+            if root == get_user_knowledge():
+                write_atomically(get_stamp_path(path), gpufix.__version__)
         if any(build.provides for new in files.values() for build in new):
             write_providers(root)
 
@@ -51,7 +51,7 @@ def store_documented(builds: Iterable[Build], root: Path) -> None:
     """Make `builds` the only ones that `root` has from the curated tables."""
     files: dict[Path, list[Build]] = {}
     for build in builds:
-        path = builds_file(root, build.name, build.platform, _DOCUMENTED)
+        path = get_builds_path(root, build.name, build.platform, _DOCUMENTED)
         files.setdefault(path, []).append(build)
     for path, listed in files.items():
         _write(path, listed)
@@ -65,7 +65,7 @@ def _write(path: Path, builds: list[Build]) -> None:
     write_atomically(path, msgspec.json.Encoder().encode_lines(ordered).decode())
 
 
-def providers_in(root: Path) -> dict[str, dict[str, list[str]]]:
+def collect_providers(root: Path) -> dict[str, dict[str, list[str]]]:
     """For each platform and soname, the library packages that have a build which provides it."""
     found: dict[str, dict[str, list[str]]] = {}
     for name in sorted(name for name, package in packages().items() if package.kind == "library"):
@@ -81,6 +81,6 @@ def write_providers(root: Path) -> None:
         f"{json.dumps(platform)}: {{\n"
         + ",\n".join(f"  {json.dumps(k)}: {json.dumps(v)}" for k, v in sorted(sonames.items()))
         + "\n}"
-        for platform, sonames in sorted(providers_in(root).items())
+        for platform, sonames in sorted(collect_providers(root).items())
     )
     write_atomically(root / "builds" / "providers.json", "{\n" + ",\n".join(platforms) + "\n}\n")

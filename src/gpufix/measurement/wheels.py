@@ -16,11 +16,11 @@ from urllib3.exceptions import HTTPError
 from gpufix.binaries.image import Unreadable
 from gpufix.errors import InputError, OutsideError
 from gpufix.indexes.client import Indexes
-from gpufix.indexes.downloads import remote_zip
+from gpufix.indexes.downloads import open_remote_zip
 from gpufix.indexes.pages import IndexFile
-from gpufix.indexes.session import failure_reason
+from gpufix.indexes.session import describe_failure
 from gpufix.measurement.binary import Binary, read_binary
-from gpufix.paths import large_scratch, path_of
+from gpufix.paths import make_large_scratch, parse_file_url
 from gpufix.system.textfiles import SIZE_LIMIT
 
 LIBRARY_LIMIT = 6 * 2**30
@@ -51,7 +51,7 @@ class Wheel(ABC):
     def read_binary(self, member: str) -> Binary: ...
 
 
-class _Zipped(Wheel):
+class _ZippedWheel(Wheel):
     def __init__(self, filename: str, archive: ZipFile, scratch: Path) -> None:
         super().__init__(filename, [name for name in archive.namelist() if not name.endswith("/")])
         self._archive = archive
@@ -81,19 +81,19 @@ class _Zipped(Wheel):
 def open_wheel(file: IndexFile, indexes: Indexes) -> Iterator[Wheel]:
     """A fault while it is open becomes an `InputError` or, from the network, an `OutsideError`."""
     try:
-        with large_scratch() as scratch, _archive(file, indexes, scratch) as archive:
-            yield _Zipped(file.filename, archive, scratch)
+        with make_large_scratch() as scratch, _open_archive(file, indexes, scratch) as archive:
+            yield _ZippedWheel(file.filename, archive, scratch)
     except _CORRUPT as error:
         problem = f"not a readable wheel: {error}"
         raise InputError(problem, where=file.filename, remedy="Download it again.") from error
     except (OSError, HTTPError, RemoteIOError) as error:
-        raise OutsideError(f"cannot read {file.filename}: {failure_reason(error)}") from error
+        raise OutsideError(f"cannot read {file.filename}: {describe_failure(error)}") from error
 
 
-def _archive(file: IndexFile, indexes: Indexes, scratch: Path) -> ZipFile:
+def _open_archive(file: IndexFile, indexes: Indexes, scratch: Path) -> ZipFile:
     if file.url.startswith("file:"):
-        return ZipFile(path_of(file.url))
-    if remote := remote_zip(file.url, indexes.session, file.size):
+        return ZipFile(parse_file_url(file.url))
+    if remote := open_remote_zip(file.url, indexes.session, file.size):
         return remote
     indexes.download(file.url, scratch / "wheel", file.sha256)
     return ZipFile(scratch / "wheel")

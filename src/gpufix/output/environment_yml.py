@@ -4,28 +4,30 @@ from collections.abc import Collection, Sequence
 
 from packaging.specifiers import SpecifierSet
 
-from gpufix.catalog.packages import name_for_conda
-from gpufix.catalog.sources import channel_of, locate
-from gpufix.conda.records import CondaPackage, exact_spec, location
-from gpufix.conda.specs import spec_from, spec_name
-from gpufix.conda.virtual import virtual_packages
-from gpufix.lockfiles.formats.header import header_comment
+from gpufix.catalog.packages import translate_conda_name
+from gpufix.catalog.sources import get_source_channel, locate
+from gpufix.conda.records import CondaPackage, format_exact_spec, split_location
+from gpufix.conda.specs import get_spec_name, make_spec
+from gpufix.conda.virtual import list_virtual_packages
+from gpufix.lockfiles.formats.header import format_header
 from gpufix.lockfiles.model import Header, Lock, PipPackage
-from gpufix.lockfiles.tags import best_file
-from gpufix.output.header import header_for
+from gpufix.lockfiles.tags import choose_best_file
+from gpufix.output.header import make_header
 from gpufix.project.model import Project
-from gpufix.stack.conda_request import NO_DEFAULTS, conda_request, without_channel
+from gpufix.stack.conda_request import NO_DEFAULTS, drop_channel, make_conda_request
 from gpufix.stack.model import Resolution
-from gpufix.system.redaction import without_credentials
-from gpufix.system.yaml_nodes import to_yaml
+from gpufix.system.redaction import strip_credentials
+from gpufix.system.yaml_nodes import dump_yaml
 
 
 def dumps(lock: Lock, project: Project, filename: str = "environment.yml") -> str:
     """Every package of `lock`, which has a header, pinned. `filename` is for the comments."""
     header = lock.header
     assert header
-    chosen = {entry.name: channel_of(entry.source) for entry in header.stack}
-    chosen |= {spec_name(entry.text): entry.channel for entry in project.entries if entry.channel}
+    chosen = {entry.name: get_source_channel(entry.source) for entry in header.stack}
+    chosen |= {
+        get_spec_name(entry.text): entry.channel for entry in project.entries if entry.channel
+    }
     conda = sorted(lock.conda, key=lambda package: package.name)
     pip = sorted(lock.pip, key=lambda package: package.name)
     # A bare pin would look for a package of the project's own indexes in the default one.
@@ -34,12 +36,12 @@ def dumps(lock: Lock, project: Project, filename: str = "environment.yml") -> st
     by_url |= {entry.name for entry in header.stack}
     by_url |= {entry.name for entry in project.entries if entry.name and "://" in entry.text}
     options = [line for line in project.pip_options if line != "--require-hashes"] if pip else []
-    return _document(
+    return _format_document(
         header,
         name=lock.name or project.name,
-        channels=_listed(lock.channels, project),
-        specs=[_conda_line(package, lock.channels, chosen) for package in conda],
-        pip_lines=[*options, *(_pip_line(p, header, p.name in by_url) for p in pip)],
+        channels=_list_channels(lock.channels, project),
+        specs=[_format_conda_line(package, lock.channels, chosen) for package in conda],
+        pip_lines=[*options, *(_format_pip_line(p, header, p.name in by_url) for p in pip)],
         filename=filename,
         complete=True,
     )
@@ -57,43 +59,45 @@ def dumps_pins(
 
     `pip_lines` go under `pip:`. `sources` is `--source`; None sets no limit.
     """
-    request = conda_request(project, resolution, sources)
-    holds = [spec_from(h.name, SpecifierSet(h.specifier)) for h in resolution.holds if h.conda]
-    stack = [without_channel(spec, request.channels[:1]) for _, spec in request.stack]
-    return _document(
-        header or header_for(resolution),
+    request = make_conda_request(project, resolution, sources)
+    holds = [make_spec(h.name, SpecifierSet(h.specifier)) for h in resolution.holds if h.conda]
+    stack = [drop_channel(spec, request.channels[:1]) for _, spec in request.stack]
+    return _format_document(
+        header or make_header(resolution),
         name=project.name,
-        channels=_listed(request.channels, project),
+        channels=_list_channels(request.channels, project),
         specs=[request.python, *stack, *holds, *request.others],
         pip_lines=pip_lines,
         filename=filename,
     )
 
 
-def _listed(channels: Sequence[str], project: Project) -> list[str]:
+def _list_channels(channels: Sequence[str], project: Project) -> list[str]:
     """`nodefaults` stays if the project has it. It is never added: conda 26.7 takes it for the
     name of a channel, and fails."""
     return [*channels, NO_DEFAULTS] if NO_DEFAULTS in project.channels else list(channels)
 
 
-def _conda_line(package: CondaPackage, channels: Sequence[str], chosen: dict[str, str]) -> str:
+def _format_conda_line(
+    package: CondaPackage, channels: Sequence[str], chosen: dict[str, str]
+) -> str:
     """Its exact spec, with its channel if it was taken from one that an earlier one could hide."""
-    address = location(package)[0]
+    address = split_location(package)[0]
     channel = next((c for c in channels if address == c or address.endswith(f"/{c}")), None)
-    asked = chosen.get(package.name) or chosen.get(name_for_conda(package.name))
+    asked = chosen.get(package.name) or chosen.get(translate_conda_name(package.name))
     if channel and asked and channel != channels[0] and address.endswith(asked):
-        return f"{channel}::{exact_spec(package)}"
-    return exact_spec(package)
+        return f"{channel}::{format_exact_spec(package)}"
+    return format_exact_spec(package)
 
 
-def _pip_line(package: PipPackage, header: Header, by_url: bool) -> str:
+def _format_pip_line(package: PipPackage, header: Header, by_url: bool) -> str:
     if package.direct or not by_url:
         return package.direct or f"{package.name}=={package.version}"
-    file = best_file(package, header.target)
+    file = choose_best_file(package, header.target)
     return f"{package.name} @ {file.url}" + (f"#sha256={file.sha256}" if file.sha256 else "")
 
 
-def _document(
+def _format_document(
     header: Header,
     *,
     name: str,
@@ -103,13 +107,13 @@ def _document(
     filename: str,
     complete: bool = False,
 ) -> str:
-    dependencies: list[object] = list(map(without_credentials, specs))
+    dependencies: list[object] = list(map(strip_credentials, specs))
     if pip_lines:
-        dependencies.append({"pip": list(map(without_credentials, pip_lines))})
+        dependencies.append({"pip": list(map(strip_credentials, pip_lines))})
     body: dict[str, object] = {"name": name} if name else {}
-    body |= {"channels": list(map(without_credentials, channels)), "dependencies": dependencies}
+    body |= {"channels": list(map(strip_credentials, channels)), "dependencies": dependencies}
     arguments = f"-f {filename}" if name else f"-n NAME -f {filename}"
-    ceiling = virtual_packages(header.target)["cuda"]
+    ceiling = list_virtual_packages(header.target)["cuda"]
     install = [
         f"conda env create {arguments}",
         f"or: micromamba create {arguments}",
@@ -118,4 +122,4 @@ def _document(
     if complete and pip_lines:
         # The file has no place for --no-deps, and pip would put onnxruntime over onnxruntime-gpu.
         install.append("(set PIP_NO_DEPS=1 first, so that pip installs only what is listed)")
-    return header_comment(header, install) + to_yaml(body)
+    return format_header(header, install) + dump_yaml(body)

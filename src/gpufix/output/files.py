@@ -6,14 +6,14 @@ from pathlib import Path
 
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.files import FORMATS, Format, format_of, written_by_gpufix
+from gpufix.lockfiles.files import FORMATS, Format, detect_format, is_written_by_gpufix
 from gpufix.lockfiles.model import Header, Lock
 from gpufix.output import pins
-from gpufix.output.header import header_for
+from gpufix.output.header import make_header
 from gpufix.project.model import Project
 from gpufix.seals import write_sealed
 from gpufix.stack.model import Resolution
-from gpufix.stack.remainder import needs_conda_format
+from gpufix.stack.remainder import make_format_error
 
 
 def _dump_environment(lock: Lock, project: Project, path: Path) -> str:
@@ -26,7 +26,7 @@ def _dump_environment_pins(given: pins.Pins, path: Path) -> str:
     from gpufix.output import environment_yml
 
     project, resolution, indexes, sources, header = given
-    lines, _ = pins.pip_lines(project, resolution, indexes, path.parent)
+    lines, _ = pins.list_pip_lines(project, resolution, indexes, path.parent)
     return environment_yml.dumps_pins(project, resolution, lines, path.name, sources, header)
 
 
@@ -43,13 +43,13 @@ _PIN_WRITERS: dict[Format, Callable[[pins.Pins, Path], str]] = {
 
 def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
     """Raise InputError unless gpufix may write `path`, having read the files `inputs`."""
-    format_of(path)
+    detect_format(path)
     remedy = "Give another name with -o."
     if not path.parent.is_dir():
         problem, remedy = "its folder does not exist", f"Create {path.parent}, or change -o."
     elif path.exists() and any(file.exists() and path.samefile(file) for file in inputs):
         problem = "this is an input file, and gpufix never edits those"
-    elif path.exists() and not written_by_gpufix(path):
+    elif path.exists() and not is_written_by_gpufix(path):
         problem = "it exists and gpufix did not write it"
         remedy = "Move it away, or give another name with -o."
     elif not os.access(path.parent, os.W_OK):
@@ -62,9 +62,9 @@ def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
 def write_lock(path: Path, lock: Lock, project: Project | None = None) -> None:
     """`project` is for an environment.yml, which repeats what it asks of conda."""
     check_writable(path, project.files if project else ())
-    row = FORMATS[kind := format_of(path)]
+    row = FORMATS[kind := detect_format(path)]
     if lock.conda and not row.holds_conda:
-        raise needs_conda_format([package.name for package in lock.conda])
+        raise make_format_error([package.name for package in lock.conda])
     if row.dumps:
         write_sealed(path, row.dumps(lock, path))
     else:
@@ -84,13 +84,13 @@ def write_pins(
     `sources` is `--source`, which limits the channels; None sets no limit.
     """
     check_writable(path, project.files)
-    if not (dumps := _PIN_WRITERS.get(format_of(path))):
+    if not (dumps := _PIN_WRITERS.get(detect_format(path))):
         raise InputError(
             "a lock lists the files of every package, so it needs the network",
             where=str(path),
             remedy="Leave out --offline, or write -o NAME.txt or -o environment.yml.",
         )
-    header = header or header_for(resolution)
+    header = header or make_header(resolution)
     write_sealed(path, dumps(pins.Pins(project, resolution, indexes, sources, header), path))
 
 
@@ -103,7 +103,7 @@ def write_stack(
     sources: Collection[str] | None,
 ) -> None:
     """Write the stack and its holds alone: as constraints, or as an environment.yml."""
-    if format_of(path) == "requirements":
+    if detect_format(path) == "requirements":
         check_writable(path)
         write_sealed(path, pins.dumps_constraints(resolution, lock, header, indexes, path))
     else:

@@ -7,27 +7,32 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpufix.catalog.builds import Build
-from gpufix.catalog.sources import DEFAULT_SOURCE, locate, wheel_sources
+from gpufix.catalog.sources import DEFAULT_SOURCE, load_wheel_sources, locate
 from gpufix.errors import OutsideError
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.direct import absolute_url, is_fixed, path_argument, relative_path
-from gpufix.lockfiles.formats.header import comment, header_comment
+from gpufix.lockfiles.direct import (
+    format_path_argument,
+    is_fixed,
+    make_absolute_url,
+    make_relative_path,
+)
+from gpufix.lockfiles.formats.header import format_comment, format_header
 from gpufix.lockfiles.model import Header, Lock
-from gpufix.lockfiles.tags import wheel_rank
+from gpufix.lockfiles.tags import rank_wheel
 from gpufix.project.model import Project
 from gpufix.stack.model import Choice, Resolution
 from gpufix.stack.remainder import (
-    gpu_indexes,
-    index_lines,
-    local_pin,
-    ordinary_part,
-    replaced,
+    get_local_pin,
+    list_gpu_indexes,
+    list_index_lines,
+    list_wheel_choices,
+    map_replaced,
     require_pip_only,
-    wheel_choices,
-    with_own_index,
+    select_ordinary,
+    select_with_own_index,
 )
 from gpufix.stack.request import applies
-from gpufix.system.redaction import without_credentials
+from gpufix.system.redaction import strip_credentials
 from gpufix.target import Target
 
 log = logging.getLogger(__name__)
@@ -53,24 +58,24 @@ def dumps(given: Pins, path: Path) -> str:
     """The text of a requirements file at `path`."""
     project, resolution, indexes, _, record = given
     require_pip_only(project, resolution)
-    header = header_comment(record, [f"pip install -r {path.name}"])
-    lines, notes = pip_lines(project, resolution, indexes, path.parent)
-    return "\n".join([header + "".join(map(comment, notes)), *lines, ""])
+    header = format_header(record, [f"pip install -r {path.name}"])
+    lines, notes = list_pip_lines(project, resolution, indexes, path.parent)
+    return "\n".join([header + "".join(map(format_comment, notes)), *lines, ""])
 
 
-def pip_lines(
+def list_pip_lines(
     project: Project, resolution: Resolution, indexes: Indexes, folder: Path
 ) -> tuple[list[str], list[str]]:
     """The requirements lines for a file in `folder`, and a note on each line that it leaves out."""
-    rest, target = ordinary_part(project, resolution), resolution.target
+    rest, target = select_ordinary(project, resolution), resolution.target
     for entry in rest.entries:
-        if gpu_indexes(project) and local_pin(entry) and applies(entry, target):
-            raise _needs_network(entry.text)
-    for entry in with_own_index(rest, target).values():
-        raise _needs_network(f"{entry.name} to its own index")
+        if list_gpu_indexes(project) and get_local_pin(entry) and applies(entry, target):
+            raise _make_network_error(entry.text)
+    for entry in select_with_own_index(rest, target).values():
+        raise _make_network_error(f"{entry.name} to its own index")
     options = [
-        f"{option} {_moved(address, project.folder, folder)}"
-        for option, address in index_lines(project)
+        f"{option} {_move(address, project.folder, folder)}"
+        for option, address in list_index_lines(project)
         if not locate(address)
     ]
     listed = {entry.name for entry in rest.entries}
@@ -78,23 +83,26 @@ def pip_lines(
     lines = [
         *options,
         *(option for option in project.pip_options if option != "--require-hashes"),
-        *(_pin(c, target, indexes, exact=bool(options)) for c in wheel_choices(resolution)),
-        *(_moved_entry(entry.text, project.folder, folder) for entry in entries),
+        *(
+            _format_pin(c, target, indexes, exact=bool(options))
+            for c in list_wheel_choices(resolution)
+        ),
+        *(_move_entry(entry.text, project.folder, folder) for entry in entries),
     ]
-    notes = [without_credentials(note) for note in _notes(rest, resolution)]
+    notes = [strip_credentials(note) for note in _list_notes(rest, resolution)]
     for note in notes:
         log.info("%s", note)
-    one_line_each = (_without_secrets(" ".join(line.splitlines())) for line in lines)
+    one_line_each = (_strip_secrets(" ".join(line.splitlines())) for line in lines)
     return list(dict.fromkeys(one_line_each)), notes
 
 
-def _without_secrets(line: str) -> str:
+def _strip_secrets(line: str) -> str:
     """A login that only names a variable is no secret, and the line needs it."""
-    return line if _VARIABLE_LOGIN.fullmatch(line) else without_credentials(line)
+    return line if _VARIABLE_LOGIN.fullmatch(line) else strip_credentials(line)
 
 
-def _notes(rest: Project, resolution: Resolution) -> Iterator[str]:
-    for option, address in index_lines(rest):
+def _list_notes(rest: Project, resolution: Resolution) -> Iterator[str]:
+    for option, address in list_index_lines(rest):
         if locate(address):
             yield f"Left out `{option} {address}`: it could supply other builds than these."
     listed = {entry.name for entry in rest.entries}
@@ -102,52 +110,52 @@ def _notes(rest: Project, resolution: Resolution) -> Iterator[str]:
         yield f"Left out constraints, which only a lock can apply: {', '.join(unlisted)}."
     if any(entry.hashes for entry in rest.entries):
         yield "Left out the hashes: pip wants them on every line or on none."
-    if clashing := replaced(resolution):
+    if clashing := map_replaced(resolution):
         yield (
             f"If a dependency brings in {' or '.join(clashing)}, it overwrites the GPU package. "
             "A lock, made without --offline, keeps it out."
         )
 
 
-def _pin(choice: Choice, target: Target, indexes: Indexes, *, exact: bool) -> str:
+def _format_pin(choice: Choice, target: Target, indexes: Indexes, *, exact: bool) -> str:
     build = choice.build
     name = f"{build.name}[{','.join(choice.extras)}]" if choice.extras else build.name
     if build.source != DEFAULT_SOURCE:
-        return f"{name} @ {wheel_url(build, target, indexes)}"
+        return f"{name} @ {require_wheel_url(build, target, indexes)}"
     # `==2.2.2` also accepts, and prefers, another index's 2.2.2+cpu.
     return f"{name}{'===' if exact else '=='}{build.full_version}"
 
 
-def wheel_url(build: Build, target: Target, indexes: Indexes) -> str:
+def require_wheel_url(build: Build, target: Target, indexes: Indexes) -> str:
     names = (f"{build.name.replace('-', '_')}-{build.full_version}-{tag}.whl" for tag in build.tags)
-    ranked = [(rank, name) for name in names if (rank := wheel_rank(name, target)) is not None]
+    ranked = [(rank, name) for name in names if (rank := rank_wheel(name, target)) is not None]
     url = indexes.get_wheel_url(build.source, build.index, min(ranked)[1]) if ranked else None
     if not url:
-        raise _needs_network(f"{build} from {wheel_sources()[build.source].title}")
+        raise _make_network_error(f"{build} from {load_wheel_sources()[build.source].title}")
     return url
 
 
-def _needs_network(what: str) -> OutsideError:
+def _make_network_error(what: str) -> OutsideError:
     return OutsideError(
         f"pinning {what} needs the network: only its index knows the wheel's URL",
         remedy="Run it again without --offline, or without -o to see the stack alone.",
     )
 
 
-def _moved_entry(text: str, old: Path, new: Path) -> str:
+def _move_entry(text: str, old: Path, new: Path) -> str:
     found = _RELATIVE_PATH.fullmatch(text)
     if not found or not (found["before"] or re.search(r"^\.|/|\.(whl|zip|gz)$", found["path"])):
         return text
-    place = _moved(found["path"].strip("\"'"), old, new)
+    place = _move(found["path"].strip("\"'"), old, new)
     named = "@" in found["before"] and not place.startswith("file:")
     return found["before"] + (f"file:{place}" if named else place) + found["after"]
 
 
-def _moved(place: str, old: Path, new: Path) -> str:
+def _move(place: str, old: Path, new: Path) -> str:
     """How a file in the folder `new` names what the project in `old` calls `place`."""
     if is_fixed(place):
         return place
-    return path_argument(relative_path(absolute_url(place, old), new))
+    return format_path_argument(make_relative_path(make_absolute_url(place, old), new))
 
 
 def dumps_constraints(
@@ -160,7 +168,7 @@ def dumps_constraints(
     """
     require_pip_only(Project(), resolution)
     install = [f"pip install -r {path.name}", f"and later: pip install -c {path.name} PACKAGE"]
-    return header_comment(header, install) + "\n".join(
+    return format_header(header, install) + "\n".join(
         ["", *_list_constraints(resolution, lock, indexes), ""]
     )
 
@@ -172,9 +180,9 @@ def _list_constraints(resolution: Resolution, lock: Lock | None, indexes: Indexe
             # `==2.2.2` also accepts, and prefers, another index's 2.2.2+cpu.
             yield f"{build.name}==={build.full_version}"
         else:
-            url = urls.get(build.name) or wheel_url(build, resolution.target, indexes)
+            url = urls.get(build.name) or require_wheel_url(build, resolution.target, indexes)
             yield f"{build.name} @ {url}"
     yield from dict.fromkeys(hold.name + hold.specifier for hold in resolution.holds)
-    for name in replaced(resolution):
+    for name in map_replaced(resolution):
         warning = f"{name} would overwrite the GPU package. Use --no-deps for what requires it."
-        yield comment(warning).rstrip()
+        yield format_comment(warning).rstrip()

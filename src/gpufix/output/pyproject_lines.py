@@ -9,28 +9,28 @@ from pathlib import Path
 from typing import Literal
 
 from gpufix.catalog.builds import Build
-from gpufix.catalog.requirements import required_by
-from gpufix.catalog.sources import DEFAULT_SOURCE, wheel_sources
+from gpufix.catalog.requirements import list_dependencies
+from gpufix.catalog.sources import DEFAULT_SOURCE, load_wheel_sources
 from gpufix.fit import family
 from gpufix.indexes.client import Indexes
 from gpufix.project.model import Project
 from gpufix.stack.model import Choice, Resolution
-from gpufix.stack.remainder import replaced, wheel_choices
+from gpufix.stack.remainder import list_wheel_choices, map_replaced
 from gpufix.system.textfiles import read_text
 
 Manager = Literal["uv", "poetry"]
 _MANAGERS: tuple[Manager, ...] = ("uv", "poetry")
 
 
-def lines_for_manager(project: Project, resolution: Resolution, indexes: Indexes) -> list[str]:
+def list_manager_lines(project: Project, resolution: Resolution, indexes: Indexes) -> list[str]:
     """Empty unless uv or Poetry manages the project, and the stack is all wheels."""
-    manager = next(filter(None, map(_manager_of, project.files)), None)
+    manager = next(filter(None, map(_detect_manager, project.files)), None)
     if not manager or not resolution.stack or any(c.build.conda for c in resolution.stack):
         return []
-    return pyproject_lines(manager, resolution, indexes)
+    return list_pyproject_lines(manager, resolution, indexes)
 
 
-def _manager_of(file: Path) -> Manager | None:
+def _detect_manager(file: Path) -> Manager | None:
     text = read_text(file) if file.name.lower() == "pyproject.toml" else ""
     for manager in _MANAGERS:
         lock = file.with_name(f"{manager}.lock")
@@ -39,25 +39,25 @@ def _manager_of(file: Path) -> Manager | None:
     return None
 
 
-def pyproject_lines(manager: Manager, resolution: Resolution, indexes: Indexes) -> list[str]:
+def list_pyproject_lines(manager: Manager, resolution: Resolution, indexes: Indexes) -> list[str]:
     """TOML to merge into the project's own, in place of what it says of these packages.
 
     Every build is a direct dependency, since neither tool applies a source to any other.
     """
-    choices = list(_named(resolution))
+    choices = list(_select_named(resolution))
     holds = {hold.name: hold.specifier for hold in resolution.holds if not hold.conda}
     elsewhere = [c.build for c in choices if c.build.source != DEFAULT_SOURCE]
-    render = _for_uv if manager == "uv" else _for_poetry
-    return list(render(choices, holds, elsewhere, replaced(resolution), indexes))
+    render = _render_for_uv if manager == "uv" else _render_for_poetry
+    return list(render(choices, holds, elsewhere, map_replaced(resolution), indexes))
 
 
-def _named(resolution: Resolution) -> Iterator[Choice]:
+def _select_named(resolution: Resolution) -> Iterator[Choice]:
     """The wheels, less the libraries that one of them pins by itself."""
-    choices = wheel_choices(resolution)
+    choices = list_wheel_choices(resolution)
     pinned = {
         need.name
         for choice in choices
-        for need in required_by(choice.build, resolution.target, frozenset(choice.extras))
+        for need in list_dependencies(choice.build, resolution.target, frozenset(choice.extras))
         if need.specifier.startswith("==")
     }
     for choice in choices:
@@ -67,31 +67,41 @@ def _named(resolution: Resolution) -> Iterator[Choice]:
             yield choice
 
 
-def _for_uv(
+def _render_for_uv(
     choices: Collection[Choice],
     holds: Mapping[str, str],
     elsewhere: Collection[Build],
     left_out: Collection[str],
     indexes: Indexes,
 ) -> Iterator[str]:
-    pins = [_pin(choice) for choice in choices]
+    pins = [_format_pin(choice) for choice in choices]
     pins += [name + specifier for name, specifier in holds.items()]
-    yield from ("[project]", "dependencies = [", *(f"    {_toml(pin)}," for pin in pins), "]")
+    yield from (
+        "[project]",
+        "dependencies = [",
+        *(f"    {_format_toml(pin)}," for pin in pins),
+        "]",
+    )
     if left_out:
         never = [f"{name}; sys_platform == 'never'" for name in left_out]
-        yield from ("", "[tool.uv]", f"override-dependencies = {_toml(never)}")
+        yield from ("", "[tool.uv]", f"override-dependencies = {_format_toml(never)}")
     if elsewhere:
         yield from ("", "[tool.uv.sources]")
-        yield from (f"{b.name} = {{ index = {_toml(_index_name(b))} }}" for b in elsewhere)
-    for name, build in {_index_name(build): build for build in elsewhere}.items():
+        yield from (f"{b.name} = {{ index = {_format_toml(_name_index(b))} }}" for b in elsewhere)
+    for name, build in {_name_index(build): build for build in elsewhere}.items():
         url = indexes.get_url(build.source, build.index)
-        yield from ("", "[[tool.uv.index]]", f"name = {_toml(name)}", f"url = {_toml(url)}")
-        if url.endswith(".html") or wheel_sources()[build.source].one_page:
+        yield from (
+            "",
+            "[[tool.uv.index]]",
+            f"name = {_format_toml(name)}",
+            f"url = {_format_toml(url)}",
+        )
+        if url.endswith(".html") or load_wheel_sources()[build.source].one_page:
             yield 'format = "flat"'
         yield "explicit = true"
 
 
-def _for_poetry(
+def _render_for_poetry(
     choices: Collection[Choice],
     holds: Mapping[str, str],
     elsewhere: Collection[Build],
@@ -101,29 +111,34 @@ def _for_poetry(
     yield "[tool.poetry.dependencies]"
     for choice in choices:
         build = choice.build
-        fields = [f"version = {_toml(build.full_version)}"]
-        fields += [f"extras = {_toml(choice.extras)}"] if choice.extras else []
-        fields += [f"source = {_toml(_index_name(build))}"] if build in elsewhere else []
+        fields = [f"version = {_format_toml(build.full_version)}"]
+        fields += [f"extras = {_format_toml(choice.extras)}"] if choice.extras else []
+        fields += [f"source = {_format_toml(_name_index(build))}"] if build in elsewhere else []
         yield f"{build.name} = {{ {', '.join(fields)} }}"
-    yield from (f"{name} = {_toml(specifier)}" for name, specifier in holds.items())
+    yield from (f"{name} = {_format_toml(specifier)}" for name, specifier in holds.items())
     for name in left_out:
         yield f"# Take out {name}. Poetry cannot keep another package from bringing it back."
-    for name, build in {_index_name(build): build for build in elsewhere}.items():
+    for name, build in {_name_index(build): build for build in elsewhere}.items():
         url = indexes.get_url(build.source, build.index)
-        yield from ("", "[[tool.poetry.source]]", f"name = {_toml(name)}", f"url = {_toml(url)}")
+        yield from (
+            "",
+            "[[tool.poetry.source]]",
+            f"name = {_format_toml(name)}",
+            f"url = {_format_toml(url)}",
+        )
         yield 'priority = "explicit"'
 
 
-def _pin(choice: Choice) -> str:
+def _format_pin(choice: Choice) -> str:
     extras = f"[{','.join(choice.extras)}]" if choice.extras else ""
     return f"{choice.build.name}{extras}=={choice.build.full_version}"
 
 
-def _index_name(build: Build) -> str:
+def _name_index(build: Build) -> str:
     words = "".join(c if c.isalnum() else " " for c in f"{build.source} {build.index}")
     return "-".join(words.split())
 
 
-def _toml(value: object) -> str:
+def _format_toml(value: object) -> str:
     """A string or a list of strings, which JSON and TOML write alike."""
     return json.dumps(value, ensure_ascii=False)

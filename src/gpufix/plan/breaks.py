@@ -4,27 +4,32 @@ from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from gpufix.conda.records import CondaPackage, admits, dependency_names, distribution_of
-from gpufix.conda.specs import pep440, spec_name
+from gpufix.conda.records import (
+    CondaPackage,
+    find_distribution_name,
+    list_dependency_names,
+    matches_spec,
+)
+from gpufix.conda.specs import get_spec_name, parse_pep440
 from gpufix.environment.inventory import Inventory
-from gpufix.environment.requirements import is_met, with_stand_ins
+from gpufix.environment.requirements import add_stand_ins, is_met
 from gpufix.lockfiles.model import Lock
 from gpufix.plan.model import Break
 from gpufix.transactions.applied import read_locked
-from gpufix.transactions.record import Installer, Step
+from gpufix.transactions.record import Installer, PackageStep
 
 
-def breaks_of(inventory: Inventory, steps: Sequence[Step], lock: Lock) -> Iterator[Break]:
+def find_breaks(inventory: Inventory, steps: Sequence[PackageStep], lock: Lock) -> Iterator[Break]:
     """The packages that `lock` names are as it wants them, so their requirements do not count."""
     moving = {step.name for step in steps if step.installer == "pip"} | {p.name for p in lock.pip}
     of_conda = {s.name for s in steps if s.installer == "conda"} | {p.name for p in lock.conda}
-    now, after = with_stand_ins(inventory.versions), _versions_after(inventory, steps, lock.conda)
-    linked, said = _conda_after(inventory, steps, after), set[tuple[str | None, str | None]]()
+    now, after = add_stand_ins(inventory.versions), _predict_versions(inventory, steps, lock.conda)
+    linked, said = _predict_conda(inventory, steps, after), set[tuple[str | None, str | None]]()
     for name in sorted(inventory.conda.keys() - of_conda):
         for spec in inventory.conda[name].depends:
-            old, new = inventory.conda.get(spec_name(spec)), linked.get(spec_name(spec))
-            if old and admits(spec, old) and not (new and admits(spec, new)):
-                said.add((name, distribution_of(old)))
+            old, new = inventory.conda.get(get_spec_name(spec)), linked.get(get_spec_name(spec))
+            if old and matches_spec(spec, old) and not (new and matches_spec(spec, new)):
+                said.add((name, find_distribution_name(old)))
                 yield Break(
                     name=name,
                     version=inventory.conda[name].version,
@@ -36,7 +41,7 @@ def breaks_of(inventory: Inventory, steps: Sequence[Step], lock: Lock) -> Iterat
         owner = inventory.owners[name]
         for need in inventory.requirements.list_active(name) if owner not in of_conda else ():
             # A folder's version shows only when it is built.
-            unknown = need.name in after and not pep440(after[need.name])
+            unknown = need.name in after and not parse_pep440(after[need.name])
             unmet = is_met(need, now) and not (unknown or is_met(need, after))
             if unmet and (owner, need.name) not in said:
                 yield Break(
@@ -48,7 +53,7 @@ def breaks_of(inventory: Inventory, steps: Sequence[Step], lock: Lock) -> Iterat
                 )
 
 
-def leftovers_in(inventory: Inventory, lock: Lock) -> set[tuple[Installer, str]]:
+def find_leftovers(inventory: Inventory, lock: Lock) -> set[tuple[Installer, str]]:
     """What earlier locks installed, and neither `lock` nor any of the user's own packages needs."""
     locked = read_locked(inventory.env)
 
@@ -57,7 +62,7 @@ def leftovers_in(inventory: Inventory, lock: Lock) -> set[tuple[Installer, str]]
         return ("conda", owner) if owner else ("pip", name)
 
     needs: dict[tuple[Installer, str], set[tuple[Installer, str]]] = {
-        ("conda", name): {("conda", other) for other in dependency_names(package)}
+        ("conda", name): {("conda", other) for other in list_dependency_names(package)}
         for name, package in inventory.conda.items()
     }
     for name in inventory.dists:
@@ -81,8 +86,8 @@ def leftovers_in(inventory: Inventory, lock: Lock) -> set[tuple[Installer, str]]
     return found
 
 
-def _versions_after(
-    inventory: Inventory, steps: Sequence[Step], incoming: Collection[CondaPackage]
+def _predict_versions(
+    inventory: Inventory, steps: Sequence[PackageStep], incoming: Collection[CondaPackage]
 ) -> dict[str, str]:
     """The version of each distribution after `steps`; not a version if it is not known yet."""
     after, locked = dict(inventory.versions), {package.name: package for package in incoming}
@@ -94,17 +99,17 @@ def _versions_after(
         for name in owned:
             after.pop(name, None)
         if step.after:
-            package = locked.get(step.name) or _stand_in(step)
-            if own := distribution_of(package):
+            package = locked.get(step.name) or _make_stand_in(step)
+            if own := find_distribution_name(package):
                 after.setdefault(own, package.version)
             for name in owned:
                 in_step = inventory.versions.get(name) == inventory.conda[step.name].version
                 after.setdefault(name, package.version if in_step else "")
     after |= {step.name: step.after for step in steps if step.installer == "pip" and step.after}
-    return with_stand_ins(after)
+    return add_stand_ins(after)
 
 
-def _stand_in(step: Step) -> CondaPackage:
+def _make_stand_in(step: PackageStep) -> CondaPackage:
     """The package of a step for which there is no lock, as in an undo."""
     version, _, build = (step.after or "").partition(" ")
     return CondaPackage(
@@ -112,17 +117,17 @@ def _stand_in(step: Step) -> CondaPackage:
     )
 
 
-def _conda_after(
-    inventory: Inventory, steps: Sequence[Step], versions: dict[str, str]
+def _predict_conda(
+    inventory: Inventory, steps: Sequence[PackageStep], versions: dict[str, str]
 ) -> dict[str, CondaPackage]:
     """A wheel that takes the place of a conda package counts as that, in the wheel's version."""
     after = dict(inventory.conda)
     for step in (step for step in steps if step.installer == "conda"):
         after.pop(step.name, None)
         if step.after:
-            after[step.name] = _stand_in(step)
+            after[step.name] = _make_stand_in(step)
     wheels = {step.name for step in steps if step.installer == "pip" and step.after}
     for name, owner in inventory.owners.items():
-        if owner and name in wheels and (version := pep440(versions[name])):
+        if owner and name in wheels and (version := parse_pep440(versions[name])):
             after[owner] = replace(inventory.conda[owner], version=version.public)
     return after

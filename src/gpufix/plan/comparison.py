@@ -8,44 +8,44 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpufix.catalog.packages import packages
-from gpufix.conda.records import CondaPackage, distribution_of, same_file
+from gpufix.conda.records import CondaPackage, find_distribution_name, is_same_archive
 from gpufix.environment.distribution import Distribution
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
-from gpufix.environment.preload import hook_changes, needs_hook
+from gpufix.environment.preload import needs_hook, plan_hook_changes
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.builds import Identified
+from gpufix.lockfiles.builds import LockedBuilds
 from gpufix.lockfiles.model import Lock, PipPackage
-from gpufix.plan.build_settings import Setting, setting_of
-from gpufix.plan.downloads import chosen_file, locate_conda, located
-from gpufix.plan.edits import edits_in
-from gpufix.plan.identity import difference
-from gpufix.plan.model import Orders, Plan
+from gpufix.plan.build_settings import BuildSetting, make_build_setting
+from gpufix.plan.downloads import get_chosen_file, locate_conda, locate_pip
+from gpufix.plan.edits import find_edits
+from gpufix.plan.identity import find_difference
+from gpufix.plan.model import Plan, RepairOrders
 from gpufix.target import Target
-from gpufix.transactions.record import Installer, Step
-from gpufix.versions import normalised
+from gpufix.transactions.record import Installer, PackageStep
+from gpufix.versions import normalise_name
 
 log = logging.getLogger(__name__)
 
 
 def make_plan(
     lock: Lock,
-    found: Identified,
+    found: LockedBuilds,
     env: Environment | None,
     target: Target,
     indexes: Indexes,
-    orders: Orders | None = None,
+    orders: RepairOrders | None = None,
 ) -> Plan:
     """The plan for `env`, or for a new environment."""
-    wheels = list(_without_replaced(lock.pip))
-    setting = setting_of(lock, found, env, target)
-    draft = _Draft(wheels, lock.conda, env, orders or Orders(), setting)
+    wheels = list(_drop_replaced(lock.pip))
+    setting = make_build_setting(lock, found, env, target)
+    draft = _Draft(wheels, lock.conda, env, orders or RepairOrders(), setting)
     for conda in lock.conda:
         draft.compare_conda(conda)
     for package in wheels:
         draft.compare_pip(package, found, indexes)
     draft.remove_as_ordered()
-    pip_in = located(draft.pip_in, found.sources, target, indexes)
+    pip_in = locate_pip(draft.pip_in, found.sources, target, indexes)
     conda_in = locate_conda(draft.conda_in, indexes)
     steps = tuple(draft.list_steps(pip_in, conda_in))
     plan = Plan(
@@ -56,16 +56,16 @@ def make_plan(
         conda_in=tuple(conda_in),
         conda_out=tuple(draft.conda_out),
         stack=found,
-        hooked=_hooked(wheels, found),
+        hooked=_list_hooked(wheels, found),
         setting=setting,
-        mends_libraries=bool(env and not steps and hook_changes(env, found)),
+        mends_libraries=bool(env and not steps and plan_hook_changes(env, found)),
         of_lock=orders is None,
     )
-    edits = edits_in(env, plan.pip_replaced, plan.conda_replaced) if env else ()
+    edits = find_edits(env, plan.pip_replaced, plan.conda_replaced) if env else ()
     return replace(plan, edits=tuple(edits))
 
 
-def rivals(name: str) -> set[str]:
+def find_rivals(name: str) -> set[str]:
     """The packages that write the same files, as onnxruntime does for onnxruntime-gpu."""
     own = packages().get(name)
     same = {p.name for p in packages().values() if own and own.owns and p.owns == own.owns}
@@ -73,14 +73,14 @@ def rivals(name: str) -> set[str]:
     return {*same, *replacing, *(own.replaces if own else ())} - {name}
 
 
-def _hooked(wheels: Collection[PipPackage], found: Identified) -> tuple[str, ...]:
+def _list_hooked(wheels: Collection[PipPackage], found: LockedBuilds) -> tuple[str, ...]:
     """The packages that need the import hook. A repair's lock omits the builds that stay."""
     versions = {build.name: build.version for build in found.builds if not build.conda}
     versions |= {package.name: package.version for package in wheels}
     return tuple(name for name, version in versions.items() if needs_hook(name, version))
 
 
-def _without_replaced(locked: Collection[PipPackage]) -> Iterator[PipPackage]:
+def _drop_replaced(locked: Collection[PipPackage]) -> Iterator[PipPackage]:
     known = [packages()[package.name] for package in locked if package.name in packages()]
     replaced = {name: package.name for package in known for name in package.replaces}
     for package in locked:
@@ -96,8 +96,8 @@ class _Draft:
         pip: Collection[PipPackage],
         conda: Collection[CondaPackage],
         env: Environment | None,
-        orders: Orders,
-        setting: Setting,
+        orders: RepairOrders,
+        setting: BuildSetting,
     ) -> None:
         self._orders, self._setting = orders, setting
         self.pip_in: list[PipPackage] = []
@@ -124,33 +124,38 @@ class _Draft:
         intact = {path.name for path, owner in self._owners.items() if owner}
         for folder, record in inventory.conda_claims.items():
             if folder not in intact:
-                self._overwritten[record.name].add(normalised(Path(folder).stem.partition("-")[0]))
+                self._overwritten[record.name].add(
+                    normalise_name(Path(folder).stem.partition("-")[0])
+                )
 
     def compare_conda(self, package: CondaPackage) -> None:
         present = self._conda.get(package.name)
         lost = self._overwritten[package.name] - self._locked_pip
-        names = {*lost, *filter(None, [distribution_of(package)])} - self._locked_pip
-        others = {rival for name in names for rival in rivals(name)} - self._locked_pip
+        names = {*lost, *filter(None, [find_distribution_name(package)])} - self._locked_pip
+        others = {rival for name in names for rival in find_rivals(name)} - self._locked_pip
         copies = [
             d for name in names | others for d in self._list_own(name) if not self._owners[d.path]
         ]
         for dist in copies:
             self._take_out(dist, f"conda's {package.name} takes its place")
-        if present and same_file(present, package):
+        if present and is_same_archive(present, package):
             ordered = self._orders.afresh.get(("conda", package.name))
             if not (lost or copies or ordered):
                 return
             self._reasons[f"conda {package.name}"] = ordered or "pip has changed its files"
             self.conda_out.append(package.name)
         self.conda_in.append(package)
-        self._touched_by_conda |= {distribution_of(package), *self._overwritten[package.name]}
+        self._touched_by_conda |= {
+            find_distribution_name(package),
+            *self._overwritten[package.name],
+        }
 
-    def compare_pip(self, package: PipPackage, found: Identified, indexes: Indexes) -> None:
+    def compare_pip(self, package: PipPackage, found: LockedBuilds, indexes: Indexes) -> None:
         copies = self._list_own(package.name) or self._dists[package.name][:1]
         others = [
-            d for name in rivals(package.name) - self._locked_pip for d in self._list_own(name)
+            d for name in find_rivals(package.name) - self._locked_pip for d in self._list_own(name)
         ]
-        reason = difference(copies[0], package, found, indexes) if copies else ""
+        reason = find_difference(copies[0], package, found, indexes) if copies else ""
         owners = {self._owners[dist.path] for dist in copies}
         if owners != {None} and package.name in packages():
             reason = reason or ("in place of conda's build" if copies else "")
@@ -186,7 +191,7 @@ class _Draft:
 
     def list_steps(
         self, pip_in: Collection[PipPackage], conda_in: Collection[CondaPackage]
-    ) -> Iterator[Step]:
+    ) -> Iterator[PackageStep]:
         present = {name: f"{p.version} {p.build}" for name, p in self._conda.items()}
         for conda in conda_in:
             after = f"{conda.version} {conda.build}"
@@ -194,7 +199,7 @@ class _Draft:
         for name in sorted(set(self.conda_out) - self._locked_conda):
             yield self._make_step("conda", name, present[name], None, None)
         for package in pip_in:
-            copies, file = self._list_own(package.name), chosen_file(package)
+            copies, file = self._list_own(package.name), get_chosen_file(package)
             before = copies[0].version if copies else None
             size = 0 if "file:" in package.direct else file.size if file else None
             step = self._make_step(
@@ -213,8 +218,8 @@ class _Draft:
         before: str | None,
         after: str | None,
         size: int | None,
-    ) -> Step:
-        return Step(
+    ) -> PackageStep:
+        return PackageStep(
             action="add" if before is None else "remove" if after is None else "change",
             name=name,
             installer=installer,

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from gpufix.conda.prefixes import environment_prefix, new_prefix
+from gpufix.conda.prefixes import choose_new_prefix, find_named_prefix
 from gpufix.environment.discovery import (
     DEFAULT_FOLDER,
-    default_environments,
     find_environment,
     is_bare_name,
+    list_default_environments,
 )
-from gpufix.environment.layout import environment_at
+from gpufix.environment.layout import read_environment
 from gpufix.environment.model import Environment, Kind
 from gpufix.errors import InputError, OutsideError
 from gpufix.system.trees import is_writable
@@ -47,18 +47,18 @@ class Destination(Struct, frozen=True):
 def choose_destination(name: str | None, *, conda: bool, conda_name: str = "") -> Destination:
     """`name` is --env. `conda` is true if the lock needs conda; `conda_name` is its `name:`."""
     if name is None:
-        return _default(conda, conda_name)
+        return _choose_default(conda, conda_name)
     if env := find_environment(name):
         if is_half_made(env.prefix):
-            return _new(env.prefix, conda)
+            return _choose_new(env.prefix, conda)
         if conda and env.kind != "conda":
             raise InputError(f"{env} cannot hold this file's conda packages.", remedy=_NEW_ONE)
         return Destination.of(env)
     if re.search(r"(bin|scripts)[/\\]python[\d.]*(\.exe)?$", name, re.IGNORECASE):
         raise InputError(f"there is no interpreter {name}.", remedy=_NEW_ONE)
     if conda and is_bare_name(name) and not Path(name).is_dir():
-        return _new(new_prefix(name), conda)
-    return _new(Path(os.path.expanduser(name)), conda)  # noqa: PTH111
+        return _choose_new(choose_new_prefix(name), conda)
+    return _choose_new(Path(os.path.expanduser(name)), conda)  # noqa: PTH111
 
 
 def check_suits(destination: Destination, target: Target, *, brings_python: bool) -> None:
@@ -105,10 +105,10 @@ def check_writable(destination: Destination, *, system: bool) -> None:
             raise OutsideError(f"cannot write in {folder}.", remedy=remedy)
 
 
-def _default(conda: bool, conda_name: str) -> Destination:
-    for env in default_environments():
+def _choose_default(conda: bool, conda_name: str) -> Destination:
+    for env in list_default_environments():
         if is_half_made(env.prefix):
-            return _new(env.prefix, conda)
+            return _choose_new(env.prefix, conda)
         if env.is_conda_base or env.kind == "system":
             log.info("Leaving %s alone: it is changed only if --env names it.", env)
         elif conda and env.kind != "conda":
@@ -116,16 +116,16 @@ def _default(conda: bool, conda_name: str) -> Destination:
         else:
             return Destination.of(env)
     if conda and conda_name not in ("", "base", "root"):
-        prefix = environment_prefix(conda_name) or new_prefix(conda_name)
+        prefix = find_named_prefix(conda_name) or choose_new_prefix(conda_name)
     else:
-        prefix = BESIDE_A_VENV if conda and environment_at(DEFAULT_FOLDER) else DEFAULT_FOLDER
-    found = environment_at(prefix) if conda else None
+        prefix = BESIDE_A_VENV if conda and read_environment(DEFAULT_FOLDER) else DEFAULT_FOLDER
+    found = read_environment(prefix) if conda else None
     if found and found.kind == "conda" and not (found.is_conda_base or is_half_made(prefix)):
         return Destination.of(found)
-    return _new(prefix, conda)
+    return _choose_new(prefix, conda)
 
 
-def _new(prefix: Path, conda: bool) -> Destination:
+def _choose_new(prefix: Path, conda: bool) -> Destination:
     in_use = os.path.lexists(prefix) and (not prefix.is_dir() or any(prefix.iterdir()))
     if in_use and not is_half_made(prefix.absolute()):
         problem = f"{prefix} exists, and is not an environment to install in."

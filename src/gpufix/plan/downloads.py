@@ -8,36 +8,36 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec.structs import replace
 
-from gpufix.catalog.sources import DEFAULT_SOURCE, wheel_sources
-from gpufix.conda.records import CondaPackage, location
+from gpufix.catalog.sources import DEFAULT_SOURCE, load_wheel_sources
+from gpufix.conda.records import CondaPackage, split_location
 from gpufix.errors import GpufixError
-from gpufix.indexes.client import Indexes, concurrently
+from gpufix.indexes.client import Indexes, map_concurrently
 from gpufix.lockfiles.direct import is_local
 from gpufix.lockfiles.model import Download, PipPackage
-from gpufix.lockfiles.tags import wheel_rank
-from gpufix.paths import cache_dir
-from gpufix.system.redaction import without_credentials
+from gpufix.lockfiles.tags import rank_wheel
+from gpufix.paths import get_cache_dir
+from gpufix.system.redaction import strip_credentials
 from gpufix.system.textfiles import remember
 from gpufix.target import Target
 
 
-def chosen_file(package: PipPackage) -> Download | None:
+def get_chosen_file(package: PipPackage) -> Download | None:
     """Its only file. None for a folder or a repository, and where uv is left to pick."""
     files = package.files
     return files[0] if len(files) == 1 else None
 
 
-def narrowed(package: PipPackage, target: Target) -> PipPackage | None:
+def choose_best_file(package: PipPackage, target: Target) -> PipPackage | None:
     """`package` with its best file alone, where the lock names them; None if none suits."""
     if package.direct or not all(file.filename for file in package.files):
         return package
-    ranks = [(wheel_rank(wheel.filename, target), wheel) for wheel in package.wheels]
+    ranks = [(rank_wheel(wheel.filename, target), wheel) for wheel in package.wheels]
     if usable := {rank: wheel for rank, wheel in ranks if rank is not None}:
         return replace(package, wheels=(usable[min(usable)],), sdist=None)
     return replace(package, wheels=()) if package.sdist else None
 
 
-def located(
+def locate_pip(
     packages: Sequence[PipPackage], sources: Mapping[str, str], target: Target, indexes: Indexes
 ) -> list[PipPackage]:
     """Give each package its one file, at the user's mirror, with its size if that can be learned.
@@ -48,20 +48,20 @@ def located(
     def look_up(package: PipPackage) -> PipPackage:
         # This only adds detail. If the index does not answer, the download will say so.
         with contextlib.suppress(GpufixError):
-            return narrowed(_as_listed(package, indexes), target) or package
+            return choose_best_file(_look_up_files(package, indexes), target) or package
         return package
 
-    found, unlisted = [narrowed(package, target) or package for package in packages], []
+    found, unlisted = [choose_best_file(package, target) or package for package in packages], []
     for at, package in enumerate(found):
         urls = [file.url for file in package.files]
         if (source := sources.get(package.name, DEFAULT_SOURCE)) != DEFAULT_SOURCE:
-            root = wheel_sources()[source].root
-            found[at] = _at_mirror(package, root, indexes.mirrors.get(source))
+            root = load_wheel_sources()[source].root
+            found[at] = _point_at_mirror(package, root, indexes.mirrors.get(source))
         elif urls and (DEFAULT_SOURCE in indexes.mirrors or not all(urls)):
             unlisted.append(package)
-    listed = dict(zip(unlisted, concurrently(look_up, unlisted, indexes), strict=True))
+    listed = dict(zip(unlisted, map_concurrently(look_up, unlisted, indexes), strict=True))
     found = [listed.get(package, package) for package in found]
-    files = filter(None, map(chosen_file, found))
+    files = filter(None, map(get_chosen_file, found))
     sizes = _find_sizes({file.url: file.sha256 for file in files if not file.size}, indexes)
     return [_add_size(package, sizes) for package in found]
 
@@ -70,23 +70,23 @@ def locate_conda(packages: Sequence[CondaPackage], indexes: Indexes) -> list[Con
     """The same packages at the user's mirrors, with the sizes that can be learned."""
     found = []
     for package in packages:
-        channel, subdir, filename = location(package)
+        channel, subdir, filename = split_location(package)
         mirror = indexes.get_channel_url(urlsplit(channel).path.strip("/"))
-        url = f"{without_credentials(mirror)}/{subdir}/{filename}" if mirror else package.url
+        url = f"{strip_credentials(mirror)}/{subdir}/{filename}" if mirror else package.url
         found.append(replace(package, url=url))
     sizes = _find_sizes({p.url: p.sha256 or p.md5 for p in found if not p.size}, indexes)
     return [replace(package, size=package.size or sizes.get(package.url)) for package in found]
 
 
-def _at_mirror(package: PipPackage, root: str, mirror: str | None) -> PipPackage:
-    file = chosen_file(package)
+def _point_at_mirror(package: PipPackage, root: str, mirror: str | None) -> PipPackage:
+    file = get_chosen_file(package)
     if not (mirror and file and package.wheels and file.url.startswith(f"{root}/")):
         return package
-    url = without_credentials(mirror) + file.url.removeprefix(root)
+    url = strip_credentials(mirror) + file.url.removeprefix(root)
     return replace(package, wheels=(replace(file, url=url),))
 
 
-def _as_listed(package: PipPackage, indexes: Indexes) -> PipPackage:
+def _look_up_files(package: PipPackage, indexes: Indexes) -> PipPackage:
     """Look the package's hashes up on the default index, to learn the files' names and URLs.
 
     A signed URL expires, so it is dropped, and uv finds that file by name.
@@ -94,7 +94,7 @@ def _as_listed(package: PipPackage, indexes: Indexes) -> PipPackage:
     has_url = {file.sha256: bool(file.url) for file in package.files}
     files = [
         replace(file, url="") if _is_signed(file) and not has_url[file.sha256] else file
-        for file in _listed(package.name, has_url, indexes)
+        for file in _fetch_listing(package.name, has_url, indexes)
     ]
     wheels = tuple(file for file in files if file.filename.endswith(".whl"))
     sdist = next((file for file in files if file not in wheels), None)
@@ -102,13 +102,13 @@ def _as_listed(package: PipPackage, indexes: Indexes) -> PipPackage:
 
 
 def _is_signed(file: Download) -> bool:
-    return file.url != without_credentials(file.url)
+    return file.url != strip_credentials(file.url)
 
 
-def _listed(name: str, hashes: Collection[str], indexes: Indexes) -> list[Download]:
+def _fetch_listing(name: str, hashes: Collection[str], indexes: Indexes) -> list[Download]:
     """The answer is cached, so that an offline run gives uv the same URLs."""
     key = hashlib.sha256(ascii((indexes.get_url(DEFAULT_SOURCE), sorted(hashes))).encode())
-    memory = cache_dir() / "files" / key.hexdigest()
+    memory = get_cache_dir() / "files" / key.hexdigest()
     if indexes.offline:
         with contextlib.suppress(OSError, msgspec.DecodeError):
             return msgspec.json.decode(memory.read_bytes(), type=list[Download])
@@ -123,7 +123,7 @@ def _listed(name: str, hashes: Collection[str], indexes: Indexes) -> list[Downlo
 
 
 def _add_size(package: PipPackage, sizes: Mapping[str, int | None]) -> PipPackage:
-    if not (file := chosen_file(package)) or file.size:
+    if not (file := get_chosen_file(package)) or file.size:
         return package
     file = replace(file, size=sizes.get(file.url))
     return replace(package, wheels=(file,)) if package.wheels else replace(package, sdist=file)
@@ -131,7 +131,9 @@ def _add_size(package: PipPackage, sizes: Mapping[str, int | None]) -> PipPackag
 
 def _find_sizes(digests: Mapping[str, str], indexes: Indexes) -> dict[str, int | None]:
     """The size of each URL in `digests`. A server is asked once, and the answer kept by hash."""
-    notes = {url: cache_dir() / "sizes" / name for url, name in digests.items() if name.isalnum()}
+    notes = {
+        url: get_cache_dir() / "sizes" / name for url, name in digests.items() if name.isalnum()
+    }
     sizes = {url: indexes.fetch_size(url) for url in digests if is_local(url)}
     for url in notes.keys() - sizes.keys():
         with contextlib.suppress(OSError, ValueError):
@@ -148,4 +150,4 @@ def _find_sizes(digests: Mapping[str, str], indexes: Indexes) -> dict[str, int |
         return size
 
     unknown = [url for url in digests if url and url not in sizes and not indexes.offline]
-    return sizes | dict(zip(unknown, concurrently(ask, unknown, indexes), strict=True))
+    return sizes | dict(zip(unknown, map_concurrently(ask, unknown, indexes), strict=True))

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from gpufix.environment import listings
 from gpufix.environment.distribution import Distribution
-from gpufix.environment.listings import Listed
+from gpufix.environment.listings import ListedFile
 from gpufix.environment.model import Environment
 from gpufix.system.trees import sha256
 from gpufix.transactions.journal import Journal
@@ -22,23 +22,23 @@ LARGE = 4 << 20
 _SLACK_NANOSECONDS = 2 * 10**9
 
 
-class Edit(Struct, frozen=True):
+class EditedFile(Struct, frozen=True):
     package: str
     path: str
     saved_as: str
 
 
-def edits_in(
+def find_edits(
     env: Environment,
     pip: Collection[Distribution],
     conda: Collection[str],
     covered: Iterable[Path] = (),
-) -> list[Edit]:
+) -> list[EditedFile]:
     """The edited files of the wheels `pip` and of the conda packages named `conda`.
 
     `covered` are further files, of any package, that are about to be written over.
     """
-    prefix, entries = env.prefix, listings.entries(env)
+    prefix, entries = env.prefix, listings.list_entries(env)
     leaving = {str(dist.path.relative_to(prefix)) for dist in pip}
     leaving |= {
         e for e in entries if e.endswith(".json") and Path(e).name.rsplit("-", 2)[0] in conda
@@ -47,22 +47,22 @@ def edits_in(
     covered = [*covered, *(f for dist in pip if dist.installer == "conda" for f in dist.files())]
     suspects = {os.path.relpath(path, prefix) for path in covered if path.is_file()}
     for entry in leaving:
-        files = listings.files_of(prefix, entry, prefix)
-        suspects.update(n for n in files if _differs(prefix / n, files[n], prefix / entry))
+        files = listings.read_listed_files(prefix, entry, prefix)
+        suspects.update(n for n in files if _is_edited(prefix / n, files[n], prefix / entry))
     # Two packages can list one file, as opencv-python and opencv-python-headless do.
     owners: dict[str, str] = {}
     for entry in sorted(entries) if suspects else ():
-        files = listings.files_of(prefix, entry, prefix)
+        files = listings.read_listed_files(prefix, entry, prefix)
         for name in suspects & files.keys():
-            if _differs(prefix / name, files[name], prefix / entry):
-                owners[name] = (listings.package_of(entry) or ("",))[0]
+            if _is_edited(prefix / name, files[name], prefix / entry):
+                owners[name] = (listings.parse_entry(entry) or ("",))[0]
             elif files[name]:
                 suspects.remove(name)
-    folder, names = _next_folder(env), sorted(suspects & owners.keys())
-    return [Edit(owners[name], str(prefix / name), str(folder / name)) for name in names]
+    folder, names = _name_next_folder(env), sorted(suspects & owners.keys())
+    return [EditedFile(owners[name], str(prefix / name), str(folder / name)) for name in names]
 
 
-def _differs(path: Path, listed: Listed | None, entry: Path) -> bool:
+def _is_edited(path: Path, listed: ListedFile | None, entry: Path) -> bool:
     try:
         found = path.lstat()
     except OSError:
@@ -77,7 +77,7 @@ def _differs(path: Path, listed: Listed | None, entry: Path) -> bool:
     return not os.access(path, os.R_OK) or sha256(path) != listed.sha256
 
 
-def _next_folder(env: Environment) -> Path:
+def _name_next_folder(env: Environment) -> Path:
     """Each change has a numbered folder, so no copy replaces an earlier one."""
     top = Journal.of(env).folder.with_name(FOLDER)
     last = max((int(path.name) for path in top.glob("*") if path.name.isdecimal()), default=0)

@@ -5,53 +5,58 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpufix.catalog.sources import DEFAULT_SOURCE
-from gpufix.conda.prefixes import executables, installed
-from gpufix.conda.records import in_link_order
+from gpufix.conda.prefixes import list_conda_tools, read_installed
+from gpufix.conda.records import sort_for_linking
 from gpufix.environment.inventory import Inventory
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.direct import Direct
+from gpufix.lockfiles.direct import DirectReference
 from gpufix.lockfiles.model import PipPackage
 from gpufix.plan.build_settings import is_extension, is_source
 from gpufix.plan.destination import Destination
-from gpufix.plan.downloads import chosen_file
+from gpufix.plan.downloads import get_chosen_file
 from gpufix.plan.model import Installation, Plan
-from gpufix.system.redaction import without_credentials
-from gpufix.system.shell import Command, listing, writing
+from gpufix.system.redaction import strip_credentials
+from gpufix.system.shell import Command, make_list_command, make_write_command
 from gpufix.target import Target
 
 _AT_ONCE = 80  # Windows limits a command to 32,767 characters.
 _EXPLICIT = "gpufix-explicit.txt"
-Words = list[str]
+_Words = list[str]
 
 
 class _Call(NamedTuple):
-    words: Words
+    words: _Words
     packages: Sequence[str] = ()
 
 
-def equivalent_commands(work: Installation) -> tuple[Command, ...]:
+def list_equivalent_commands(work: Installation) -> tuple[Command, ...]:
     """In the order in which to run them, without credentials."""
     plan, destination, target = work.plan, work.destination, work.target
-    pip = [str(_interpreter(destination, target)), "-m", "pip"]
-    calls = list(_creation(destination, target))
+    pip = [str(_locate_interpreter(destination, target)), "-m", "pip"]
+    calls = list(_list_venv_calls(destination, target))
     if leaving := sorted({dist.name for dist in plan.pip_out}):
-        calls += _seeding(pip, _has_pip(destination))
+        calls += _list_ensurepip_calls(pip, _has_pip(destination))
         calls.append(_Call([*pip, "uninstall", "--yes"], leaving))
-    calls += _conda(plan, destination)
+    calls += _list_conda_calls(plan, destination)
     if plan.pip_in:
         brought = any(package.name == "pip" for package in plan.conda_in)
         had = "pip" not in leaving and (bool(leaving) or _has_pip(destination))
-        calls += _seeding(pip, brought or had)
-        calls += _installs(pip, plan.pip_in, work.indexes)
-    commands = (listing(_public(c.words), _public(c.packages), target.platform) for c in calls)
-    return (*_explicit_file(plan, target), *commands)
+        calls += _list_ensurepip_calls(pip, brought or had)
+        calls += _list_install_calls(pip, plan.pip_in, work.indexes)
+    commands = (
+        make_list_command(
+            _hide_credentials(c.words), _hide_credentials(c.packages), target.platform
+        )
+        for c in calls
+    )
+    return (*_format_explicit_file(plan, target), *commands)
 
 
-def _public(words: Sequence[str]) -> Words:
-    return [without_credentials(word) for word in words]
+def _hide_credentials(words: Sequence[str]) -> _Words:
+    return [strip_credentials(word) for word in words]
 
 
-def _interpreter(destination: Destination, target: Target) -> Path:
+def _locate_interpreter(destination: Destination, target: Target) -> Path:
     if destination.env and destination.env.interpreter:
         return destination.env.interpreter
     if target.platform != "win-64":
@@ -59,7 +64,7 @@ def _interpreter(destination: Destination, target: Target) -> Path:
     return destination.prefix / ("Scripts" if destination.kind == "venv" else "") / "python.exe"
 
 
-def _creation(destination: Destination, target: Target) -> Iterator[_Call]:
+def _list_venv_calls(destination: Destination, target: Target) -> Iterator[_Call]:
     if destination.is_new_venv:
         windows = target.platform == "win-64"
         python = ["py", f"-{target.python}"] if windows else [f"python{target.python}"]
@@ -72,17 +77,17 @@ def _has_pip(destination: Destination) -> bool:
     return any(dist.name == "pip" for dist in Inventory(destination.env).distributions)
 
 
-def _seeding(pip: Words, present: bool) -> list[_Call]:
+def _list_ensurepip_calls(pip: _Words, present: bool) -> list[_Call]:
     return [] if present else [_Call([*pip[:-1], "ensurepip"])]
 
 
-def _conda(plan: Plan, destination: Destination) -> Iterator[_Call]:
-    tool = next((path.stem for path in executables()), "conda")
+def _list_conda_calls(plan: Plan, destination: Destination) -> Iterator[_Call]:
+    tool = next((path.stem for path in list_conda_tools()), "conda")
     options = ["--yes", "--prefix", str(destination.prefix)]
     leaving = set(plan.conda_out)
     if "mamba" in tool:  # It would link a new version over the old one.
         coming = {package.name for package in plan.conda_in}
-        leaving |= coming & {package.name for package in installed(destination.prefix)}
+        leaving |= coming & {package.name for package in read_installed(destination.prefix)}
     if leaving:
         yield _Call([tool, "remove", *options, "--force"], sorted(leaving))
     if plan.conda_in:
@@ -91,33 +96,37 @@ def _conda(plan: Plan, destination: Destination) -> Iterator[_Call]:
         yield _Call(["rm", _EXPLICIT])
 
 
-def _explicit_file(plan: Plan, target: Target) -> Iterator[Command]:
+def _format_explicit_file(plan: Plan, target: Target) -> Iterator[Command]:
     """The URLs go in a file, because mamba runs its solver if they are arguments."""
-    urls = [f"{p.url}#{p.md5 or p.sha256}".rstrip("#") for p in in_link_order(plan.conda_in)]
+    urls = [f"{p.url}#{p.md5 or p.sha256}".rstrip("#") for p in sort_for_linking(plan.conda_in)]
     if urls:
-        yield writing(_EXPLICIT, ["@EXPLICIT", *_public(urls)], target.platform)
+        yield make_write_command(
+            _EXPLICIT, ["@EXPLICIT", *_hide_credentials(urls)], target.platform
+        )
 
 
-def _installs(pip: Words, packages: Sequence[PipPackage], indexes: Indexes) -> Iterator[_Call]:
+def _list_install_calls(
+    pip: _Words, packages: Sequence[PipPackage], indexes: Indexes
+) -> Iterator[_Call]:
     install = [*pip, "install", "--no-deps", "--force-reinstall"]
-    if any(is_source(package) or not _url_of(package) for package in packages):
+    if any(is_source(package) or not _format_url(package) for package in packages):
         install += ["--index-url", indexes.get_url(DEFAULT_SOURCE)]
-    wheels = [word for p in packages if not is_source(p) for word in _requirement(p)]
+    wheels = [word for p in packages if not is_source(p) for word in _format_requirement(p)]
     for start in range(0, len(wheels), _AT_ONCE):
         yield _Call(install, wheels[start : start + _AT_ONCE])
     for package in filter(is_source, packages):
         hosted = ["--no-build-isolation"] if is_extension(package) else []
-        yield _Call([*install, *hosted, *_requirement(package)])
+        yield _Call([*install, *hosted, *_format_requirement(package)])
 
 
-def _url_of(package: PipPackage) -> str:
-    file = chosen_file(package)
+def _format_url(package: PipPackage) -> str:
+    file = get_chosen_file(package)
     return f"{file.url}#sha256={file.sha256}" if file and file.url else ""
 
 
-def _requirement(package: PipPackage) -> Words:
+def _format_requirement(package: PipPackage) -> _Words:
     if package.direct:
-        direct = Direct.parse(package.direct)
+        direct = DirectReference.parse(package.direct)
         return direct.line().split(" ", 1) if direct.editable else [direct.line()]
-    url = _url_of(package)
+    url = _format_url(package)
     return [f"{package.name} @ {url}" if url else f"{package.name}=={package.version}"]

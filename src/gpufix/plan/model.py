@@ -5,16 +5,16 @@ from msgspec import Struct
 from gpufix.conda.records import CondaPackage
 from gpufix.environment.distribution import Distribution
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.builds import Identified
+from gpufix.lockfiles.builds import LockedBuilds
 from gpufix.lockfiles.model import PipPackage
-from gpufix.plan.build_settings import Setting
+from gpufix.plan.build_settings import BuildSetting
 from gpufix.plan.destination import Destination
-from gpufix.plan.edits import Edit
+from gpufix.plan.edits import EditedFile
 from gpufix.target import Target
-from gpufix.transactions.record import Installer, Step
+from gpufix.transactions.record import Installer, PackageStep
 
 
-class Orders(Struct, frozen=True, kw_only=True):
+class RepairOrders(Struct, frozen=True, kw_only=True):
     """What a repair wants beyond its lock, such as gone={("pip", "onnxruntime"): "the reason"}."""
 
     afresh: dict[tuple[Installer, str], str] = {}
@@ -36,7 +36,7 @@ class Break(Struct, frozen=True, kw_only=True):
 
 
 class Plan(Struct, frozen=True, kw_only=True):
-    steps: tuple[Step, ...] = ()
+    steps: tuple[PackageStep, ...] = ()
     pip_in: tuple[PipPackage, ...] = ()
     pip_out: tuple[Distribution, ...] = ()
     pip_replaced: tuple[Distribution, ...] = ()
@@ -44,15 +44,15 @@ class Plan(Struct, frozen=True, kw_only=True):
     conda_in: tuple[CondaPackage, ...] = ()
     conda_out: tuple[str, ...] = ()
     """Removed first. One that is also in `conda_in` is reinstalled."""
-    stack: Identified = Identified()
+    stack: LockedBuilds = LockedBuilds()
     """The stack after the change."""
     hooked: tuple[str, ...] = ()
     """The packages whose CUDA libraries the import hook will load."""
-    setting: Setting = Setting()
+    setting: BuildSetting = BuildSetting()
     """What its source packages are built for."""
     mends_libraries: bool = False
     """No package changes, but the import hook is missing or out of date."""
-    edits: tuple[Edit, ...] = ()
+    edits: tuple[EditedFile, ...] = ()
     """The files that the user has edited, in the packages that are replaced or removed."""
     of_lock: bool = True
     """False for a repair."""

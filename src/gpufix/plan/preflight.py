@@ -14,17 +14,17 @@ from gpufix.indexes.client import Indexes
 from gpufix.indexes.uv import run_uv
 from gpufix.plan.model import Plan
 from gpufix.system import processes
-from gpufix.system.files import irreplaceable
-from gpufix.system.trees import nearest_existing
-from gpufix.transactions.record import Step
-from gpufix.versions import normalised
+from gpufix.system.files import find_irreplaceable
+from gpufix.system.trees import find_nearest_existing
+from gpufix.transactions.record import PackageStep
+from gpufix.versions import normalise_name
 
 _MARGIN = 1 << 20
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|dll|pyd|exe)$", re.IGNORECASE)
 
 
 def check_room(folder: Path, needed: int, options: str = "--env") -> None:
-    free = shutil.disk_usage(nearest_existing(folder))
+    free = shutil.disk_usage(find_nearest_existing(folder))
     # Some network file systems report no size at all.
     if free.total and free.free < needed + _MARGIN:
         raise OutsideError(
@@ -45,22 +45,24 @@ def check_room_for_wheels(plan: Plan, folder: Path, indexes: Indexes) -> None:
         check_room(folder, 0)
         return
     cache = Path(run_uv(["cache", "dir"], indexes).strip()).absolute()
-    apart = nearest_existing(cache).stat().st_dev != nearest_existing(folder).stat().st_dev
+    apart = (
+        find_nearest_existing(cache).stat().st_dev != find_nearest_existing(folder).stat().st_dev
+    )
     if apart:
         check_room(folder, needed)
-    if shutil.disk_usage(nearest_existing(cache)).free < needed + _MARGIN:
+    if shutil.disk_usage(find_nearest_existing(cache)).free < needed + _MARGIN:
         absent = sum(step.size or 0 for step in steps if not _is_cached(step, cache))
         if absent or not apart:
             check_room(cache, absent, "--cache-dir" if apart else "--env and --cache-dir")
 
 
-def _is_cached(step: Step, cache: Path) -> bool:
+def _is_cached(step: PackageStep, cache: Path) -> bool:
     """uv caches a wheel as wheels-v5/pypi/NAME/VERSION-TAGS, a level deeper for other indexes."""
     entry = glob.escape(f"{step.name}/{step.after}-")
     return any(any(cache.glob(f"wheels-v*/{place}/{entry}*")) for place in ("*", "*/*"))
 
 
-def check_own_environment(steps: Iterable[Step], env: Environment) -> None:
+def check_own_environment(steps: Iterable[PackageStep], env: Environment) -> None:
     """Refuse a change after which this gpufix could not run, and so could not undo it."""
     if env.prefix.resolve() != Path(sys.prefix).resolve():
         return
@@ -70,11 +72,11 @@ def check_own_environment(steps: Iterable[Step], env: Environment) -> None:
 
     own = metadata.distributions(name="gpufix")
     stated = (Requirement(line) for dist in own for line in dist.requires or ())
-    needs = {normalised(r.name): r for r in stated if not r.marker or r.marker.evaluate()}
+    needs = {normalise_name(r.name): r for r in stated if not r.marker or r.marker.evaluate()}
     steps = list(steps)
-    staying = {normalised(step.name) for step in steps if step.after}
+    staying = {normalise_name(step.name) for step in steps if step.after}
     for step in steps:
-        name, version = normalised(step.name), (step.after or "").partition(" ")[0]
+        name, version = normalise_name(step.name), (step.after or "").partition(" ")[0]
         if name in needs and version[:1].isdigit():
             breaks = not needs[name].specifier.contains(version, prereleases=True)
         else:
@@ -86,23 +88,25 @@ def check_own_environment(steps: Iterable[Step], env: Environment) -> None:
             )
 
 
-def users_of_old_libraries(plan: Plan, env: Environment) -> list[str]:
-    return users_of(old_libraries(plan, env), env.prefix)
+def find_users_of_old_libraries(plan: Plan, env: Environment) -> list[str]:
+    return find_library_users(list_old_libraries(plan, env), env.prefix)
 
 
-def old_libraries(plan: Plan, env: Environment) -> list[str]:
+def list_old_libraries(plan: Plan, env: Environment) -> list[str]:
     """The libraries and programs that `plan` replaces or removes."""
     names = plan.conda_replaced
     metas = (path for name in names for path in env.prefix.glob(f"conda-meta/{name}-*.json"))
     entries = [f"conda-meta/{path.name}" for path in metas if path.name.rsplit("-", 2)[0] in names]
-    files = [n for entry in entries for n in listings.files_of(env.prefix, entry, env.prefix)]
+    files = [
+        n for entry in entries for n in listings.read_listed_files(env.prefix, entry, env.prefix)
+    ]
     of_wheels = [str(file) for dist in plan.pip_out for file in dist.files(matching=_LIBRARY)]
     return [*filter(_LIBRARY.search, files), *of_wheels]
 
 
 def check_not_in_use(names: Iterable[str], prefix: Path) -> None:
     """On Windows a change would stop halfway at a loaded DLL, and so would its rollback."""
-    if held := irreplaceable(prefix / name for name in names):
+    if held := find_irreplaceable(prefix / name for name in names):
         more = f" (and {len(held) - 1} more)" if held[1:] else ""
         raise OutsideError(
             f"a running program has loaded {held[0]}{more}, so Windows cannot replace it.",
@@ -111,6 +115,8 @@ def check_not_in_use(names: Iterable[str], prefix: Path) -> None:
         )
 
 
-def users_of(names: Iterable[str], prefix: Path) -> list[str]:
+def find_library_users(names: Iterable[str], prefix: Path) -> list[str]:
     """The running processes that have loaded a library among `names`."""
-    return processes.with_open([prefix / name for name in names if _LIBRARY.search(name)])
+    return processes.find_processes_using(
+        [prefix / name for name in names if _LIBRARY.search(name)]
+    )

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gpufix.errors import InputError
-from gpufix.paths import shipped
+from gpufix.paths import locate_shipped
 from gpufix.system.textfiles import read_text
 
 log = logging.getLogger(__name__)
@@ -53,56 +53,58 @@ SIGNED = re.compile(r"(?m)^(# gpufix: \{|created-by = \"gpufix)")
 _LARGEST = 8 * 2**20
 
 
-def project_file(path: Path) -> Path:
+def find_project_file(path: Path) -> Path:
     """`path`, or if it is a folder, the dependency file in it."""
     if not path.is_dir():
         return path
-    ranks = list(_ranks(path, _ORDER)) or list(_ranks(path, _UNREADABLE))[:1]
+    ranks = list(_rank_files(path, _ORDER)) or list(_rank_files(path, _UNREADABLE))[:1]
     if not ranks:
         raise InputError(
             f"there is no dependency file in {path.absolute()}",
             remedy="Name packages, a file with --for FILE, or a recipe with --recipe NAME.",
         )
-    first = _plainest(ranks[0]) or ranks[0][0]
-    if not _plainest(ranks[0]) and not first.name.lower().endswith(".lock"):
+    first = _find_plainest(ranks[0]) or ranks[0][0]
+    if not _find_plainest(ranks[0]) and not first.name.lower().endswith(".lock"):
         raise InputError(
             f"several files could be the project's: {', '.join(map(str, ranks[0]))}",
             remedy=f"Choose one, as in: --for {first}",
         )
-    others = dict.fromkeys(_name(f, path) for rank in ranks for f in rank if f != first)
+    others = dict.fromkeys(
+        _get_relative_name(f, path) for rank in ranks for f in rank if f != first
+    )
     passed_over = f", not {' or '.join(others)} (--for FILE chooses another)" if others else ""
     log.info("Reading %s%s.", first, passed_over)
     return first
 
 
 def has_project_file(folder: Path) -> bool:
-    return any(_ranks(folder, (*_ORDER, *_UNREADABLE)))
+    return any(_rank_files(folder, (*_ORDER, *_UNREADABLE)))
 
 
-def _plainest(files: list[Path]) -> Path | None:
+def _find_plainest(files: list[Path]) -> Path | None:
     """The one whose name starts all the others: env.yml, beside env_macos.yml."""
     plain = [one for one in files if all(file.stem.startswith(one.stem) for file in files)]
     return plain[0] if len(plain) == 1 else None
 
 
-def _name(file: Path, folder: Path) -> str:
+def _get_relative_name(file: Path, folder: Path) -> str:
     return file.relative_to(folder).as_posix()
 
 
-def _ranks(folder: Path, order: Iterable[tuple[str, str]]) -> Iterator[list[Path]]:
+def _rank_files(folder: Path, order: Iterable[tuple[str, str]]) -> Iterator[list[Path]]:
     try:
         files = sorted([*folder.iterdir(), *folder.glob("requirements/*")], reverse=True)
     except OSError as error:
         problem = f"cannot read this folder: {error.strerror}"
         raise InputError(problem, where=str(folder), remedy="Name the file in it.") from error
-    names = {_name(file, folder).lower(): file for file in files}
+    names = {_get_relative_name(file, folder).lower(): file for file in files}
     for pattern, content in order:
         named = (file for name, file in names.items() if re.fullmatch(pattern, name))
-        if found := [file for file in named if _qualifies(file, content)]:
+        if found := [file for file in named if _is_candidate(file, content)]:
             yield found
 
 
-def _qualifies(file: Path, content: str) -> bool:
+def _is_candidate(file: Path, content: str) -> bool:
     if not file.is_file() or (content and file.stat().st_size > _LARGEST):
         return False
     try:
@@ -112,20 +114,21 @@ def _qualifies(file: Path, content: str) -> bool:
     return bool(text.strip() and re.search(content, text) and not SIGNED.search(text))
 
 
-def recipes() -> dict[str, str]:
+def describe_recipes() -> dict[str, str]:
     """Each recipe's name, and its description: the first line of its file in `recipes/`."""
     return {
-        name: read_text(path).partition("\n")[0].lstrip("# ") for name, path in _files().items()
+        name: read_text(path).partition("\n")[0].lstrip("# ")
+        for name, path in _list_recipe_files().items()
     }
 
 
-def recipe_path(name: str) -> Path:
-    files = _files()
+def find_recipe(name: str) -> Path:
+    files = _list_recipe_files()
     if path := files.get(name.strip().lower()):
         return path
     raise InputError(f"unknown recipe {name!r}", remedy=f"The recipes are {', '.join(files)}.")
 
 
-def _files() -> dict[str, Path]:
-    paths = sorted(shipped("recipes").iterdir())
+def _list_recipe_files() -> dict[str, Path]:
+    paths = sorted(locate_shipped("recipes").iterdir())
     return {path.stem: path for path in paths if path.suffix in (".txt", ".yml")}

@@ -8,15 +8,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpufix.errors import InputError
-from gpufix.lockfiles.pip_lines import logical_lines
-from gpufix.machine.flags import Words, listed
-from gpufix.paths import shipped
-from gpufix.project.discovery import SIGNED, project_file, recipe_path
+from gpufix.lockfiles.pip_lines import split_logical_lines
+from gpufix.machine.flags import Words, make_list
+from gpufix.paths import locate_shipped
+from gpufix.project.discovery import SIGNED, find_project_file, find_recipe
 from gpufix.project.merge import merge
 from gpufix.project.model import Origin, Project, Selection
 from gpufix.project.readers import requirements
-from gpufix.project.statements import Context, Setting, Statement, read_file
-from gpufix.system.redaction import with_escaped_logins
+from gpufix.project.statements import ProjectSetting, ReaderContext, Statement, read_file
+from gpufix.system.redaction import escape_logins
 from gpufix.target import Target
 
 READERS = (
@@ -51,9 +51,9 @@ def read_project(
     A folder stands for the dependency file in it. `fetch`, such as `Indexes.fetch_content`, gets
     the files that are included by URL.
     """
-    files = [project_file(path) for path in files]
-    own = next((path.parent for path in files if path.parent != shipped("recipes")), None)
-    context = Context(own or Path(), fetch, selection or Selection())
+    files = [find_project_file(path) for path in files]
+    own = next((path.parent for path in files if path.parent != locate_shipped("recipes")), None)
+    context = ReaderContext(own or Path(), fetch, selection or Selection())
     statements: list[Statement] = []
     signed = False
     for path in dict.fromkeys(files):
@@ -61,8 +61,8 @@ def read_project(
         signed = signed or bool(SIGNED.search(text))
         statements += [record, *_run_reader(path, text, context)]
     typed = Origin("the command line")
-    lines = ((typed, line) for spec in specs for _, line in logical_lines(spec))
-    statements += requirements.read_lines(lines, requirements.Scope(context, Path()))
+    lines = ((typed, line) for spec in specs for _, line in split_logical_lines(spec))
+    statements += requirements.read_lines(lines, requirements.IncludeScope(context, Path()))
     # pyenv and uv do not choose the Python of a conda environment, nor that of a lock.
     beside = context.folder / ".python-version"
     if own and not signed and not _list_values("conda", statements) and beside.is_file():
@@ -72,8 +72,8 @@ def read_project(
     return merge(statements, context.folder)
 
 
-def _run_reader(path: Path, text: str, context: Context) -> list[Statement]:
-    text = with_escaped_logins(text)
+def _run_reader(path: Path, text: str, context: ReaderContext) -> list[Statement]:
+    text = escape_logins(text)
     for module, name, content in READERS:
         if re.fullmatch(name, path.name.lower(), re.DOTALL) and re.search(content, text):
             return list(import_module(f"gpufix.project.readers.{module}").read(path, text, context))
@@ -82,7 +82,7 @@ def _run_reader(path: Path, text: str, context: Context) -> list[Statement]:
 
 
 def _list_values(kind: str, statements: Sequence[Statement]) -> list[str]:
-    return [one.value for one in statements if isinstance(one, Setting) and one.kind == kind]
+    return [one.value for one in statements if isinstance(one, ProjectSetting) and one.kind == kind]
 
 
 def _check_selection(selection: Selection, statements: Sequence[Statement]) -> None:
@@ -93,11 +93,11 @@ def _check_selection(selection: Selection, statements: Sequence[Statement]) -> N
             raise InputError(f"the project has no {kind} {unknown[0]!r}", remedy=remedy)
 
 
-def selection_of(extra: str | Sequence[str], group: str | Sequence[str]) -> Selection:
-    return Selection.parse([*map(str, listed(extra))], [*map(str, listed(group))])
+def parse_selection(extra: str | Sequence[str], group: str | Sequence[str]) -> Selection:
+    return Selection.parse([*map(str, make_list(extra))], [*map(str, make_list(group))])
 
 
-def named_project(
+def read_named_project(
     files: Words,
     recipe: str | None,
     extra: str | Sequence[str],
@@ -107,6 +107,6 @@ def named_project(
     target: Callable[[], Target] | None = None,
 ) -> Project:
     """The project that a command's options name. With none, the one in the working folder."""
-    paths = [*map(Path, listed(files)), *([recipe_path(recipe)] if recipe else [])]
+    paths = [*map(Path, make_list(files)), *([find_recipe(recipe)] if recipe else [])]
     paths = paths or ([] if specs else [Path()])
-    return read_project(paths, specs, fetch, replace(selection_of(extra, group), target=target))
+    return read_project(paths, specs, fetch, replace(parse_selection(extra, group), target=target))

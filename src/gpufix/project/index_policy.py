@@ -12,7 +12,9 @@ from gpufix.project.model import Project
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
-def within_sources(project: Project, sources: Collection[str] | None) -> tuple[Project, list[str]]:
+def limit_to_sources(
+    project: Project, sources: Collection[str] | None
+) -> tuple[Project, list[str]]:
     """`project` without the extra indexes and link pages of other hosts, and a note on each.
 
     `--index-url` stays, as the default index. So does a line for a source that gpufix knows, such

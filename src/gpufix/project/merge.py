@@ -16,16 +16,16 @@ from gpufix.findings import Change
 from gpufix.project.model import Entry, Project, Strength
 from gpufix.project.statements import (
     ConstraintLine,
-    Edit,
+    LineEdit,
     Overrides,
+    ProjectSetting,
     PythonLimit,
-    Setting,
     SettingKind,
     Statement,
 )
-from gpufix.project.syntax.pip_specs import named_entry
-from gpufix.system.redaction import without_credentials
-from gpufix.versions import exact_version, intersect, overlap
+from gpufix.project.syntax.pip_specs import make_entry
+from gpufix.system.redaction import strip_credentials
+from gpufix.versions import find_exact_version, intersect, overlap
 
 
 def merge(statements: Iterable[Statement], folder: Path) -> Project:
@@ -41,11 +41,11 @@ def merge(statements: Iterable[Statement], folder: Path) -> Project:
                 merged.override(statement.entries)
             case PythonLimit():
                 merged.limit_python(statement)
-            case Setting(kind="index-url"):
+            case ProjectSetting(kind="index-url"):
                 merged.set_index(statement)
-            case Setting():
+            case ProjectSetting():
                 merged.settings[statement.kind].append(statement.value)
-            case Edit():
+            case LineEdit():
                 merged.edits.append(statement)
 
     def list_values(kind: SettingKind) -> tuple[str, ...]:
@@ -77,16 +77,16 @@ class _Merged:
         self.entries: list[Entry] = []
         self.constraints: list[Entry] = []
         self.pythons: list[PythonLimit] = []
-        self.index: Setting | None = None
+        self.index: ProjectSetting | None = None
         self.settings: dict[SettingKind, list[str]] = defaultdict(list)
-        self.edits: list[Edit] = []
+        self.edits: list[LineEdit] = []
 
     def add_entry(self, entry: Entry) -> None:
         if self._admit(entry):
             self.entries.append(entry)
         elif entry.name and all(other.name != entry.name for other in self.entries):
             # Only a constraint overruled it, so the package is still needed.
-            self.entries.append(replace(named_entry(entry.name, "", ""), origin=entry.origin))
+            self.entries.append(replace(make_entry(entry.name, "", ""), origin=entry.origin))
 
     def add_constraint(self, entry: Entry) -> None:
         if self._admit(entry):
@@ -112,7 +112,7 @@ class _Merged:
         else:
             self.pythons.append(limit)
 
-    def set_index(self, line: Setting) -> None:
+    def set_index(self, line: ProjectSetting) -> None:
         """The last one wins, as with pip, but a GPU index never displaces another index."""
         earlier = self.index
         if earlier is None:
@@ -128,7 +128,9 @@ class _Merged:
             self.settings["extra-index-url"].append(earlier.value)
         else:
             self.index, reason = line, "the last index line wins"
-            self.edits.append(Edit("--index-url", earlier.value, line.value, reason, line.origin))
+            self.edits.append(
+                LineEdit("--index-url", earlier.value, line.value, reason, line.origin)
+            )
 
     def override(self, overrides: Sequence[Entry]) -> None:
         self.constraints += [replace(entry, overrides=True) for entry in overrides]
@@ -137,12 +139,14 @@ class _Merged:
             instead = [other.text for other in overrides if other.name == entry.name]
             if entry.name and entry.text not in instead:
                 reason = "the project overrides it"
-                self.edits.append(Edit(entry.name, entry.text, instead[0], reason, entry.origin))
+                self.edits.append(
+                    LineEdit(entry.name, entry.text, instead[0], reason, entry.origin)
+                )
         self.entries = [entry for entry in self.entries if entry.name not in names]
         self.entries += [entry for entry in overrides if entry.name in listed]
 
     def _overrule(self, name: str, text: str, loser: Statement, winner: Statement) -> None:
-        self.edits.append(Edit(name, text, "", f"{winner.origin} overrules it", loser.origin))
+        self.edits.append(LineEdit(name, text, "", f"{winner.origin} overrules it", loser.origin))
 
 
 def _find_rival(specifier: str, held: Sequence[Entry | PythonLimit]) -> Statement | None:
@@ -160,7 +164,7 @@ def _is_settled(weak: Entry, strong: Entry) -> bool:
         return weak.text == strong.text
     if weak.specifier in ("", strong.specifier):
         return True
-    return bool(exact_version(strong.specifier)) and overlap(weak.specifier, strong.specifier)
+    return bool(find_exact_version(strong.specifier)) and overlap(weak.specifier, strong.specifier)
 
 
 def _has_same_source(weak: Entry, strong: Entry) -> bool:
@@ -172,6 +176,6 @@ def _get_url(entry: Entry) -> str | None:
     return entry.requirement.url if entry.requirement else None
 
 
-def _make_change(edit: Edit) -> Change:
-    name, before, after = map(without_credentials, (edit.name, edit.before, edit.after))
+def _make_change(edit: LineEdit) -> Change:
+    name, before, after = map(strip_credentials, (edit.name, edit.before, edit.after))
     return Change(name, before, after, f"{edit.reason} ({edit.origin})", "spelling")

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from gpufix.findings import Change
 from gpufix.target import Target
-from gpufix.versions import normalised
+from gpufix.versions import normalise_name
 
 if TYPE_CHECKING:  # Its parser is slow to import, and doctor needs these records without it.
     from packaging.requirements import Requirement
@@ -92,7 +92,7 @@ class Selection(Struct, frozen=True):
     def parse(cls, extras: Iterable[str], groups: Iterable[str]) -> Selection:
         def split(typed: Iterable[str]) -> tuple[str, ...]:
             words = " ".join(typed).replace(",", " ").split()
-            return tuple(dict.fromkeys(map(normalised, words)))
+            return tuple(dict.fromkeys(map(normalise_name, words)))
 
         return cls(split(extras), split(groups))
 

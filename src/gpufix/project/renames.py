@@ -7,10 +7,10 @@ from fnmatch import fnmatchcase
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
-from gpufix.catalog.spellings import renames
+from gpufix.catalog.spellings import load_renames
 from gpufix.project.model import Entry
-from gpufix.project.statements import Edit, Statement, parse_python_limit
-from gpufix.project.syntax.conda_specs import conda_entry
+from gpufix.project.statements import LineEdit, Statement, parse_python_limit
+from gpufix.project.syntax.conda_specs import parse_conda_entry
 
 # What `pip freeze` prints for a package that conda installed: the folder that conda-build used,
 # such as file:///home/conda/feedstock_root/build_artifacts/comm_1733502965406/work.
@@ -20,9 +20,9 @@ _CONDA_BUILD_FOLDER = re.compile(
 )
 
 
-def rename_for_conda(entry: Entry) -> Iterator[Entry | Edit]:
+def rename_for_conda(entry: Entry) -> Iterator[Entry | LineEdit]:
     """`entry`, or else the edit and what takes its place, if anything does."""
-    rename = renames("conda").get(entry.name or "")
+    rename = load_renames("conda").get(entry.name or "")
     if not rename or not fnmatchcase(entry.build, rename.build):
         yield entry
         return
@@ -31,9 +31,9 @@ def rename_for_conda(entry: Entry) -> Iterator[Entry | Edit]:
         pin = re.sub(rf"(\d+(?:\.\d+){{{rename.pin_places - 1}}})(?:\.\d+)+", r"\1", pin)
     channel = f"{entry.channel}::" if entry.channel else ""
     text = rename.to and f"{channel}{rename.to}{pin}"
-    yield Edit(rename.name, entry.text, text, rename.reason, entry.origin)
+    yield LineEdit(rename.name, entry.text, text, rename.reason, entry.origin)
     if text:
-        yield conda_entry(text, entry.origin)
+        yield parse_conda_entry(text, entry.origin)
 
 
 def rename_for_pip(entry: Entry) -> Iterator[Statement]:
@@ -47,18 +47,18 @@ def rename_for_pip(entry: Entry) -> Iterator[Statement]:
     elif name == "python" and not requirement.url and not requirement.marker:
         yield parse_python_limit(str(requirement.specifier), entry.origin)
         reason = "pip cannot install Python, so this line only chooses its version"
-        yield Edit(name, entry.text, "", reason, entry.origin)
-    elif requirement.url or not (rename := renames().get(name)):
+        yield LineEdit(name, entry.text, "", reason, entry.origin)
+    elif requirement.url or not (rename := load_renames().get(name)):
         yield entry
     elif rename.to:
         pin = requirement.specifier if rename.keeps_pin else ""
         yield from _replace(entry, rename.to, f"{rename.to}{pin}", rename.reason)
     else:
-        yield Edit(name, entry.text, "", rename.reason, entry.origin)
+        yield LineEdit(name, entry.text, "", rename.reason, entry.origin)
 
 
 def _replace(entry: Entry, name: str, text: str, reason: str) -> Iterator[Statement]:
     if entry.requirement and entry.requirement.marker:
         text += f"; {entry.requirement.marker}"
-    yield Edit(name, entry.text, text, reason, entry.origin)
+    yield LineEdit(name, entry.text, text, reason, entry.origin)
     yield replace(entry, text=text, name=name, requirement=Requirement(text), hashes=())

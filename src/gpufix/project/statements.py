@@ -14,14 +14,14 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from gpufix.errors import InputError
 from gpufix.project.model import Entry, Origin, Selection
-from gpufix.project.syntax.pip_specs import modernised
+from gpufix.project.syntax.pip_specs import modernise
 from gpufix.system.textfiles import read_text
-from gpufix.system.variables import with_named_login
+from gpufix.system.variables import add_named_login
 
 MOST_LINES = 200_000
 
 
-class Context(Struct, frozen=True):
+class ReaderContext(Struct, frozen=True):
     """What every reader is told."""
 
     folder: Path
@@ -65,7 +65,7 @@ extra, group  the project has one of this name, which the user may choose
 """
 
 
-class Setting(Struct, frozen=True):
+class ProjectSetting(Struct, frozen=True):
     """A fact about the whole project, such as an index line or a channel."""
 
     kind: SettingKind
@@ -73,7 +73,7 @@ class Setting(Struct, frozen=True):
     origin: Origin
 
 
-class Edit(Struct, frozen=True):
+class LineEdit(Struct, frozen=True):
     """A line that was not taken as written: `sklearn` became `scikit-learn`."""
 
     name: str
@@ -84,21 +84,21 @@ class Edit(Struct, frozen=True):
     origin: Origin
 
 
-Statement = Entry | ConstraintLine | Overrides | PythonLimit | Setting | Edit
+Statement = Entry | ConstraintLine | Overrides | PythonLimit | ProjectSetting | LineEdit
 
 
-def read_file(path: Path) -> tuple[str, Setting]:
+def read_file(path: Path) -> tuple[str, ProjectSetting]:
     """The text of one of the project's files, and the statement that it was read."""
     text = read_text(path)
     if text.count("\n") > MOST_LINES:
         problem = f"longer than the limit of {MOST_LINES:,} lines"
         raise InputError(problem, where=str(path), remedy="Check that this is the right file.")
-    return text, Setting("file", str(path), Origin(str(path)))
+    return text, ProjectSetting("file", str(path), Origin(str(path)))
 
 
 def parse_python_limit(specifier: str, origin: Origin) -> PythonLimit:
     """`==3.10` is taken for the whole series, `==3.10.*`."""
-    series = re.sub(r"(==\s*\d+\.\d+)\s*(?=[,|]|$)", r"\1.*", modernised(specifier.strip()))
+    series = re.sub(r"(==\s*\d+\.\d+)\s*(?=[,|]|$)", r"\1.*", modernise(specifier.strip()))
     try:
         return PythonLimit("|".join(str(SpecifierSet(one)) for one in series.split("|")), origin)
     except InvalidSpecifier:
@@ -106,10 +106,10 @@ def parse_python_limit(specifier: str, origin: Origin) -> PythonLimit:
         raise InputError(problem, where=str(origin), remedy="Write it as >=3.10.") from None
 
 
-def read_login(url: str, name: str, prefix: str, origin: Origin) -> Iterator[Setting]:
+def read_login(url: str, name: str, prefix: str, origin: Origin) -> Iterator[ProjectSetting]:
     """The login of the index `name`, if variables such as UV_INDEX_<NAME>_PASSWORD give one."""
-    if (named := with_named_login(url, name, prefix)) != url:
-        yield Setting("login", named, origin)
+    if (named := add_named_login(url, name, prefix)) != url:
+        yield ProjectSetting("login", named, origin)
 
 
 def make_constraints(statements: Iterable[Statement]) -> Iterator[Statement]:

@@ -8,20 +8,20 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from gpufix.catalog.builds import Build
-from gpufix.catalog.imports import companions_of
+from gpufix.catalog.imports import list_companions
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library, packages
-from gpufix.doctor.checks.companions import absent_companions
-from gpufix.doctor.fixes import other_names
+from gpufix.doctor.checks.companions import find_absent_companions
+from gpufix.doctor.fixes import list_other_names
 from gpufix.doctor.simulation.owners import Shortfall
 from gpufix.environment.inventory import Inventory
-from gpufix.environment.verdict import on_the_system
+from gpufix.environment.verdict import select_system_libraries
 from gpufix.findings import Finding
 from gpufix.fit import LAST_RESORT, family
-from gpufix.repair.limits import Limits, library_limits, ways_into_step
+from gpufix.repair.limits import Limits, find_library_limits, list_companion_limits
 from gpufix.stack.model import Resolution
-from gpufix.stack.repair import smallest_repair
-from gpufix.stack.request import Settings
+from gpufix.stack.repair import find_smallest_repair
+from gpufix.stack.request import StackSettings
 from gpufix.versions import admits
 
 _OF_ITS_CUDA = ("driver-too-old", "gpu-arch-unsupported", "package-mismatch", "missing-library")
@@ -51,7 +51,7 @@ class StackChooser(Struct, frozen=True, kw_only=True):
     """The libraries that an import finds outside the builds, as in conda's nccl."""
     limits: Limits
     inventory: Inventory
-    settings: Settings
+    settings: StackSettings
     catalog: Catalog
 
     def choose(self) -> StackChoice:
@@ -82,14 +82,16 @@ class StackChooser(Struct, frozen=True, kw_only=True):
         if kind == "carrier" and plugins and "cpu-only-build" in causes:
             variants = [_Variant({name: build.version}) for name in plugins]
             # Before its plugins, and on conda's channels, JAX has its GPU code in jaxlib.
-            parts = [b for b in self.builds if b.name in companions_of(build.name)]
+            parts = [b for b in self.builds if b.name in list_companions(build.name)]
             rebuilt = [_Variant(with_cuda=frozenset({part.name})) for part in parts]
             yield from (*rebuilt, *variants) if build.conda else (*variants, *rebuilt)
             return
         yield _Variant()
         if kind == "framework" and not build.conda and not causes.isdisjoint(_OF_ITS_CUDA):
-            own = frozenset({build.name, *companions_of(build.name)})
-            others = [name for name in other_names(build.name) if name not in self.inventory.dists]
+            own = frozenset({build.name, *list_companions(build.name)})
+            others = [
+                name for name in list_other_names(build.name) if name not in self.inventory.dists
+            ]
             if others and not self.inventory.requirements.is_required(build.name):
                 yield from (_Variant({name: build.version}, own) for name in others)
 
@@ -103,13 +105,13 @@ class StackChooser(Struct, frozen=True, kw_only=True):
         resolution, target = self._resolve(builds, variant, limits), self.inventory.target
         after = {b.name: b for b in (*builds, *(choice.build for choice in resolution.stack))}
         stack, staying = list(after.values()), [b for b in builds if after[b.name].key == b.key]
-        mends = library_limits(self.shortfalls, staying, self.catalog, target)
+        mends = find_library_limits(self.shortfalls, staying, self.catalog, target)
         lacking = {name: pin for name, pin in mends.items() if name not in after}
-        narrower = ways_into_step(stack, self.catalog, target) or ([mends] if mends else [])
-        joined = [tighter for more in narrower if (tighter := _both(limits, more)) != limits]
+        narrower = list_companion_limits(stack, self.catalog, target) or ([mends] if mends else [])
+        joined = [tighter for more in narrower if (tighter := _join_limits(limits, more)) != limits]
         absent = {
             name: wanted
-            for build, name, wanted in absent_companions(stack, target)
+            for build, name, wanted in find_absent_companions(stack, target)
             if not build.conda and name not in {*variant.added, *self.inventory.dists}
             if any(admits(wanted, b.version) for b in self.catalog.builds(name, target.platform))
         }
@@ -121,24 +123,29 @@ class StackChooser(Struct, frozen=True, kw_only=True):
                 yield from self._find_stacks(variant, tighter)
         else:
             added = variant.added | dict.fromkeys(absent, "")
-            yield from self._find_stacks(replace(variant, added=added), _both(limits, absent))
+            yield from self._find_stacks(
+                replace(variant, added=added), _join_limits(limits, absent)
+            )
 
     def _resolve(self, builds: Sequence[Build], variant: _Variant, limits: Limits) -> Resolution:
         inventory = self.inventory
         names = (*variant.added, *(build.name for build in builds))
-        return smallest_repair(
+        return find_smallest_repair(
             builds,
             inventory.target,
             self.settings,
             self.catalog,
             limits=limits,
             others={name: f"=={Version(text).public}" for name, text in inventory.versions.items()},
-            reachable={*self.elsewhere, *on_the_system({n for b in builds for n in b.needs})},
+            reachable={
+                *self.elsewhere,
+                *select_system_libraries({n for b in builds for n in b.needs}),
+            },
             added=variant.added,
             extras={
                 name: inventory.requirements.find_extras(name)
                 for name in names
-                if companions_of(name)
+                if list_companions(name)
             },
             with_cuda=variant.with_cuda,
         )
@@ -156,7 +163,7 @@ class StackChooser(Struct, frozen=True, kw_only=True):
         return 0, two_cudas, len(moved | {change.name for change in changed} - kept)
 
 
-def _both(limits: Limits, more: Limits) -> Limits:
+def _join_limits(limits: Limits, more: Limits) -> Limits:
     """The limits of both at once."""
     joined = dict(limits)
     for name, specifier in more.items():

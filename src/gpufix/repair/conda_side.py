@@ -7,38 +7,45 @@ from functools import partial
 from packaging.specifiers import SpecifierSet
 
 from gpufix.catalog.builds import Build
-from gpufix.catalog.conda import names
-from gpufix.catalog.packages import name_for_conda, packages
-from gpufix.conda.records import CondaPackage, distribution_of, exact_spec, location
-from gpufix.conda.specs import pep440, spec_from
+from gpufix.catalog.conda import load_conda_names
+from gpufix.catalog.packages import packages, translate_conda_name
+from gpufix.conda.records import (
+    CondaPackage,
+    find_distribution_name,
+    format_exact_spec,
+    split_location,
+)
+from gpufix.conda.specs import make_spec, parse_pep440
 from gpufix.conda.tools import find_conda
 from gpufix.conflicts import LockConflict
 from gpufix.environment.inventory import Inventory
 from gpufix.indexes.client import Indexes
 from gpufix.project.model import Project
-from gpufix.solver.conda.pins import Halving
-from gpufix.stack.conda_request import conda_request
+from gpufix.solver.conda.pins import SpecSolver
+from gpufix.stack.conda_request import make_conda_request
 from gpufix.stack.model import Choice, Resolution
 from gpufix.versions import admits
 
 log = logging.getLogger(__name__)
 
 
-def replaced_packages(inventory: Inventory, builds: Collection[Build]) -> set[str]:
+def list_replaced_packages(inventory: Inventory, builds: Collection[Build]) -> set[str]:
     """The conda packages that go when `builds` come, such as pytorch and pytorch-mutex."""
     own = {build.name for build in builds}
-    companions = {other for name in own for other in names().companions.get(name, ())}
-    return {name for name in inventory.conda if name in companions or name_for_conda(name) in own}
+    companions = {other for name in own for other in load_conda_names().companions.get(name, ())}
+    return {
+        name for name in inventory.conda if name in companions or translate_conda_name(name) in own
+    }
 
 
-def move(inventory: Inventory, name: str, specifier: str) -> str:
+def make_move_spec(inventory: Inventory, name: str, specifier: str) -> str:
     """The spec for `name` within `specifier`, or if that is "", for a newer release."""
     if specifier or name not in inventory.conda:
-        return spec_from(name, SpecifierSet(specifier))
+        return make_spec(name, SpecifierSet(specifier))
     return f"{name}>{inventory.conda[name].version}"
 
 
-def conda_after(
+def solve_conda_packages(
     inventory: Inventory,
     new: Sequence[Choice],
     without: Collection[str],
@@ -52,8 +59,8 @@ def conda_after(
     if not (new or moves):
         return {name: p for name, p in inventory.conda.items() if name not in without}
     conda, target = find_conda(indexes), inventory.target
-    request = conda_request(
-        Project(conda=True, channels=tuple(_base_channel(inventory))),
+    request = make_conda_request(
+        Project(conda=True, channels=tuple(_find_base_channel(inventory))),
         Resolution(status="resolved", target=target, stack=tuple(new)),
         sources,
         conda.list_channels,
@@ -66,36 +73,36 @@ def conda_after(
         target=target,
         without=without,
     )
-    specs = [*(spec for _, spec in request.stack), *moves, *_staying(inventory, without)]
-    solver = Halving(solve, specs)
+    specs = [*(spec for _, spec in request.stack), *moves, *_pin_staying_builds(inventory, without)]
+    solver = SpecSolver(solve, specs)
     solved, tried = solver.first(), set[str]()
-    for wishes in (_same_versions(inventory), limits):
-        while wished := [s for s in _unmet(wishes, solved, inventory) if s not in tried]:
+    for wishes in (_prefer_same_versions(inventory), limits):
+        while wished := [s for s in _list_unmet_specs(wishes, solved, inventory) if s not in tried]:
             tried.update(wished)
             solved = solver.again((), wished)
     after = {package.name: package for package in solved}
     _refuse_losses(inventory, after.keys() | without)
-    return _less_what_pip_keeps(after, inventory, limits, {choice.build.name for choice in new})
+    return _keep_pip_copies(after, inventory, limits, {choice.build.name for choice in new})
 
 
-def _base_channel(inventory: Inventory) -> Iterator[str]:
+def _find_base_channel(inventory: Inventory) -> Iterator[str]:
     """Where its Python came from: packages of two base channels do not mix well."""
     if python := inventory.conda.get("python"):
-        channel = location(python)[0]
+        channel = split_location(python)[0]
         name = "defaults" if channel.endswith("/pkgs/main") else channel.rpartition("/")[2]
-        if name in names().base_channels:
+        if name in load_conda_names().base_channels:
             yield name
 
 
-def _staying(inventory: Inventory, without: Collection[str]) -> Iterator[str]:
+def _pin_staying_builds(inventory: Inventory, without: Collection[str]) -> Iterator[str]:
     """Specs that keep conda from swapping the GPU builds that were judged to fit."""
     for name, package in inventory.conda.items():
-        known = packages().get(name_for_conda(name))
+        known = packages().get(translate_conda_name(name))
         if known and known.runs_on_gpu and name not in without:
-            yield exact_spec(package)
+            yield format_exact_spec(package)
 
 
-def _same_versions(inventory: Inventory) -> dict[str, str]:
+def _prefer_same_versions(inventory: Inventory) -> dict[str, str]:
     """Where conda takes over a package of pip's, it should keep the version."""
     return {
         name: f"=={version.partition('+')[0]}"
@@ -104,33 +111,37 @@ def _same_versions(inventory: Inventory) -> dict[str, str]:
     }
 
 
-def _arriving(solved: Collection[CondaPackage], inventory: Inventory) -> dict[CondaPackage, str]:
+def _list_arriving(
+    solved: Collection[CondaPackage], inventory: Inventory
+) -> dict[CondaPackage, str]:
     """The new packages that are Python distributions, with their names."""
     new = (package for package in solved if inventory.conda.get(package.name) != package)
-    return {package: name for package in new if (name := distribution_of(package))}
+    return {package: name for package in new if (name := find_distribution_name(package))}
 
 
-def _breaks(package: CondaPackage, limit: str) -> bool:
-    return pep440(package.version) is not None and not admits(limit, package.version)
+def _is_outside(package: CondaPackage, limit: str) -> bool:
+    return parse_pep440(package.version) is not None and not admits(limit, package.version)
 
 
-def _unmet(
+def _list_unmet_specs(
     limits: Mapping[str, str], solved: Collection[CondaPackage], inventory: Inventory
 ) -> list[str]:
     return [
-        spec_from(package.name, SpecifierSet(limits[name]))
-        for package, name in _arriving(solved, inventory).items()
-        if _breaks(package, limits.get(name, ""))
+        make_spec(package.name, SpecifierSet(limits[name]))
+        for package, name in _list_arriving(solved, inventory).items()
+        if _is_outside(package, limits.get(name, ""))
     ]
 
 
 def _refuse_losses(inventory: Inventory, accounted: Collection[str]) -> None:
-    lost = [n for n, p in inventory.conda.items() if n not in accounted and distribution_of(p)]
+    lost = [
+        n for n, p in inventory.conda.items() if n not in accounted and find_distribution_name(p)
+    ]
     if lost:
         raise LockConflict(f"conda would have to remove {', '.join(lost)}")
 
 
-def _less_what_pip_keeps(
+def _keep_pip_copies(
     after: dict[str, CondaPackage],
     inventory: Inventory,
     limits: Mapping[str, str],
@@ -140,9 +151,9 @@ def _less_what_pip_keeps(
 
     It must if it came from a folder or a repository, or if conda's version breaks a limit.
     """
-    for package, name in _arriving(list(after.values()), inventory).items():
+    for package, name in _list_arriving(list(after.values()), inventory).items():
         limit = limits.get(name, "")
-        if name in stack or not (name in inventory.local or _breaks(package, limit)):
+        if name in stack or not (name in inventory.local or _is_outside(package, limit)):
             continue
         if name not in inventory.dists or inventory.owners[name]:
             problem = f"conda would take {package.name} {package.version}"

@@ -9,13 +9,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from gpufix.catalog.packages import packages
-from gpufix.environment.distribution import Distribution, native_files
+from gpufix.environment.distribution import Distribution, list_native_files
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
-from gpufix.environment.preload import linked_by
+from gpufix.environment.preload import read_linked_libraries
 from gpufix.findings import Finding
 from gpufix.indexes.client import Indexes
-from gpufix.output.pyproject_lines import Manager, pyproject_lines
+from gpufix.output.pyproject_lines import Manager, list_pyproject_lines
 from gpufix.plan.model import Plan
 from gpufix.stack.model import Resolution
 from gpufix.system.textfiles import read_text
@@ -45,25 +45,25 @@ class Cure(Struct, frozen=True, kw_only=True):
     """A hint, if the plan moves a version that a source which is not allowed would keep."""
 
 
-def lasting(
+def make_project_lines(
     env: Environment, resolution: Resolution, changed: Collection[str], indexes: Indexes
 ) -> ProjectLines | None:
     """The lines that keep the repair, if `uv sync` or `poetry install` would undo it.
 
     `changed` names the packages that come, go or become another build.
     """
-    for manager, folder in _projects(env):
+    for manager, folder in _find_projects(env):
         lock, file = folder / f"{manager}.lock", folder / "pyproject.toml"
         if lock.is_file() and file.is_file():
             # `uv sync` also removes what its lock lacks.
             locked = changed if manager == "uv" else _LOCKED.findall(read_text(lock))
             if set(changed) & set(locked):
-                lines = pyproject_lines(manager, resolution, indexes)
+                lines = list_pyproject_lines(manager, resolution, indexes)
                 return ProjectLines(manager, str(file), tuple(lines))
     return None
 
 
-def _projects(env: Environment) -> Iterator[tuple[Manager, Path]]:
+def _find_projects(env: Environment) -> Iterator[tuple[Manager, Path]]:
     """The folders whose project would use `env`, if that tool manages it."""
     if env.prefix.name == ".venv":
         yield from (("uv", env.prefix.parent), ("poetry", env.prefix.parent))
@@ -75,7 +75,7 @@ def _projects(env: Environment) -> Iterator[tuple[Manager, Path]]:
             yield "poetry", folder
 
 
-def broken_extensions(inventory: Inventory, replaced: Collection[str]) -> dict[str, str]:
+def find_broken_extensions(inventory: Inventory, replaced: Collection[str]) -> dict[str, str]:
     """Each package outside the stack that is linked to one of `replaced`, with that one."""
     hosts = {family.extends for family in packages().values()} & set(replaced)
     libraries = {
@@ -88,16 +88,16 @@ def broken_extensions(inventory: Inventory, replaced: Collection[str]) -> dict[s
     broken = {}
     for name, dist in inventory.dists.items() if libraries else ():
         if name not in packages():
-            files = _binaries(dist, inventory.editable.get(name))
-            linked = (library.lower() for file in files for library in linked_by(file))
+            files = _list_binaries(dist, inventory.editable.get(name))
+            linked = (library.lower() for file in files for library in read_linked_libraries(file))
             if host := next((libraries[lib] for lib in linked if lib in libraries), None):
                 broken[name] = host
     return broken
 
 
-def _binaries(dist: Distribution, project: Path | None) -> Iterator[Path]:
+def _list_binaries(dist: Distribution, project: Path | None) -> Iterator[Path]:
     """Its compiled files. Those of an editable install lie in its project, unrecorded."""
-    yield from native_files(dist)
+    yield from list_native_files(dist)
     if project:
         for depth, suffix in product(range(_DEPTH), ("so", "pyd")):
             yield from project.glob(f"{'*/' * depth}*.{suffix}")

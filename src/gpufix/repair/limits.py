@@ -3,33 +3,33 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from gpufix.catalog.builds import Build
-from gpufix.catalog.imports import companions_of
+from gpufix.catalog.imports import list_companions
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library
-from gpufix.catalog.requirements import required_by, requirement_texts, specifier_on
-from gpufix.doctor.checks.companions import asked_of, out_of_step
+from gpufix.catalog.requirements import find_specifier, group_requirements, list_dependencies
+from gpufix.doctor.checks.companions import find_companion_range, find_mismatched_companions
 from gpufix.doctor.simulation.owners import Shortfall
-from gpufix.environment.verdict import on_the_system
+from gpufix.environment.verdict import select_system_libraries
 from gpufix.target import Target
-from gpufix.versions import admits, exact_version, version
+from gpufix.versions import admits, find_exact_version, version
 
 Limits = Mapping[str, str]
 """A specifier for each package."""
 
 
-def ways_into_step(stack: Sequence[Build], catalog: Catalog, target: Target) -> list[Limits]:
+def list_companion_limits(stack: Sequence[Build], catalog: Catalog, target: Target) -> list[Limits]:
     """The cures for the first mismatch of companions, as jax 0.4.30 with jaxlib 0.4.20.
 
     Either jaxlib moves to what jax asks for, or jax moves to a release that accepts jaxlib.
     """
-    for build, companion, wanted in out_of_step(stack, target):
+    for build, companion, wanted in find_mismatched_companions(stack, target):
         if build.conda:
             continue
         ways: list[Limits] = [{build.name: f"=={build.version}", companion.name: wanted}]
         matching = [
             version(other.version)
             for other in catalog.builds(build.name, target.platform)
-            if (asked := asked_of(other, companion.name, target))
+            if (asked := find_companion_range(other, companion.name, target))
             and admits(asked, companion.version)
         ]
         if matching:
@@ -39,7 +39,7 @@ def ways_into_step(stack: Sequence[Build], catalog: Catalog, target: Target) -> 
             parts = {
                 other.name: same
                 for other in stack
-                if other.name in companions_of(build.name)
+                if other.name in list_companions(build.name)
                 if any(admits(same, b.version) for b in catalog.builds(other.name, target.platform))
             }
             ways.append({**parts, build.name: span, companion.name: same})
@@ -47,7 +47,7 @@ def ways_into_step(stack: Sequence[Build], catalog: Catalog, target: Target) -> 
     return []
 
 
-def library_limits(
+def find_library_limits(
     shortfalls: Collection[Shortfall], staying: Sequence[Build], catalog: Catalog, target: Target
 ) -> Limits:
     """Limits for library wheels that are absent or too old.
@@ -60,37 +60,37 @@ def library_limits(
     for fault in shortfalls:
         library, framework = builds.get(fault.library), builds.get(fault.framework)
         if framework and not (library or fault.conda):
-            limits[fault.library] = specifier_on(framework, fault.library, target) or ">=0"
-            limits |= _also_absent(framework, builds, catalog, target)
+            limits[fault.library] = find_specifier(framework, fault.library, target) or ">=0"
+            limits |= _find_other_absent(framework, builds, catalog, target)
         if not (library and framework):
             continue
-        pin = specifier_on(framework, library.name, target) or ""
-        exact = bool(pin and exact_version(pin))
-        moves = _as_pinned(library, framework, builds, target, upward=True)
+        pin = find_specifier(framework, library.name, target) or ""
+        exact = bool(pin and find_exact_version(pin))
+        moves = _move_to_pins(library, framework, builds, target, upward=True)
         # If the library is at its pinned version, the library that uses it may be too new.
         if exact and is_library(fault.user) and fault.user in builds:
-            moves |= _as_pinned(builds[fault.user], framework, builds, target, upward=False)
+            moves |= _move_to_pins(builds[fault.user], framework, builds, target, upward=False)
         # A user that is being replaced may no longer need the symbols.
         going = is_library(fault.user) and all(b.name != fault.user for b in staying)
         limits |= moves or ({} if exact and going else {library.name: f">{library.version}"})
     return limits
 
 
-def _also_absent(
+def _find_other_absent(
     framework: Build, present: Collection[str], catalog: Catalog, target: Target
 ) -> dict[str, str]:
     """The other library wheels that it requires and lacks. Some are opened only at first use."""
     absent = {}
-    for need in required_by(framework, target):
+    for need in list_dependencies(framework, target):
         if is_library(need.name) and need.name not in present:
             known = catalog.builds(need.name, target.platform)
             held = {n for b in known if admits(need.specifier, b.version) for n in b.provides}
-            if held and not on_the_system(held):
+            if held and not select_system_libraries(held):
                 absent[need.name] = need.specifier or ">=0"
     return absent
 
 
-def _as_pinned(
+def _move_to_pins(
     first: Build, framework: Build, builds: Mapping[str, Build], target: Target, *, upward: bool
 ) -> dict[str, str]:
     """Move `first` to the version that `framework` pins, with the libraries that must follow.
@@ -101,21 +101,21 @@ def _as_pinned(
     moves, waiting = dict[str, str](), [first]
     while waiting:
         build = waiting.pop()
-        pin = specifier_on(framework, build.name, target)
+        pin = find_specifier(framework, build.name, target)
         if not pin or admits(pin, build.version) or build.name in moves:
             continue
-        pinned = exact_version(pin)
+        pinned = find_exact_version(pin)
         if (version(pinned) > version(build.version)) != upward if pinned else not upward:
             continue
         moves[build.name] = pin
         for other in builds.values():
             user, used = (build, other) if upward else (other, build)
-            if is_library(other.name) and used.name in requirement_texts(user):
+            if is_library(other.name) and used.name in group_requirements(user):
                 waiting.append(other)
     return moves
 
 
-def conda_needs(
+def list_conda_moves(
     shortfalls: Collection[Shortfall], staying: Sequence[Build], target: Target
 ) -> Iterator[tuple[str, str]]:
     """The same faults among conda's packages, each with a specifier; "" for a newer release."""
@@ -123,6 +123,6 @@ def conda_needs(
     yield from (
         (fault.conda, "") for fault in shortfalls if fault.conda and fault.framework in names
     )
-    for build, companion, wanted in out_of_step(staying, target):
+    for build, companion, wanted in find_mismatched_companions(staying, target):
         if build.conda and companion.conda:
             yield companion.conda.name, wanted

@@ -5,17 +5,17 @@ from collections.abc import Collection, Mapping, Sequence
 from packaging.requirements import Requirement
 
 from gpufix.catalog.builds import Build
-from gpufix.catalog.cuda import line
-from gpufix.catalog.packages import is_library, name_for_conda, packages
-from gpufix.conda.prefixes import pins_of
-from gpufix.conda.records import CondaPackage, dependency_names
-from gpufix.conda.specs import spec_name
-from gpufix.doctor.checks.judgement import in_use
+from gpufix.catalog.cuda import get_cuda_line
+from gpufix.catalog.packages import is_library, packages, translate_conda_name
+from gpufix.conda.prefixes import read_pins
+from gpufix.conda.records import CondaPackage, list_dependency_names
+from gpufix.conda.specs import get_spec_name
+from gpufix.doctor.checks.judgement import select_used
 from gpufix.environment.inventory import Inventory
-from gpufix.plan.comparison import rivals
+from gpufix.plan.comparison import find_rivals
 
 
-def pip_orphans(
+def find_pip_orphans(
     inventory: Inventory,
     installed: Sequence[Build],
     stack: Sequence[Build],
@@ -32,15 +32,15 @@ def pip_orphans(
     }
     required |= {name: set() for name in replaced}
     required |= {name: {need.name for need in needs} for name, needs in incoming.items()}
-    return _orphans(
-        _with_suppliers(declared, installed),
-        _with_suppliers(required, _after(installed, stack, replaced)),
+    return _find_orphans(
+        _add_suppliers(declared, installed),
+        _add_suppliers(required, _list_builds_after(installed, stack, replaced)),
         replaced,
         kept={*incoming, *(name for name, owner in inventory.owners.items() if owner)},
     )
 
 
-def conda_orphans(
+def find_conda_orphans(
     inventory: Inventory,
     installed: Sequence[Build],
     stack: Sequence[Build],
@@ -48,25 +48,25 @@ def conda_orphans(
     replaced: Collection[str],
 ) -> set[str]:
     """`after` is what conda would hold with the orphans, and `replaced` names what it gives up."""
-    before = {name: dependency_names(package) for name, package in inventory.conda.items()}
-    now = {name: dependency_names(package) for name, package in after.items()}
+    before = {name: list_dependency_names(package) for name, package in inventory.conda.items()}
+    now = {name: list_dependency_names(package) for name, package in after.items()}
     wheels = [build for build in stack if not build.conda]
     needed = {name for build in wheels for name in build.needs}
     needed -= {name for build in wheels for name in build.provides}
     kept = {b.conda.name for b in (*installed, *stack) if b.conda and needed & set(b.provides)}
-    kept |= set(map(spec_name, pins_of(inventory.env.prefix)))
+    kept |= set(map(get_spec_name, read_pins(inventory.env.prefix)))
     kept |= {name for name, package in after.items() if inventory.conda.get(name) != package}
-    return _orphans(before, now, replaced, kept)
+    return _find_orphans(before, now, replaced, kept)
 
 
-def _after(
+def _list_builds_after(
     installed: Sequence[Build], stack: Sequence[Build], replaced: Collection[str]
 ) -> list[Build]:
     staying = {build.name: build for build in installed if build.name not in replaced}
     return list((staying | {build.name: build for build in stack}).values())
 
 
-def _with_suppliers(uses: dict[str, set[str]], builds: Sequence[Build]) -> dict[str, set[str]]:
+def _add_suppliers(uses: dict[str, set[str]], builds: Sequence[Build]) -> dict[str, set[str]]:
     """Add to `uses` the packages whose libraries a build loads without requiring them."""
     found = dict(uses)
     for build in builds:
@@ -77,22 +77,22 @@ def _with_suppliers(uses: dict[str, set[str]], builds: Sequence[Build]) -> dict[
     return found
 
 
-def _orphans(
+def _find_orphans(
     before: Mapping[str, set[str]],
     after: Mapping[str, set[str]],
     replaced: Collection[str],
     kept: Collection[str],
 ) -> set[str]:
     """The libraries that `replaced` used and nothing will. The mappings say who uses what."""
-    candidates = _libraries_of(replaced, before) & after.keys() - set(kept)
-    return candidates - _libraries_of(after.keys() - candidates, after)
+    candidates = _collect_libraries(replaced, before) & after.keys() - set(kept)
+    return candidates - _collect_libraries(after.keys() - candidates, after)
 
 
-def _libraries_of(users: Collection[str], uses: Mapping[str, set[str]]) -> set[str]:
+def _collect_libraries(users: Collection[str], uses: Mapping[str, set[str]]) -> set[str]:
     found, waiting = set(), list(users)
     while waiting:
         for name in uses.get(waiting.pop(), ()):
-            known = packages().get(name_for_conda(name))
+            known = packages().get(translate_conda_name(name))
             if known and known.kind == "library" and name not in found:
                 found.add(name)
                 waiting.append(name)
@@ -105,22 +105,26 @@ def find_strays(builds: Sequence[Build], inventory: Inventory) -> frozenset[str]
     pip installs dependencies first. Killed on its way to a CUDA 13 torch, it leaves the CUDA 12
     torch with nvidia-nccl-cu13 written over its nvidia-nccl-cu12.
     """
-    required = _required(inventory)
+    required = _collect_required(inventory)
     wheels = {b.name: b for b in builds if is_library(b.name) and not b.conda}
-    cudas = {line(b.cuda) for b in builds if b.cuda and not is_library(b.name)}
-    own = {name for name, b in wheels.items() if name in required or line(b.cuda or "") in cudas}
+    cudas = {get_cuda_line(b.cuda) for b in builds if b.cuda and not is_library(b.name)}
+    own = {
+        name
+        for name, b in wheels.items()
+        if name in required or get_cuda_line(b.cuda or "") in cudas
+    }
     over = {
         name
         for name in wheels.keys() - required
-        if rivals(name) & wheels.keys() & (required if name in own else own)
+        if find_rivals(name) & wheels.keys() & (required if name in own else own)
     }
-    foreign = {line(cuda) for name in over if (cuda := wheels[name].cuda)} - cudas
-    used = {build.name for build in in_use([b for b in builds if b.name not in over])}
-    beside = {name for name, b in wheels.items() if line(b.cuda or "") in foreign}
+    foreign = {get_cuda_line(cuda) for name in over if (cuda := wheels[name].cuda)} - cudas
+    used = {build.name for build in select_used([b for b in builds if b.name not in over])}
+    beside = {name for name, b in wheels.items() if get_cuda_line(b.cuda or "") in foreign}
     return frozenset(over | (beside - used - required))
 
 
-def _required(inventory: Inventory) -> set[str]:
+def _collect_required(inventory: Inventory) -> set[str]:
     """The packages other than libraries, and all that they require."""
     found = {name for name in inventory.dists if not is_library(name)}
     waiting = list(found)

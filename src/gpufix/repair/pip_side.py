@@ -9,36 +9,36 @@ from packaging.version import Version
 from gpufix.catalog.builds import Build
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.environment.inventory import Inventory
-from gpufix.environment.requirements import applying, parsed, public
+from gpufix.environment.requirements import parse_requirements, select_applicable, strip_local_tags
 from gpufix.errors import OutsideError
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.model import Lock, PipPackage
 from gpufix.project.model import Entry, Origin, Project
-from gpufix.project.syntax.pip_specs import named_entry
+from gpufix.project.syntax.pip_specs import make_entry
 from gpufix.solver.constraints import Constraints, Keep
 from gpufix.solver.loop import Attempt, Budget, Solver, Step, Trial
 from gpufix.solver.pip.lock import lock_pip
 from gpufix.solver.pip.stack_files import pin_builds
 from gpufix.solver.rules.releases import prefer_wheels
 from gpufix.stack.model import Choice, Resolution
-from gpufix.stack.request import Settings
+from gpufix.stack.request import StackSettings
 from gpufix.target import Target
 
 
-def pinned_wheels(
+def pin_wheels(
     choices: Sequence[Choice], inventory: Inventory, indexes: Indexes
 ) -> dict[PipPackage, list[Requirement]]:
     """The file of each build, with what it requires here. Raises BuildsUnavailable."""
     builds, target = [choice.build for choice in choices], inventory.target
     if indexes.offline:
-        found = [(_from_the_cache(build), list(build.requires)) for build in builds]
+        found = [(_pin_offline(build), list(build.requires)) for build in builds]
     else:
         found = [
             (pin.package, list(pin.stub.requires)) for pin in pin_builds(builds, target, indexes)
         ]
     return {
-        package: applying(
-            parsed(lines),
+        package: select_applicable(
+            parse_requirements(lines),
             target,
             {*choice.extras, *inventory.requirements.find_extras(package.name)},
         )
@@ -46,7 +46,7 @@ def pinned_wheels(
     }
 
 
-def dependencies(
+def solve_dependencies(
     unmet: Collection[Requirement],
     versions: Mapping[str, str],
     fixed: Collection[str],
@@ -59,21 +59,19 @@ def dependencies(
 
     Those named in `fixed` never move. Raises LockConflict.
     """
-    wanted = _entries(
+    wanted = _make_entries(
         f"{need.name}[{','.join(sorted(need.extras))}]"
-        + (f" @ {need.url}" if need.url else public(need.specifier))
+        + (f" @ {need.url}" if need.url else strip_local_tags(need.specifier))
         for need in unmet
     )
 
     free = sorted(versions.keys() - {need.name for need in unmet} - set(fixed))
-    keep = {
-        name: Keep(named_entry(name, "", "a repair"), reason="it is installed") for name in free
-    }
+    keep = {name: Keep(make_entry(name, "", "a repair"), reason="it is installed") for name in free}
 
     def lock(attempt: Attempt) -> Lock:
         kept = {*fixed, *(constraint.entry.name for constraint in attempt.constraints.find(Keep))}
         given = {name: text for name, text in versions.items() if name in kept}
-        held = _entries(name + limit for name, limit in limits.items() if name not in given)
+        held = _make_entries(name + limit for name, limit in limits.items() if name not in given)
         project = replace(attempt.project, constraints=held)
         return Lock(header=None, pip=lock_pip(project, attempt.stack, indexes, given))
 
@@ -81,22 +79,22 @@ def dependencies(
         yield Step(list(keep.values()), Trial())
         # Something deeper has to move. Let everything, then take back each move not needed.
         if found := attempt.lock:
-            moved = {package.name for package in found.pip if _differs(package, versions)}
+            moved = {package.name for package in found.pip if _is_changed(package, versions)}
             yield Step([keep[name] for name in free if name not in moved], Trial())
             yield Step([keep[name] for name in free if name in moved], Trial(halves=True))
 
     solver = Solver(indexes, lambda _: Resolution(status="resolved", target=target), lock, budget)
-    start = Constraints(Project(entries=wanted), target, Settings())
+    start = Constraints(Project(entries=wanted), target, StackSettings())
     solved = solver.solve(start, (keep_installed, prefer_wheels)).require_lock()
-    return [package for package in solved.pip if _differs(package, versions)]
+    return [package for package in solved.pip if _is_changed(package, versions)]
 
 
-def _differs(package: PipPackage, versions: Mapping[str, str]) -> bool:
+def _is_changed(package: PipPackage, versions: Mapping[str, str]) -> bool:
     present = versions.get(package.name)
     return not (present and package.version) or Version(present) != Version(package.version)
 
 
-def _entries(lines: Iterable[str]) -> tuple[Entry, ...]:
+def _make_entries(lines: Iterable[str]) -> tuple[Entry, ...]:
     return tuple(
         Entry(
             text=str(need),
@@ -105,11 +103,11 @@ def _entries(lines: Iterable[str]) -> tuple[Entry, ...]:
             name=need.name,
             requirement=need,
         )
-        for need in parsed(lines)
+        for need in parse_requirements(lines)
     )
 
 
-def _from_the_cache(build: Build) -> PipPackage:
+def _pin_offline(build: Build) -> PipPackage:
     if build.source != DEFAULT_SOURCE:
         raise OutsideError(
             f"finding the file of {build} on {build.source} needs the network",

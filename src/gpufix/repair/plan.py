@@ -9,25 +9,25 @@ from packaging.specifiers import SpecifierSet
 from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import DEFAULT_SOURCE
-from gpufix.conda.records import CondaPackage, distribution_of
-from gpufix.conda.specs import pep440, spec_from
+from gpufix.conda.records import CondaPackage, find_distribution_name
+from gpufix.conda.specs import make_spec, parse_pep440
 from gpufix.conflicts import BuildsUnavailable
 from gpufix.doctor.simulation.owners import Shortfall
 from gpufix.environment.inventory import Inventory
-from gpufix.environment.requirements import is_met, public, with_stand_ins
+from gpufix.environment.requirements import add_stand_ins, is_met, strip_local_tags
 from gpufix.fit import family
-from gpufix.lockfiles.builds import Identified
+from gpufix.lockfiles.builds import LockedBuilds
 from gpufix.lockfiles.model import Lock, PipPackage
-from gpufix.plan.comparison import make_plan, rivals
-from gpufix.plan.model import Orders, Plan
+from gpufix.plan.comparison import find_rivals, make_plan
+from gpufix.plan.model import Plan, RepairOrders
 from gpufix.repair import conda_side, pip_side
 from gpufix.repair.choice import StackChoice
-from gpufix.repair.limits import conda_needs
-from gpufix.repair.orphans import conda_orphans, pip_orphans
+from gpufix.repair.limits import list_conda_moves
+from gpufix.repair.orphans import find_conda_orphans, find_pip_orphans
 from gpufix.solver.loop import Attempt
 from gpufix.stack.model import Choice
 from gpufix.transactions.record import Installer
-from gpufix.versions import requirement
+from gpufix.versions import parse_requirement
 
 _ORPHAN = "only the old build used it"
 _SUPERSEDED = "it is for another CUDA"
@@ -56,19 +56,21 @@ class RepairDraft:
         self._replaced = {choice.build.name for choice in self.new} | self._superseded
         self._staying = [build for build in installed if build.name not in self._replaced]
         self._stack = [*(choice.build for choice in self.new), *self._staying]
-        self._orders, self._orphans = Orders(), set[str]()
+        self._orders, self._orphans = RepairOrders(), set[str]()
 
     def make_lock(self) -> Lock:
         """The packages to install. Raises a Conflict or SourceUnreachable."""
         inventory = self._inventory
         new = [choice for choice in self.new if not choice.build.conda]
-        wheels = pip_side.pinned_wheels(new, inventory, self._indexes)
+        wheels = pip_side.pin_wheels(new, inventory, self._indexes)
         incoming = {package.name: needs for package, needs in wheels.items()}
-        orphans = pip_orphans(inventory, self._installed, self._stack, incoming, self._replaced)
+        orphans = find_pip_orphans(
+            inventory, self._installed, self._stack, incoming, self._replaced
+        )
         self._orders.gone.update({("pip", name): _ORPHAN for name in sorted(orphans)})
         self._orders.gone.update({("pip", name): _SUPERSEDED for name in sorted(self._superseded)})
         orphans |= self._superseded
-        wheels |= pip_side.pinned_wheels(
+        wheels |= pip_side.pin_wheels(
             list(self._list_reinstalls(orphans)), inventory, self._indexes
         )
         limits = self._collect_limits(wheels, orphans)
@@ -82,13 +84,13 @@ class RepairDraft:
         inventory, orphans = self._inventory, self._orphans
         builds = tuple(b for b in self._stack if b.name not in orphans and b.name in packages())
         sources = {build.name: build.source for build in builds if build.source and not build.conda}
-        found = Identified(builds=builds, sources=sources)
+        found = LockedBuilds(builds=builds, sources=sources)
         return make_plan(lock, found, inventory.env, inventory.target, self._indexes, self._orders)
 
     def _list_reinstalls(self, orphans: Collection[str]) -> Iterator[Choice]:
         """The wheels to install again: damaged ones, and those that share files with an orphan."""
         shared = {
-            other: f"{name} wrote in its folder" for name in orphans for other in rivals(name)
+            other: f"{name} wrote in its folder" for name in orphans for other in find_rivals(name)
         }
         reasons = shared | dict(self._damaged)
         for build in self._staying:
@@ -104,7 +106,11 @@ class RepairDraft:
     ) -> dict[str, str]:
         """The specifier that each package must meet after the repair."""
         limits = self._inventory.requirements.find_limits({*self._replaced, *orphans})
-        more = [(need.name, public(need.specifier)) for needs in wheels.values() for need in needs]
+        more = [
+            (need.name, strip_local_tags(need.specifier))
+            for needs in wheels.values()
+            for need in needs
+        ]
         more += [
             (hold.name, hold.specifier)
             for hold in self._resolution.holds
@@ -118,7 +124,7 @@ class RepairDraft:
         """The ordinary packages that the resolver found no way to keep."""
         moved = {change.name for change in self._resolution.changes}
         holds = (hold for hold in self._resolution.holds if hold.essential and hold.name in moved)
-        return [requirement(hold.name + hold.specifier) for hold in holds]
+        return [parse_requirement(hold.name + hold.specifier) for hold in holds]
 
     def _solve_conda(self, limits: Mapping[str, str]) -> list[CondaPackage]:
         """The conda packages to link. Those to remove are added to the orders."""
@@ -128,20 +134,22 @@ class RepairDraft:
         new = [choice for choice in self.new if choice.build.conda]
         wheels = [build for build in self._staying if not build.conda]
         mended = [build for build in wheels if build.name in self._damaged]
-        without = conda_side.replaced_packages(inventory, [*(c.build for c in self.new), *mended])
+        without = conda_side.list_replaced_packages(
+            inventory, [*(c.build for c in self.new), *mended]
+        )
         moves = [
-            spec_from(owner, SpecifierSet(limits[need.name]))
+            make_spec(owner, SpecifierSet(limits[need.name]))
             for need in self._list_moves()
             if (owner := inventory.owners.get(need.name))
         ]
-        for name, wanted in conda_needs(self._shortfalls, self._staying, inventory.target):
-            moves.append(conda_side.move(inventory, name, wanted))
+        for name, wanted in list_conda_moves(self._shortfalls, self._staying, inventory.target):
+            moves.append(conda_side.make_move_spec(inventory, name, wanted))
             orders.reasons["conda", name] = _SHORT if not wanted else _IN_STEP
         sources = self._settings.sources
-        after = conda_side.conda_after(
+        after = conda_side.solve_conda_packages(
             inventory, new, without, moves, limits, sources, self._indexes
         )
-        orphans = conda_orphans(inventory, self._installed, self._stack, after, without)
+        orphans = find_conda_orphans(inventory, self._installed, self._stack, after, without)
         for name in sorted(inventory.conda.keys() - after.keys() | orphans):
             orders.gone["conda", name] = (
                 _ORPHAN if name in orphans else "it goes with the old build"
@@ -166,10 +174,14 @@ class RepairDraft:
         limits: Mapping[str, str],
     ) -> list[PipPackage]:
         inventory = self._inventory
-        arriving = {n: p.version for p in conda if (n := distribution_of(p)) and pep440(p.version)}
+        arriving = {
+            n: p.version
+            for p in conda
+            if (n := find_distribution_name(p)) and parse_pep440(p.version)
+        }
         arriving |= {package.name: package.version for package in wheels}
         staying = {n: version for n, version in inventory.versions.items() if n not in orphans}
-        versions = with_stand_ins(staying | arriving)
+        versions = add_stand_ins(staying | arriving)
         # A package that is only reinstalled may lack a dependency already. That is left alone.
         needs = [
             (p.name, n) for p, needs in wheels.items() if p.name in self._replaced for n in needs
@@ -181,10 +193,10 @@ class RepairDraft:
         self._orders.reasons.update(
             {("pip", need.name): f"{user} needs it" for user, need in unmet}
         )
-        stack = with_stand_ins({build.name: build.version for build in self._stack})
+        stack = add_stand_ins({build.name: build.version for build in self._stack})
         fixed = {*stack, *arriving, *inventory.local}
         wanted = [need for _, need in unmet]
-        return pip_side.dependencies(
+        return pip_side.solve_dependencies(
             wanted, versions, fixed, limits, inventory.target, self._indexes, self._budget
         )
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from gpufix.doctor.fixes import repair_command
-from gpufix.environment.layout import platform_of
+from gpufix.doctor.fixes import make_repair_command
+from gpufix.environment.layout import get_platform
 from gpufix.environment.model import Environment
 from gpufix.errors import GpufixError
 from gpufix.findings import Finding
 from gpufix.indexes.client import Indexes
-from gpufix.machine.host import host_platform
+from gpufix.machine.host import get_host_platform
 from gpufix.machine.model import Machine
 from gpufix.plan.destination import Destination, check_writable
 from gpufix.repair.request import RepairRequest
@@ -28,15 +28,15 @@ def check_fixes(
     sources: tuple[str, ...] | None = None,
 ) -> tuple[Finding, ...]:
     """Replace the repair command by a manual step, where a repair would not cure the fault."""
-    command = repair_command(env, flags)
-    if obstacle := _obstacle(env, machine):
-        return _advised(findings, f"{obstacle} {command}")
-    target = replace(machine.target, python=env.python, platform=platform_of(env))
+    command = make_repair_command(env, flags)
+    if obstacle := _find_obstacle(env, machine):
+        return _replace_repairs(findings, f"{obstacle} {command}")
+    target = replace(machine.target, python=env.python, platform=get_platform(env))
     request = RepairRequest(env, target, sources, Indexes(offline=True))
     outlook = request.foresee()
     if outlook.status == "impossible":
-        step = _way_out(request, outlook, command)
-        return _advised(findings, step)
+        step = _describe_way_out(request, outlook, command)
+        return _replace_repairs(findings, step)
     return tuple(
         replace(finding, remedy="advice", fix=step)
         if finding.remedy == "repair" and (step := request.find_manual_step(finding))
@@ -45,11 +45,11 @@ def check_fixes(
     )
 
 
-def _obstacle(env: Environment, machine: Machine) -> str:
+def _find_obstacle(env: Environment, machine: Machine) -> str:
     """What keeps the command from starting, as words to put before it."""
     if machine.broken:
         return "Mend the driver first, then run:"
-    if platform_of(env) != host_platform():
+    if get_platform(env) != get_host_platform():
         return "On the machine that this environment is for, run:"
     if not (machine.target.gpus and machine.target.driver):
         return "Add --gpu NAME --driver VERSION to this command:"
@@ -60,7 +60,7 @@ def _obstacle(env: Environment, machine: Machine) -> str:
     return ""
 
 
-def _way_out(request: RepairRequest, refusal: Resolution, command: str) -> str:
+def _describe_way_out(request: RepairRequest, refusal: Resolution, command: str) -> str:
     if holders := request.find_blockers():
         named = ", ".join(f"{user} (it requires {shlex.quote(need)})" for user, need in holders)
         return f"Upgrade or remove {named}, then run: {command}"
@@ -68,7 +68,7 @@ def _way_out(request: RepairRequest, refusal: Resolution, command: str) -> str:
     return " ".join([_NO_REPAIR, *(refusal.notes or list(steps)[:1])])
 
 
-def _advised(findings: Sequence[Finding], step: str) -> tuple[Finding, ...]:
+def _replace_repairs(findings: Sequence[Finding], step: str) -> tuple[Finding, ...]:
     return tuple(
         replace(f, remedy="advice", fix=step) if f.remedy == "repair" else f for f in findings
     )

@@ -11,10 +11,10 @@ from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library, packages
 from gpufix.conda.records import match_conda_builds
 from gpufix.conflicts import LockConflict, NotInCache
-from gpufix.doctor.checks.damage import damage_findings
-from gpufix.doctor.checks.judgement import in_use
+from gpufix.doctor.checks.damage import check_damage
+from gpufix.doctor.checks.judgement import select_used
 from gpufix.doctor.examination import diagnose
-from gpufix.environment.builds import unmeasured
+from gpufix.environment.builds import make_unmeasured_build
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
 from gpufix.environment.preload import needs_hook
@@ -26,8 +26,8 @@ from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.model import Lock
 from gpufix.project.model import Project
 from gpufix.repair.choice import StackChoice, StackChooser
-from gpufix.repair.cure import Cure, broken_extensions, lasting
-from gpufix.repair.limits import conda_needs
+from gpufix.repair.cure import Cure, find_broken_extensions, make_project_lines
+from gpufix.repair.limits import list_conda_moves
 from gpufix.repair.orphans import find_strays
 from gpufix.repair.plan import RepairDraft
 from gpufix.solver.constraints import Constraints, Exclude
@@ -36,7 +36,7 @@ from gpufix.solver.loop import Attempt, Solver, Step
 from gpufix.solver.refusals import add_offer
 from gpufix.solver.rules.sources import correct_metadata, exclude_unavailable
 from gpufix.stack.model import Choice, Resolution
-from gpufix.stack.request import Settings
+from gpufix.stack.request import StackSettings
 from gpufix.target import Target
 from gpufix.versions import admits
 
@@ -53,7 +53,7 @@ class RepairRequest:
         self, env: Environment, target: Target, sources: tuple[str, ...] | None, indexes: Indexes
     ) -> None:
         self._env, self._target, self._indexes = env, target, indexes
-        self._settings = Settings(
+        self._settings = StackSettings(
             sources=sources, conda=env.kind == "conda", wheels_only=env.kind != "conda"
         )
         self._catalog = Catalog()
@@ -64,11 +64,14 @@ class RepairRequest:
         found, self._report = self._inventory, report
         curable = [finding for finding in report.findings if finding.remedy == "repair"]
         named = {finding.packages[0] for finding in curable}
-        self._damaged = {f.packages[0]: _reason(f) for f in report.damage if f.packages[0] in named}
+        self._damaged = {
+            f.packages[0]: _describe_damage(f) for f in report.damage if f.packages[0] in named
+        }
         cut = [p.build for p in found.gpu.unreadable if p.build and p.name in self._damaged]
         emptied = self._damaged.keys() - {build.name for build in (*found.builds, *cut)}
         cut += (
-            unmeasured(n, found.other_versions[n], target.platform, env.prefix) for n in emptied
+            make_unmeasured_build(n, found.other_versions[n], target.platform, env.prefix)
+            for n in emptied
         )
         self._builds = [*found.builds, *cut]
         self._strays = find_strays(self._builds, self._inventory)
@@ -139,7 +142,7 @@ class RepairRequest:
             self._list_new(chosen.resolution)
             or chosen.superseded
             or chosen.resolution.changes
-            or any(conda_needs(self._report.shortfalls, stack, self._target))
+            or any(list_conda_moves(self._report.shortfalls, stack, self._target))
         )
         hooked = any(needs_hook(b.name, b.version) for b in stack if b.name in finding.packages)
         hooked = hooked and finding.cause == "missing-library"
@@ -167,17 +170,17 @@ class RepairRequest:
     def _find_new_damage(self, resolution: Resolution) -> dict[str, str]:
         """The damaged libraries that nothing uses today, and that a new build would."""
         stack = {choice.build.name for choice in resolution.stack}
-        damage = damage_findings(self._inventory, stack) if self._list_new(resolution) else ()
-        return {f.packages[0]: _reason(f) for f in damage if f.packages[0] in stack}
+        damage = check_damage(self._inventory, stack) if self._list_new(resolution) else ()
+        return {f.packages[0]: _describe_damage(f) for f in damage if f.packages[0] in stack}
 
     def _list_new(self, resolution: Resolution) -> list[Build]:
         present = {build.key for build in self._builds}
         return [choice.build for choice in resolution.stack if choice.build.key not in present]
 
-    def _decide(self, settings: Settings) -> Resolution:
+    def _decide(self, settings: StackSettings) -> Resolution:
         return self._choose(settings, self._catalog).resolution
 
-    def _choose(self, settings: Settings, catalog: Catalog) -> StackChoice:
+    def _choose(self, settings: StackSettings, catalog: Catalog) -> StackChoice:
         names = {build.name for build in self._builds} - self._meant_for_cpu
         limits = self._inventory.requirements.find_limits(names & packages().keys())
         chosen = self._choose_within(
@@ -185,19 +188,19 @@ class RepairRequest:
         )
         for build in self._list_new(chosen.resolution):
             if build.name in self._inventory.editable:
-                return StackChoice(self._refuse(_in_development(build)))
+                return StackChoice(self._refuse(_report_editable(build)))
         # A new framework may be for the very CUDA of the strays.
         gone = self._strays - {choice.build.name for choice in chosen.resolution.stack}
         return replace(chosen, superseded=chosen.superseded | gone)
 
     def _choose_within(
-        self, settings: Settings, catalog: Catalog, limits: dict[str, str]
+        self, settings: StackSettings, catalog: Catalog, limits: dict[str, str]
     ) -> StackChoice:
         inventory, apart = self._inventory, self._meant_for_cpu | self._strays
         builds = [build for build in self._builds if build.name not in apart]
         builds = self._choose_owner(builds, limits, settings)
         if all(fault.severity != "error" for fault in self._faults) and not settings.excluded:
-            stack = tuple(Choice(build, "it is installed") for build in in_use(builds))
+            stack = tuple(Choice(build, "it is installed") for build in select_used(builds))
             return StackChoice(Resolution(status="resolved", target=self._target, stack=stack))
         return StackChooser(
             builds=builds,
@@ -211,7 +214,7 @@ class RepairRequest:
         ).choose()
 
     def _choose_owner(
-        self, builds: list[Build], limits: dict[str, str], settings: Settings
+        self, builds: list[Build], limits: dict[str, str], settings: StackSettings
     ) -> list[Build]:
         """Where pip has written over a conda package, choose whose build stays.
 
@@ -230,7 +233,7 @@ class RepairRequest:
         restored = [twins.get(build.name, build) for build in builds]
         same = all(a.version == b.version for a, b in zip(builds, restored, strict=True))
         options = ((restored, builds) if same else (builds, restored)) if twins else ()
-        return next((o for o in options if not judge(in_use(o), self._target).errors), builds)
+        return next((o for o in options if not judge(select_used(o), self._target).errors), builds)
 
     def _make_cure(self, resolution: Resolution, draft: RepairDraft, lock: Lock) -> Cure:
         plan, replaced = draft.make_plan(lock), {choice.build.name for choice in draft.new}
@@ -239,8 +242,8 @@ class RepairRequest:
             resolution=resolution,
             plan=plan,
             faults=self._faults,
-            breaks=broken_extensions(self._inventory, replaced),
-            lasting=lasting(self._env, resolution, changed, self._indexes),
+            breaks=find_broken_extensions(self._inventory, replaced),
+            lasting=make_project_lines(self._env, resolution, changed, self._indexes),
             other_way=self._suggest_sources() if resolution.status == "relaxed" else "",
         )
 
@@ -262,16 +265,16 @@ class RepairRequest:
             problem = f"uv's cache lacks what the repair needs: {conflicts[0].message}"
             raise OutsideError(problem, remedy="Run it again without --offline.")
         if conflicts:
-            resolution = replace(resolution, findings=(_conflicting(conflicts[0]),))
+            resolution = replace(resolution, findings=(_report_conflict(conflicts[0]),))
         return Cure(resolution=resolution, faults=self._faults)
 
 
-def _reason(damage: Finding) -> str:
+def _describe_damage(damage: Finding) -> str:
     shared = damage.cause == "library-conflict"
     return "another package has written among its files" if shared else _NOT_WHOLE
 
 
-def _conflicting(conflict: LockConflict) -> Finding:
+def _report_conflict(conflict: LockConflict) -> Finding:
     return Finding(
         cause="package-mismatch",
         summary="The builds that fit do not go with the other packages that are installed.",
@@ -280,7 +283,7 @@ def _conflicting(conflict: LockConflict) -> Finding:
     )
 
 
-def _in_development(build: Build) -> Finding:
+def _report_editable(build: Build) -> Finding:
     return Finding(
         cause="package-mismatch",
         summary=f"{build.name} is an editable install, and {label(build)} would replace it.",

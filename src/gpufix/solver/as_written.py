@@ -12,7 +12,7 @@ from gpufix.solver.lock import lock_both_sides
 from gpufix.solver.loop import Attempt, Solver, Step, Trial
 from gpufix.solver.rules import releases
 from gpufix.stack.model import Resolution
-from gpufix.stack.request import Settings
+from gpufix.stack.request import StackSettings
 
 
 def lock_project(
@@ -31,7 +31,7 @@ def lock_project(
         yield Step([Keep(entry, reason="it is installed") for entry in installed], Trial())
 
     allowed = None if sources is None else tuple(sources)
-    settings = Settings(sources=allowed, conda=conda, exclude_newer=exclude_newer)
+    settings = StackSettings(sources=allowed, conda=conda, exclude_newer=exclude_newer)
     solver = Solver(indexes, lambda _: stack, lock_both_sides)
     start = Constraints(project, stack.target, settings)
     attempt = solver.solve(start, (keep_installed, *releases.RULES))

@@ -15,7 +15,7 @@ from gpufix.catalog.builds import Build
 from gpufix.findings import Change
 from gpufix.project.model import Entry, Project
 from gpufix.solver.unstated import Breach
-from gpufix.stack.request import Settings
+from gpufix.stack.request import StackSettings
 from gpufix.target import Target
 
 
@@ -182,7 +182,7 @@ C = TypeVar("C", bound=Constraint)
 class Constraints(Struct, frozen=True):
     project: Project
     target: Target
-    settings: Settings
+    settings: StackSettings
     added: tuple[Constraint, ...] = ()
     declined: tuple[tuple[Constraint, ...], ...] = ()
     """The groups that were tried together, and did not work."""
@@ -221,7 +221,7 @@ class Constraints(Struct, frozen=True):
             constraints=(*self.project.constraints, *(c.entry for c in self.find(Accept))),
         )
 
-    def stack_settings(self) -> Settings:
+    def stack_settings(self) -> StackSettings:
         settings = self.settings
         return replace(
             settings,

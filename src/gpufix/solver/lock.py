@@ -6,17 +6,17 @@ from msgspec.structs import replace
 
 from gpufix.conflicts import CondaChoseBadly, LockConflict
 from gpufix.lockfiles.model import Lock
-from gpufix.output.header import header_for, places_of
+from gpufix.output.header import list_places, make_header
 from gpufix.solver.conda.overlap import find_pip_versions
 from gpufix.solver.corrections import check_metadata
 from gpufix.solver.loop import Attempt
 from gpufix.solver.pip.lock import lock_pip
-from gpufix.stack.remainder import ordinary_part, require_pip_only
+from gpufix.stack.remainder import require_pip_only, select_ordinary
 
 
 def lock_checked(attempt: Attempt) -> Lock:
     """As `lock_both_sides`, once the stack's wheels are seen to be what was documented."""
-    attempt.indexes.add_project(places_of(attempt.project))
+    attempt.indexes.add_project(list_places(attempt.project))
     builds = [choice.build for choice in attempt.stack.stack]
     check_metadata(builds, attempt.stack.target, attempt.indexes)
     return lock_both_sides(attempt)
@@ -27,19 +27,19 @@ def lock_both_sides(attempt: Attempt) -> Lock:
     project, stack, indexes = attempt.project, attempt.held_stack, attempt.indexes
     settings = attempt.constraints.settings
     day, sources = settings.exclude_newer or None, settings.sources
-    indexes.add_project(places_of(project))
+    indexes.add_project(list_places(project))
     pip_side = partial(lock_pip, indexes=indexes, exclude_newer=day, sources=sources)
     if not (settings.conda or any(choice.build.conda for choice in stack.stack)):
         require_pip_only(project, stack)
-        return Lock(header=header_for(stack), pip=pip_side(project, stack, supplied={}))
+        return Lock(header=make_header(stack), pip=pip_side(project, stack, supplied={}))
     from gpufix.solver.conda.lock import lock_conda  # It loads conda's tools.
 
     side = lock_conda(project, stack, indexes, day, sources)
-    question = (ordinary_part(project, stack), stack, tuple(sorted(side.supplied.items())), day)
+    question = (select_ordinary(project, stack), stack, tuple(sorted(side.supplied.items())), day)
     try:
         pip = indexes.remember(question, partial(pip_side, project, stack, supplied=side.supplied))
     except LockConflict as conflict:
         versions = find_pip_versions(pip_side, project, stack, side.supplied, conflict)
         raise CondaChoseBadly(conflict, versions) from conflict
-    lock = Lock(header=header_for(stack), name=project.name, pip=pip, notes=side.notes)
+    lock = Lock(header=make_header(stack), name=project.name, pip=pip, notes=side.notes)
     return replace(lock, conda=side.packages, channels=side.channels)

@@ -5,47 +5,49 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from gpufix.catalog.builds import Build
-from gpufix.catalog.lookup import Catalog, user_knowledge
+from gpufix.catalog.lookup import Catalog, get_user_knowledge
 from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import DEFAULT_SOURCE, is_conda
-from gpufix.catalog.targets import known_pythons
+from gpufix.catalog.targets import load_pythons
 from gpufix.fit import family
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.pages import IndexFile
-from gpufix.measurement.releases import Release, releases
+from gpufix.measurement.releases import IndexRelease, group_releases
 from gpufix.project.model import Project
 from gpufix.stack.model import Resolution
 from gpufix.stack.pool import Pool
-from gpufix.stack.request import Settings, Wish, request_of
-from gpufix.stack.scope import unknown_wishes
+from gpufix.stack.request import PackageRequest, StackSettings, make_request
+from gpufix.stack.scope import find_unknown
 from gpufix.target import Target
-from gpufix.versions import admits, exact_version, version
+from gpufix.versions import admits, find_exact_version, version
 
 
 def learn_pinned(
-    project: Project, target: Target, settings: Settings, catalog: Catalog, indexes: Indexes
+    project: Project, target: Target, settings: StackSettings, catalog: Catalog, indexes: Indexes
 ) -> list[Build]:
     """Measure, into the user's cache, the pinned releases that are not known."""
-    target = replace(target, python=target.python or known_pythons()[0])
-    request, pool = request_of(project, target), Pool(catalog, target, settings)
+    target = replace(target, python=target.python or load_pythons()[0])
+    request, pool = make_request(project, target), Pool(catalog, target, settings)
     wishes = [*request.roots.values(), *request.libraries.values()]
     missing = [
         release
-        for wish in unknown_wishes((w for w in wishes if not packages()[w.name].sdist), pool)
-        for release in _newest_matching(wish, pool, indexes)
+        for wish in find_unknown((w for w in wishes if not packages()[w.name].sdist), pool)
+        for release in _find_newest_matching(wish, pool, indexes)
     ]
     if not missing:
         return []
     from gpufix.measurement.learner import Learner
 
-    learner = Learner(indexes, user_knowledge())
+    learner = Learner(indexes, get_user_knowledge())
     learner.learn(missing)
     if learner.failures:
         raise learner.failures[0]
     return learner.added
 
 
-def _newest_matching(wish: Wish, pool: Pool, indexes: Indexes) -> Iterator[Release]:
+def _find_newest_matching(
+    wish: PackageRequest, pool: Pool, indexes: Indexes
+) -> Iterator[IndexRelease]:
     """On the default index, and on the one that the wish's local tag or index line names."""
     known = pool.known(wish.name)
     if known and all(build.conda for build in known):
@@ -55,23 +57,23 @@ def _newest_matching(wish: Wish, pool: Pool, indexes: Indexes) -> Iterator[Relea
     places += [(source, index) for source, index in wish.places if index and source in publishers]
     if wish.local:
         places += [(source, wish.local) for source in sorted({b.source for b in known if b.local})]
-    exact = bool(wish.specifier and exact_version(wish.specifier))
+    exact = bool(wish.specifier and find_exact_version(wish.specifier))
     for source, index in dict.fromkeys(places):
         if pool.settings.allows(source):
             files = indexes.list_files(source, index, wish.name)
-            listed = _listed(files, source, index, pool.target, unstable=exact)
+            listed = _list_releases(files, source, index, pool.target, unstable=exact)
             yield from [r for r in listed if admits(wish.specifier, str(r.version))][-1:]
 
 
-def newer_releases(
-    resolution: Resolution, project: Project, settings: Settings, indexes: Indexes
+def describe_newer_releases(
+    resolution: Resolution, project: Project, settings: StackSettings, indexes: Indexes
 ) -> Iterator[str]:
     """A note on each open range that has releases newer than any that gpufix knows."""
     target = resolution.target
-    pins, catalog = request_of(project, target).pins, Catalog()
+    pins, catalog = make_request(project, target).pins, Catalog()
     for build in (choice.build for choice in resolution.stack):
         pin = pins.get(build.name, "")
-        if family(build).kind == "library" or (pin and exact_version(pin)):
+        if family(build).kind == "library" or (pin and find_exact_version(pin)):
             continue
         if build.conda or settings.exclude_newer:
             continue
@@ -80,7 +82,7 @@ def newer_releases(
         # Most of a page is known releases, and reading every file's tags is slow.
         files = indexes.list_files(build.source, build.index, build.name)
         files = [file for file in files if seen.isdisjoint(file.filename.split("-")[1:2])]
-        listed = _listed(files, build.source, build.index, target)
+        listed = _list_releases(files, build.source, build.index, target)
         newer = [r for r in listed if version(r.version.public) > known]
         if newer and admits(pin, str(newest := newer[-1].version)):
             yield (
@@ -89,9 +91,9 @@ def newer_releases(
             )
 
 
-def _listed(
+def _list_releases(
     files: list[IndexFile], source: str, index: str, target: Target, *, unstable: bool = False
-) -> list[Release]:
+) -> list[IndexRelease]:
     """Oldest first."""
-    found = releases(files, source, index, target.platform)
+    found = group_releases(files, source, index, target.platform)
     return [r for r in found if unstable or not (r.version.is_prerelease or r.sample.yanked)]

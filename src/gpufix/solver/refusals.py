@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from gpufix.catalog.sources import DEFAULT_SOURCE, wheel_sources
+from gpufix.catalog.sources import DEFAULT_SOURCE, load_wheel_sources
 from gpufix.conflicts import Conflict
 from gpufix.errors import SourceUnreachable
 from gpufix.findings import Finding
@@ -12,7 +12,7 @@ from gpufix.fit import family, label
 from gpufix.solver.constraints import GiveUp, Move
 from gpufix.solver.loop import Attempt, BudgetSpent
 from gpufix.stack.model import Resolution
-from gpufix.stack.request import Settings
+from gpufix.stack.request import StackSettings
 
 _MOST_REASONS = 5
 """An export can move a hundred pins, and the proposal gives the reason for each."""
@@ -74,17 +74,17 @@ def refuse_unfinished(stack: Resolution, error: BudgetSpent) -> Resolution:
 
 
 def add_offer(
-    error: SourceUnreachable, settings: Settings, decide: Callable[[Settings], Resolution]
+    error: SourceUnreachable, settings: StackSettings, decide: Callable[[StackSettings], Resolution]
 ) -> None:
     """Add to the remedy what the sources other than the unreachable one offer."""
-    usual = (*wheel_sources(), *(["conda-forge"] if settings.conda else []))
+    usual = (*load_wheel_sources(), *(["conda-forge"] if settings.conda else []))
     others = tuple(s for s in settings.sources or usual if s != error.source)
     if others and error.source != DEFAULT_SOURCE:
-        offer = _offer(decide(replace(settings, sources=others)), others)
+        offer = _describe_offer(decide(replace(settings, sources=others)), others)
         error.remedy = " ".join(filter(None, [error.remedy, offer]))
 
 
-def _offer(resolution: Resolution, sources: Iterable[str]) -> str:
+def _describe_offer(resolution: Resolution, sources: Iterable[str]) -> str:
     builds = [choice.build for choice in resolution.stack]
     used = dict.fromkeys(build.source for build in builds if build.source) or sources
     flag = f"--source {','.join(used)}"

@@ -10,34 +10,34 @@ from gpufix.errors import GpufixError, OutsideError, SourceUnreachable
 from gpufix.findings import Change
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.model import Lock
-from gpufix.project.index_policy import within_sources
+from gpufix.project.index_policy import limit_to_sources
 from gpufix.project.model import Project
 from gpufix.solver import refusals
 from gpufix.solver.constraints import Accept, Constraints, Correct, Exclude, Follow, NeedWheel
 from gpufix.solver.lock import lock_checked
 from gpufix.solver.loop import Attempt, BudgetSpent, Solver
-from gpufix.solver.new_releases import newer_releases
+from gpufix.solver.new_releases import describe_newer_releases
 from gpufix.solver.pins.changes import settle_pins
-from gpufix.solver.pip.availability import wheel_pythons
-from gpufix.solver.pip.cutoffs import exemptions
+from gpufix.solver.pip.availability import find_wheel_pythons
+from gpufix.solver.pip.cutoffs import describe_exemptions
 from gpufix.solver.refusals import add_offer
 from gpufix.solver.rules import dependents, pins, releases, stack
 from gpufix.stack.decision import decide
 from gpufix.stack.model import Resolution
-from gpufix.stack.request import Settings
+from gpufix.stack.request import StackSettings
 from gpufix.target import Target
 
 _MOST_NAMED = 6
 
 
 def solve_project(
-    project: Project, target: Target, settings: Settings, indexes: Indexes, *, relax: bool
+    project: Project, target: Target, settings: StackSettings, indexes: Indexes, *, relax: bool
 ) -> tuple[Resolution, Lock | None]:
     """The lock is None if the request is impossible.
 
     A proposal is found by locking it, so it is the same with and without `relax`.
     """
-    project, barred = within_sources(project, settings.sources)
+    project, barred = limit_to_sources(project, settings.sources)
     start = Constraints(project, target, replace(settings, indexes_barred=bool(barred)))
     solver = Solver(indexes, choose_stack, lock_checked)
     attempt, lock = Attempt(solver, start), None
@@ -58,13 +58,13 @@ def solve_project(
                 None,
             )
     notes = [*barred, *_describe_constraints(attempt.constraints), *resolution.notes]
-    notes += newer_releases(resolution, project, settings, indexes)
+    notes += describe_newer_releases(resolution, project, settings, indexes)
     notes += _describe_lock(attempt, lock, resolution) if lock else ()
     return replace(resolution, notes=tuple(notes)), lock
 
 
 def choose_stack(
-    attempt: Attempt, settings: Settings | None = None, *, relax: bool = True
+    attempt: Attempt, settings: StackSettings | None = None, *, relax: bool = True
 ) -> Resolution:
     """From the knowledge base. The index is asked only which Pythons the pins have wheels for."""
     known = attempt.constraints
@@ -88,8 +88,10 @@ def _choose_strictly(attempt: Attempt) -> Resolution:
 def _find_served_pythons(attempt: Attempt) -> list[str] | None:
     known, indexes = attempt.constraints, attempt.indexes
     entries = (*known.project.entries, *(c.entry for c in known.find(NeedWheel)))
-    ask = partial(wheel_pythons, replace(known.project, entries=entries), known.target, indexes)
-    return indexes.remember((wheel_pythons, entries, known.target), ask)
+    ask = partial(
+        find_wheel_pythons, replace(known.project, entries=entries), known.target, indexes
+    )
+    return indexes.remember((find_wheel_pythons, entries, known.target), ask)
 
 
 def _read_result(attempt: Attempt, relax: bool) -> tuple[Resolution, Lock | None]:
@@ -131,4 +133,4 @@ def _describe_lock(attempt: Attempt, lock: Lock, resolution: Resolution) -> Iter
             f"gpufix learn {build.name}=={build.full_version} --source {build.source}"
         )
     if day := known.settings.exclude_newer:
-        yield from exemptions(day, lock, known.project, resolution, attempt.indexes)
+        yield from describe_exemptions(day, lock, known.project, resolution, attempt.indexes)

@@ -6,20 +6,20 @@ An old release often allows any later one of a dependency, and then fails to imp
 from msgspec import Struct
 
 from gpufix.catalog.packages import packages
-from gpufix.catalog.rules import Limit, limits
-from gpufix.conda.records import distribution_of
-from gpufix.conda.specs import pep440
+from gpufix.catalog.rules import UnstatedLimit, load_limits
+from gpufix.conda.records import find_distribution_name
+from gpufix.conda.specs import parse_pep440
 from gpufix.findings import Hold
 from gpufix.lockfiles.model import Lock
 from gpufix.stack.model import Resolution
-from gpufix.versions import admits, requirement_parts, specifier
+from gpufix.versions import admits, specifier, split_requirement
 
 
 class Breach(Struct, frozen=True):
     """A limit that a lock does not keep to."""
 
     package: str
-    limit: Limit
+    limit: UnstatedLimit
     hold: Hold
 
     @property
@@ -43,14 +43,14 @@ class Breach(Struct, frozen=True):
         )
 
 
-def breaches(lock: Lock) -> list[Breach]:
-    versions = {distribution_of(package): package.version for package in lock.conda}
+def find_breaches(lock: Lock) -> list[Breach]:
+    versions = {find_distribution_name(package): package.version for package in lock.conda}
     versions |= {package.name: package.version for package in lock.pip}
-    versions = {name: version for name, version in versions.items() if pep440(version)}
+    versions = {name: version for name, version in versions.items() if parse_pep440(version)}
     supplied = {old for p in packages().values() if p.name in versions for old in p.replaces}
     found = []
-    for limit in limits():
-        name, allowed, _ = requirement_parts(limit.hold)
+    for limit in load_limits():
+        name, allowed, _ = split_requirement(limit.hold)
         absent = limit.installs and name not in supplied
         if admits(allowed, versions[name]) if name in versions else not absent:
             continue

@@ -4,35 +4,35 @@ from collections.abc import Iterator, Sequence
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import packages
-from gpufix.catalog.requirements import dead_extras
+from gpufix.catalog.requirements import list_dead_extras
 from gpufix.findings import Change, Finding, Hold
-from gpufix.fit import family, holds_for, judge, judge_pair, label
+from gpufix.fit import family, judge, judge_pair, label, list_rule_holds
 from gpufix.stack import reasons
-from gpufix.stack.libraries import Libraries
+from gpufix.stack.libraries import LibrarySearch
 from gpufix.stack.model import Choice, Resolution
 from gpufix.stack.pool import Pool
 from gpufix.stack.provider import Pick
-from gpufix.stack.request import Request
+from gpufix.stack.request import StackRequest
 from gpufix.target import Target
 from gpufix.versions import admits, overlap, version
 
 
-def resolved(picks: Sequence[Pick], pool: Pool, request: Request) -> Resolution:
-    libraries = Libraries(pool, request, picks).with_listed()
+def make_resolution(picks: Sequence[Pick], pool: Pool, request: StackRequest) -> Resolution:
+    libraries = LibrarySearch(pool, request, picks).with_listed()
     if isinstance(libraries, Finding):  # The search has seen them fit.
         raise AssertionError(libraries.summary)
     everything = [*picks, *sorted(libraries, key=lambda pick: pick.build.name)]
     builds = list(dict.fromkeys(pick.build for pick in everything))
     extras = {b: {e for pick in everything if pick.build == b for e in pick.extras} for b in builds}
-    dead = {build: extras[build] & dead_extras(build) for build in builds}
+    dead = {build: extras[build] & list_dead_extras(build) for build in builds}
     stack = tuple(
         Choice(
             build,
-            reasons.why_chosen(build, builds, pool, request),
+            reasons.explain_choice(build, builds, pool, request),
             tuple(sorted(extras[build] - dead[build])),
         )
         for build in builds
-        if not _left_to_installer(build, extras[build], request)
+        if not _is_left_to_installer(build, extras[build], request)
         or _installer_would_break(build, builds, pool, request)
     )
     dropped = (
@@ -52,16 +52,16 @@ def resolved(picks: Sequence[Pick], pool: Pool, request: Request) -> Resolution:
         status="resolved",
         target=pool.target,
         stack=stack,
-        holds=tuple(dict.fromkeys(_holds(holding, pool.target, request))),
-        changes=(*request.changes, *reasons.swaps(builds, pool, request), *dropped),
+        holds=tuple(dict.fromkeys(_list_holds(holding, pool.target, request))),
+        changes=(*request.changes, *reasons.list_swaps(builds, pool, request), *dropped),
         findings=judge(
             builds, pool.target, request.pins, reachable=pool.settings.reachable
         ).findings,
-        notes=(*reasons.passed_over(builds, pool, request), *request.unjudged),
+        notes=(*reasons.explain_passed_over(builds, pool, request), *request.unjudged),
     )
 
 
-def _left_to_installer(build: Build, extras: set[str], request: Request) -> bool:
+def _is_left_to_installer(build: Build, extras: set[str], request: StackRequest) -> bool:
     """Whether uv may choose its release, as for `accelerate` once torch is chosen.
 
     It stays in the stack if an extra brings the GPU builds (`jax[cuda12]`), or if its pin moves.
@@ -71,7 +71,7 @@ def _left_to_installer(build: Build, extras: set[str], request: Request) -> bool
 
 
 def _installer_would_break(
-    carrier: Build, stack: Sequence[Build], pool: Pool, request: Request
+    carrier: Build, stack: Sequence[Build], pool: Pool, request: StackRequest
 ) -> bool:
     """Whether it has to be pinned, since a newer release would be taken and break a cited rule.
 
@@ -87,9 +87,9 @@ def _installer_would_break(
     )
 
 
-def _holds(builds: Sequence[Build], target: Target, request: Request) -> Iterator[Hold]:
+def _list_holds(builds: Sequence[Build], target: Target, request: StackRequest) -> Iterator[Hold]:
     for build in builds:
-        for held, rule in holds_for(build, target):
+        for held, rule in list_rule_holds(build, target):
             pin = request.pins.get(held.name, "")
             if held.name not in packages() and overlap(held.specifier, pin):
                 reason = f"{label(build)} {rule.summary}"

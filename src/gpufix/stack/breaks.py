@@ -7,7 +7,7 @@ from gpufix.findings import Change, Finding
 from gpufix.versions import overlap
 
 
-def crossed_breaks(changes: Iterable[Change]) -> Iterator[Finding]:
+def find_crossed_breaks(changes: Iterable[Change]) -> Iterator[Finding]:
     """A warning for each break that the old pin kept out and the new one does not."""
     moves = {change.name: change for change in changes}
     for known in load_api_breaks() if moves else ():

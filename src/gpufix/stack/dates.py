@@ -11,46 +11,46 @@ from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import packages
 from gpufix.fit import family
 from gpufix.stack.model import Resolution
-from gpufix.stack.request import Settings
+from gpufix.stack.request import StackSettings
 
 
-def as_of(
-    decide: Callable[[Settings], Resolution], settings: Settings, catalog: Catalog
+def decide_as_of(
+    decide: Callable[[StackSettings], Resolution], settings: StackSettings, catalog: Catalog
 ) -> Resolution:
     """The date is only a preference: no pin moves for it, and nothing is impossible for it."""
     if not settings.exclude_newer:
         return decide(settings)
-    found = _earliest(partial(_prefer_dated, decide, catalog), settings, catalog)
-    if undated := ", ".join(map(str, _undated(found))):
+    found = _decide_earliest(partial(_prefer_dated, decide, catalog), settings, catalog)
+    if undated := ", ".join(map(str, _list_undated(found))):
         note = f"The date of {undated} is unknown, and may be after {settings.exclude_newer}."
         return replace(found, notes=(*found.notes, note))
     return found
 
 
 def _prefer_dated(
-    decide: Callable[[Settings], Resolution], catalog: Catalog, settings: Settings
+    decide: Callable[[StackSettings], Resolution], catalog: Catalog, settings: StackSettings
 ) -> Resolution:
     """Under a date, a build of unknown age is taken only where the pins leave no other."""
     found = decide(settings)
-    while settings.exclude_newer and (undated := _undated(found)):
+    while settings.exclude_newer and (undated := _list_undated(found)):
         builds = (b for build in undated for b in catalog.builds(build.name, build.platform))
         keys = {build.key for build in builds if not build.released}
         if keys <= settings.excluded:
             break
         settings = replace(settings, excluded=settings.excluded | keys)
         other = decide(settings)
-        if (other.status, _moves(other)) != (found.status, _moves(found)):
+        if (other.status, _list_moves(other)) != (found.status, _list_moves(found)):
             break
         found = other
     return found
 
 
-def _undated(resolution: Resolution) -> list[Build]:
+def _list_undated(resolution: Resolution) -> list[Build]:
     return [choice.build for choice in resolution.stack if not choice.build.released]
 
 
-def _earliest(
-    decide: Callable[[Settings], Resolution], settings: Settings, catalog: Catalog
+def _decide_earliest(
+    decide: Callable[[StackSettings], Resolution], settings: StackSettings, catalog: Catalog
 ) -> Resolution:
     day, dated = settings.exclude_newer, decide(settings)
     if dated.status == "resolved":
@@ -65,7 +65,7 @@ def _earliest(
     def good(later: str) -> bool:
         nonlocal best
         found = decide(replace(settings, exclude_newer=later))
-        if same := (found.status, _moves(found)) == (best.status, _moves(best)):
+        if same := (found.status, _list_moves(found)) == (best.status, _list_moves(best)):
             best = found
         return same
 
@@ -76,7 +76,7 @@ def _earliest(
     return replace(best, notes=(*best.notes, note)) if newer else best
 
 
-def _moves(resolution: Resolution) -> set[tuple[str, str]]:
+def _list_moves(resolution: Resolution) -> set[tuple[str, str]]:
     """Its changes, less the swaps of library builds."""
     libraries = {name for name, package in packages().items() if package.kind == "library"}
     relaxed = resolution.status == "relaxed"

@@ -14,22 +14,22 @@ from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import packages
 from gpufix.fit import judge, judge_build, judge_machine
 from gpufix.project.model import Project
-from gpufix.stack.answer import resolved
-from gpufix.stack.dates import as_of
-from gpufix.stack.exports import adapted
+from gpufix.stack.answer import make_resolution
+from gpufix.stack.dates import decide_as_of
+from gpufix.stack.exports import adapt_export
 from gpufix.stack.model import Resolution, Rewrite
 from gpufix.stack.pool import Pool
-from gpufix.stack.proposal import Served, impossible
-from gpufix.stack.pythons import project_allows, pythons_for
-from gpufix.stack.request import Settings, applicable, request_of
-from gpufix.stack.scope import judgeable
-from gpufix.stack.search import Search
+from gpufix.stack.proposal import Served, propose_change
+from gpufix.stack.pythons import list_pythons, project_allows
+from gpufix.stack.request import StackSettings, make_request, select_applicable
+from gpufix.stack.scope import select_judgeable
+from gpufix.stack.search import StackSearch
 from gpufix.stack.spellings import (
     Spelling,
-    rewritten,
-    spellings,
-    with_requirement,
-    with_respellings,
+    add_respellings,
+    list_spellings,
+    rewrite_project,
+    set_requirement,
 )
 from gpufix.target import Target
 
@@ -37,7 +37,7 @@ from gpufix.target import Target
 def decide(
     project: Project,
     target: Target,
-    settings: Settings,
+    settings: StackSettings,
     catalog: Catalog,
     *,
     relax: bool = False,
@@ -50,7 +50,7 @@ def decide(
     once = partial(_decide, project, target, catalog, served)
     if not settings.exclude_newer:
         return once(relax, settings)
-    dated = as_of(partial(once, True), settings, catalog)
+    dated = decide_as_of(partial(once, True), settings, catalog)
     if relax or dated.status != "relaxed":
         return dated
     return replace(once(False, replace(settings, exclude_newer="")), changes=dated.changes)
@@ -62,21 +62,21 @@ def _decide(
     catalog: Catalog,
     served: Served,
     relax: bool,
-    settings: Settings,
+    settings: StackSettings,
 ) -> Resolution:
-    pools = _pools(project, target, settings, catalog, served)
-    resolution = None if any(judge_machine(target)) else _as_asked(project, pools)
-    resolution = resolution or impossible(project, pools[0], relax, served)
+    pools = _make_pools(project, target, settings, catalog, served)
+    resolution = None if any(judge_machine(target)) else _search_as_asked(project, pools)
+    resolution = resolution or propose_change(project, pools[0], relax, served)
     if not target.python:
-        resolution = _with_picked_python(resolution, project)
-    rewrites = (*resolution.rewrites, *_without_build_tags(project, resolution))
-    changes = with_respellings(resolution.changes, rewrites)
+        resolution = _report_picked_python(resolution, project)
+    rewrites = (*resolution.rewrites, *_drop_build_tags(project, resolution))
+    changes = add_respellings(resolution.changes, rewrites)
     resolution = replace(resolution, changes=changes, rewrites=rewrites)
-    resolution = adapted(resolution, project, settings)
+    resolution = adapt_export(resolution, project, settings)
     return replace(resolution, changes=(*resolution.changes, *project.changes))
 
 
-def _with_picked_python(resolution: Resolution, project: Project) -> Resolution:
+def _report_picked_python(resolution: Resolution, project: Project) -> Resolution:
     """Add a note on the Python. The user named none, so taking another is not a change."""
     changes, python = resolution.changes, resolution.target.python
     moved = next((change for change in changes if change.kind == "python"), None)
@@ -93,50 +93,52 @@ def _with_picked_python(resolution: Resolution, project: Project) -> Resolution:
     return replace(resolution, changes=changes, moves=moves, notes=(note, *resolution.notes))
 
 
-def as_asked(
-    project: Project, target: Target, settings: Settings, catalog: Catalog
+def decide_as_asked(
+    project: Project, target: Target, settings: StackSettings, catalog: Catalog
 ) -> Resolution | None:
     """The best stack that keeps every pin, with no time spent on why there is none."""
-    return _as_asked(project, _pools(project, target, settings, catalog, lambda: None))
+    return _search_as_asked(project, _make_pools(project, target, settings, catalog, lambda: None))
 
 
-def _pools(
-    project: Project, target: Target, settings: Settings, catalog: Catalog, served: Served
+def _make_pools(
+    project: Project, target: Target, settings: StackSettings, catalog: Catalog, served: Served
 ) -> list[Pool]:
-    options = [target.python] if target.python else pythons_for(project, target, catalog, served())
+    options = [target.python] if target.python else list_pythons(project, target, catalog, served())
     return [Pool(catalog, replace(target, python=python), settings) for python in options]
 
 
-def _as_asked(project: Project, pools: Sequence[Pool]) -> Resolution | None:
+def _search_as_asked(project: Project, pools: Sequence[Pool]) -> Resolution | None:
     """With every pin kept: as written, in another spelling, or with two CUDAs side by side."""
-    for pool, rewrites in _attempts(project, pools):
-        request = judgeable(request_of(rewritten(project, rewrites), pool.target), pool)
-        if (picks := Search(pool, request).best()) is not None:
-            return replace(resolved(picks, pool, request), rewrites=rewrites)
+    for pool, rewrites in _list_searches(project, pools):
+        request = select_judgeable(
+            make_request(rewrite_project(project, rewrites), pool.target), pool
+        )
+        if (picks := StackSearch(pool, request).best()) is not None:
+            return replace(make_resolution(picks, pool, request), rewrites=rewrites)
     return None
 
 
-def _attempts(project: Project, pools: Sequence[Pool]) -> Iterator[tuple[Pool, Spelling]]:
-    ways = spellings(project, pools[0].settings)
+def _list_searches(project: Project, pools: Sequence[Pool]) -> Iterator[tuple[Pool, Spelling]]:
+    ways = list_spellings(project, pools[0].settings)
     yield from ((pool, spelling) for spelling in ways for pool in pools)
     for pool in pools:
         yield Pool(pool.catalog, pool.target, pool.settings, last_resort=True), min(ways, key=len)
 
 
-def _without_build_tags(project: Project, resolution: Resolution) -> Iterator[Rewrite]:
+def _drop_build_tags(project: Project, resolution: Resolution) -> Iterator[Rewrite]:
     """A package that is left to be compiled loses the local tag of its maker's wheel."""
     chosen = {choice.build.name for choice in resolution.stack}
-    for entry in applicable(project.entries, resolution.target) if chosen else ():
+    for entry in select_applicable(project.entries, resolution.target) if chosen else ():
         package, wanted = packages().get(entry.name or ""), entry.requirement
         if package and package.sdist and package.name not in chosen and wanted and not wanted.url:
             plain = Requirement(str(wanted))
             plain.specifier = SpecifierSet(re.sub(r"\+[\w.]+", "", str(wanted.specifier)))
             if plain != wanted:
                 why = "that wheel is for another stack, or not among the sources"
-                yield Rewrite(entry, with_requirement(entry, plain), why)
+                yield Rewrite(entry, set_requirement(entry, plain), why)
 
 
-class Stack(Struct, frozen=True):
+class KnownStack(Struct, frozen=True):
     builds: tuple[Build, ...]
     python: str | None
     pins: dict[str, str]
@@ -148,22 +150,22 @@ class Stack(Struct, frozen=True):
         return alone and not judge(self.builds, target, self.pins).errors
 
 
-class Stacks:
+class StackFinder:
     """Finds stacks for one project on many targets. One found earlier is tried before a search."""
 
-    def __init__(self, project: Project, settings: Settings, catalog: Catalog) -> None:
+    def __init__(self, project: Project, settings: StackSettings, catalog: Catalog) -> None:
         self._project, self._settings, self._catalog = project, settings, catalog
-        self.found: list[Stack] = []
+        self.found: list[KnownStack] = []
 
-    def for_target(self, target: Target) -> Stack | None:
+    def for_target(self, target: Target) -> KnownStack | None:
         """Some stack that keeps every pin."""
         return next((s for s in self.found if s.fits(target)), None) or self.search(target)
 
-    def search(self, target: Target) -> Stack | None:
-        resolution = as_asked(self._project, target, self._settings, self._catalog)
+    def search(self, target: Target) -> KnownStack | None:
+        resolution = decide_as_asked(self._project, target, self._settings, self._catalog)
         if resolution is None:
             return None
         builds = tuple(choice.build for choice in resolution.stack)
-        pins = request_of(self._project, resolution.target).without_pins(b.name for b in builds)
-        self.found.append(Stack(builds, resolution.target.python, dict(pins.pins)))
+        pins = make_request(self._project, resolution.target).without_pins(b.name for b in builds)
+        self.found.append(KnownStack(builds, resolution.target.python, dict(pins.pins)))
         return self.found[-1]

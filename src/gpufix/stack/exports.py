@@ -11,34 +11,38 @@ from packaging.requirements import Requirement
 
 from gpufix.catalog.ordinary import Bystander
 from gpufix.catalog.packages import packages
-from gpufix.catalog.sources import names_channel
+from gpufix.catalog.sources import has_channel
 from gpufix.findings import Change, Finding
 from gpufix.fit import label
-from gpufix.project.bystanders import bystander
+from gpufix.project.bystanders import find_bystander
 from gpufix.project.model import Entry, Project
 from gpufix.stack.model import Resolution, Rewrite
 from gpufix.stack.pythons import project_allows
-from gpufix.stack.request import Settings, applicable
-from gpufix.stack.spellings import with_requirement
+from gpufix.stack.request import StackSettings, select_applicable
+from gpufix.stack.spellings import set_requirement
 from gpufix.versions import agree
 
 _Known = tuple[Entry, Bystander, str]
 
 
-def adapted(resolution: Resolution, project: Project, settings: Settings) -> Resolution:
+def adapt_export(resolution: Resolution, project: Project, settings: StackSettings) -> Resolution:
     """`resolution` with the rewrites that let the rest of `project` lock, each reported."""
     if resolution.status == "impossible" or settings.repair:
         return resolution
-    entries = applicable([*project.entries, *project.constraints], resolution.target)
-    known = [(entry, *found) for entry in entries if (found := bystander(entry))]
-    foreign = list(_of_other_platforms(known, resolution.target.platform))
-    why = "they are of another platform" if foreign else _why_unlike(project, resolution, settings)
-    rewrites = [*foreign, *_following(known, resolution, unlike=bool(why))]
+    entries = select_applicable([*project.entries, *project.constraints], resolution.target)
+    known = [(entry, *found) for entry in entries if (found := find_bystander(entry))]
+    foreign = list(_drop_other_platforms(known, resolution.target.platform))
+    why = (
+        "they are of another platform"
+        if foreign
+        else _explain_difference(project, resolution, settings)
+    )
+    rewrites = [*foreign, *_follow_stack(known, resolution, unlike=bool(why))]
     if resolution.target.python and not project_allows(project, resolution.target.python):
         rewrites += [
             Rewrite(e, None, "it follows Python") for e in entries if e.name == "python-abi"
         ]
-    rewrites += _stale_limits(project, resolution)
+    rewrites += _drop_stale_limits(project, resolution)
     changes = [rewrite.change for rewrite in rewrites]
     taken = {rewrite.before.name for rewrite in (*rewrites, *resolution.rewrites)}
     taken |= {name for name, package in packages().items() if package.kind != "carrier"}
@@ -46,7 +50,7 @@ def adapted(resolution: Resolution, project: Project, settings: Settings) -> Res
     if not why and any(entry.channel_unknown for entry in exported):
         why = "the list does not say which channels they are from"
     if why and exported:
-        rewrites += [Rewrite(entry, _without_build(entry), why) for entry in exported]
+        rewrites += [Rewrite(entry, _drop_build(entry), why) for entry in exported]
         count = f"of {len(exported)} conda packages, from {exported[0].origin} on"
         reason = f"{why}; the versions stay"
         changes.append(Change("build strings", count, "removed", reason, "build-strings"))
@@ -54,37 +58,37 @@ def adapted(resolution: Resolution, project: Project, settings: Settings) -> Res
         resolution,
         rewrites=(*resolution.rewrites, *rewrites),
         changes=(*resolution.changes, *changes),
-        findings=(*resolution.findings, *_strangers(known, resolution)),
+        findings=(*resolution.findings, *_warn_of_other_cudas(known, resolution)),
     )
 
 
 _EXPORTED = re.compile(r"([^=]+)=([^=*]+)=[^=*]+")
 
 
-def _without_build(entry: Entry) -> Entry:
+def _drop_build(entry: Entry) -> Entry:
     return replace(entry, text=_EXPORTED.sub(r"\1==\2", entry.text), build="")
 
 
-def _stack_moved(resolution: Resolution) -> bool:
+def _has_moved(resolution: Resolution) -> bool:
     return any(change.name in packages() for change in resolution.changes)
 
 
-def _why_unlike(project: Project, resolution: Resolution, settings: Settings) -> str:
+def _explain_difference(project: Project, resolution: Resolution, settings: StackSettings) -> str:
     """Why the builds that an export lists cannot be expected to hold; "" if they can."""
     python = resolution.target.python
     if any(c.kind == "python" for c in (*resolution.changes, *project.changes)) or (
         python and not project_allows(project, python)
     ):
         return "they are for another Python"
-    if resolution.status == "relaxed" or _stack_moved(resolution):
+    if resolution.status == "relaxed" or _has_moved(resolution):
         return "they go with another stack"
     listed = (c for c in project.channels if c != "nodefaults")
-    if settings.sources is not None and not all(names_channel(settings.sources, c) for c in listed):
+    if settings.sources is not None and not all(has_channel(settings.sources, c) for c in listed):
         return "some are of channels that --source leaves out"
     return ""
 
 
-def _of_other_platforms(known: Sequence[_Known], platform: str) -> Iterator[Rewrite]:
+def _drop_other_platforms(known: Sequence[_Known], platform: str) -> Iterator[Rewrite]:
     system = [(entry, one.platforms) for entry, one, _ in known if one.role == "system"]
     absent = [entry for entry, has in system if has and not platform.startswith(has)]
     yield from (Rewrite(entry, None, f"it is not for {platform}") for entry in absent)
@@ -93,7 +97,7 @@ def _of_other_platforms(known: Sequence[_Known], platform: str) -> Iterator[Rewr
         yield from (Rewrite(entry, None, reason) for entry, has in system if not has)
 
 
-def _cudas(resolution: Resolution) -> list[str]:
+def _list_cudas(resolution: Resolution) -> list[str]:
     builds = (choice.build for choice in resolution.stack)
     return [
         build.cuda for build in builds if build.cuda and packages()[build.name].kind != "library"
@@ -104,21 +108,21 @@ def _goes_with(cuda: str, cudas: Sequence[str]) -> bool:
     return any(agree(cuda, other, cuda.count(".") + 1) for other in cudas)
 
 
-def _following(
+def _follow_stack(
     known: Sequence[_Known], resolution: Resolution, *, unlike: bool
 ) -> Iterator[Rewrite]:
-    if not (cudas := _cudas(resolution)):
+    if not (cudas := _list_cudas(resolution)):
         return
     for entry, one, cuda in known:
         strays = not _goes_with(cuda, cudas) if cuda else False
         # An export lists them because the old stack brought them, and the new one brings its own.
-        brought = (unlike and bool(entry.build)) or (_stack_moved(resolution) and not cuda)
+        brought = (unlike and bool(entry.build)) or (_has_moved(resolution) and not cuda)
         selects = unlike and entry.installer == "conda" and not cuda
         if one.role == "toolkit" and strays and not entry.build:
             series = ".".join(cudas[0].split(".")[: 2 if entry.installer == "conda" else 1])
             name = re.split(r"[\s=<>!~\[;(]", entry.text.rpartition("::")[2])[0]
             wanted = Requirement(f"{name}=={series}.*")
-            after = with_requirement(
+            after = set_requirement(
                 replace(entry, channel=entry.channel.partition("/label/")[0]), wanted
             )
             yield Rewrite(entry, after, "it follows the stack")
@@ -126,17 +130,17 @@ def _following(
             yield Rewrite(entry, None, "it belongs to another stack, and this one brings its own")
 
 
-def _stale_limits(project: Project, resolution: Resolution) -> Iterator[Rewrite]:
+def _drop_stale_limits(project: Project, resolution: Resolution) -> Iterator[Rewrite]:
     """A lock's limits on CUDA libraries would hold a new stack to the old one's."""
     for entry in (
-        applicable(project.constraints, resolution.target) if _stack_moved(resolution) else ()
+        select_applicable(project.constraints, resolution.target) if _has_moved(resolution) else ()
     ):
         if entry.name in packages() and packages()[entry.name].kind == "library":
             yield Rewrite(entry, None, "it follows the stack")
 
 
-def _strangers(known: Sequence[_Known], resolution: Resolution) -> Iterator[Finding]:
-    cudas = _cudas(resolution)
+def _warn_of_other_cudas(known: Sequence[_Known], resolution: Resolution) -> Iterator[Finding]:
+    cudas = _list_cudas(resolution)
     for entry, one, cuda in known:
         if one.role == "built" and cudas and not _goes_with(cuda, cudas):
             host = next(choice.build for choice in resolution.stack if choice.build.cuda)

@@ -12,16 +12,16 @@ from msgspec.structs import replace
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import packages
-from gpufix.catalog.requirements import required_by
+from gpufix.catalog.requirements import list_dependencies
 from gpufix.findings import Finding
-from gpufix.fit import label, missing_library, unmet_needs
+from gpufix.fit import find_unmet_needs, label, report_missing_library
 from gpufix.stack.pool import Pool, is_stable, meets
 from gpufix.stack.provider import Need, Pick, Provider
-from gpufix.stack.request import Request
-from gpufix.versions import admits, exact_version, version
+from gpufix.stack.request import StackRequest
+from gpufix.versions import admits, find_exact_version, version
 
 
-class Asked(Struct, frozen=True):
+class LibraryNeed(Struct, frozen=True):
     """What one build, or the project if `by` is None, wants of a library package."""
 
     name: str
@@ -32,25 +32,25 @@ class Asked(Struct, frozen=True):
     """A soname or DLL that it has to hold."""
 
     def met_by(self, build: Build) -> bool:
-        if not is_stable(build) and not (self.specifier and exact_version(self.specifier)):
+        if not is_stable(build) and not (self.specifier and find_exact_version(self.specifier)):
             return False
         if self.library:
             return self.library in build.provides
         return meets(build, self.specifier, conda=bool(self.by and self.by.conda))
 
 
-class Libraries:
+class LibrarySearch:
     """Searches for the libraries of `picks`."""
 
-    def __init__(self, pool: Pool, request: Request, picks: Sequence[Pick]) -> None:
+    def __init__(self, pool: Pool, request: StackRequest, picks: Sequence[Pick]) -> None:
         self._pool = pool
         self._request = request
         self._picks = picks
         self._users = list(dict.fromkeys(pick.build for pick in picks))
         self._builds: dict[str, list[Build]] = {}
-        self._asked: dict[str, dict[Asked, None]] = {}
+        self._asked: dict[str, dict[LibraryNeed, None]] = {}
 
-    def needed(self, also: Sequence[Asked] = ()) -> list[Pick] | Finding:
+    def needed(self, also: Sequence[LibraryNeed] = ()) -> list[Pick] | Finding:
         """The libraries that make the picks whole, or why there are none."""
         asked = [*(a for pick in self._picks for a in self._declared(pick)), *also]
         conda_first = any(build.conda for build in self._users)
@@ -63,18 +63,18 @@ class Libraries:
     def with_listed(self) -> list[Pick] | Finding:
         """The needed libraries, and those that the project lists as far as they fit beside them."""
         found = self.needed()
-        kept: list[Asked] = []
+        kept: list[LibraryNeed] = []
         for name, wish in self._request.libraries.items():
             for specifier in dict.fromkeys([wish.specifier, ""]):
                 if isinstance(found, Finding) or any(p.build.name == name for p in found):
                     break
-                listed = Asked(name, specifier=specifier, extras=wish.extras)
+                listed = LibraryNeed(name, specifier=specifier, extras=wish.extras)
                 if not isinstance(trial := self.needed([*kept, listed]), Finding):
                     found = trial
                     kept.append(listed)
         return found
 
-    def _supply(self, declared: Sequence[Asked], conda_first: bool) -> list[Pick] | Finding:
+    def _supply(self, declared: Sequence[LibraryNeed], conda_first: bool) -> list[Pick] | Finding:
         asked = list(declared)
         while not isinstance(found := self._solve(asked), Finding):
             libraries = list(dict.fromkeys(pick.build for pick in found))
@@ -92,8 +92,8 @@ class Libraries:
 
     def _unmet(self, builds: Sequence[Build]) -> dict[Build, list[str]]:
         """An installed build may go on using a system CUDA; a new one gets its own libraries."""
-        unmet = unmet_needs(builds)
-        anywhere = unmet_needs(builds, self._pool.settings.reachable) if unmet else {}
+        unmet = find_unmet_needs(builds)
+        anywhere = find_unmet_needs(builds, self._pool.settings.reachable) if unmet else {}
         return {
             build: anywhere[build] if self._pool.is_kept(build) else names
             for build, names in unmet.items()
@@ -102,17 +102,19 @@ class Libraries:
 
     def _supplier(
         self, user: Build, library: str, present: Sequence[Build], conda_first: bool
-    ) -> Asked | Finding:
+    ) -> LibraryNeed | Finding:
         """The package to take `library` from: one that is there already, or the first that fits."""
         there = {build.name for build in present}
         options = [
             (name not in there, bool(build.conda) != conda_first, name, build)
             for name in self._pool.catalog.list_providers(library, self._pool.target.platform)
-            if (build := self._first(Asked(name, user, library=library)))
+            if (build := self._first(LibraryNeed(name, user, library=library)))
         ]
         if options:
-            return Asked(min(options, key=lambda option: option[:3])[2], user, library=library)
-        missing = missing_library(user, [library])
+            return LibraryNeed(
+                min(options, key=lambda option: option[:3])[2], user, library=library
+            )
+        missing = report_missing_library(user, [library])
         holders = (
             build
             for name in self._pool.catalog.list_providers(library, self._pool.target.platform)
@@ -121,7 +123,7 @@ class Libraries:
         )
         return self._because(next(holders, None), missing)
 
-    def _solve(self, asked: Sequence[Asked]) -> list[Pick] | Finding:
+    def _solve(self, asked: Sequence[LibraryNeed]) -> list[Pick] | Finding:
         self._asked = {}
         provider = Provider(
             builds=self._candidates,
@@ -131,29 +133,29 @@ class Libraries:
         found = provider.solve([self._need(one) for one in asked])
         return self._failure() if found is None else found
 
-    def _need(self, asked: Asked) -> Need:
+    def _need(self, asked: LibraryNeed) -> Need:
         self._asked.setdefault(asked.name, {})[asked] = None
         return Need(asked.name, partial(self._suits, asked), asked.extras)
 
-    def _suits(self, asked: Asked, build: Build) -> bool:
+    def _suits(self, asked: LibraryNeed, build: Build) -> bool:
         return asked.met_by(build) and not self._objection(build)
 
     def _objection(self, build: Build) -> Finding | None:
         clashes = (self._pool.clash(user, build) for user in self._users)
         return self._pool.objection(build) or next(filter(None, clashes), None)
 
-    def _first(self, asked: Asked) -> Build | None:
+    def _first(self, asked: LibraryNeed) -> Build | None:
         return next((b for b in self._candidates(asked.name) if self._suits(asked, b)), None)
 
     def _freedom(self, name: str) -> int:
         """Exact pins are decided first, and narrow the rest."""
-        return not any(a.specifier and exact_version(a.specifier) for a in self._asked[name])
+        return not any(a.specifier and find_exact_version(a.specifier) for a in self._asked[name])
 
-    def _declared(self, pick: Pick) -> Iterator[Asked]:
-        for need in required_by(pick.build, self._pool.target, pick.extras):
+    def _declared(self, pick: Pick) -> Iterator[LibraryNeed]:
+        for need in list_dependencies(pick.build, self._pool.target, pick.extras):
             package = packages().get(need.name)
             if package and package.kind == "library":
-                asked = Asked(need.name, pick.build, need.specifier, need.extras)
+                asked = LibraryNeed(need.name, pick.build, need.specifier, need.extras)
                 if self._pool.is_kept(pick.build):
                     # A requirement that is broken today is not for a repair to mend.
                     there = [b for b in self._pool.settings.kept if b.name == need.name]
@@ -164,7 +166,7 @@ class Libraries:
                 if pick.build.conda or self._ensure_known(asked):
                     yield asked
 
-    def _ensure_known(self, asked: Asked) -> bool:
+    def _ensure_known(self, asked: LibraryNeed) -> bool:
         """Whether a wheel's requirement can be judged. If not, it is left to the installer.
 
         A release that a wheel pins exists even if no index that was measured has it. It holds the
@@ -173,7 +175,7 @@ class Libraries:
         builds = self._candidates(asked.name)
         if any(admits(asked.specifier, build.version) for build in builds):
             return True
-        pinned = asked.specifier and exact_version(asked.specifier)
+        pinned = asked.specifier and find_exact_version(asked.specifier)
         wheels = [build for build in builds if not build.conda]
         if not pinned or not wheels or not asked.by:
             return False
@@ -251,10 +253,10 @@ class Libraries:
         )
 
 
-class Supply:
+class LibraryChecks:
     """Remembers which sets of picks have libraries, and which pairs are to blame where none do."""
 
-    def __init__(self, pool: Pool, request: Request) -> None:
+    def __init__(self, pool: Pool, request: StackRequest) -> None:
         self._pool = pool
         self._request = request
         self._faults: dict[frozenset[Pick], Finding | None] = {}
@@ -275,7 +277,7 @@ class Supply:
     def _fault(self, picks: Sequence[Pick]) -> Finding | None:
         whole = frozenset(picks)
         if whole not in self._faults:
-            found = Libraries(self._pool, self._request, picks).needed()
+            found = LibrarySearch(self._pool, self._request, picks).needed()
             self._faults[whole] = found if isinstance(found, Finding) else None
         return self._faults[whole]
 

@@ -9,30 +9,35 @@ from msgspec.structs import replace
 from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library
-from gpufix.catalog.requirements import requirement_texts, specifier_on
+from gpufix.catalog.requirements import find_specifier, group_requirements
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.findings import Finding
 from gpufix.fit import (
     LAST_RESORT,
+    can_run_on_python,
     family,
-    holds_for,
     judge_build,
     judge_pair,
     judge_pins,
     label,
-    runs_on_python,
+    list_rule_holds,
 )
 from gpufix.stack.provider import Need
-from gpufix.stack.request import Settings
+from gpufix.stack.request import StackSettings
 from gpufix.target import Target
-from gpufix.versions import admits, exact_version, numbers, overlap, version
+from gpufix.versions import admits, find_exact_version, overlap, parse_numbers, version
 
 
 class Pool:
     """With `last_resort`, two CUDA or cuDNN majors may share a stack where nothing clashes."""
 
     def __init__(
-        self, catalog: Catalog, target: Target, settings: Settings, *, last_resort: bool = False
+        self,
+        catalog: Catalog,
+        target: Target,
+        settings: StackSettings,
+        *,
+        last_resort: bool = False,
     ) -> None:
         self.catalog = catalog
         self.target = target
@@ -50,7 +55,7 @@ class Pool:
 
     def offered(self, name: str, specifier: str = "", *, unstable: bool = False) -> list[Build]:
         """The known builds that the settings allow. An exact pin gets unstable ones too."""
-        unstable = unstable or (bool(specifier) and exact_version(specifier) is not None)
+        unstable = unstable or (bool(specifier) and find_exact_version(specifier) is not None)
         return [
             build
             for build in self.known(name, specifier)
@@ -109,30 +114,30 @@ class Pool:
         pin = pins.get(need.name, "")
         offered = [other for other in self.offered(need.name, pin) if need.admits(other)]
         python = self.target.python or ""
-        offered.sort(key=lambda other: (runs_on_python(other, python), version(other.version)))
+        offered.sort(key=lambda other: (can_run_on_python(other, python), version(other.version)))
         if offered and (fault := self.fault(offered[-1], pins)):
             summary = f"{label(build)} requires {need.name}{need.specifier}, and {fault.summary}"
             return replace(fault, summary=summary)
         but = f"the project asks for {need.name}{pin}" if pin else "the sources in use have none"
         if not self.known(need.name):
             but = f"gpufix knows no build of it for {self.target.platform}"
-        return _mismatch(build, need.name, need.specifier, but)
+        return _make_mismatch(build, need.name, need.specifier, but)
 
     def against_pins(self, build: Build, pins: Mapping[str, str]) -> Iterator[Finding]:
         """Where `build` cannot live with the project's pins. Each names the pinned package last."""
         yield from (f for f in judge_pins(build, pins, self.target) if f.severity == "error")
-        declared = () if self.is_kept(build) else requirement_texts(build).keys() & pins.keys()
+        declared = () if self.is_kept(build) else group_requirements(build).keys() & pins.keys()
         for name in sorted(declared):
-            asked = specifier_on(build, name, self.target)
+            asked = find_specifier(build, name, self.target)
             if asked and not overlap(asked, pins[name]) and self._binds(build, name):
-                yield _mismatch(build, name, asked, f"the project asks for {name}{pins[name]}")
+                yield _make_mismatch(build, name, asked, f"the project asks for {name}{pins[name]}")
 
     def _binds(self, build: Build, name: str) -> bool:
         """Whether what the measured wheel asks of `name` is asked on the target's Python too."""
         measured = re.search(r"-cp3(\d+)-", build.cite)
         if not (measured and self.target.python and name in family(build).floors_by_python):
             return True
-        return numbers(self.target.python)[1] >= int(measured[1])
+        return parse_numbers(self.target.python)[1] >= int(measured[1])
 
     def clash(self, a: Build, b: Build) -> Finding | None:
         """Why `a` and `b` cannot be in one stack."""
@@ -143,7 +148,7 @@ class Pool:
     def _faults(self, a: Build, b: Build) -> Iterator[Finding]:
         if a.name == b.name:
             if a != b:
-                yield _mismatch(a, a.name, "", f"so is {label(b)}")
+                yield _make_mismatch(a, a.name, "", f"so is {label(b)}")
             return
         for finding in judge_pair(a, b, self.target):
             if finding.severity == "error" or (
@@ -153,25 +158,25 @@ class Pool:
         if self.is_kept(a) and self.is_kept(b):
             return
         for one, other in ((a, b), (b, a)):
-            asked = specifier_on(one, other.name, self.target)
+            asked = find_specifier(one, other.name, self.target)
             if asked is not None and not meets(other, asked, conda=bool(one.conda)):
-                yield _mismatch(one, other.name, asked, f"the stack has {label(other)}")
-        for name in sorted(_limited_by(a, self.target) & _limited_by(b, self.target)):
-            first, second = _limit(a, name, self.target), _limit(b, name, self.target)
+                yield _make_mismatch(one, other.name, asked, f"the stack has {label(other)}")
+        for name in sorted(_list_limited(a, self.target) & _list_limited(b, self.target)):
+            first, second = _get_limit(a, name, self.target), _get_limit(b, name, self.target)
             if not overlap(first, second):
-                yield _mismatch(a, name, first, f"{label(b)} requires {name}{second}")
+                yield _make_mismatch(a, name, first, f"{label(b)} requires {name}{second}")
 
 
 @cache
-def _limited_by(build: Build, target: Target) -> set[str]:
-    return {*requirement_texts(build), *(held.name for held, _ in holds_for(build, target))}
+def _list_limited(build: Build, target: Target) -> set[str]:
+    return {*group_requirements(build), *(held.name for held, _ in list_rule_holds(build, target))}
 
 
 @cache
-def _limit(build: Build, name: str, target: Target) -> str:
-    holds = holds_for(build, target)
+def _get_limit(build: Build, name: str, target: Target) -> str:
+    holds = list_rule_holds(build, target)
     held = (h.specifier for h, rule in holds if h.name == name and rule.severity == "error")
-    return ",".join(filter(None, [specifier_on(build, name, target), *held]))
+    return ",".join(filter(None, [find_specifier(build, name, target), *held]))
 
 
 def is_stable(build: Build) -> bool:
@@ -183,7 +188,7 @@ def meets(build: Build, specifier: str, *, conda: bool) -> bool:
     return admits(specifier, build.full_version) and not (conda and build.conda is None)
 
 
-def _mismatch(build: Build, name: str, asked: str, but: str) -> Finding:
+def _make_mismatch(build: Build, name: str, asked: str, but: str) -> Finding:
     kind = "conda's " if build.conda else ""
     return Finding(
         cause="package-mismatch",

@@ -6,12 +6,12 @@ from functools import cache
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import is_library, packages
-from gpufix.catalog.requirements import requirement_texts, specifier_on
+from gpufix.catalog.requirements import find_specifier, group_requirements
 from gpufix.catalog.sources import DEFAULT_SOURCE
-from gpufix.fit import family, judge_build, uses_ptx
+from gpufix.fit import family, is_run_through_ptx, judge_build
 from gpufix.stack.pool import Pool
-from gpufix.stack.request import Place, Request
-from gpufix.versions import agree, numbers, overlap, version
+from gpufix.stack.request import Place, StackRequest
+from gpufix.versions import agree, overlap, parse_numbers, version
 
 Rank = tuple[int, ...]
 Ranking = Callable[[Build], Rank]
@@ -22,17 +22,17 @@ _SOURCE_PLACES = 6
 """The last places of a rank, which choose between sources of one release."""
 
 
-def precedence(name: str) -> tuple[int, str]:
+def get_precedence(name: str) -> tuple[int, str]:
     return packages()[name].rank, name
 
 
-def criteria(stack: Sequence[Build], rank: Ranking) -> Iterator[tuple[str, Criterion]]:
+def list_criteria(stack: Sequence[Build], rank: Ranking) -> Iterator[tuple[str, Criterion]]:
     """What to settle for which package, in order.
 
     Each place of the rank is settled for all packages before the next. An extension's source comes
     last, since its host's exact CUDA matters more for it.
     """
-    names = sorted({build.name for build in stack}, key=precedence)
+    names = sorted({build.name for build in stack}, key=get_precedence)
     extensions = [name for name in names if packages()[name].extends]
     hosts = [name for name in names if name not in extensions]
 
@@ -52,7 +52,7 @@ def _leaves_host(build: Build, stack: Mapping[str, Build]) -> int:
 
 
 class Preferences:
-    def __init__(self, pool: Pool, request: Request) -> None:
+    def __init__(self, pool: Pool, request: StackRequest) -> None:
         self._pool = pool
         self._request = request
         self.rank: Ranking = cache(self._rank)
@@ -64,7 +64,7 @@ class Preferences:
     def _rank(self, build: Build) -> Rank:
         settings, target = self._pool.settings, self._pool.target
         kept = [other for other in settings.kept if other.name == build.name]
-        major, minor = (*numbers(build.cuda or "0"), 0)[:2]
+        major, minor = (*parse_numbers(build.cuda or "0"), 0)[:2]
         strays = self._strays(build)
         return (
             # A project that comes to name another CUDA moves its lock.
@@ -72,7 +72,7 @@ class Preferences:
             all(other.key != build.key for other in kept),
             all(other.version != build.version for other in kept),
             strays,
-            uses_ptx(build, target),
+            is_run_through_ptx(build, target),
             self._ages(build.name)[build.version],
             len(judge_build(build, target).findings),
             build not in self.named(build.name),
@@ -97,7 +97,7 @@ class Preferences:
             return frozenset(b for b in builds if wish.local in (b.local, b.index))
         if wish and wish.build:
             globs = ((b, b.conda.build) for b in builds if b.conda and b.conda.build)
-            return frozenset(b for b, glob in globs if _same_variant(wish.build, glob))
+            return frozenset(b for b, glob in globs if _is_same_variant(wish.build, glob))
         indexes = {place for place in self._places(name) if place[1]}
         return frozenset(b for b in builds if (b.source, b.index) in indexes)
 
@@ -116,13 +116,13 @@ class Preferences:
         strays = int(bool(named) and not any(agree(build.cuda, c, places) for c in named))
         strays += sum(not agree(build.cuda, c, n) for c in self._request.cudas for n in (1, 2))
         for name, wish in self._request.libraries.items():
-            asked = specifier_on(build, name, self._pool.target)
+            asked = find_specifier(build, name, self._pool.target)
             if asked is not None:
                 strays += not overlap(asked, wish.specifier)
             elif cudas := self._library_cudas(name):
                 # A pin on conda's toolkit names a minor too, for builds that bring their own.
                 toolkit = wish.conda and packages()[name].measuring.cuda_in_version
-                own = build.carries or any(map(is_library, requirement_texts(build)))
+                own = build.carries or any(map(is_library, group_requirements(build)))
                 for places in (1, 2) if toolkit and own else (1,):
                     strays += not any(agree(build.cuda, cuda, places) for cuda in cudas)
         return strays
@@ -146,6 +146,6 @@ class Preferences:
         return next(matches, len(places))
 
 
-def _same_variant(written: str, glob: str) -> bool:
+def _is_same_variant(written: str, glob: str) -> bool:
     """Whether a build string or glob that the user wrote selects what `glob` does."""
     return fnmatchcase(written, glob) or fnmatchcase(glob, written)

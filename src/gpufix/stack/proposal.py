@@ -11,22 +11,28 @@ from gpufix.findings import Change
 from gpufix.fit import family, judge_machine, label
 from gpufix.project.model import Project
 from gpufix.stack import reasons
-from gpufix.stack.answer import resolved
+from gpufix.stack.answer import make_resolution
 from gpufix.stack.model import Resolution
 from gpufix.stack.pool import Pool
-from gpufix.stack.pythons import nearest_pythons
-from gpufix.stack.relaxation import Proposal, Relaxation, driver_change
-from gpufix.stack.request import request_of
-from gpufix.stack.scope import essential, judgeable, unknown_wishes
-from gpufix.stack.search import Search
-from gpufix.stack.spellings import Spelling, on_cpu, rewritten, spellings, with_respellings
-from gpufix.versions import exact_version, numbers
+from gpufix.stack.pythons import list_nearest_pythons
+from gpufix.stack.relaxation import Proposal, Relaxation, propose_driver
+from gpufix.stack.request import make_request
+from gpufix.stack.scope import find_unknown, select_essential, select_judgeable
+from gpufix.stack.search import StackSearch
+from gpufix.stack.spellings import (
+    Spelling,
+    add_respellings,
+    list_cpu_entries,
+    list_spellings,
+    rewrite_project,
+)
+from gpufix.versions import find_exact_version, parse_numbers
 
 Served = Callable[[], Sequence[str] | None]
 """Gives the Pythons that the ordinary pins have wheels for; None for no known limit."""
 
 
-class _Way(Struct, frozen=True):
+class _Option(Struct, frozen=True):
     """A proposal, with the target and the spelling of the project that it is for."""
 
     pool: Pool
@@ -34,51 +40,55 @@ class _Way(Struct, frozen=True):
     proposal: Proposal
 
 
-def impossible(project: Project, pool: Pool, relax: bool, served: Served) -> Resolution:
+def propose_change(project: Project, pool: Pool, relax: bool, served: Served) -> Resolution:
     """With `relax`, the stack of the proposal if there is one."""
-    nearest = min(spellings(project, pool.settings), key=len)
-    request = essential(request_of(rewritten(project, nearest), pool.target), pool)
+    nearest = min(list_spellings(project, pool.settings), key=len)
+    request = select_essential(make_request(rewrite_project(project, nearest), pool.target), pool)
     broken = tuple(judge_machine(pool.target))
-    way = None if broken else _smallest_change(project, pool, served())
-    unknown = tuple(str(wish) for wish in unknown_wishes(request.roots.values(), pool))
+    way = None if broken else _find_smallest_change(project, pool, served())
+    unknown = tuple(str(wish) for wish in find_unknown(request.roots.values(), pool))
     if relax and way:
-        return replace(_relaxed(project, way), unknown=unknown)
+        return replace(_accept_proposal(project, way), unknown=unknown)
     # Of a package that has no extra, to list what each extra lacks would hide the point.
-    plain = map(reasons.needs_gpu_support, on_cpu(project) if nearest and not unknown else ())
-    findings = broken or tuple(plain) or tuple(reasons.why_impossible(pool, request))
+    plain = map(
+        reasons.explain_cpu_only, list_cpu_entries(project) if nearest and not unknown else ()
+    )
+    findings = broken or tuple(plain) or tuple(reasons.explain_impossible(pool, request))
     if way and findings and way.pool is not pool and request.pins.keys().isdisjoint(request.roots):
-        findings = (reasons.needs_other_python(findings, pool, way.pool, way.proposal.picks),)
+        findings = (reasons.explain_other_python(findings, pool, way.pool, way.proposal.picks),)
     too_old = any(finding.cause == "driver-too-old" for finding in findings)
-    driver = driver_change(pool, request) if too_old else None
+    driver = propose_driver(pool, request) if too_old else None
     changes: tuple[Change, ...] = (driver,) if driver else ()
     if way:
-        changes = with_respellings(way.proposal.changes, way.rewrites)
+        changes = add_respellings(way.proposal.changes, way.rewrites)
     notes = [f"Or keep every pin with driver {driver.after} or newer."] if way and driver else []
     return Resolution(
         status="impossible",
         target=pool.target,
         changes=changes,
         findings=findings,
-        notes=(*notes, *([] if broken else _other_ways(project, pool, changes))),
+        notes=(*notes, *([] if broken else _describe_other_ways(project, pool, changes))),
         unknown=unknown,
     )
 
 
-def _smallest_change(project: Project, pool: Pool, served: Sequence[str] | None) -> _Way | None:
+def _find_smallest_change(
+    project: Project, pool: Pool, served: Sequence[str] | None
+) -> _Option | None:
     """With the nearest Python that has one, and that the ordinary pins serve if can be."""
     python = pool.target.python or ""
-    options = [python, *([] if pool.settings.repair else nearest_pythons(python))]
-    written = spellings(project, pool.settings)
-    roots = essential(request_of(project, pool.target), pool).roots
+    options = [python, *([] if pool.settings.repair else list_nearest_pythons(python))]
+    written = list_spellings(project, pool.settings)
+    roots = select_essential(make_request(project, pool.target), pool).roots
     judged = {name for name in roots if packages()[name].kind == "carrier"}
     for other in sorted(options, key=lambda other: served is not None and other not in served):
-        trial = pool if other == python else _with_python(pool, other)
-        if judged - essential(request_of(project, trial.target), trial).roots.keys():
+        trial = pool if other == python else _change_python(pool, other)
+        if judged - select_essential(make_request(project, trial.target), trial).roots.keys():
             continue  # A package that has no release for that Python is not cured by it.
         ways = [
-            _Way(trial, rewrites, proposal)
+            _Option(trial, rewrites, proposal)
             for rewrites in written
-            if (proposal := _proposal(rewritten(project, rewrites), trial))
+            if (proposal := _find_proposal(rewrite_project(project, rewrites), trial))
         ]
         if ways:
             # Releases are counted by name, so they cannot tell spellings apart.
@@ -90,16 +100,16 @@ def _smallest_change(project: Project, pool: Pool, served: Sequence[str] | None)
     return None
 
 
-def _proposal(project: Project, pool: Pool) -> Proposal | None:
+def _find_proposal(project: Project, pool: Pool) -> Proposal | None:
     """A pinned source package moves too, within its major, if that gets it its maker's wheel."""
-    whole = request_of(project, pool.target)
-    request = essential(whole, pool)
+    whole = make_request(project, pool.target)
+    request = select_essential(whole, pool)
     proposal = Relaxation(pool, request).proposal()
     for name, wish in whole.roots.items():
-        pinned = wish.specifier and exact_version(wish.specifier)
+        pinned = wish.specifier and find_exact_version(wish.specifier)
         if proposal and pinned and packages()[name].sdist:
             settled = [(pick.build.name, f"=={pick.build.version}") for pick in proposal.picks]
-            limits = (*pool.settings.limits, *settled, (name, f"=={numbers(pinned)[0]}.*"))
+            limits = (*pool.settings.limits, *settled, (name, f"=={parse_numbers(pinned)[0]}.*"))
             held = Pool(pool.catalog, pool.target, replace(pool.settings, limits=limits))
             wider = replace(
                 request,
@@ -111,18 +121,18 @@ def _proposal(project: Project, pool: Pool) -> Proposal | None:
     return proposal
 
 
-def _with_python(pool: Pool, python: str) -> Pool:
+def _change_python(pool: Pool, python: str) -> Pool:
     return Pool(pool.catalog, replace(pool.target, python=python), pool.settings)
 
 
-def _relaxed(project: Project, way: _Way) -> Resolution:
+def _accept_proposal(project: Project, way: _Option) -> Resolution:
     pool, proposal = way.pool, way.proposal
-    request = request_of(rewritten(project, way.rewrites), pool.target)
+    request = make_request(rewrite_project(project, way.rewrites), pool.target)
     request = request.without_pins({c.name for c in proposal.changes} - packages().keys())
     settled = {pick.build.name: f"=={pick.build.version}" for pick in proposal.picks}
-    final = judgeable(replace(request, pins={**request.pins, **settled}), pool)
-    picks = Search(pool, final).best() or proposal.picks
-    resolution = resolved(picks, pool, replace(final, pins=request.pins))
+    final = select_judgeable(replace(request, pins={**request.pins, **settled}), pool)
+    picks = StackSearch(pool, final).best() or proposal.picks
+    resolution = make_resolution(picks, pool, replace(final, pins=request.pins))
     return replace(
         resolution,
         status="relaxed",
@@ -132,15 +142,17 @@ def _relaxed(project: Project, way: _Way) -> Resolution:
     )
 
 
-def _other_ways(project: Project, pool: Pool, changes: Sequence[Change]) -> Iterator[str]:
+def _describe_other_ways(project: Project, pool: Pool, changes: Sequence[Change]) -> Iterator[str]:
     """Ways to keep every pin: another source, or another Python."""
-    written = [rewritten(project, spelling) for spelling in spellings(project, pool.settings)]
-    requests = [essential(request_of(one, pool.target), pool) for one in written]
+    written = [
+        rewrite_project(project, spelling) for spelling in list_spellings(project, pool.settings)
+    ]
+    requests = [select_essential(make_request(one, pool.target), pool) for one in written]
     anywhere = replace(pool.settings, sources=None, wheels_only=False)
     for settings, request in product((anywhere, replace(anywhere, conda=True)), requests):
         wider = Pool(pool.catalog, pool.target, settings)
-        if settings != pool.settings and (picks := Search(wider, request).best()):
-            builds = [choice.build for choice in resolved(picks, wider, request).stack]
+        if settings != pool.settings and (picks := StackSearch(wider, request).best()):
+            builds = [choice.build for choice in make_resolution(picks, wider, request).stack]
             main = [b for b in builds if b.cuda and family(b).kind in ("framework", "carrier")]
             # Libraries may be all that the other source adds.
             added = [b for b in builds if not pool.settings.allows(b.source)]
@@ -151,8 +163,8 @@ def _other_ways(project: Project, pool: Pool, changes: Sequence[Change]) -> Iter
             return
     if pool.settings.repair or any(change.kind == "python" for change in changes):
         return
-    for python, request in product(nearest_pythons(pool.target.python or ""), requests):
-        search = Search(_with_python(pool, python), request)
+    for python, request in product(list_nearest_pythons(pool.target.python or ""), requests):
+        search = StackSearch(_change_python(pool, python), request)
         if all(map(search.domain, request.roots)) and search.feasible() is not None:
             yield f"Your pins fit as they are with --python {python}."
             return

@@ -6,46 +6,46 @@ from itertools import islice
 from msgspec.structs import replace
 
 from gpufix.catalog.builds import Build
-from gpufix.catalog.requirements import extras_of, requirement_texts, specifier_on
+from gpufix.catalog.requirements import find_specifier, group_requirements, list_extras
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.findings import Change, Finding
-from gpufix.fit import family, label, runs_on_python, uses_ptx
+from gpufix.fit import can_run_on_python, family, is_run_through_ptx, label
 from gpufix.project.model import Entry
 from gpufix.stack.pool import Pool, is_stable
-from gpufix.stack.preferences import Preferences, precedence
+from gpufix.stack.preferences import Preferences, get_precedence
 from gpufix.stack.provider import Pick
-from gpufix.stack.request import Request
-from gpufix.stack.search import Search, smallest_conflict
-from gpufix.versions import admits, exact_version, intersect, overlap, version
+from gpufix.stack.request import StackRequest
+from gpufix.stack.search import StackSearch, find_smallest_conflict
+from gpufix.versions import admits, find_exact_version, intersect, overlap, version
 
 _MOST_REASONS = 4
 _MOST_ALIKE = 2
 
 
-def why_chosen(build: Build, stack: Sequence[Build], pool: Pool, request: Request) -> str:
+def explain_choice(build: Build, stack: Sequence[Build], pool: Pool, request: StackRequest) -> str:
     if family(build).kind == "library":
-        return _why_library(build, stack, request)
+        return _explain_library(build, stack, request)
     pin = request.pins.get(build.name, "")
     if not admits(pin, build.version):
         reason = f"the release nearest to {build.name}{pin} that fits"
-    elif (pool.settings.repair or not (pin and exact_version(pin))) and any(
+    elif (pool.settings.repair or not (pin and find_exact_version(pin))) and any(
         build.key == kept.key for kept in pool.settings.kept
     ):
         reason = "already there, and it fits"
-    elif pin and exact_version(pin):
+    elif pin and find_exact_version(pin):
         reason = "pinned, and this build fits"
     elif build in Preferences(pool, request).named(build.name):
         reason = "the newest release of the build that the project names"
     else:
         reason = "the newest release that fits"
     if build.name not in request.roots:
-        reason = f"needed by {_names(_requirers(build, stack))}; {reason}"
-    return reason + (", through PTX" if uses_ptx(build, pool.target) else "")
+        reason = f"needed by {_join_names(_list_requirers(build, stack))}; {reason}"
+    return reason + (", through PTX" if is_run_through_ptx(build, pool.target) else "")
 
 
-def _why_library(build: Build, stack: Sequence[Build], request: Request) -> str:
-    requirers = _requirers(build, stack)
-    reasons = [f"required by {_names(requirers)}"] if requirers else []
+def _explain_library(build: Build, stack: Sequence[Build], request: StackRequest) -> str:
+    requirers = _list_requirers(build, stack)
+    reasons = [f"required by {_join_names(requirers)}"] if requirers else []
     for user in stack:
         shared = [name for name in user.needs if name in build.provides]
         if shared and user not in requirers and family(user).kind != "library":
@@ -54,56 +54,64 @@ def _why_library(build: Build, stack: Sequence[Build], request: Request) -> str:
     return "; ".join(reasons) or listed
 
 
-def _requirers(build: Build, stack: Sequence[Build]) -> list[Build]:
+def _list_requirers(build: Build, stack: Sequence[Build]) -> list[Build]:
     return [
         other
         for other in stack
-        if build.name in requirement_texts(other) or family(other).extends == build.name
+        if build.name in group_requirements(other) or family(other).extends == build.name
     ]
 
 
-def _names(builds: Iterable[Build]) -> str:
+def _join_names(builds: Iterable[Build]) -> str:
     return ", ".join(build.name for build in builds)
 
 
-def passed_over(stack: Sequence[Build], pool: Pool, request: Request) -> Iterator[str]:
+def explain_passed_over(stack: Sequence[Build], pool: Pool, request: StackRequest) -> Iterator[str]:
     """For each package, what is wrong with the build that pip would have taken."""
     python = pool.target.python or ""
     for build in stack:
         if family(build).kind == "library" or family(build).extends:
             continue
         pin = request.pins.get(build.name, "")
-        pinned = (other for other in _requirers(build, stack) if other.name in request.pins)
-        asked = (specifier_on(other, build.name, pool.target) for other in pinned)
+        pinned = (other for other in _list_requirers(build, stack) if other.name in request.pins)
+        asked = (find_specifier(other, build.name, pool.target) for other in pinned)
         plain = [
             other
             for other in pool.known(build.name, intersect(pin, *filter(None, asked)))
-            if other.source == DEFAULT_SOURCE and is_stable(other) and runs_on_python(other, python)
+            if other.source == DEFAULT_SOURCE
+            and is_stable(other)
+            and can_run_on_python(other, python)
         ]
         usual = max(plain, key=lambda other: version(other.version), default=build)
-        if usual.key != build.key and (fault := _fault_in(usual, stack, pool, request)):
+        if usual.key != build.key and (fault := _find_fault(usual, stack, pool, request)):
             stays = admits(pin, build.version) and usual.version == build.version and pin
             same = f" {build.name} {build.version} for CUDA {build.cuda} fits, so your pin stays."
             yield fault.summary + (same if stays else "")
         elif (
             version(usual.version) > version(build.version)
             and (wish := request.roots.get(build.name))
-            and (gone := (wish.extras & extras_of(build)) - extras_of(usual))
+            and (gone := (wish.extras & list_extras(build)) - list_extras(usual))
         ):
             yield f"{usual}, the newest, no longer has the extra {min(gone)}."
 
 
-def _fault_in(build: Build, stack: Sequence[Build], pool: Pool, request: Request) -> Finding | None:
+def _find_fault(
+    build: Build, stack: Sequence[Build], pool: Pool, request: StackRequest
+) -> Finding | None:
     """Why `build` cannot take the place of its namesake in `stack`. A package that requires it, or
     that it requires, would move along with it."""
-    tied = {build.name, *requirement_texts(build), *(b.name for b in _requirers(build, stack))}
+    tied = {
+        build.name,
+        *group_requirements(build),
+        *(b.name for b in _list_requirers(build, stack)),
+    }
     tied.discard(family(build).extends)
     peers = (other for other in stack if other.name not in tied and family(other).kind != "library")
     clashes = (pool.clash(build, other) for other in peers)
     return pool.fault(build, request.pins) or next(filter(None, clashes), None)
 
 
-def swaps(stack: Sequence[Build], pool: Pool, request: Request) -> Iterator[Change]:
+def list_swaps(stack: Sequence[Build], pool: Pool, request: StackRequest) -> Iterator[Change]:
     """Where the stack has another build than the one that the project names."""
     preferences = Preferences(pool, request)
     chosen = {build.name: build for build in stack}
@@ -114,56 +122,65 @@ def swaps(stack: Sequence[Build], pool: Pool, request: Request) -> Iterator[Chan
         if build in named or not admits(wish.specifier, build.version):
             continue
         if rival or wish.local or wish.build:
-            before = _which(rival) if rival else f"{build.version}+{wish.local or wish.build}"
-            reason = _why_not(rival, stack, pool, request)
-            yield Change(name, before, _which(build), reason, "build")
+            before = (
+                _describe_build(rival) if rival else f"{build.version}+{wish.local or wish.build}"
+            )
+            reason = _explain_swap(rival, stack, pool, request)
+            yield Change(name, before, _describe_build(build), reason, "build")
     for name, wish in request.libraries.items():
-        pin = wish.specifier and (exact_version(wish.specifier) or wish.specifier)
+        pin = wish.specifier and (find_exact_version(wish.specifier) or wish.specifier)
         if name not in chosen:
             yield Change(name, pin or "any", "removed", "this stack does not use it")
         elif not admits(wish.specifier, chosen[name].version):
             yield Change(name, pin, chosen[name].version, "it follows the stack")
 
 
-def _why_not(rival: Build | None, stack: Sequence[Build], pool: Pool, request: Request) -> str:
+def _explain_swap(
+    rival: Build | None, stack: Sequence[Build], pool: Pool, request: StackRequest
+) -> str:
     if rival is None:
         return "gpufix knows no such CUDA build"
     if not pool.settings.allows(rival.source):
         return f"{rival.source} is not among the sources"
-    fault = _fault_in(rival, stack, pool, request)
+    fault = _find_fault(rival, stack, pool, request)
     return fault.summary if fault else "it does not go with the rest of the stack"
 
 
-def _which(build: Build) -> str:
+def _describe_build(build: Build) -> str:
     """Its version and source. Those alone do not tell conda's builds apart."""
     runtime = f" for CUDA {build.cuda}" if build.conda else ""
     return label(build).removeprefix(f"{build.name} ") + runtime
 
 
-def why_impossible(pool: Pool, request: Request) -> list[Finding]:
+def explain_impossible(pool: Pool, request: StackRequest) -> list[Finding]:
     """The faults of packages that fit nowhere; failing those, of the fewest that disagree."""
-    names = sorted(request.roots, key=precedence)
-    search = Search(pool, request)
+    names = sorted(request.roots, key=get_precedence)
+    search = StackSearch(pool, request)
     faults = [
-        f for name in names if not search.domain(name) for f in _no_build(name, pool, request)
+        f
+        for name in names
+        if not search.domain(name)
+        for f in _explain_no_build(name, pool, request)
     ]
     if not faults:
 
-        def among(chosen: frozenset[str]) -> Search:
-            return Search(pool, replace(request, roots={n: request.roots[n] for n in chosen}))
+        def among(chosen: frozenset[str]) -> StackSearch:
+            return StackSearch(pool, replace(request, roots={n: request.roots[n] for n in chosen}))
 
-        core = smallest_conflict(names, lambda chosen: among(chosen).feasible() is not None)
-        objections = [*_held_back(core, pool, request), *among(core).objections()]
-        faults = _varied(objections) or [_disagreement(core, request)]
+        core = find_smallest_conflict(names, lambda chosen: among(chosen).feasible() is not None)
+        objections = [*_explain_held_back(core, pool, request), *among(core).objections()]
+        faults = _select_varied(objections) or [_explain_disagreement(core, request)]
     return [replace(finding, severity="error") for finding in faults]
 
 
-def _held_back(names: Iterable[str], pool: Pool, request: Request) -> Iterator[Finding]:
+def _explain_held_back(
+    names: Iterable[str], pool: Pool, request: StackRequest
+) -> Iterator[Finding]:
     """Which pin keeps a package from its newest release, as numpy==1.19 does TensorFlow.
 
     Without this, the reasons would be about old releases that the user never asked for.
     """
-    for name in sorted(names, key=precedence):
+    for name in sorted(names, key=get_precedence):
         fitting = (
             b for b in pool.offered(name, request.pins.get(name, "")) if not pool.objection(b)
         )
@@ -171,16 +188,16 @@ def _held_back(names: Iterable[str], pool: Pool, request: Request) -> Iterator[F
             yield from islice(pool.against_pins(newest, request.pins), 1)
 
 
-def _no_build(name: str, pool: Pool, request: Request) -> list[Finding]:
+def _explain_no_build(name: str, pool: Pool, request: StackRequest) -> list[Finding]:
     pin = request.pins.get(name, "")
     builds = pool.offered(name, pin)
     if not builds:
-        return [_not_offered(name, pin, pool)]
+        return [_explain_not_offered(name, pin, pool)]
     python = pool.target.python or ""
-    builds = [build for build in builds if runs_on_python(build, python)] or builds
+    builds = [build for build in builds if can_run_on_python(build, python)] or builds
     builds.sort(key=lambda b: (version(b.version), b.source == DEFAULT_SOURCE), reverse=True)
     faults = {build: fault for build in builds if (fault := pool.fault(build, request.pins))}
-    newest = _varied(f for build, f in faults.items() if build.version == builds[0].version)
+    newest = _select_varied(f for build, f in faults.items() if build.version == builds[0].version)
     # Older releases mostly repeat the newest one's fault.
     others = {f.cause: f for f in reversed(faults.values())}
     found = [*newest, *(f for c, f in others.items() if all(c != f.cause for f in newest))]
@@ -190,7 +207,7 @@ def _no_build(name: str, pool: Pool, request: Request) -> list[Finding]:
     return found
 
 
-def needs_other_python(
+def explain_other_python(
     faults: Sequence[Finding], pool: Pool, other: Pool, picks: Sequence[Pick]
 ) -> Finding:
     """One finding that names the Python, in place of `faults` on releases nobody asked for."""
@@ -198,13 +215,13 @@ def needs_other_python(
     there = f"For Python {other.target.python} there is {', '.join(map(label, main))}."
     return Finding(
         cause=faults[0].cause,
-        summary=f"The project needs {_names(main)}, and nothing for Python {pool.target.python} "
+        summary=f"The project needs {_join_names(main)}, and nothing for Python {pool.target.python} "
         f"fits this target. {there}",
         packages=tuple(build.name for build in main),
     )
 
 
-def needs_gpu_support(entry: Entry) -> Finding:
+def explain_cpu_only(entry: Entry) -> Finding:
     return Finding(
         cause="cpu-only-build",
         summary=f"{entry.text} runs on the CPU only, and none of its CUDA extras fits this target "
@@ -214,7 +231,7 @@ def needs_gpu_support(entry: Entry) -> Finding:
     )
 
 
-def _not_offered(name: str, pin: str, pool: Pool) -> Finding:
+def _explain_not_offered(name: str, pin: str, pool: Pool) -> Finding:
     if not overlap(pin, pin):
         summary = f"The project contradicts itself: no version satisfies {name}{pin}."
         fix = f"Keep one requirement on {name}."
@@ -238,7 +255,7 @@ def _not_offered(name: str, pin: str, pool: Pool) -> Finding:
     )
 
 
-def _varied(findings: Iterable[Finding]) -> list[Finding]:
+def _select_varied(findings: Iterable[Finding]) -> list[Finding]:
     """The first few, with every cause that occurs among them."""
     alike: dict[object, list[Finding]] = {}
     for finding in dict.fromkeys(findings):
@@ -250,8 +267,8 @@ def _varied(findings: Iterable[Finding]) -> list[Finding]:
     return [finding for finding in distinct if finding in shown]
 
 
-def _disagreement(names: frozenset[str], request: Request) -> Finding:
-    wishes = " and ".join(str(request.roots[name]) for name in sorted(names, key=precedence))
+def _explain_disagreement(names: frozenset[str], request: StackRequest) -> Finding:
+    wishes = " and ".join(str(request.roots[name]) for name in sorted(names, key=get_precedence))
     return Finding(
         cause="package-mismatch",
         summary=f"No builds that fit this target meet all the requirements of {wishes}.",

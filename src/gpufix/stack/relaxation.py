@@ -12,17 +12,17 @@ from gpufix.catalog import cuda
 from gpufix.catalog.builds import Build
 from gpufix.catalog.gpus import is_jetson
 from gpufix.catalog.packages import packages
-from gpufix.catalog.requirements import specifier_on
+from gpufix.catalog.requirements import find_specifier
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.findings import Change
-from gpufix.fit import family, holds_for, judge_machine
-from gpufix.stack.libraries import Supply
+from gpufix.fit import family, judge_machine, list_rule_holds
+from gpufix.stack.libraries import LibraryChecks
 from gpufix.stack.pool import Pool
-from gpufix.stack.preferences import Preferences, Rank, precedence
+from gpufix.stack.preferences import Preferences, Rank, get_precedence
 from gpufix.stack.provider import Pick
-from gpufix.stack.request import Request
-from gpufix.stack.search import Search, smallest_conflict
-from gpufix.versions import admits, exact_version, numbers, specifier, version
+from gpufix.stack.request import StackRequest
+from gpufix.stack.search import StackSearch, find_smallest_conflict
+from gpufix.versions import admits, find_exact_version, parse_numbers, specifier, version
 
 
 class Cost(NamedTuple):
@@ -46,13 +46,15 @@ class Proposal(Struct, frozen=True):
 class Relaxation:
     """Fewest pins moved, then the shortest moves, then upgrades before downgrades."""
 
-    def __init__(self, pool: Pool, request: Request) -> None:
+    def __init__(self, pool: Pool, request: StackRequest) -> None:
         self._pool = pool
         self._request = request
-        self._pinned = sorted((name for name in request.pins if name in packages()), key=precedence)
+        self._pinned = sorted(
+            (name for name in request.pins if name in packages()), key=get_precedence
+        )
         self._ordinary = request.pins.keys() - self._pinned
         self._preferences = Preferences(pool, request)
-        self._supply = Supply(pool, request)
+        self._supply = LibraryChecks(pool, request)
         self._rank = cache(self._nearness)
         self._holds = cache(self._can_keep)
         self._releases = cache(self._known_releases)
@@ -85,13 +87,13 @@ class Relaxation:
                 if self._holds(frozenset(kept)):
                     yield freed
                 else:
-                    conflicts.append(smallest_conflict(kept, self._holds))
+                    conflicts.append(find_smallest_conflict(kept, self._holds))
 
     def _can_keep(self, kept: frozenset[str]) -> bool:
         return self._search(self._request.pins.keys() - kept).feasible() is not None
 
-    def _search(self, freed: set[str]) -> Search:
-        return Search(self._pool, self._request.without_pins(freed), self._rank, self._supply)
+    def _search(self, freed: set[str]) -> StackSearch:
+        return StackSearch(self._pool, self._request.without_pins(freed), self._rank, self._supply)
 
     def _propose(self, freed: set[str]) -> Proposal | None:
         picks = self._search(freed).best()
@@ -99,7 +101,9 @@ class Relaxation:
             return None
         builds = list(dict.fromkeys(pick.build for pick in picks))
         moved = [build for build in builds if not admits(self._pin(build), build.version)]
-        changes = [Change(b.name, _as_written(self._pin(b)), b.version, _why(b)) for b in moved]
+        changes = [
+            Change(b.name, _show_pin(self._pin(b)), b.version, _explain_move(b)) for b in moved
+        ]
         changes += {c.name: c for build in builds for c in self._ordinary_changes(build)}.values()
         distances = [sum(place) for place in zip(*map(self._distance, moved), strict=True)]
         hosts = sum(not family(b).extends for b in moved) if self._pool.settings.repair else 0
@@ -110,9 +114,11 @@ class Relaxation:
         pins = {name: self._request.pins[name] for name in self._ordinary}
         for finding in self._pool.against_pins(build, pins):
             name = finding.packages[-1]
-            held = [held.specifier for held, _ in holds_for(build, target) if held.name == name]
-            allowed = ",".join(filter(None, [specifier_on(build, name, target), *held]))
-            yield Change(name, _as_written(pins[name]), _as_written(allowed), finding.summary)
+            held = [
+                held.specifier for held, _ in list_rule_holds(build, target) if held.name == name
+            ]
+            allowed = ",".join(filter(None, [find_specifier(build, name, target), *held]))
+            yield Change(name, _show_pin(pins[name]), _show_pin(allowed), finding.summary)
 
     def _pin(self, build: Build) -> str:
         return self._request.pins.get(build.name, "")
@@ -138,41 +144,41 @@ class Relaxation:
         return {build.version for build in self._pool.known(name)}
 
 
-def driver_change(pool: Pool, request: Request) -> Change | None:
+def propose_driver(pool: Pool, request: StackRequest) -> Change | None:
     """The oldest driver, newer than the target's, with which the request needs no change."""
     target = pool.target
     floors = {
-        cuda.least_driver(toolkit, target.platform, ptx=ptx)
-        for toolkit in cuda.toolkits()
+        cuda.find_least_driver(toolkit, target.platform, ptx=ptx)
+        for toolkit in cuda.load_toolkits()
         for ptx in (False, True)
     }
-    for driver in sorted(filter(None, floors), key=numbers):
-        if not target.driver or cuda.at_least(target.driver, driver):
+    for driver in sorted(filter(None, floors), key=parse_numbers):
+        if not target.driver or cuda.is_at_least(target.driver, driver):
             continue
         jetsons = (gpu.driver or target.driver for gpu in target.gpus if is_jetson(gpu))
-        if not all(cuda.at_least(own, driver) for own in jetsons):
+        if not all(cuda.is_at_least(own, driver) for own in jetsons):
             return None  # Its driver comes with JetPack, and the findings name the release.
         gpus = tuple(
             replace(gpu, driver=None)
-            if gpu.driver and not cuda.at_least(gpu.driver, driver)
+            if gpu.driver and not cuda.is_at_least(gpu.driver, driver)
             else gpu
             for gpu in target.gpus
         )
         newer = replace(target, driver=driver, gpus=gpus)
         if any(judge_machine(newer)):
             continue
-        if Search(Pool(pool.catalog, newer, pool.settings), request).feasible() is not None:
+        if StackSearch(Pool(pool.catalog, newer, pool.settings), request).feasible() is not None:
             return Change("driver", target.driver, driver, "with it, every pin can stay", "driver")
     return None
 
 
-def _why(build: Build) -> str:
+def _explain_move(build: Build) -> str:
     """A version alone would send the reader to the default index, whose build may not fit."""
     if build.source == DEFAULT_SOURCE or not build.cuda:
         return "the nearest release that fits"
     return f"the nearest release that fits, as {build.source} builds it for CUDA {build.cuda}"
 
 
-def _as_written(pin: str) -> str:
+def _show_pin(pin: str) -> str:
     """An exact pin as its version, any other as its specifier."""
-    return pin if "," in pin else exact_version(pin) or pin
+    return pin if "," in pin else find_exact_version(pin) or pin

@@ -11,23 +11,23 @@ from gpufix.errors import InputError
 from gpufix.findings import Hold
 from gpufix.lockfiles.direct import is_direct
 from gpufix.project.model import Entry, Project
-from gpufix.project.syntax.pip_specs import named_entry
+from gpufix.project.syntax.pip_specs import make_entry
 from gpufix.stack.model import Choice, Resolution
 from gpufix.stack.request import applies
 from gpufix.target import Target
-from gpufix.versions import pinned_version
+from gpufix.versions import find_pinned_version
 
 
-def ordinary_part(
+def select_ordinary(
     project: Project, resolution: Resolution, installs: Callable[[Hold], bool] = lambda _: True
 ) -> Project:
     """`project` without its conda entries and all that the stack decides, and with the holds.
 
     A hold is a requirement if `installs` says so, and otherwise a constraint.
     """
-    decided = decided_names(resolution)
+    decided = list_decided(resolution)
     holds = {
-        hold: named_entry(hold.name, hold.specifier, hold.reason)
+        hold: make_entry(hold.name, hold.specifier, hold.reason)
         for hold in resolution.holds
         if not hold.conda
     }
@@ -44,15 +44,15 @@ def ordinary_part(
     )
 
 
-def decided_names(resolution: Resolution) -> set[str]:
+def list_decided(resolution: Resolution) -> set[str]:
     """The packages of the stack, those that they replace, and the libraries that it dropped."""
     known = packages()
     changed = (change.name for change in resolution.changes if change.name in known)
     dropped = {name for name in changed if known[name].kind == "library"}
-    return {c.build.name for c in resolution.stack} | replaced(resolution).keys() | dropped
+    return {c.build.name for c in resolution.stack} | map_replaced(resolution).keys() | dropped
 
 
-def replaced(resolution: Resolution) -> dict[str, str]:
+def map_replaced(resolution: Resolution) -> dict[str, str]:
     """The packages that must not be installed, each with the version that stands in for it."""
     builds = {choice.build.name: choice.build for choice in resolution.stack}
     return {
@@ -64,20 +64,20 @@ def replaced(resolution: Resolution) -> dict[str, str]:
     }
 
 
-def wheel_choices(resolution: Resolution) -> list[Choice]:
+def list_wheel_choices(resolution: Resolution) -> list[Choice]:
     return [choice for choice in resolution.stack if not is_conda(choice.build.source)]
 
 
 def require_pip_only(project: Project, resolution: Resolution) -> None:
     """Refuse to go on where a file for pip alone would leave conda's packages out."""
-    decided = decided_names(resolution)
+    decided = list_decided(resolution)
     needs = [str(choice.build) for choice in resolution.stack if is_conda(choice.build.source)]
     needs += [e.text for e in project.entries if e.installer == "conda" and e.name not in decided]
     if needs:
-        raise needs_conda_format(needs)
+        raise make_format_error(needs)
 
 
-def needs_conda_format(names: list[str]) -> InputError:
+def make_format_error(names: list[str]) -> InputError:
     shown = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
     return InputError(
         f"a file for pip cannot hold conda packages ({shown})",
@@ -85,7 +85,7 @@ def needs_conda_format(names: list[str]) -> InputError:
     )
 
 
-def index_lines(project: Project) -> list[tuple[str, str]]:
+def list_index_lines(project: Project) -> list[tuple[str, str]]:
     """The project's index options as (option, address)."""
     return [
         *([("--index-url", project.index_url)] if project.index_url else []),
@@ -94,20 +94,20 @@ def index_lines(project: Project) -> list[tuple[str, str]]:
     ]
 
 
-def gpu_indexes(project: Project) -> list[tuple[str, str]]:
+def list_gpu_indexes(project: Project) -> list[tuple[str, str]]:
     """The source and index of each index line that belongs to a source of GPU builds."""
-    urls = [*(url for _, url in index_lines(project)), *(e.index for e in project.entries)]
+    urls = [*(url for _, url in list_index_lines(project)), *(e.index for e in project.entries)]
     return list(dict.fromkeys(filter(None, map(locate, filter(None, urls)))))
 
 
-def local_pin(entry: Entry) -> Version | None:
+def get_local_pin(entry: Entry) -> Version | None:
     """The version of an entry that asks an index for a local tag, such as `torchdata==0.7+cpu`."""
-    version = pinned_version(entry.requirement)
+    version = find_pinned_version(entry.requirement)
     direct = is_direct(entry.text)
     return version if version and version.local and not direct else None
 
 
-def with_own_index(project: Project, target: Target) -> dict[str, Entry]:
+def select_with_own_index(project: Project, target: Target) -> dict[str, Entry]:
     """By name. The indexes of GPU builds are not among them: uv is never given one."""
     tied = (e for e in project.entries if e.index and not locate(e.index) and applies(e, target))
     return {entry.name: entry for entry in tied if entry.name}

@@ -10,19 +10,19 @@ from gpufix.catalog.packages import is_library, packages
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.findings import Change, Finding
 from gpufix.project.model import Entry, Project
-from gpufix.project.syntax.pip_specs import named_entry
+from gpufix.project.syntax.pip_specs import make_entry
 from gpufix.stack.decision import decide
 from gpufix.stack.model import Choice, Resolution
 from gpufix.stack.pool import Pool
-from gpufix.stack.request import Settings
+from gpufix.stack.request import StackSettings
 from gpufix.target import Target
-from gpufix.versions import admits, exact_version, version
+from gpufix.versions import admits, find_exact_version, version
 
 
-def smallest_repair(
+def find_smallest_repair(
     installed: Sequence[Build],
     target: Target,
-    settings: Settings,
+    settings: StackSettings,
     catalog: Catalog,
     *,
     limits: Mapping[str, str],
@@ -46,7 +46,7 @@ def smallest_repair(
     # A library that has to move is listed, since no build may declare it.
     strays = [b for b in installed if not admits(limits.get(b.name, ""), b.full_version)]
     strays = [build for build in strays if is_library(build.name)]
-    catalog = catalog.copy_with([*installed, *_unmeasured(strays, limits, catalog)])
+    catalog = catalog.copy_with([*installed, *_infer_pinned(strays, limits, catalog)])
     listed = [*(build.name for build in strays), *filter(is_library, added)]
     carriers = [name for name in versions if packages()[name].kind == "carrier"]
     cuda = {*with_cuda, *(build.name for build in main if build.cuda)}
@@ -62,18 +62,21 @@ def smallest_repair(
     )
     pool, moving = Pool(catalog, target, settings), {}
     if held := next((name for name in listed if not pool.offered(name)), None):
-        return _none_offered(held, limits[held], target)
+        return _refuse_none_offered(held, limits[held], target)
     for name in carriers:  # The resolver leaves these to the installer, and a repair has none.
         if not any(map(pool.is_kept, pool.offered(name))):
-            if not (nearest := _nearest(pool, name, versions[name])):
-                return _none_offered(name, limits.get(name, ""), target)
+            if not (nearest := _find_nearest(pool, name, versions[name])):
+                return _refuse_none_offered(name, limits.get(name, ""), target)
             moving[name], versions[name] = nearest, nearest.version
     project = Project(
         entries=(
-            *(_entry(name, f"=={text}", extras.get(name, ())) for name, text in versions.items()),
-            *(_entry(name, limits[name]) for name in listed),
+            *(
+                _make_entry(name, f"=={text}", extras.get(name, ()))
+                for name, text in versions.items()
+            ),
+            *(_make_entry(name, limits[name]) for name in listed),
         ),
-        constraints=tuple(_entry(n, pin) for n, pin in others.items() if n not in packages()),
+        constraints=tuple(_make_entry(n, pin) for n, pin in others.items() if n not in packages()),
     )
     resolution = decide(project, target, settings, catalog, relax=True)
     if resolution.status == "impossible":
@@ -82,22 +85,22 @@ def smallest_repair(
     rest = (
         Choice(b, "the nearest release that fits") for n, b in moving.items() if n not in chosen
     )
-    return _with_swaps(replace(resolution, stack=(*resolution.stack, *rest)), main)
+    return _add_swaps(replace(resolution, stack=(*resolution.stack, *rest)), main)
 
 
-def _with_swaps(resolution: Resolution, installed: Sequence[Build]) -> Resolution:
+def _add_swaps(resolution: Resolution, installed: Sequence[Build]) -> Resolution:
     """`resolution` with a change for each build that is replaced while its pin holds."""
     was = {build.name: build for build in installed}
     moved = {change.name for change in resolution.changes}
     swapped = (
-        Change(new.name, _described(was[new.name]), _described(new), choice.reason, "build")
+        Change(new.name, _describe(was[new.name]), _describe(new), choice.reason, "build")
         for choice in resolution.stack
         if (new := choice.build).name in was.keys() - moved and new.key != was[new.name].key
     )
     return replace(resolution, changes=(*resolution.changes, *swapped))
 
 
-def _nearest(pool: Pool, name: str, to: str) -> Build | None:
+def _find_nearest(pool: Pool, name: str, to: str) -> Build | None:
     """The first build that fits from the version `to` on, or else the newest."""
     fitting = [build for build in pool.offered(name) if not pool.objection(build)]
     fitting.sort(key=lambda build: (version(build.version), bool(build.conda)))
@@ -106,7 +109,7 @@ def _nearest(pool: Pool, name: str, to: str) -> Build | None:
     return next(iter(later or newest), None)
 
 
-def _none_offered(name: str, limit: str, target: Target) -> Resolution:
+def _refuse_none_offered(name: str, limit: str, target: Target) -> Resolution:
     finding = Finding(
         cause="package-mismatch",
         summary=f"This environment needs {name}{limit}, which no known build meets.",
@@ -116,12 +119,12 @@ def _none_offered(name: str, limit: str, target: Target) -> Resolution:
     return Resolution(status="impossible", target=target, findings=(finding,))
 
 
-def _unmeasured(
+def _infer_pinned(
     libraries: Sequence[Build], limits: Mapping[str, str], catalog: Catalog
 ) -> Iterator[Build]:
     """A release that a wheel pins exists, even if the knowledge base lacks it."""
     for build in libraries:
-        pins = filter(None, map(exact_version, limits[build.name].split(",")))
+        pins = filter(None, map(find_exact_version, limits[build.name].split(",")))
         known = catalog.builds(build.name, build.platform)
         if (pinned := next(pins, None)) and not any(
             admits(f"=={pinned}", b.version) for b in known
@@ -137,10 +140,10 @@ def _unmeasured(
             )
 
 
-def _entry(name: str, pin: str, extras: Collection[str] = ()) -> Entry:
+def _make_entry(name: str, pin: str, extras: Collection[str] = ()) -> Entry:
     asked = f"[{','.join(sorted(extras))}]" if extras else ""
-    return named_entry(name, asked + pin, "installed")
+    return make_entry(name, asked + pin, "installed")
 
 
-def _described(build: Build) -> str:
+def _describe(build: Build) -> str:
     return f"{build.full_version} from {build.source}" if build.source else build.full_version

@@ -9,19 +9,19 @@ from packaging.utils import canonicalize_name
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import is_library, packages
-from gpufix.catalog.requirements import marker_holds
+from gpufix.catalog.requirements import is_marker_true
 from gpufix.catalog.sources import (
     DEFAULT_SOURCE,
-    in_default_layout,
+    get_channel_source,
+    has_default_layout,
     is_conda,
+    load_wheel_sources,
     locate,
-    source_of_channel,
-    wheel_sources,
 )
 from gpufix.findings import Change
-from gpufix.project.bystanders import bystander
+from gpufix.project.bystanders import find_bystander
 from gpufix.project.model import Entry, Project
-from gpufix.system.redaction import without_credentials
+from gpufix.system.redaction import strip_credentials
 from gpufix.target import Target
 from gpufix.versions import intersect
 
@@ -35,7 +35,7 @@ Place = tuple[str, str]
 """A source and one of its indexes; "" for any."""
 
 
-class Settings(Struct, frozen=True, kw_only=True):
+class StackSettings(Struct, frozen=True, kw_only=True):
     sources: tuple[str, ...] | None = None
     """Where builds may come from. None for every wheel source, and in a conda setting channels."""
     conda: bool = False
@@ -66,11 +66,11 @@ class Settings(Struct, frozen=True, kw_only=True):
         if source in self.unreachable or (is_conda(source) and self.wheels_only):
             return False
         if self.sources is None:
-            return self.conda if is_conda(source) else source in wheel_sources()
+            return self.conda if is_conda(source) else source in load_wheel_sources()
         return source in self.sources
 
 
-class Wish(Struct, frozen=True, kw_only=True):
+class PackageRequest(Struct, frozen=True, kw_only=True):
     """All that the project says about one package."""
 
     name: str
@@ -88,10 +88,10 @@ class Wish(Struct, frozen=True, kw_only=True):
         return f"{self.name}{self.specifier}"
 
 
-class Request(Struct, frozen=True, kw_only=True):
-    roots: Mapping[str, Wish]
+class StackRequest(Struct, frozen=True, kw_only=True):
+    roots: Mapping[str, PackageRequest]
     """Frameworks, extensions and carriers that must be in the stack."""
-    libraries: Mapping[str, Wish] = {}
+    libraries: Mapping[str, PackageRequest] = {}
     """Library packages that it lists. Their pins only name builds."""
     pins: Mapping[str, str] = {}
     """Hard limits on versions: of the roots, of what they bring, and of ordinary packages."""
@@ -103,27 +103,29 @@ class Request(Struct, frozen=True, kw_only=True):
     unjudged: tuple[str, ...] = ()
     """A sentence on each GPU package that is left to the installer, whose fit is unknown."""
 
-    def without_pins(self, names: Iterable[str]) -> "Request":
+    def without_pins(self, names: Iterable[str]) -> "StackRequest":
         freed = set(names)
         return replace(self, pins={n: pin for n, pin in self.pins.items() if n not in freed})
 
-    def without_roots(self, names: Iterable[str]) -> "Request":
+    def without_roots(self, names: Iterable[str]) -> "StackRequest":
         gone = set(names)
         roots = {name: wish for name, wish in self.roots.items() if name not in gone}
         return replace(self.without_pins(gone), roots=roots)
 
 
-def request_of(project: Project, target: Target) -> Request:
+def make_request(project: Project, target: Target) -> StackRequest:
     lines = (project.index_url or "", *project.extra_index_urls, *project.find_links)
     places = tuple(dict.fromkeys(filter(None, map(locate, lines))))
-    entries = applicable(project.entries, target)
+    entries = select_applicable(project.entries, target)
     foreign = {e.name for e in entries if e.name in packages() and _is_foreign(e)}
-    wishes = _wishes(entries, project, places)
-    limits = _wishes([*entries, *applicable(project.constraints, target)], project, places)
+    wishes = _group_entries(entries, project, places)
+    limits = _group_entries(
+        [*entries, *select_applicable(project.constraints, target)], project, places
+    )
     known = {name: limits[name] for name in wishes if name in packages() and name not in foreign}
     libraries = {n: wish for n, wish in known.items() if packages()[n].kind == "library"}
     displaced = {old: name for name in known for old in packages()[name].replaces if old in wishes}
-    return Request(
+    return StackRequest(
         roots={n: wish for n, wish in known.items() if n not in libraries and n not in displaced},
         libraries=libraries,
         pins={
@@ -133,11 +135,11 @@ def request_of(project: Project, target: Target) -> Request:
         },
         places=places,
         cudas=tuple(
-            dict.fromkeys(found[1] for found in map(bystander, entries) if found and found[1])
+            dict.fromkeys(found[1] for found in map(find_bystander, entries) if found and found[1])
         ),
-        changes=tuple(_indexes_passed_over(entries))
+        changes=tuple(_report_unused_indexes(entries))
         + tuple(
-            Change("the index", without_credentials(url), "removed", _NO_CUDA, "index")
+            Change("the index", strip_credentials(url), "removed", _NO_CUDA, "index")
             for url in lines
             if known and _has_no_cuda(url)
         )
@@ -156,14 +158,14 @@ def request_of(project: Project, target: Target) -> Request:
 
 def applies(entry: Entry, target: Target) -> bool:
     """Whether its marker holds on `target`."""
-    return not entry.requirement or marker_holds(entry.requirement.marker, target)
+    return not entry.requirement or is_marker_true(entry.requirement.marker, target)
 
 
-def applicable(entries: Iterable[Entry], target: Target) -> list[Entry]:
+def select_applicable(entries: Iterable[Entry], target: Target) -> list[Entry]:
     return [entry for entry in entries if applies(entry, target)]
 
 
-def _indexes_passed_over(entries: Iterable[Entry]) -> Iterator[Change]:
+def _report_unused_indexes(entries: Iterable[Entry]) -> Iterator[Change]:
     for entry in (entry for entry in entries if entry.index):
         judged = entry.name in packages() and packages()[entry.name].kind != "carrier"
         tagged = entry.requirement and "+" in str(entry.requirement.specifier)
@@ -175,7 +177,7 @@ def _indexes_passed_over(entries: Iterable[Entry]) -> Iterator[Change]:
             reason = "only GPU builds and local tags are taken from an index of GPU builds"
         else:
             continue
-        url = without_credentials(entry.index)
+        url = strip_credentials(entry.index)
         yield Change(f"the index of {entry.name}", url, "removed", reason, "index")
 
 
@@ -184,32 +186,32 @@ def _has_no_cuda(url: str) -> bool:
     return bool(place and re.search("cpu|rocm|xpu", place[1]))
 
 
-def _address(entry: Entry) -> str:
+def _get_address(entry: Entry) -> str:
     found = _URL.search(entry.text) if entry.installer == "pip" else None
     return found[0] if found else ""
 
 
-def _place_of(address: str) -> Place | None:
-    default = ".whl" in address and in_default_layout(address)
+def _locate_address(address: str) -> Place | None:
+    default = ".whl" in address and has_default_layout(address)
     return locate(address) or ((DEFAULT_SOURCE, "") if default else None)
 
 
 def _is_foreign(entry: Entry) -> bool:
-    address = _address(entry)
-    return entry.requirement is None or (bool(address) and not _place_of(address))
+    address = _get_address(entry)
+    return entry.requirement is None or (bool(address) and not _locate_address(address))
 
 
-def _wishes(
+def _group_entries(
     entries: Iterable[Entry], project: Project, lines: tuple[Place, ...]
-) -> dict[str, Wish]:
-    wishes: dict[str, Wish] = {}
+) -> dict[str, PackageRequest]:
+    wishes: dict[str, PackageRequest] = {}
     for entry in entries:
         if not entry.name or not entry.requirement:
             continue
-        before = wishes.get(entry.name) or Wish(name=entry.name)
+        before = wishes.get(entry.name) or PackageRequest(name=entry.name)
         written = entry.specifier
         local = _LOCAL.search(written)
-        places = _places(entry, project, lines)
+        places = _list_places(entry, project, lines)
         wishes[entry.name] = replace(
             before,
             specifier=intersect(before.specifier, _LOCAL.sub("", written)).replace("===", "=="),
@@ -222,11 +224,11 @@ def _wishes(
     return wishes
 
 
-def _places(entry: Entry, project: Project, lines: tuple[Place, ...]) -> tuple[Place, ...]:
+def _list_places(entry: Entry, project: Project, lines: tuple[Place, ...]) -> tuple[Place, ...]:
     if entry.installer == "conda":
         channels = (entry.channel,) if entry.channel else project.channels
-        return tuple((source_of_channel(channel), "") for channel in channels)
-    if place := _place_of(_address(entry) or entry.index):
+        return tuple((get_channel_source(channel), "") for channel in channels)
+    if place := _locate_address(_get_address(entry) or entry.index):
         return (place,)
     # A conda project that lists a package under pip has chosen wheels for it.
     return (*lines, (DEFAULT_SOURCE, "")) if project.conda else lines

@@ -5,16 +5,16 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from gpufix.catalog.packages import packages
-from gpufix.fit import runs_on_python
+from gpufix.fit import can_run_on_python
 from gpufix.stack.pool import Pool
-from gpufix.stack.preferences import precedence
-from gpufix.stack.request import Request, Wish
-from gpufix.stack.search import Search
-from gpufix.stack.spellings import gpu_extras
+from gpufix.stack.preferences import get_precedence
+from gpufix.stack.request import PackageRequest, StackRequest
+from gpufix.stack.search import StackSearch
+from gpufix.stack.spellings import list_gpu_extras
 from gpufix.versions import overlap
 
 
-def essential(request: Request, pool: Pool) -> Request:
+def select_essential(request: StackRequest, pool: Pool) -> StackRequest:
     """`request` without the packages that never make it impossible.
 
     flash-attn can be compiled if no wheel fits, and a release of timm that gpufix has no data on
@@ -24,15 +24,15 @@ def essential(request: Request, pool: Pool) -> Request:
     optional = [name for name in roots if packages()[name].sdist]
     optional += [name for name, wish in roots.items() if _is_blank_carrier(wish, pool)]
     hosts = {host for name in optional if (host := packages()[name].extends)} - roots.keys()
-    hosted = {host: Wish(name=host) for host in hosts}
+    hosted = {host: PackageRequest(name=host) for host in hosts}
     rest = request.without_roots(optional)
     return replace(rest, roots={**rest.roots, **hosted})
 
 
-def judgeable(request: Request, pool: Pool) -> Request:
+def select_judgeable(request: StackRequest, pool: Pool) -> StackRequest:
     """The essential request, with each source package for which its maker has a fitting wheel."""
-    chosen = essential(request, pool)
-    for name in sorted(request.roots, key=precedence):
+    chosen = select_essential(request, pool)
+    for name in sorted(request.roots, key=get_precedence):
         if not packages()[name].sdist:
             continue
         wish = request.roots[name]
@@ -41,7 +41,7 @@ def judgeable(request: Request, pool: Pool) -> Request:
             roots={**chosen.roots, name: wish},
             pins={**chosen.pins, name: request.pins.get(name, "")},
         )
-        if Search(pool, trial).feasible() is not None:
+        if StackSearch(pool, trial).feasible() is not None:
             chosen = trial
         else:
             note = f"No known wheel of {wish} goes with this stack, so it has to be compiled."
@@ -49,16 +49,18 @@ def judgeable(request: Request, pool: Pool) -> Request:
     return chosen
 
 
-def unknown_wishes(wishes: Iterable[Wish], pool: Pool) -> list[Wish]:
+def find_unknown(wishes: Iterable[PackageRequest], pool: Pool) -> list[PackageRequest]:
     """Those that some version could meet, and no known build does, on any source."""
     possible = (wish for wish in wishes if overlap(wish.specifier, wish.specifier))
     return [wish for wish in possible if not pool.known(wish.name, wish.specifier)]
 
 
-def _is_blank_carrier(wish: Wish, pool: Pool) -> bool:
+def _is_blank_carrier(wish: PackageRequest, pool: Pool) -> bool:
     if packages()[wish.name].kind != "carrier":
         return False
-    if any(wish.extras & gpu_extras(b) or (wish.local and b.cuda) for b in pool.known(wish.name)):
+    if any(
+        wish.extras & list_gpu_extras(b) or (wish.local and b.cuda) for b in pool.known(wish.name)
+    ):
         return False  # It is asked for its GPU support, which must not be lost.
     builds = pool.offered(wish.name, wish.specifier)
-    return not any(runs_on_python(build, pool.target.python or "") for build in builds)
+    return not any(can_run_on_python(build, pool.target.python or "") for build in builds)

@@ -13,14 +13,14 @@ from functools import partial
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import packages
-from gpufix.catalog.requirements import extras_of, required_by, requirement_texts
+from gpufix.catalog.requirements import group_requirements, list_dependencies, list_extras
 from gpufix.findings import Finding
-from gpufix.stack.libraries import Supply
+from gpufix.stack.libraries import LibraryChecks
 from gpufix.stack.pool import Pool, meets
-from gpufix.stack.preferences import Criterion, Preferences, Ranking, criteria, precedence
+from gpufix.stack.preferences import Criterion, Preferences, Ranking, get_precedence, list_criteria
 from gpufix.stack.provider import Need, Pick, Provider
-from gpufix.stack.request import Request
-from gpufix.stack.spellings import cuda_extras, gpu_extras
+from gpufix.stack.request import StackRequest
+from gpufix.stack.spellings import list_cuda_extras, list_gpu_extras
 
 Domains = Mapping[str, Sequence[Build]]
 _NARROW = 8
@@ -29,19 +29,19 @@ _KINDS = ("framework", "extension", "carrier")
 _OBJECTIONS_KEPT = 200
 
 
-class Search:
+class StackSearch:
     def __init__(
         self,
         pool: Pool,
-        request: Request,
+        request: StackRequest,
         rank: Ranking | None = None,
-        supply: Supply | None = None,
+        supply: LibraryChecks | None = None,
     ) -> None:
         """Searches on one pool may share `supply`, and with it what each has learnt."""
         self._pool = pool
         self._request = request
         self._rank = rank or Preferences(pool, request).rank
-        self._supply = supply or Supply(pool, request)
+        self._supply = supply or LibraryChecks(pool, request)
         self._domains: dict[str, list[Build]] = {}
         self._certain = self._certain_packages()
         self._bundlers = {n for n in self._certain if any(b.provides for b in self.domain(n))}
@@ -82,9 +82,9 @@ class Search:
         if not picks:
             return picks
         limits: dict[str, Sequence[Build]] = {}
-        for name, criterion in criteria([pick.build for pick in picks], self._rank):
+        for name, criterion in list_criteria([pick.build for pick in picks], self._rank):
             picks = self._improved(picks, name, criterion, limits)
-        return sorted(picks, key=lambda pick: precedence(pick.build.name))
+        return sorted(picks, key=lambda pick: get_precedence(pick.build.name))
 
     def _improved(
         self, picks: list[Pick], name: str, criterion: Criterion, limits: dict[str, Sequence[Build]]
@@ -115,7 +115,7 @@ class Search:
             # The extras of a carrier decide which further packages there are.
             opens = package.kind == "carrier" and name in roots and bool(roots[name].extras)
             wide = len(builds(name)) > _NARROW and not opens
-            return wide, _KINDS.index(package.kind), precedence(name)
+            return wide, _KINDS.index(package.kind), get_precedence(name)
 
         order = {name: turn for turn, name in enumerate(sorted(names, key=urgency), 1)}
 
@@ -160,11 +160,11 @@ class Search:
         if extras and packages()[name].kind == "carrier":
             # A release from before the extra existed would ignore it, and bring no GPU support.
             releases = self._pool.known(name, self._request.pins.get(name, ""))
-            real = extras & {extra for build in releases for extra in gpu_extras(build)}
-            real |= extras & cuda_extras(name)
+            real = extras & {extra for build in releases for extra in list_gpu_extras(build)}
+            real |= extras & list_cuda_extras(name)
 
         def admits(build: Build) -> bool:
-            has_extras = not real or bool(build.conda) or real <= extras_of(build)
+            has_extras = not real or bool(build.conda) or real <= list_extras(build)
             return has_extras and meets(build, specifier, conda=conda)
 
         return Need(name, admits, extras, specifier)
@@ -173,9 +173,9 @@ class Search:
         """One carrier's need of another is left to the installer, unless an extra states it."""
         build, known = pick.build, packages()
         kinds = _KINDS if pick.extras else _KINDS[:2]
-        names = requirement_texts(build).keys() & known.keys()
+        names = group_requirements(build).keys() & known.keys()
         if wanted := {name for name in names if known[name].kind in kinds} - {build.name}:
-            for need in required_by(build, self._pool.target, pick.extras, frozenset(wanted)):
+            for need in list_dependencies(build, self._pool.target, pick.extras, frozenset(wanted)):
                 yield self._need(need.name, need.specifier, need.extras, bool(build.conda))
         if host := known[build.name].extends:
             yield self._need(host)
@@ -197,7 +197,7 @@ class Search:
         return objection is None
 
 
-def smallest_conflict(
+def find_smallest_conflict(
     names: Sequence[str], feasible: Callable[[frozenset[str]], bool]
 ) -> frozenset[str]:
     """Some of `names` that cannot hold together, of which none can be left out."""

@@ -11,13 +11,13 @@ from packaging.utils import canonicalize_name
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import packages
-from gpufix.catalog.requirements import extras_in, requirement_texts
+from gpufix.catalog.requirements import group_requirements, parse_extras
 from gpufix.catalog.spellings import SpellingSet, load_spellings
 from gpufix.findings import Change
 from gpufix.project.model import Entry, Project
 from gpufix.stack.model import Rewrite
-from gpufix.stack.request import Settings
-from gpufix.versions import requirement
+from gpufix.stack.request import StackSettings
+from gpufix.versions import parse_requirement
 
 _ON_CPU = "without an extra it runs on the CPU only"
 
@@ -26,22 +26,22 @@ Spelling = tuple[Rewrite, ...]
 """One way to write a project. The empty one is the project as it is."""
 
 
-def spellings(project: Project, settings: Settings) -> list[Spelling]:
+def list_spellings(project: Project, settings: StackSettings) -> list[Spelling]:
     """The ways to write the project, those that change least first; never none."""
     if settings.repair:
         return [()]
-    options = [list(_options(project, choice)) for choice in load_spellings()]
+    options = [list(_list_options(project, choice)) for choice in load_spellings()]
     combined = [tuple(rewrite for part in parts for rewrite in part) for parts in product(*options)]
     # To add GPU support is no change to avoid.
     return sorted(combined, key=lambda spelling: sum(not r.adds_gpu for r in spelling))
 
 
-def on_cpu(project: Project) -> list[Entry]:
+def list_cpu_entries(project: Project) -> list[Entry]:
     """The entries that, as they are written, bring no GPU support although they could."""
-    return [entry for choice in load_spellings() for entry in _plain_entries(project, choice)]
+    return [entry for choice in load_spellings() for entry in _list_plain_entries(project, choice)]
 
 
-def gpu_spelling(name: str, cuda_major: str = "") -> str | None:
+def find_gpu_spelling(name: str, cuda_major: str = "") -> str | None:
     """How to ask for the GPU support of a package that runs on the CPU by itself."""
     with_extra = (
         min(choice.spellings, key=lambda spelling: cuda_major not in spelling)
@@ -53,27 +53,30 @@ def gpu_spelling(name: str, cuda_major: str = "") -> str | None:
 
 
 @cache
-def cuda_extras(name: str) -> frozenset[str]:
+def list_cuda_extras(name: str) -> frozenset[str]:
     """The extras of a package that choose its CUDA."""
     words = (
-        requirement(word) for c in load_spellings() for row in c.spellings for word in row.split()
+        parse_requirement(word)
+        for c in load_spellings()
+        for row in c.spellings
+        for word in row.split()
     )
     return frozenset(extra for word in words if word.name == name for extra in word.extras)
 
 
 @cache
-def gpu_extras(build: Build) -> frozenset[str]:
+def list_gpu_extras(build: Build) -> frozenset[str]:
     """Its extras that bring a GPU package, or a build with a local tag."""
     return frozenset(
         extra
-        for name, lines in requirement_texts(build).items()
+        for name, lines in group_requirements(build).items()
         for line in lines
         if name in packages() and (packages()[name].kind != "carrier" or "+" in line)
-        for extra in extras_in(line)
+        for extra in parse_extras(line)
     )
 
 
-def rewritten(project: Project, rewrites: Sequence[Rewrite]) -> Project:
+def rewrite_project(project: Project, rewrites: Sequence[Rewrite]) -> Project:
     new = {(rewrite.before.origin, rewrite.before.text): rewrite.after for rewrite in rewrites}
 
     def each(entries: Sequence[Entry]) -> tuple[Entry, ...]:
@@ -82,7 +85,7 @@ def rewritten(project: Project, rewrites: Sequence[Rewrite]) -> Project:
     return replace(project, entries=each(project.entries), constraints=each(project.constraints))
 
 
-def with_respellings(moves: Sequence[Change], rewrites: Sequence[Rewrite]) -> tuple[Change, ...]:
+def add_respellings(moves: Sequence[Change], rewrites: Sequence[Rewrite]) -> tuple[Change, ...]:
     """`moves`, and a change for each rewrite. A version that moves too is shown only once."""
     moved = {change.name for change in moves}
 
@@ -96,7 +99,7 @@ def with_respellings(moves: Sequence[Change], rewrites: Sequence[Rewrite]) -> tu
     return (*moves, *map(shown, rewrites))
 
 
-def with_requirement(entry: Entry, wanted: Requirement) -> Entry:
+def set_requirement(entry: Entry, wanted: Requirement) -> Entry:
     """`entry` asking for `wanted`, by name and with no hash or build string."""
     text = str(wanted)
     if entry.installer == "conda":
@@ -107,15 +110,15 @@ def with_requirement(entry: Entry, wanted: Requirement) -> Entry:
     return replace(plain, text=text, name=name, requirement=wanted)
 
 
-def _options(project: Project, choice: SpellingSet) -> Iterator[Spelling]:
-    if plain := _plain_entries(project, choice):
-        yield from _with_gpu_support(project, plain, choice)
+def _list_options(project: Project, choice: SpellingSet) -> Iterator[Spelling]:
+    if plain := _list_plain_entries(project, choice):
+        yield from _add_gpu_support(project, plain, choice)
         return
     yield ()
     names = {entry.name for entry in project.entries}
     if names.isdisjoint(re.findall(r"[\w.-]+", " ".join(choice.spellings))):
         return  # Most projects, and they need not pay for the parser.
-    rows = [list(map(requirement, spelling.split())) for spelling in choice.spellings]
+    rows = [list(map(parse_requirement, spelling.split())) for spelling in choice.spellings]
     written = [
         (entry, word, column)
         for row in rows
@@ -125,27 +128,27 @@ def _options(project: Project, choice: SpellingSet) -> Iterator[Spelling]:
     ]
     for row in rows:
         others = ((entry, word, row[at]) for entry, word, at in written if word is not row[at])
-        if found := tuple(_respelled(*other, choice.reason) for other in others):
+        if found := tuple(_respell(*other, choice.reason) for other in others):
             yield found
 
 
-def _with_gpu_support(
+def _add_gpu_support(
     project: Project, plain: Sequence[Entry], choice: SpellingSet
 ) -> Iterator[Spelling]:
     """Plain `jax` becomes `jax[cuda12]`. Beside torch it may stay as it is, and `jax==0.4.20`
     does: a freeze lists it only because another package brought it."""
     beside = any(_is_framework(entry) for entry in project.entries)
     if not (beside and any("==" in entry.text.partition(";")[0] for entry in plain)):
-        old = requirement(choice.plain)
-        for new in map(requirement, choice.spellings):
+        old = parse_requirement(choice.plain)
+        for new in map(parse_requirement, choice.spellings):
             yield tuple(
-                replace(_respelled(entry, old, new, _ON_CPU), adds_gpu=True) for entry in plain
+                replace(_respell(entry, old, new, _ON_CPU), adds_gpu=True) for entry in plain
             )
     if beside:
         yield ()
 
 
-def _plain_entries(project: Project, choice: SpellingSet) -> list[Entry]:
+def _list_plain_entries(project: Project, choice: SpellingSet) -> list[Entry]:
     own = [entry for entry in project.entries if choice.plain and entry.name == choice.plain]
     parts = (entry for entry in project.entries if entry.name in choice.parts)
     if not own or any(_is_framework(part) or not _is_bare(part) for part in parts):
@@ -171,8 +174,8 @@ def _spells(entry: Entry, word: Requirement) -> bool:
     return word.extras <= set(map(canonicalize_name, entry.requirement.extras))
 
 
-def _respelled(entry: Entry, old: Requirement, new: Requirement, reason: str) -> Rewrite:
+def _respell(entry: Entry, old: Requirement, new: Requirement, reason: str) -> Rewrite:
     wanted = Requirement(str(entry.requirement))
     wanted.name = new.name
     wanted.extras = set(map(str, map(canonicalize_name, wanted.extras))) - old.extras | new.extras
-    return Rewrite(entry, with_requirement(entry, wanted), reason)
+    return Rewrite(entry, set_requirement(entry, wanted), reason)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from gpufix.system.redaction import without_secrets
+from gpufix.system.redaction import strip_secrets
 
 _OCTET = r"(?:\.\d{1,3})"
 _NAME = r"[^\s/\\:'\"]+"
@@ -49,24 +49,24 @@ _RANDOM_SETTING = re.compile(
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|(?:^|_)(?:KEY|PAT|PASS|PW|AUTH)$")
 
 
-def masked_log(text: str) -> str:
+def mask_log(text: str) -> str:
     """A log without its secrets: by their form, and those that this process's variables hold."""
-    text = _RANDOM_SETTING.sub(r"\1****", without_secrets(text))
+    text = _RANDOM_SETTING.sub(r"\1****", strip_secrets(text))
     for name, value in os.environ.items():
         if len(value) >= 8 and not value.isalpha() and _SECRET_NAME.search(name):
             text = text.replace(value, "****")
     return text
 
 
-def anonymous(text: str) -> str:
-    text = masked_log(text)
-    for pattern, replacement in (*_own_names(), *_REPLACEMENTS):
+def anonymise(text: str) -> str:
+    text = mask_log(text)
+    for pattern, replacement in (*_list_own_names(), *_REPLACEMENTS):
         text = re.sub(pattern, replacement, text)
     return text
 
 
 @cache
-def _own_names() -> list[tuple[str, str]]:
+def _list_own_names() -> list[tuple[str, str]]:
     """This machine's home folder, user and host, wherever they stand."""
     host = platform.node()
     names = {host: "HOST", host.partition(".")[0]: "HOST"}

@@ -10,7 +10,7 @@ from tempfile import TemporaryFile
 _RUN_ON_WINDOWS = (".dll", ".pyd", ".exe")
 
 
-def locks_folders() -> bool:
+def can_lock_folders() -> bool:
     return sys.platform != "win32"
 
 
@@ -41,7 +41,7 @@ def sync_disk(folder: Path) -> None:
             os.close(descriptor)
 
 
-def irreplaceable(files: Iterable[Path]) -> list[Path]:
+def find_irreplaceable(files: Iterable[Path]) -> list[Path]:
     """The files that a running program has locked, such as a loaded DLL. Windows only."""
     if sys.platform != "win32":
         return []
@@ -62,7 +62,7 @@ def has_files_in_memory() -> bool:
 
 
 @contextmanager
-def in_memory(content: bytes) -> Iterator[str]:
+def open_in_memory(content: bytes) -> Iterator[str]:
     """A path by which this user's programs can read `content`, which is on no disk."""
 
     # Pythons that were built for an old glibc lack the call. The other file has no name either.

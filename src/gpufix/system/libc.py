@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def c_library() -> str:
+def get_c_library() -> str:
     """Such as "glibc 2.28"; empty with another library, and on other systems."""
     if sys.platform == "linux":
         with suppress(OSError, ValueError):
@@ -14,7 +14,7 @@ def c_library() -> str:
     return ""
 
 
-def own_mappings() -> bytes:
+def read_own_mappings() -> bytes:
     """A line for each part of this process's memory; that of a file ends in its real path.
 
     Empty on other systems.

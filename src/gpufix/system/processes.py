@@ -11,19 +11,19 @@ from pathlib import Path
 _PROC = Path("/proc")
 
 
-def with_open(files: Collection[Path]) -> list[str]:
+def find_processes_using(files: Collection[Path]) -> list[str]:
     """The processes that have one of `files` loaded, each as "name (pid)"."""
     wanted = {os.fsencode(os.path.realpath(file)) for file in files}
     return [
         name
-        for name, maps in (_others("maps") if wanted else ())
+        for name, maps in (_read_others("maps") if wanted else ())
         if not wanted.isdisjoint(line.split(None, 5)[-1] for line in maps.splitlines())
     ]
 
 
-def with_variable(variable: str, value: str) -> list[str]:
+def find_processes_with_variable(variable: str, value: str) -> list[str]:
     setting = os.fsencode(f"{variable}={value}")
-    return [name for name, environ in _others("environ") if setting in environ.split(b"\0")]
+    return [name for name, environ in _read_others("environ") if setting in environ.split(b"\0")]
 
 
 def kill_group(process: "subprocess.Popen[bytes]") -> None:
@@ -35,7 +35,7 @@ def kill_group(process: "subprocess.Popen[bytes]") -> None:
             os.killpg(process.pid, signal.SIGKILL)
 
 
-def _others(file: str) -> Iterator[tuple[str, bytes]]:
+def _read_others(file: str) -> Iterator[tuple[str, bytes]]:
     for folder in _PROC.glob("[0-9]*"):
         if folder.name != str(os.getpid()):
             with contextlib.suppress(OSError):  # It has ended, or is another user's.

@@ -2,7 +2,7 @@
 
 import re
 
-from gpufix.system.variables import concealed, escaped
+from gpufix.system.variables import conceal_variables, escape_login
 
 # Most runs meet no URL, so the long patterns are compiled only when they are used.
 _PORT = r"(?::(?:\d+|\$\{\w+\}))"
@@ -47,44 +47,42 @@ _KNOWN_TOKEN = (
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def without_credentials(text: str) -> str:
+def strip_credentials(text: str) -> str:
     """`text` with the passwords and tokens of its URLs taken out, and their variables by name."""
     if "://" in text:
-        text = re.sub(_CONDA_TOKEN, r"\1", concealed(re.sub(_USERINFO, "", text)))
+        text = re.sub(_CONDA_TOKEN, r"\1", conceal_variables(re.sub(_USERINFO, "", text)))
     return _SECRET_QUERY.sub(r"\1****", text)
 
 
-def without_tokens(url: str) -> str:
+def strip_tokens(url: str) -> str:
     """`url` without conda's /t/TOKEN and a query's secret, even if a variable has their value."""
     return _SECRET_QUERY.sub(r"\1****", re.sub(_CONDA_TOKEN, r"\1", url))
 
 
-def without_secrets(text: str) -> str:
+def strip_secrets(text: str) -> str:
     """For what another program printed: also without settings such as `WANDB_KEY=...`."""
-    return re.sub(
-        _KNOWN_TOKEN, "****", re.sub(_SECRET_SETTING, r"\1****", without_credentials(text))
-    )
+    return re.sub(_KNOWN_TOKEN, "****", re.sub(_SECRET_SETTING, r"\1****", strip_credentials(text)))
 
 
-def with_escaped_logins(text: str) -> str:
+def escape_logins(text: str) -> str:
     """`text` with its URLs' passwords percent-encoded, so that every reader finds their end."""
 
     def mended(found: re.Match[str]) -> str:
         past_its_string = re.search(r"[\"'][,:)\]}]", found[0])
-        return found[0] if past_its_string else f"{escaped(found[0][:-1])}@"
+        return found[0] if past_its_string else f"{escape_login(found[0][:-1])}@"
 
     return re.sub(_USERINFO, mended, text) if "://" in text and "@" in text else text
 
 
-def scrubbed(value: object) -> object:
+def scrub(value: object) -> object:
     """Plain data with no credentials in its strings."""
     if isinstance(value, dict):
-        return {key: scrubbed(item) for key, item in value.items()}
+        return {key: scrub(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [scrubbed(item) for item in value]
-    return without_credentials(value) if isinstance(value, str) else value
+        return [scrub(item) for item in value]
+    return strip_credentials(value) if isinstance(value, str) else value
 
 
-def printable(text: str) -> str:
+def make_printable(text: str) -> str:
     """`text` without credentials, and with control characters spelled out."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], without_credentials(text))
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], strip_credentials(text))

@@ -26,27 +26,27 @@ class Command(Struct, frozen=True):
         return [*(f"{line} {mark}" for line in lines[:-1]), lines[-1]]
 
 
-def command_line(words: Sequence[str], platform: str) -> str:
+def format_command(words: Sequence[str], platform: str) -> str:
     if platform != "win-64":
         return shlex.join(words)
-    line = " ".join(w if _PLAIN.fullmatch(w) else _quoted(w) for w in words)
+    line = " ".join(w if _PLAIN.fullmatch(w) else _quote(w) for w in words)
     return f"& {line}" if line.startswith("'") else line
 
 
-def listing(words: Sequence[str], items: Sequence[str], platform: str) -> Command:
+def make_list_command(words: Sequence[str], items: Sequence[str], platform: str) -> Command:
     """The command `words`, followed by `items`, which it can show one to a line."""
-    quote = _quoted if platform == "win-64" else shlex.quote
-    return Command((command_line(words, platform), *map(quote, items)), platform)
+    quote = _quote if platform == "win-64" else shlex.quote
+    return Command((format_command(words, platform), *map(quote, items)), platform)
 
 
-def writing(file: str, lines: Sequence[str], platform: str) -> Command:
+def make_write_command(file: str, lines: Sequence[str], platform: str) -> Command:
     """The command that makes `file` hold `lines`."""
     if platform == "win-64":
-        items = [*(f"{_quoted(line)}," for line in lines[:-1]), _quoted(lines[-1])]
-        return Command((f"Set-Content {_quoted(file)}", *items), platform)
-    printing = listing(["printf", r"%s\n"], lines, platform)
+        items = [*(f"{_quote(line)}," for line in lines[:-1]), _quote(lines[-1])]
+        return Command((f"Set-Content {_quote(file)}", *items), platform)
+    printing = make_list_command(["printf", r"%s\n"], lines, platform)
     return Command((*printing.pieces, f"> {shlex.quote(file)}"), platform)
 
 
-def _quoted(word: str) -> str:
+def _quote(word: str) -> str:
     return "'" + _QUOTES.sub(r"\g<0>\g<0>", word) + "'"

@@ -28,13 +28,13 @@ def decode_text(data: bytes, *, where: str) -> str:
     if len(data) > SIZE_LIMIT:
         problem = f"larger than the limit of {SIZE_LIMIT // 2**20} MiB for a text file"
         raise InputError(problem, where=where, remedy="Check that this is the right file.")
-    text = _decoded(data)
+    text = _decode(data)
     if text is None or "\0" in text:
         raise InputError("not a text file", where=where, remedy="Save it as UTF-8 text.")
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _decoded(data: bytes) -> str | None:
+def _decode(data: bytes) -> str | None:
     if b"\0" not in data:  # UTF-16 without a byte order mark is often valid UTF-8.
         try:
             return data.decode()
@@ -49,7 +49,7 @@ def _decoded(data: bytes) -> str | None:
 def write_atomically(path: Path, text: str) -> None:
     """Write `text` as UTF-8. On any failure, `path` is as it was."""
     try:
-        with replacing(path) as file:
+        with replace_atomically(path) as file:
             file.write(text.encode())
     except OSError as error:
         raise OutsideError(f"cannot write this file: {error.strerror}", where=str(path)) from error
@@ -62,7 +62,7 @@ def remember(path: Path, text: str) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def replace_atomically(path: Path) -> Iterator[BinaryIO]:
     """A new file that takes the place of `path` if the block ends well.
 
     Its folder is made if need be. A symbolic link is followed, and an existing mode is kept.

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpufix.errors import OutsideError
-from gpufix.system.redaction import without_credentials, without_secrets
+from gpufix.system.redaction import strip_credentials, strip_secrets
 
 
 class ToolFailed(OutsideError):
@@ -14,8 +14,8 @@ class ToolFailed(OutsideError):
 
     def __init__(self, tool: str, status: int, stdout: str, stderr: str) -> None:
         self.status = status
-        self.stdout = without_credentials(stdout)
-        self.stderr = without_secrets(stderr)
+        self.stdout = strip_credentials(stdout)
+        self.stderr = strip_secrets(stderr)
         said = (self.stderr.strip() or self.stdout.strip())[-4000:]
         super().__init__(f"{tool} failed (exit status {status}):\n{said}")
 

@@ -52,18 +52,18 @@ def prune(folder: Path, undeletable: Path) -> bool:
     return False
 
 
-def saved_name(path: Path) -> Path:
+def choose_saved_name(path: Path) -> Path:
     """A free name for a file of the user's that is in the way: `tool.py.gpufix-saved`."""
     ends = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
     names = (path.with_name(f"{path.name}.gpufix-saved{end}") for end in ends)
     return next(name for name in names if not os.path.lexists(name))
 
 
-def moves(source: Path, target: Path) -> Iterator[tuple[Path, Path]]:
+def list_moves(source: Path, target: Path) -> Iterator[tuple[Path, Path]]:
     """The fewest renames that merge `source` into `target`: a new folder moves as a whole."""
     if source.is_dir() and not source.is_symlink() and target.is_dir():
         for child in sorted(source.iterdir()):
-            yield from moves(child, target / child.name)
+            yield from list_moves(child, target / child.name)
     else:
         yield source, target
 
@@ -90,7 +90,7 @@ def is_bytecode(name: str) -> bool:
     return cached or base == BYTECODE
 
 
-def bytecode_of(files: Iterable[Path]) -> list[Path]:
+def find_bytecode(files: Iterable[Path]) -> list[Path]:
     """The bytecode of the modules among `files`, as far as this user can delete it."""
     modules = {(file.parent, file.stem) for file in files if file.suffix == ".py"}
     return [
@@ -102,7 +102,7 @@ def bytecode_of(files: Iterable[Path]) -> list[Path]:
     ]
 
 
-def bytecode_since(top: Path, moment: int) -> Iterator[Path]:
+def find_new_bytecode(top: Path, moment: int) -> Iterator[Path]:
     """What Python has cached under `top` since `moment`, a file time in nanoseconds."""
     for folder, _, files in os.walk(top):
         if folder.endswith(BYTECODE) and os.stat(folder).st_mtime_ns >= moment:
@@ -156,10 +156,10 @@ def sha256(path: str | Path) -> str:
     return digest.hexdigest()
 
 
-def nearest_existing(path: Path) -> Path:
+def find_nearest_existing(path: Path) -> Path:
     return next(folder for folder in (path, *path.parents) if os.access(folder, os.F_OK))
 
 
 def is_writable(path: Path) -> bool:
     """Whether this user can write in the folder `path`, or create it."""
-    return os.access(nearest_existing(path), os.W_OK)
+    return os.access(find_nearest_existing(path), os.W_OK)

@@ -24,7 +24,7 @@ _filled_in: dict[str, None] = {}
 """The URLs with variables that this process has expanded, as they were written."""
 
 
-def expanded(text: str, *, where: str = "") -> str:
+def expand_variables(text: str, *, where: str = "") -> str:
     """`text` with the values of its variables. They are often secrets: never show the result."""
     if "${" not in text:
         return text
@@ -37,7 +37,7 @@ def expanded(text: str, *, where: str = "") -> str:
 
     def in_login(found: re.Match[str]) -> str:
         literal = found[1].startswith((UV_LOGIN, POETRY_LOGIN))
-        return quote(value(found), safe="") if literal else escaped(value(found))
+        return quote(value(found), safe="") if literal else escape_login(value(found))
 
     def login(found: re.Match[str]) -> str:
         return VARIABLE.sub(in_login, found[0])
@@ -46,10 +46,10 @@ def expanded(text: str, *, where: str = "") -> str:
     for address in _ADDRESS.findall(text):
         if "${" in (address := _LOGIN.sub("", address)) and not _is_concealed(address):
             _filled_in[address] = None
-    return re.sub(r"\S+/\.\./\S+", _without_steps_up, filled) if "}/../" in text else filled
+    return re.sub(r"\S+/\.\./\S+", _resolve_steps_up, filled) if "}/../" in text else filled
 
 
-def with_named_login(url: str, name: str, prefix: str) -> str:
+def add_named_login(url: str, name: str, prefix: str) -> str:
     """`url` with the login variables of the index `name`, if any is set. For uv's "corp" that is
     https://${UV_INDEX_CORP_USERNAME}:${UV_INDEX_CORP_PASSWORD}@host/simple."""
     start = prefix + re.sub(r"[^A-Za-z0-9]", "_", name).upper()
@@ -60,17 +60,17 @@ def with_named_login(url: str, name: str, prefix: str) -> str:
     return re.sub(r"://([^/]*@)?", f"://{':'.join(login)}@", url, count=1)
 
 
-def escaped(login: str) -> str:
+def escape_login(login: str) -> str:
     """A user or password as a URL must have it. What is already percent-encoded stays."""
     return quote(re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", login), safe="%:!$&()*+,;={}")
 
 
-def concealed(text: str) -> str:
+def conceal_variables(text: str) -> str:
     """`text` with `${NAME}` wherever one of its URLs holds the value that `expanded` gave."""
     if not _filled_in or "://" not in text:
         return text
-    values = tuple((name, os.environ.get(name, "")) for name in _names())
-    rules = _rules(tuple(_filled_in), values)
+    values = tuple((name, os.environ.get(name, "")) for name in _list_names())
+    rules = _compile_rules(tuple(_filled_in), values)
 
     def conceal(found: re.Match[str]) -> str:
         url = found[0]
@@ -81,42 +81,42 @@ def concealed(text: str) -> str:
     return _ADDRESS.sub(conceal, text)
 
 
-def braced(text: str) -> str:
+def add_braces(text: str) -> str:
     """conda and pipenv also take `$NAME`, if it is set. This writes it as `${NAME}`."""
     bare = r"(?<![^\s:/=\"'])\$([A-Za-z_]\w*)"
     return re.sub(bare, lambda found: f"${{{found[1]}}}" if os.getenv(found[1]) else found[0], text)
 
 
-def _names() -> list[str]:
+def _list_names() -> list[str]:
     return sorted(set(VARIABLE.findall(" ".join(tuple(_filled_in)))))
 
 
 def _is_concealed(address: str) -> bool:
     """Whether `concealed` already restores `address`, as for a file of a known index."""
-    return concealed(_plain(address, os.environ)) == address
+    return conceal_variables(_fill_in(address, os.environ)) == address
 
 
-def _plain(address: str, values: Mapping[str, str]) -> str:
+def _fill_in(address: str, values: Mapping[str, str]) -> str:
     return _LOGIN.sub("", VARIABLE.sub(lambda found: values.get(found[1], ""), address))
 
 
 @lru_cache(maxsize=4)
-def _rules(
+def _compile_rules(
     addresses: tuple[str, ...], pairs: tuple[tuple[str, str], ...]
 ) -> list[tuple[re.Pattern[str], str]]:
     """Patterns and their replacements: for the starts of `addresses`, then for the bare values."""
     values, starts, bare = dict(pairs), dict[str, str](), dict[str, str]()
     for address in addresses:
-        url = _plain(address, values)
+        url = _fill_in(address, values)
         if not (_ADDRESS.match(url) and all(map(values.get, VARIABLE.findall(address)))):
             continue
         for found in VARIABLE.finditer(address):
             value = values[found[1]]
             if "://" in value:
-                starts.update(_parents(_plain(found[0], values), found[0]))
+                starts.update(_list_parents(_fill_in(found[0], values), found[0]))
                 continue
             start = address[: found.end()] + re.split(r"[/?&#@]", address[found.end() :])[0]
-            starts[_plain(start, values)] = start
+            starts[_fill_in(start, values)] = start
             forms = "|".join(map(re.escape, (value, quote(value), quote(value, safe=""))))
             if len(value) >= _TOO_LONG_FOR_CHANCE:
                 bare[forms] = found[0]
@@ -131,7 +131,7 @@ def _rules(
     ]
 
 
-def _parents(url: str, name: str) -> Iterator[tuple[str, str]]:
+def _list_parents(url: str, name: str) -> Iterator[tuple[str, str]]:
     """For a variable that is a whole URL. Any of its folders may be a token, and the files of
     https://host/TOKEN/simple lie in https://host/TOKEN/files, which is ${INDEX}/../files."""
     yield url.rstrip("/"), name
@@ -141,7 +141,7 @@ def _parents(url: str, name: str) -> Iterator[tuple[str, str]]:
         yield url, name
 
 
-def _without_steps_up(found: re.Match[str]) -> str:
+def _resolve_steps_up(found: re.Match[str]) -> str:
     with suppress(ValueError):
         start, _, rest = found[0].partition("/../")
         parts = urlsplit(start)
@@ -153,7 +153,7 @@ def _without_steps_up(found: re.Match[str]) -> str:
 
 
 @contextmanager
-def variables_set(values: Mapping[str, str]) -> Iterator[None]:
+def set_variables(values: Mapping[str, str]) -> Iterator[None]:
     """Set them for the block, and so for the tools that are run in it."""
     before = {name: os.environ[name] for name in values if name in os.environ}
     os.environ.update(values)

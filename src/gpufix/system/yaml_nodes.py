@@ -5,7 +5,7 @@ import sys
 import yaml
 
 from gpufix.errors import InputError
-from gpufix.system.redaction import without_credentials
+from gpufix.system.redaction import strip_credentials
 
 ALIAS_LIMIT = 32
 DEPTH_LIMIT = 32
@@ -19,7 +19,7 @@ def parse_yaml(text: str, name: str) -> yaml.Node | None:
         _check_limits(text, name)
         root: yaml.Node | None = yaml.compose(text, _LOADER)
     except yaml.MarkedYAMLError as error:
-        problem = without_credentials(", ".join(filter(None, (error.context, error.problem))))
+        problem = strip_credentials(", ".join(filter(None, (error.context, error.problem))))
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         remedy = "Check the indentation (spaces, never tabs), colons and quotes; remove any ```."
         raise InputError(f"not YAML: {problem}", where=f"{name}:{line}", remedy=remedy) from None
@@ -51,5 +51,5 @@ class _Dumper(yaml.SafeDumper):
         return True
 
 
-def to_yaml(document: dict[str, object]) -> str:
+def dump_yaml(document: dict[str, object]) -> str:
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=sys.maxsize)

@@ -14,19 +14,19 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpufix.environment.distribution import origin_of
+from gpufix.environment.distribution import read_origin
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
-from gpufix.machine.flags import or_default_without_gpu
+from gpufix.machine.flags import apply_default_without_gpu
 from gpufix.machine.model import Machine
-from gpufix.machine.survey import Named, survey
-from gpufix.machine.target_file import target_document
+from gpufix.machine.survey import NamedTarget, survey
+from gpufix.machine.target_file import make_target_document
 from gpufix.system.trees import replace_file
 from gpufix.target import Target
 from gpufix.transactions.journal import Journal, load, store
 
 if TYPE_CHECKING:
-    from gpufix.transactions.record import Step
+    from gpufix.transactions.record import PackageStep
     from gpufix.transactions.transaction import Transaction
 
 TARGET_FILE = ".gpufix-target.json"
@@ -36,19 +36,19 @@ LOCKED_FILE = ".gpufix-locked.json"
 def record_target(env: Environment, target: Target, transaction: Transaction) -> None:
     """A change that was made for no GPU leaves the record as it is."""
     path = _locate(env, TARGET_FILE)
-    content = (json.dumps(target_document(target), indent=2) + "\n").encode()
+    content = (json.dumps(make_target_document(target), indent=2) + "\n").encode()
     if target.gpus and not (path.is_file() and path.read_bytes() == content):
         transaction.protect([path])
         replace_file(path, content)
 
 
-def machine_for(env: Environment, named: Named) -> Machine:
+def find_machine(env: Environment, named: NamedTarget) -> Machine:
     """The GPUs that are named or present, else those on record, else those of the settings.
 
     A GPU with a broken driver counts as present.
     """
     if not _locate(env, TARGET_FILE).is_file():
-        return survey(or_default_without_gpu(named))
+        return survey(apply_default_without_gpu(named))
     machine = survey(named)
     if machine.has_gpu:
         return machine
@@ -59,29 +59,29 @@ def _locate(env: Environment, name: str) -> Path:
     return Journal.of(env).folder.with_name(name)
 
 
-class Locked(Struct, frozen=True):
+class LockedPackages(Struct, frozen=True):
     """The version of each package, by its name. conda's versions include the build string."""
 
     pip: dict[str, str] = {}
     conda: dict[str, str] = {}
 
 
-def read_locked(env: Environment) -> Locked:
+def read_locked(env: Environment) -> LockedPackages:
     """gpufix 0.2.0 kept no such record, but it marked the wheels that it installed."""
     if _locate(env, LOCKED_FILE).is_file():
-        return load(_locate(env, LOCKED_FILE), Locked, "Delete it, and run this again.")
+        return load(_locate(env, LOCKED_FILE), LockedPackages, "Delete it, and run this again.")
     marked = (
         dist
         for dist in Inventory(env).distributions
-        if not dist.direct_url and any(origin_of(dist))
+        if not dist.direct_url and any(read_origin(dist))
     )
-    return Locked(pip={dist.name: dist.version for dist in marked})
+    return LockedPackages(pip={dist.name: dist.version for dist in marked})
 
 
 def record_locked(
     env: Environment,
-    before: Locked,
-    steps: Iterable[Step],
+    before: LockedPackages,
+    steps: Iterable[PackageStep],
     transaction: Transaction,
     *,
     of_lock: bool,
@@ -95,4 +95,4 @@ def record_locked(
             installed = versions.get(step.name) if step.installer == "pip" else None
             known[step.installer][step.name] = installed or step.after
     transaction.protect([_locate(env, LOCKED_FILE)])
-    store(_locate(env, LOCKED_FILE), Locked(pip=known["pip"], conda=known["conda"]))
+    store(_locate(env, LOCKED_FILE), LockedPackages(pip=known["pip"], conda=known["conda"]))

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpufix.errors import OutsideError
-from gpufix.paths import cache_dir
+from gpufix.paths import get_cache_dir
 from gpufix.system import files, processes
-from gpufix.system.variables import variables_set
+from gpufix.system.variables import set_variables
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _held: set[tuple[int, int]] = set()
 
 
 @contextlib.contextmanager
-def exclusive(prefix: Path) -> Iterator[None]:
+def lock_environment(prefix: Path) -> Iterator[None]:
     """Keep other runs of gpufix out of `prefix`, which need not exist."""
     import filelock  # It loads asyncio.
 
@@ -32,21 +32,23 @@ def exclusive(prefix: Path) -> Iterator[None]:
     name = hashlib.sha256(os.fsencode(prefix.resolve())).hexdigest()[:32]
     with contextlib.ExitStack() as locks:
         try:
-            locks.enter_context(filelock.FileLock(cache_dir() / "running" / name, _LOCK_SECONDS))
+            locks.enter_context(
+                filelock.FileLock(get_cache_dir() / "running" / name, _LOCK_SECONDS)
+            )
         except filelock.Timeout as error:
-            raise busy(prefix) from error
+            raise make_busy_error(prefix) from error
         except OSError:  # A full or read-only cache must not stand in the way of an undo.
-            if not files.locks_folders():
+            if not files.can_lock_folders():
                 raise
-        locks.enter_context(folder_locked(prefix))
+        locks.enter_context(lock_folder(prefix))
         yield
 
 
 @contextlib.contextmanager
-def folder_locked(prefix: Path) -> Iterator[None]:
+def lock_folder(prefix: Path) -> Iterator[None]:
     """Lock the folder itself, if it exists: this works across users, and leaves no file."""
     with contextlib.ExitStack() as stack:
-        if files.locks_folders() and prefix.is_dir():
+        if files.can_lock_folders() and prefix.is_dir():
             descriptor = os.open(prefix, os.O_RDONLY)
             stack.callback(os.close, descriptor)
             found = os.fstat(descriptor)
@@ -54,7 +56,7 @@ def folder_locked(prefix: Path) -> Iterator[None]:
                 try:
                     files.lock(descriptor)
                 except BlockingIOError as error:
-                    raise busy(prefix) from error
+                    raise make_busy_error(prefix) from error
                 except OSError as error:
                     log.warning("cannot lock %s against other users: %s", prefix, error.strerror)
                 _held.add(key)
@@ -62,20 +64,20 @@ def folder_locked(prefix: Path) -> Iterator[None]:
         yield
 
 
-def busy(prefix: Path) -> OutsideError:
+def make_busy_error(prefix: Path) -> OutsideError:
     remedy = "Wait for it to finish, and run this again."
     return OutsideError(f"another gpufix is changing {prefix}.", remedy=remedy)
 
 
-def marking_children(prefix: Path) -> contextlib.AbstractContextManager[None]:
+def mark_children(prefix: Path) -> contextlib.AbstractContextManager[None]:
     """Set a variable by which `await_orphans` finds the programs started in this block."""
-    return variables_set({_MARK: str(prefix.resolve())})
+    return set_variables({_MARK: str(prefix.resolve())})
 
 
 def await_orphans(prefix: Path) -> None:
     """Wait for the uv or conda of a killed gpufix, which would overwrite the restored files."""
     deadline, told = time.monotonic() + _PATIENCE_SECONDS, False
-    while names := ", ".join(_orphans(prefix)):
+    while names := ", ".join(_find_orphans(prefix)):
         if time.monotonic() > deadline:
             problem = f"the change that was cut short is still running {names}."
             raise OutsideError(problem, remedy="End that, and run this again.")
@@ -85,9 +87,9 @@ def await_orphans(prefix: Path) -> None:
         time.sleep(0.05)
 
 
-def _orphans(prefix: Path) -> list[str]:
+def _find_orphans(prefix: Path) -> list[str]:
     """A program that is just being started shows no variables yet, so "none" takes two looks."""
-    if found := processes.with_variable(_MARK, str(prefix.resolve())):
+    if found := processes.find_processes_with_variable(_MARK, str(prefix.resolve())):
         return found
     time.sleep(_START_SECONDS)
-    return processes.with_variable(_MARK, str(prefix.resolve()))
+    return processes.find_processes_with_variable(_MARK, str(prefix.resolve()))

@@ -157,7 +157,7 @@ def is_half_made(prefix: Path) -> bool:
     """Whether `prefix` is what a killed run left of an environment that it made or removed."""
     if (entry := Journal.of(prefix).find_pending()) and read_pending(entry).created is not None:
         return True
-    if os.path.lexists(mark_beside(prefix)):
+    if os.path.lexists(locate_creation_mark(prefix)):
         # The mark may be old. A folder that holds more than an empty venv is the user's.
         names = {path.name.lower() for path in prefix.glob("*")}
         packages = (path.name.partition("-")[0] for path in prefix.glob("[lL]ib/**/*-info"))
@@ -165,6 +165,6 @@ def is_half_made(prefix: Path) -> bool:
     return [path.name for path in prefix.glob("*")] == [FOLDER]
 
 
-def mark_beside(prefix: Path) -> Path:
+def locate_creation_mark(prefix: Path) -> Path:
     """A file that marks `prefix` as being created. It has one byte for each folder made."""
     return prefix.parent / f".{prefix.name}{FOLDER}-new"

@@ -58,7 +58,7 @@ class Ledger:
         return sorted(self._folder.glob("*.json"))
 
 
-def stamp_of(path: str) -> Stamp:
+def read_stamp(path: str) -> Stamp:
     """All folders have one stamp, and so have all absent files."""
     try:
         found = os.lstat(path)
@@ -76,7 +76,7 @@ def is_of_bare_venv(name: str) -> bool:
     return bool(_BARE_VENV.fullmatch(name.replace(os.sep, "/")))
 
 
-def folders_around(names: Iterable[str]) -> set[str]:
+def list_parent_folders(names: Iterable[str]) -> set[str]:
     found: set[str] = set()
     for name in names:
         while (name := os.path.dirname(name)) and name not in found:

@@ -11,7 +11,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gpufix.environment import listings
-from gpufix.environment.listings import Listed
+from gpufix.environment.listings import ListedFile
 from gpufix.environment.model import Environment
 from gpufix.system.hardlinks import unshare
 from gpufix.system.trees import are_alike, sha256
@@ -23,7 +23,7 @@ from gpufix.transactions.journal import load_record
 Installer = Literal["pip", "conda"]
 
 
-class Step(Struct, frozen=True, kw_only=True, rename={"before": "from", "after": "to"}):
+class PackageStep(Struct, frozen=True, kw_only=True, rename={"before": "from", "after": "to"}):
     """What a change does to one package: one line of a plan, which the undo record keeps too."""
 
     action: Literal["add", "change", "remove"]
@@ -36,7 +36,7 @@ class Step(Struct, frozen=True, kw_only=True, rename={"before": "from", "after":
     reason: str = ""
 
 
-class State(Struct, frozen=True, array_like=True):
+class FileState(Struct, frozen=True, array_like=True):
     mode: int
     content: str = ""
     """A file's SHA-256, or a link's target."""
@@ -46,7 +46,7 @@ class State(Struct, frozen=True, array_like=True):
     """The ctime. Every edit changes it, even one that restores the mtime. So does a new link."""
 
     @classmethod
-    def read(cls, path: str | Path, digest: str = "") -> State | None:
+    def read(cls, path: str | Path, digest: str = "") -> FileState | None:
         """None if `path` is absent. With no `digest`, only size and mtime are compared later."""
         try:
             found = os.lstat(path)
@@ -76,73 +76,77 @@ class State(Struct, frozen=True, array_like=True):
         return found.st_size == self.size and (untouched or sha256(path) == self.content)
 
 
-class Altered(Struct, frozen=True, array_like=True):
-    before: State | None
-    after: State | None
+class AlteredPath(Struct, frozen=True, array_like=True):
+    before: FileState | None
+    after: FileState | None
     step: str = ""
     """The folder, relative to the record's, that holds the old file under its own name."""
 
 
-class Record(Struct, frozen=True, kw_only=True):
+class UndoRecord(Struct, frozen=True, kw_only=True):
     started: int
     """As a file time, in nanoseconds."""
     created: int | None = None
     """If the change made the environment: how many folders it made, from the prefix upwards."""
-    steps: tuple[Step, ...] = ()
+    steps: tuple[PackageStep, ...] = ()
     packages: tuple[str, ...] = ()
     """Every package's metadata entry afterwards."""
-    paths: dict[str, Altered] = {}
+    paths: dict[str, AlteredPath] = {}
     """By name, relative to the prefix."""
 
 
-def read_record(entry: Path) -> Record:
-    return load_record(entry, Record)
+def read_record(entry: Path) -> UndoRecord:
+    return load_record(entry, UndoRecord)
 
 
-def compare(
+def find_altered(
     env: Environment, entry: Path, originals: Mapping[str, str], present: set[str]
-) -> dict[str, Altered]:
+) -> dict[str, AlteredPath]:
     """What differs between the `originals` that are kept under `entry` and the names `present`."""
     prefix, inside = str(env.prefix), len(str(entry)) + 1
     steps = {name: path[inside : -len(name) - 1] for name, path in originals.items()}
     both = present.intersection(originals)
     same = {name for name in both if are_alike(originals[name], os.path.join(prefix, name))}
-    old = _hashes({n: entry / steps[n] for n in _packages(originals, steps.keys() - same)}, env)
-    new = _hashes(dict.fromkeys(_packages(present, present - same), env.prefix), env)
+    old = _read_hashes(
+        {n: entry / steps[n] for n in _list_altered_packages(originals, steps.keys() - same)}, env
+    )
+    new = _read_hashes(
+        dict.fromkeys(_list_altered_packages(present, present - same), env.prefix), env
+    )
     # Keep all files of a replaced package, even unchanged ones: the user may remove the new one.
     same.difference_update(old)
     # A kept file may be a link to the live one, to uv's or conda's cache, or to another venv's.
     unshare((path for name, path in originals.items() if name not in same), precious=True)
     return {
-        name: Altered(
-            _state(originals[name], old.get(name)) if name in originals else None,
-            _state(os.path.join(prefix, name), new.get(name)) if name in present else None,
+        name: AlteredPath(
+            _read_state(originals[name], old.get(name)) if name in originals else None,
+            _read_state(os.path.join(prefix, name), new.get(name)) if name in present else None,
             steps.get(name, ""),
         )
         for name in sorted(present.union(originals) - same)
     }
 
 
-def _packages(names: Iterable[str], altered: Container[str]) -> list[str]:
-    entries = filter(listings.package_of, names)
+def _list_altered_packages(names: Iterable[str], altered: Container[str]) -> list[str]:
+    entries = filter(listings.parse_entry, names)
     return [n for n in entries if n in altered or os.path.join(n, "RECORD") in altered]
 
 
-def _hashes(tops: Mapping[str, Path], env: Environment) -> dict[str, Listed | None]:
-    return listings.hashes(
-        listings.files_of(top, entry, env.prefix)
+def _read_hashes(tops: Mapping[str, Path], env: Environment) -> dict[str, ListedFile | None]:
+    return listings.merge_hashes(
+        listings.read_listed_files(top, entry, env.prefix)
         for entry, top in tops.items()
         # A conda package's RECORD dates from before its libraries were relocated.
-        if not _is_condas(top / entry / "INSTALLER")
+        if not _is_from_conda(top / entry / "INSTALLER")
     )
 
 
-def _is_condas(installer: Path) -> bool:
+def _is_from_conda(installer: Path) -> bool:
     return installer.is_file() and installer.read_bytes().startswith(b"conda")
 
 
-def _state(path: str, listed: Listed | None) -> State | None:
+def _read_state(path: str, listed: ListedFile | None) -> FileState | None:
     found = os.lstat(path)
     if listed and listed.size == found.st_size and found.st_mtime_ns <= listed.written:
-        return State.read(path, listed.sha256)
-    return State.read(path, sha256(path) if stat.S_ISREG(found.st_mode) else "")
+        return FileState.read(path, listed.sha256)
+    return FileState.read(path, sha256(path) if stat.S_ISREG(found.st_mode) else "")

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from gpufix.environment import listings
-from gpufix.environment.layout import environment_at
+from gpufix.environment.layout import read_environment
 from gpufix.environment.model import Environment
 from gpufix.errors import GpufixError
 from gpufix.system.files import sync_disk
@@ -27,15 +27,15 @@ from gpufix.transactions.journal import (
 from gpufix.transactions.ledger import (
     Ledger,
     Stamp,
-    folders_around,
     is_litter,
     is_of_bare_venv,
-    stamp_of,
+    list_parent_folders,
+    read_stamp,
 )
-from gpufix.transactions.record import Altered, Record, State, read_record
+from gpufix.transactions.record import AlteredPath, FileState, UndoRecord, read_record
 from gpufix.transactions.reversal import Reversal
 from gpufix.transactions.snapshot import Snapshot
-from gpufix.transactions.undo import HISTORY, Undoing
+from gpufix.transactions.undo import HISTORY, UndoPlan
 
 # ruff: noqa: PTH118
 
@@ -43,21 +43,21 @@ log = logging.getLogger(__name__)
 
 # An installer may write on for a while after the gpufix that started it was killed.
 _GRACE = 60 * 10**9
-_SOMETHING_ELSE = State(0)  # No file matches it, so the file counts as edited by the user.
+_SOMETHING_ELSE = FileState(0)  # No file matches it, so the file counts as edited by the user.
 
 
-def way_back(env: Environment | Path) -> Undoing:
+def plan_recovery(env: Environment | Path) -> UndoPlan:
     """How to take back the change, or finish the undo, that is under way or was cut short."""
     journal = Journal.of(env)
-    env = env if isinstance(env, Environment) else _remains_at(env)
+    env = env if isinstance(env, Environment) else _open_remains(env)
     entry = journal.find_pending()
     if entry is None:  # A creation, killed before it had a journal.
         bare = filter(is_of_bare_venv, walk(env.prefix, skipped=[FOLDER]))
-        paths = {name: Altered(None, State.read(env.prefix / name)) for name in bare}
-        record = Record(started=0, created=0, paths=paths)
+        paths = {name: AlteredPath(None, FileState.read(env.prefix / name)) for name in bare}
+        record = UndoRecord(started=0, created=0, paths=paths)
     else:
-        record = read_record(entry) if _has_record(entry) else _record_so_far(env, entry)
-    return Undoing(env, record, entry or journal.name_next_entry(), interrupted=True)
+        record = read_record(entry) if _has_record(entry) else _rebuild_record(env, entry)
+    return UndoPlan(env, record, entry or journal.name_next_entry(), interrupted=True)
 
 
 def go_back(journal: Journal, reversal: Reversal, created: int | None) -> None:
@@ -84,16 +84,16 @@ def go_back(journal: Journal, reversal: Reversal, created: int | None) -> None:
             folder.rmdir()
 
 
-def in_reach(prefix: Path, entry: Path, created: int | None) -> set[str]:
+def list_in_reach(prefix: Path, entry: Path, created: int | None) -> set[str]:
     """The names that now exist where the change `entry` may have written."""
     if created is None:
         return Snapshot(prefix, entry / SNAPSHOT).list_present()
     return set(walk(prefix, skipped=[FOLDER]))
 
 
-def known_among(present: set[str], written: Collection[str], kept: Collection[str]) -> set[str]:
+def select_known(present: set[str], written: Collection[str], kept: Collection[str]) -> set[str]:
     """`present`, without the files that the user has put there."""
-    known = {*written, *folders_around(written), *kept}
+    known = {*written, *list_parent_folders(written), *kept}
     return {name for name in present if name in known or is_litter(name)}
 
 
@@ -101,9 +101,9 @@ def _has_record(entry: Path) -> bool:
     return os.path.lexists(entry / RECORD)
 
 
-def _remains_at(prefix: Path) -> Environment:
+def _open_remains(prefix: Path) -> Environment:
     """A half-made environment may have packages and no Python."""
-    if (env := environment_at(prefix)) and env.site_packages:
+    if (env := read_environment(prefix)) and env.site_packages:
         return env
     sites = (*prefix.glob("lib/py*/site-packages"), *prefix.glob("Lib/site-packages"))
     site = next((site for site in sites if not site.parent.is_symlink()), None)
@@ -112,14 +112,14 @@ def _remains_at(prefix: Path) -> Environment:
     )
 
 
-def _record_so_far(env: Environment, entry: Path) -> Record:
+def _rebuild_record(env: Environment, entry: Path) -> UndoRecord:
     pending, top = read_pending(entry), str(env.prefix)
     if pending.reversal is not None:  # An undo, killed while it deleted its own data.
-        return Record(started=2**63, packages=tuple(listings.entries(env)))
+        return UndoRecord(started=2**63, packages=tuple(listings.list_entries(env)))
     originals = Snapshot(env.prefix, entry / SNAPSHOT).find_originals()
-    present = in_reach(env.prefix, entry, pending.created)
+    present = list_in_reach(env.prefix, entry, pending.created)
     if (packages := pending.packages) is None:
-        written, packages = _without_ledger(env, entry, originals, present)
+        written, packages = _infer_ledger(env, entry, originals, present)
     else:
         written = Ledger(entry).read()
     if pending.created is not None:
@@ -127,36 +127,42 @@ def _record_so_far(env: Environment, entry: Path) -> Record:
             written.setdefault(name, {None})
     limit = (entry / PENDING).stat().st_mtime_ns + _GRACE
 
-    def find_after(name: str) -> State | None:
+    def find_after(name: str) -> FileState | None:
         path, stamps = os.path.join(top, name), written.get(name, set())
-        if (now := State.read(path)) is None or now.is_folder or is_litter(name):
+        if (now := FileState.read(path)) is None or now.is_folder or is_litter(name):
             return now
-        if stamp_of(path) in stamps or (None in stamps and now.modified <= limit):
+        if read_stamp(path) in stamps or (None in stamps and now.modified <= limit):
             return now
         if name in originals and are_alike(originals[name], path):
             return now
         # conda's later revisions are found by the size that its history had.
         sizes = [stamp[0] for stamp in stamps if stamp and name == HISTORY]
-        return State(now.mode, size=max(sizes)) if sizes else _SOMETHING_ELSE
+        return FileState(now.mode, size=max(sizes)) if sizes else _SOMETHING_ELSE
 
     paths, inside = {}, len(str(entry)) + 1
-    for name in {*known_among(present, written, originals), *written, *originals}:
+    for name in {*select_known(present, written, originals), *written, *originals}:
         if kept := originals.get(name):
-            paths[name] = Altered(State.read(kept), find_after(name), kept[inside : -len(name) - 1])
+            paths[name] = AlteredPath(
+                FileState.read(kept), find_after(name), kept[inside : -len(name) - 1]
+            )
         elif state := find_after(name):
-            paths[name] = Altered(None, state)
-    return Record(started=pending.started, created=pending.created, packages=packages, paths=paths)
+            paths[name] = AlteredPath(None, state)
+    return UndoRecord(
+        started=pending.started, created=pending.created, packages=packages, paths=paths
+    )
 
 
-def _without_ledger(
+def _infer_ledger(
     env: Environment, entry: Path, originals: Collection[str], present: set[str]
 ) -> tuple[dict[str, set[Stamp | None]], tuple[str, ...]]:
     """gpufix 0.2 kept no ledger. Infer from RECORDs what it wrote, and what it left alone."""
     prefix, scratch = env.prefix, entry / SCRATCH
     names = {*originals, *Snapshot(prefix, entry / SNAPSHOT).list_roots(), HISTORY}
     for top, places in ((prefix, present), (scratch, set(walk(scratch)))):
-        for package in filter(listings.package_of, places):
-            names.update(listings.files_of(top, package, prefix), walk(top, package))
-    touched = {package[0] for package in map(listings.package_of, originals) if package}
-    others = (e for e in listings.entries(env) if (listings.package_of(e) or "?")[0] not in touched)
+        for package in filter(listings.parse_entry, places):
+            names.update(listings.read_listed_files(top, package, prefix), walk(top, package))
+    touched = {package[0] for package in map(listings.parse_entry, originals) if package}
+    others = (
+        e for e in listings.list_entries(env) if (listings.parse_entry(e) or "?")[0] not in touched
+    )
     return {name: {None} for name in names & present}, tuple(others)

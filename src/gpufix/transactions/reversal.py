@@ -15,7 +15,13 @@ from msgspec import Struct
 from gpufix.errors import OutsideError
 from gpufix.system.files import find_new_owner
 from gpufix.system.hardlinks import copy_over
-from gpufix.system.trees import is_bytecode, is_same_file, nearest_existing, prune, saved_name
+from gpufix.system.trees import (
+    choose_saved_name,
+    find_nearest_existing,
+    is_bytecode,
+    is_same_file,
+    prune,
+)
 from gpufix.transactions.journal import RECORD, UNDELETABLE
 
 # ruff: noqa: PTH108, PTH112, PTH114, PTH115, PTH118, PTH120, PTH211
@@ -46,11 +52,13 @@ class Reversal(Struct, frozen=True, kw_only=True):
         check_rights([self.entry, *(self.prefix / parent for parent in parents)])
         free = shutil.disk_usage(self.prefix)
         absent = [name for name in self.folders if not os.path.lexists(self.prefix / name)]
-        needed = len(absent) * _blocks(self.entry)
+        needed = len(absent) * _count_freed_bytes(self.entry)
         if free.total and free.free < needed:
-            freed = sum(_blocks(self.prefix / name) for name in (*self.delete, *self.prune))
+            freed = sum(
+                _count_freed_bytes(self.prefix / name) for name in (*self.delete, *self.prune)
+            )
             if free.free + freed < needed:
-                raise _full_disk(self.prefix, needed)
+                raise _make_full_disk_error(self.prefix, needed)
 
     def run(self) -> None:
         top, kept = str(self.prefix), str(self.entry)
@@ -59,12 +67,12 @@ class Reversal(Struct, frozen=True, kw_only=True):
         for name in self.delete:
             path = os.path.join(top, name)
             if os.path.islink(path) or not os.path.isdir(path):
-                with _tolerating(name):
+                with _tolerate_errors(name):
                     os.unlink(path)
         for name in self.prune:
             prune(self.prefix / name, self.entry.with_name(UNDELETABLE))
         for name, mode in sorted(self.folders.items()):
-            with _tolerating(name):
+            with _tolerate_errors(name):
                 (folder := self.prefix / name).mkdir(parents=True, exist_ok=True)
                 if folder.stat().st_mode != mode:
                     folder.chmod(stat.S_IMODE(mode))
@@ -73,13 +81,13 @@ class Reversal(Struct, frozen=True, kw_only=True):
         for name, step in self.files.items():
             source, target = os.path.join(kept, step, name), os.path.join(top, name)
             if os.path.lexists(source) and not is_same_file(source, target):
-                with _tolerating(name):
+                with _tolerate_errors(name):
                     _put_back(source, target, may_move)
 
 
 def check_rights(folders: Iterable[Path]) -> None:
     """Raise unless this user can write in each of `folders`, or create it."""
-    existing = set(map(nearest_existing, folders))
+    existing = set(map(find_nearest_existing, folders))
     barred = {f for f in existing if f.is_dir() and not os.access(f, os.W_OK | os.X_OK)}
     if outermost := sorted(folder for folder in barred if barred.isdisjoint(folder.parents)):
         command, names = ["chmod", "-R", "u+rwX"], list(map(str, outermost))
@@ -92,24 +100,24 @@ def check_rights(folders: Iterable[Path]) -> None:
 
 
 @contextlib.contextmanager
-def refusing_if_full(prefix: Path) -> Iterator[None]:
+def report_full_disk(prefix: Path) -> Iterator[None]:
     """Report a full disk as "nothing was changed". Use it only before the first change."""
     try:
         yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise _full_disk(prefix, 0) from error
+            raise _make_full_disk_error(prefix, 0) from error
         raise
 
 
-def _full_disk(prefix: Path, needed: int) -> OutsideError:
+def _make_full_disk_error(prefix: Path, needed: int) -> OutsideError:
     return OutsideError(
         f"the disk or the quota of {prefix} is full.",
         remedy=f"Nothing was changed. Free {needed // 10**6 + 1} MB there, and run this again.",
     )
 
 
-def _blocks(path: Path) -> int:
+def _count_freed_bytes(path: Path) -> int:
     """The bytes that deleting `path` would free."""
     with contextlib.suppress(OSError):
         found = path.lstat()
@@ -118,7 +126,7 @@ def _blocks(path: Path) -> int:
     return 0
 
 
-def _tolerating(name: str) -> contextlib.suppress:
+def _tolerate_errors(name: str) -> contextlib.suppress:
     """Bytecode that root wrote may stay: Python ignores it once its source has changed."""
     gone = (FileNotFoundError, NotADirectoryError)
     return contextlib.suppress(*gone, *[PermissionError] * is_bytecode(name))
@@ -126,7 +134,9 @@ def _tolerating(name: str) -> contextlib.suppress:
 
 def _set_aside(path: Path) -> None:
     if os.path.lexists(path):
-        log.warning("your %s was in the way, and is now %s.", path, path.rename(saved_name(path)))
+        log.warning(
+            "your %s was in the way, and is now %s.", path, path.rename(choose_saved_name(path))
+        )
 
 
 def _put_back(source: str, target: str, may_move: bool) -> None:

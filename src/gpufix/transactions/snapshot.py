@@ -47,7 +47,7 @@ class Snapshot:
         remove(step)
         step.mkdir(parents=True)
         kept, absent = [], []
-        names = {str(_outermost_absent(path).relative_to(self._prefix)) for path in set(paths)}
+        names = {str(_find_outermost_absent(path).relative_to(self._prefix)) for path in set(paths)}
         for name in sorted(n for n in names if n == "." or not is_under(os.path.dirname(n), names)):
             if os.path.lexists(self._real / name):
                 # The whole prefix is saved for scripts, which may edit any file in place.
@@ -99,7 +99,7 @@ class Snapshot:
         return sorted(self._folder.glob("*.json"))
 
 
-def _outermost_absent(path: Path) -> Path:
+def _find_outermost_absent(path: Path) -> Path:
     while not os.path.lexists(path.parent):
         path = path.parent
     return path

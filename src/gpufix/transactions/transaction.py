@@ -12,12 +12,12 @@ from pathlib import Path
 from types import FrameType
 
 from gpufix.environment import listings
-from gpufix.environment.layout import environment_at
+from gpufix.environment.layout import read_environment
 from gpufix.environment.model import Environment
 from gpufix.errors import OutsideError
 from gpufix.system.files import sync_disk
 from gpufix.system.trees import remove, walk
-from gpufix.transactions.exclusion import busy, folder_locked, marking_children
+from gpufix.transactions.exclusion import lock_folder, make_busy_error, mark_children
 from gpufix.transactions.journal import (
     LEDGER,
     NOT_ITS_OWN,
@@ -29,22 +29,22 @@ from gpufix.transactions.journal import (
     Journal,
     Pending,
     discard,
-    mark_beside,
+    locate_creation_mark,
     read_pending,
     store,
     under_way,
 )
-from gpufix.transactions.ledger import Ledger, Stamp, is_of_bare_venv, stamp_of
-from gpufix.transactions.record import Record, Step, compare
+from gpufix.transactions.ledger import Ledger, Stamp, is_of_bare_venv, read_stamp
+from gpufix.transactions.record import PackageStep, UndoRecord, find_altered
 from gpufix.transactions.recovery import (
     go_back,
-    in_reach,
-    known_among,
-    way_back,
+    list_in_reach,
+    plan_recovery,
+    select_known,
 )
-from gpufix.transactions.reversal import Reversal, refusing_if_full
+from gpufix.transactions.reversal import Reversal, report_full_disk
 from gpufix.transactions.snapshot import Snapshot
-from gpufix.transactions.undo import Undoing
+from gpufix.transactions.undo import UndoPlan
 
 # ruff: noqa: PTH118
 
@@ -76,7 +76,7 @@ class Transaction:
         """Write pending.json. From then on, the next run can recover from a kill."""
         self._entry.mkdir(parents=True)
         self._started = self._entry.stat().st_mtime_ns
-        packages = () if isinstance(self._env, Path) else tuple(listings.entries(self._env))
+        packages = () if isinstance(self._env, Path) else tuple(listings.list_entries(self._env))
         pending = Pending(
             started=self._started,
             created=self._created,
@@ -104,7 +104,7 @@ class Transaction:
         for source, target in renames:
             top, name = str(source.parent), self._relate(target)
             for moved in walk(source.parent, source.name):
-                stamps[name + moved[len(source.name) :]] = stamp_of(os.path.join(top, moved))
+                stamps[name + moved[len(source.name) :]] = read_stamp(os.path.join(top, moved))
         self._ledger.note(stamps)
         self._written.update(stamps)
         self._unstamped.difference_update(stamps)
@@ -151,11 +151,11 @@ class Transaction:
         adopt()
 
     def _list_present(self) -> set[str]:
-        return in_reach(self._prefix, self._entry, self._created)
+        return list_in_reach(self._prefix, self._entry, self._created)
 
     def _read_stamps(self, names: Iterable[str]) -> dict[str, Stamp]:
         top = str(self._prefix)
-        return {name: stamp_of(os.path.join(top, name)) for name in names}
+        return {name: read_stamp(os.path.join(top, name)) for name in names}
 
     def _relate(self, path: Path) -> str:
         return str(path.relative_to(self._prefix))
@@ -166,17 +166,17 @@ class Transaction:
             self._snapshot.save([self._prefix], skipped=NOT_ITS_OWN)
             self._covered = True
 
-    def keep_for_undo(self, env: Environment, steps: Sequence[Step]) -> None:
+    def keep_for_undo(self, env: Environment, steps: Sequence[PackageStep]) -> None:
         """Call this last. Without it, the environment is left with nothing to undo."""
         remove(self.scratch.parent)
         originals = self._snapshot.find_originals()
-        present = known_among(self._list_present(), self._written, originals)
-        record = Record(
+        present = select_known(self._list_present(), self._written, originals)
+        record = UndoRecord(
             started=self._started,
             created=self._created,
             steps=tuple(steps),
-            packages=tuple(sorted(listings.entries(env))),
-            paths=compare(env, self._entry, originals, present),
+            packages=tuple(sorted(listings.list_entries(env))),
+            paths=find_altered(env, self._entry, originals, present),
         )
         store(self._entry / RECORD, record)
         self._needless = [path for name, path in originals.items() if name not in record.paths]
@@ -194,12 +194,14 @@ class Transaction:
                     path.unlink()
 
     def _roll_back(self) -> None:
-        remove(mark_beside(self._prefix))
+        remove(locate_creation_mark(self._prefix))
         if self._created is None and not (self._entry / SNAPSHOT).exists():
             discard(self._entry)
             self._journal.tidy()
             return
-        go_back(self._journal, way_back(self._env).make_reversal(save_edits=True), self._created)
+        go_back(
+            self._journal, plan_recovery(self._env).make_reversal(save_edits=True), self._created
+        )
         if self._created is None:
             log.info("Put %s back as it was.", self._prefix)
 
@@ -207,34 +209,34 @@ class Transaction:
     def _run(self) -> Iterator["Transaction"]:
         end, prefix = self._roll_back, self._journal.prefix
         under_way.add(prefix)
-        with _on_stop_signals(_interrupt), marking_children(prefix), _pulse(self._entry / PENDING):
+        with _handle_stop_signals(_interrupt), mark_children(prefix), _pulse(self._entry / PENDING):
             try:
                 self._begin()
-                remove(mark_beside(prefix))
+                remove(locate_creation_mark(prefix))
                 yield self
                 sync_disk(prefix)  # Or a power cut could leave empty files, and no journal.
                 end = self._commit
             finally:
-                with _on_stop_signals(signal.SIG_IGN):
+                with _handle_stop_signals(signal.SIG_IGN):
                     under_way.discard(prefix)
                     end()
 
 
-def changing(env: Environment) -> contextlib.AbstractContextManager[Transaction]:
+def change_environment(env: Environment) -> contextlib.AbstractContextManager[Transaction]:
     """Change `env`. On any failure or interruption its files are put back."""
     return Transaction(env, None)._run()
 
 
 @contextlib.contextmanager
-def creating(prefix: Path) -> Iterator[Transaction]:
+def create_environment(prefix: Path) -> Iterator[Transaction]:
     """Create an environment at `prefix`, which on failure holds only what it held before."""
     missing = sum(not folder.exists() for folder in (prefix, *prefix.parents))
     prefix.mkdir(parents=True, exist_ok=True)
-    with folder_locked(prefix):
-        if environment_at(prefix) or Journal.of(prefix).find_pending():
-            raise busy(prefix)
+    with lock_folder(prefix):
+        if read_environment(prefix) or Journal.of(prefix).find_pending():
+            raise make_busy_error(prefix)
         with contextlib.suppress(OSError):  # Until the journal exists, this shows a kill.
-            mark_beside(prefix).write_text("+" * missing)
+            locate_creation_mark(prefix).write_text("+" * missing)
         with Transaction(prefix, missing)._run() as transaction:
             yield transaction
 
@@ -246,29 +248,29 @@ def check_not_elsewhere(journal: Journal) -> None:
         socket.gethostname(),
     ):
         log.info("Checking whether another host is still making that change.")
-        earlier = _last_beat(entry / PENDING)
+        earlier = _read_last_beat(entry / PENDING)
         time.sleep(2 * _PULSE_SECONDS)
-        if _last_beat(entry / PENDING) != earlier:
-            raise busy(journal.prefix)
+        if _read_last_beat(entry / PENDING) != earlier:
+            raise make_busy_error(journal.prefix)
 
 
-def _last_beat(path: Path) -> int | None:
+def _read_last_beat(path: Path) -> int | None:
     # NFS asks the server for a file's times when it is opened.
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
         return os.fstat(file.fileno()).st_mtime_ns
     return None
 
 
-def recover(env: Environment | Path, undoing: Undoing) -> None:
+def recover(env: Environment | Path, undoing: UndoPlan) -> None:
     """Put `env` back as it was before the interrupted change, or finish the interrupted undo.
 
     Call `await_orphans` before `undoing` is worked out.
     """
     journal = Journal.of(env)
-    mark, reversal = mark_beside(journal.prefix), undoing.make_reversal()
+    mark, reversal = locate_creation_mark(journal.prefix), undoing.make_reversal()
     created = mark.stat().st_size if mark.exists() else undoing.created
     reversal.check()
-    with _on_stop_signals(signal.SIG_IGN):
+    with _handle_stop_signals(signal.SIG_IGN):
         remove(mark)
         go_back(journal, reversal, created)
 
@@ -276,8 +278,8 @@ def recover(env: Environment | Path, undoing: Undoing) -> None:
 def undo(journal: Journal, reversal: Reversal, created: int | None) -> None:
     """Take back a finished change. Once begun, this is finished, here or by `recover`."""
     reversal.check()
-    with _on_stop_signals(signal.SIG_IGN):
-        with refusing_if_full(journal.prefix):
+    with _handle_stop_signals(signal.SIG_IGN):
+        with report_full_disk(journal.prefix):
             (reversal.entry / PENDING).touch()
         go_back(journal, reversal, created)
 
@@ -304,7 +306,7 @@ def _interrupt(_number: int, _frame: FrameType | None) -> None:
 
 
 @contextlib.contextmanager
-def _on_stop_signals(
+def _handle_stop_signals(
     handler: Callable[[int, FrameType | None], None] | signal.Handlers,
 ) -> Iterator[None]:
     is_main = threading.current_thread() is threading.main_thread()

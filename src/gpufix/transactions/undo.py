@@ -11,11 +11,11 @@ from msgspec import Struct
 from gpufix.environment import listings
 from gpufix.environment.model import Environment
 from gpufix.errors import OutsideError
-from gpufix.system.trees import BYTECODE, are_alike, bytecode_since, walk
+from gpufix.system.trees import BYTECODE, are_alike, find_new_bytecode, walk
 from gpufix.transactions.journal import FOLDER, MERGED
-from gpufix.transactions.ledger import folders_around, is_litter
-from gpufix.transactions.record import Altered, Record
-from gpufix.transactions.reversal import Reversal, refusing_if_full
+from gpufix.transactions.ledger import is_litter, list_parent_folders
+from gpufix.transactions.record import AlteredPath, UndoRecord
+from gpufix.transactions.reversal import Reversal, report_full_disk
 
 # ruff: noqa: PTH112, PTH114, PTH118, PTH120, PTH208
 
@@ -30,7 +30,7 @@ class Loss(Struct, frozen=True, order=True):
     """What the user did."""
 
 
-def check_kept_files(record: Record, entry: Path) -> None:
+def check_kept_files(record: UndoRecord, entry: Path) -> None:
     """Raise if an old file is damaged. A large one is a hard link, and may be edited elsewhere."""
     top = str(entry)
     damaged = [
@@ -47,11 +47,11 @@ def check_kept_files(record: Record, entry: Path) -> None:
         )
 
 
-class Undoing:
+class UndoPlan:
     """Compares the environment with an undo record, once. It writes only in the journal."""
 
     def __init__(
-        self, env: Environment, record: Record, entry: Path, *, interrupted: bool = False
+        self, env: Environment, record: UndoRecord, entry: Path, *, interrupted: bool = False
     ) -> None:
         """If `interrupted`, any file may be absent, or already as it was."""
         self._env, self._record, self._entry = env, record, entry
@@ -66,7 +66,7 @@ class Undoing:
         self._added = set(self._find_additions()) - self._spared
 
     def list_losses(self) -> list[Loss]:
-        packages = {" ".join(listings.package_of(entry) or ()) for entry in self._rivals}
+        packages = {" ".join(listings.parse_entry(entry) or ()) for entry in self._rivals}
         edits = [Loss(name, "edited") for name in self._list_changed("edited")]
         if not (packages or self.created is not None):
             edits += [Loss(name, "deleted") for name in self._list_changed("deleted")]
@@ -89,7 +89,7 @@ class Undoing:
             *going,
             *files,
             *self._list_folders(extra),
-            *(folders_around(extra) & self._added),
+            *(list_parent_folders(extra) & self._added),
         }
         if self._later_history and HISTORY in files:
             self._merge_history(files[HISTORY], old[HISTORY].mode)
@@ -118,12 +118,12 @@ class Undoing:
         if site := self._env.site_packages:
             # A conda environment has the standard library too.
             top = site.parent if self._env.kind == "conda" else site
-            for path in bytecode_since(top, self._record.started):
+            for path in find_new_bytecode(top, self._record.started):
                 yield str(path.relative_to(self._env.prefix))
 
     def _merge_history(self, step: str, mode: int) -> None:
         merged, before = self._entry / MERGED / HISTORY, (self._entry / step / HISTORY)
-        with refusing_if_full(self._env.prefix):
+        with report_full_disk(self._env.prefix):
             merged.parent.mkdir(parents=True, exist_ok=True)
             merged.write_bytes(before.read_bytes() + self._later_history)
             merged.chmod(mode)
@@ -158,7 +158,7 @@ class Undoing:
             elif not self._is_as_before(name, altered):
                 yield name, "edited" if altered.after else "added"
 
-    def _is_as_before(self, name: str, altered: Altered) -> bool:
+    def _is_as_before(self, name: str, altered: AlteredPath) -> bool:
         if altered.before and altered.before.is_folder:
             return self._is_folder(name)
         if not (altered.before and self._interrupted):
@@ -169,14 +169,14 @@ class Undoing:
     def _sort_newcomers(self) -> None:
         """Sort the packages installed since: rivals clash with the undo, and the rest stay."""
         record, prefix = self._record, self._env.prefix
-        touched = {package[0] for package in map(listings.package_of, record.paths) if package}
+        touched = {package[0] for package in map(listings.parse_entry, record.paths) if package}
         known = {*record.packages, *(record.paths if self._interrupted else ())}
-        for entry in listings.entries(self._env):
+        for entry in listings.list_entries(self._env):
             rewritten = {entry, os.path.join(entry, "RECORD")} & self._differing.keys()
             if entry in known and all(self._differing[name] == "deleted" for name in rewritten):
                 continue
-            files = {*listings.files_of(prefix, entry, prefix), *walk(prefix, entry)}
-            package = listings.package_of(entry)
+            files = {*listings.read_listed_files(prefix, entry, prefix), *walk(prefix, entry)}
+            package = listings.parse_entry(entry)
             overwrote = any(self._differing.get(name) == "edited" for name in files)
             if record.created is not None or overwrote or (package and package[0] in touched):
                 self._rivals[entry] = files
@@ -184,7 +184,7 @@ class Undoing:
                 self._spared |= files
         if self._rivals:  # They may share files with packages that the change left alone.
             for entry in set(record.packages).difference(record.paths):
-                theirs = listings.files_of(prefix, entry, prefix)
+                theirs = listings.read_listed_files(prefix, entry, prefix)
                 for files in self._rivals.values():
                     files.difference_update(theirs)
 

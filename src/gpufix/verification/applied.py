@@ -3,7 +3,7 @@
 from gpufix.environment.model import Environment
 from gpufix.machine.detection import detect
 from gpufix.machine.libcuda import load_cuda
-from gpufix.verification.model import Verification, unverified
+from gpufix.verification.model import Verification, make_unverified
 
 
 def verify_applied(env: Environment) -> Verification | None:
@@ -12,7 +12,7 @@ def verify_applied(env: Environment) -> Verification | None:
     if not machine.target.gpus:
         return None
     if load_cuda() is None:
-        return unverified(machine, "the driver's CUDA library cannot be loaded here.")
+        return make_unverified(machine, "the driver's CUDA library cannot be loaded here.")
     from gpufix.verification.checks import verify
 
     return verify(env, machine)

@@ -6,16 +6,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpufix.catalog.gpus import RESTORE_JETPACK, is_jetson
-from gpufix.catalog.probes import probes
-from gpufix.catalog.rules import rules
+from gpufix.catalog.probes import load_probes
+from gpufix.catalog.rules import load_rules
 from gpufix.doctor.report import Report
 from gpufix.environment.inventory import Inventory
 from gpufix.explanation import explain
-from gpufix.findings import Cause, Finding, errors_first
-from gpufix.fit.rules import applies
+from gpufix.findings import Cause, Finding, sort_errors_first
+from gpufix.fit.rules import is_rule_for_target
 from gpufix.machine.libcuda import load_cuda
 from gpufix.verification.gpu_state import GpuState
-from gpufix.verification.model import Device, Run, Step
+from gpufix.verification.model import ProbeDevice, ProbeRun, ProbeStep
 
 _OCCUPIED = Finding(
     cause="out-of-memory",
@@ -38,19 +38,19 @@ _DOES_NOT_OPEN = Finding(
 )
 
 
-class Trial(Struct, frozen=True):
+class DeviceTrial(Struct, frozen=True):
     """All the runs on one device."""
 
-    device: Device
-    runs: tuple[Run, ...]
+    device: ProbeDevice
+    runs: tuple[ProbeRun, ...]
     state: GpuState
     """The GPU's state. It is queried only after a failure."""
 
 
-class Failure(Struct, frozen=True, kw_only=True):
-    step: Step
+class ProbeFailure(Struct, frozen=True, kw_only=True):
+    step: ProbeStep
     output: str
-    device: Device
+    device: ProbeDevice
     state: GpuState
     works_alone: bool
     """The step passes where no other framework is imported."""
@@ -60,12 +60,12 @@ class Failure(Struct, frozen=True, kw_only=True):
         return self.device.gpu is not None and self.step.operation != "import"
 
 
-def cause_of(failure: Failure, found: Inventory, report: Report) -> Finding:
+def find_cause(failure: ProbeFailure, found: Inventory, report: Report) -> Finding:
     """The cause with the best evidence. `report` is doctor's report on the environment `found`."""
-    probe = probes()[failure.step.module]
+    probe = load_probes()[failure.step.module]
     in_files = [finding for finding in report.findings if probe.covers(finding.packages)]
     faults = [finding for finding in in_files if finding.severity == "error"]
-    explained = _explained(failure, found, report)
+    explained = _explain_output(failure, found, report)
     for finding in explained:
         if finding.cause == "out-of-memory":
             return replace(_OCCUPIED, evidence=finding.evidence)
@@ -81,11 +81,13 @@ def cause_of(failure: Failure, found: Inventory, report: Report) -> Finding:
         return replace(_NO_LIBCUDA, fix=RESTORE_JETPACK) if jetson else _NO_LIBCUDA
     if any(finding.confidence == "likely" for finding in explained):
         failure = replace(failure, state=GpuState())  # The text points elsewhere.
-    answers = (*faults, _from_circumstances(failure, found), *explained)
+    answers = (*faults, _infer_from_state(failure, found), *explained)
     return next(filter(None, answers), None) or _guess(failure.step)
 
 
-def known_limit(step: Step, run: Run, device: Device, report: Report) -> Finding | None:
+def find_known_limit(
+    step: ProbeStep, run: ProbeRun, device: ProbeDevice, report: Report
+) -> Finding | None:
     """Doctor's warning, if its rule predicts this failure, such as FFT on Ada GPUs.
 
     Such a rule breaks one feature only, so another operation of the module must have passed.
@@ -95,12 +97,16 @@ def known_limit(step: Step, run: Run, device: Device, report: Report) -> Finding
         return None
     target = replace(report.target, gpus=tuple(filter(None, [device.gpu])))
     said = f"{step.output}\n{step.detail}"
-    shown = {rule.id for rule in rules() if rule.symptom in said and applies(rule, target)}
+    shown = {
+        rule.id
+        for rule in load_rules()
+        if rule.symptom in said and is_rule_for_target(rule, target)
+    }
     warnings = (f for f in report.findings if f.severity == "warning" and f.rule in shown)
-    return next((f for f in warnings if probes()[step.module].covers(f.packages)), None)
+    return next((f for f in warnings if load_probes()[step.module].covers(f.packages)), None)
 
 
-def _explained(failure: Failure, found: Inventory, report: Report) -> list[Finding]:
+def _explain_output(failure: ProbeFailure, found: Inventory, report: Report) -> list[Finding]:
     gpus = tuple(filter(None, [failure.device.gpu]))
     explanation = explain(
         failure.output,
@@ -113,7 +119,7 @@ def _explained(failure: Failure, found: Inventory, report: Report) -> list[Findi
     ruled_out = {"user-code"}
     if "out of memory" not in failure.output.lower():
         ruled_out.add("out-of-memory")
-    if _may_have_cuda(failure.step, found):
+    if _can_have_cuda(failure.step, found):
         ruled_out.add("cpu-only-build")
     return [
         replace(finding, severity="error")
@@ -122,14 +128,14 @@ def _explained(failure: Failure, found: Inventory, report: Report) -> list[Findi
     ]
 
 
-def _may_have_cuda(step: Step, found: Inventory) -> bool:
+def _can_have_cuda(step: ProbeStep, found: Inventory) -> bool:
     packages = [*(p for p in found.gpu.packages if p.build and p.build.cuda), *found.gpu.unreadable]
-    return probes()[step.module].covers([package.name for package in packages])
+    return load_probes()[step.module].covers([package.name for package in packages])
 
 
-def _from_circumstances(failure: Failure, found: Inventory) -> Finding | None:
+def _infer_from_state(failure: ProbeFailure, found: Inventory) -> Finding | None:
     step = failure.step
-    if step.result == "fell back" and not _may_have_cuda(step, found):
+    if step.result == "fell back" and not _can_have_cuda(step, found):
         return Finding(
             cause="cpu-only-build",
             summary=f"The installed {step.module} has no CUDA, and runs on the CPU.",
@@ -150,7 +156,7 @@ def _from_circumstances(failure: Failure, found: Inventory) -> Finding | None:
     return None
 
 
-def _guess(step: Step) -> Finding:
+def _guess(step: ProbeStep) -> Finding:
     cause: Cause = "known-bad-build"
     fix = f"Read its output with --json, and try another release of {step.module}."
     if step.result == "hung":
@@ -169,45 +175,50 @@ def _guess(step: Step) -> Finding:
     )
 
 
-def findings_of(trials: Sequence[Trial], found: Inventory, report: Report) -> tuple[Finding, ...]:
+def collect_findings(
+    trials: Sequence[DeviceTrial], found: Inventory, report: Report
+) -> tuple[Finding, ...]:
     """A finding for each fault, errors first. `report` is doctor's report on this environment."""
     merged: dict[str, Finding] = {}
     for trial in trials:
-        for finding, seen in _findings(trial, found, report):
+        for finding, seen in _list_findings(trial, found, report):
             first = merged.setdefault(finding.summary, replace(finding, evidence=()))
             evidence = tuple(dict.fromkeys((*first.evidence, *seen, *finding.evidence)))
             merged[finding.summary] = replace(first, evidence=evidence)
-    return errors_first(merged.values())
+    return sort_errors_first(merged.values())
 
 
-def _findings(
-    trial: Trial, found: Inventory, report: Report
+def _list_findings(
+    trial: DeviceTrial, found: Inventory, report: Report
 ) -> Iterator[tuple[Finding, list[str]]]:
     """The known limits and the first other failure of each module, with what was seen."""
     reported: set[str] = set()
     for run in trial.runs:
         failures = []
         for step in run.failures:
-            if limit := known_limit(step, run, trial.device, report):
-                yield limit, [next(_seen(run, step))]
+            if limit := find_known_limit(step, run, trial.device, report):
+                yield limit, [next(_describe_failure(run, step))]
             else:
                 failures.append(step)
-        for step in _unspoiled(failures):
+        for step in _select_independent(failures):
             if step.module in reported:
                 continue
             reported.add(step.module)
-            others = [one for one in trial.runs if _passes(one, step)]
-            failure = Failure(
+            others = [one for one in trial.runs if _has_passed(one, step)]
+            failure = ProbeFailure(
                 step=step,
-                output=_output(run, step),
+                output=_join_output(run, step),
                 device=trial.device,
                 state=trial.state,
                 works_alone=any(len(one.imports) < len(run.imports) for one in others),
             )
-            yield cause_of(failure, found, report), [*_seen(run, step), *map(_works, others)]
+            yield (
+                find_cause(failure, found, report),
+                [*_describe_failure(run, step), *map(_describe_success, others)],
+            )
 
 
-def _unspoiled(failures: Sequence[Step]) -> Iterator[Step]:
+def _select_independent(failures: Sequence[ProbeStep]) -> Iterator[ProbeStep]:
     """The failures up to the first error, which may cause the rest. A CPU fallback causes none."""
     for step in failures:
         yield step
@@ -215,25 +226,25 @@ def _unspoiled(failures: Sequence[Step]) -> Iterator[Step]:
             return
 
 
-def _passes(run: Run, failed: Step) -> bool:
+def _has_passed(run: ProbeRun, failed: ProbeStep) -> bool:
     own = [step for step in run.steps if step.module == failed.module]
     reached = failed.operation == "exit" or any(s.operation == failed.operation for s in own)
     return bool(own) and reached and not any(step.failed for step in own)
 
 
-def _output(run: Run, failed: Step) -> str:
+def _join_output(run: ProbeRun, failed: ProbeStep) -> str:
     """The output of the step and of the import, where frameworks say why they use no GPU."""
     own = (s for s in run.steps if s.module == failed.module and s.operation == "import")
     steps = dict.fromkeys((*own, failed))
     return "\n".join(filter(None, (*(step.output for step in steps), failed.detail)))
 
 
-def _seen(run: Run, first: Step) -> Iterator[str]:
+def _describe_failure(run: ProbeRun, first: ProbeStep) -> Iterator[str]:
     order = f", importing {', '.join(run.imports)}" if len(run.imports) > 1 else ""
     yield f"{first.module} {first.operation} {first.account} ({run.device}{order}): {first.detail}"
     if later := run.failures[run.failures.index(first) + 1 :]:
         yield "these failed after it: " + ", ".join(f"{s.module} {s.operation}" for s in later)
 
 
-def _works(run: Run) -> str:
+def _describe_success(run: ProbeRun) -> str:
     return f"it works when the imports are {', '.join(run.imports)}"

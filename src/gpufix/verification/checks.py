@@ -7,29 +7,29 @@ from itertools import permutations
 from msgspec.structs import replace
 
 from gpufix.catalog.packages import is_library
-from gpufix.catalog.probes import Probe, probes
+from gpufix.catalog.probes import Probe, load_probes
 from gpufix.doctor.coverage import name_briefly
 from gpufix.doctor.examination import diagnose
 from gpufix.doctor.report import Report
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
 from gpufix.findings import Finding
-from gpufix.fit import gpu_label
+from gpufix.fit import describe_gpu
 from gpufix.machine.model import Machine
 from gpufix.target import Gpu
-from gpufix.verification.causes import Trial, findings_of
-from gpufix.verification.gpu_state import GpuState, state_of
+from gpufix.verification.causes import DeviceTrial, collect_findings
+from gpufix.verification.gpu_state import GpuState, query_gpu_state
 from gpufix.verification.model import (
     DEFAULT_TIME_LIMIT,
-    Device,
-    Run,
+    ProbeDevice,
+    ProbeRun,
     Status,
     Verification,
-    unverified,
+    make_unverified,
 )
 from gpufix.verification.runner import run_probes
 
-CPU = Device("CPU", {"CUDA_VISIBLE_DEVICES": "-1"})
+CPU = ProbeDevice("CPU", {"CUDA_VISIBLE_DEVICES": "-1"})
 Framework = tuple[Probe, ...]
 """A probe, followed by those of its extensions."""
 
@@ -40,47 +40,49 @@ def verify(
     """Run each framework of `env` on each kind of GPU of `machine`, which must be this one."""
     if not cpu and (machine.broken or not machine.target.gpus):
         why = f" {machine.problem.summary}" if machine.problem else ""
-        return unverified(machine, f"no GPU can be used.{why}")
+        return make_unverified(machine, f"no GPU can be used.{why}")
     found = Inventory(env, os.environ)
     report = diagnose(env, replace(machine.target, gpus=()) if cpu else machine.target, found=found)
-    installed = frameworks_in(found) if env.interpreter else []
+    installed = list_frameworks(found) if env.interpreter else []
     if not installed:
-        known = ", ".join(module for module, probe in probes().items() if not probe.host)
-        nothing = unverified(machine, f"the environment has none of {known}.")
-        return replace(nothing, unknown=tuple(_without_probe(report)))
-    chosen = installed if cpu else meant_for_gpu(installed, found, report.errors)
-    kinds = [[CPU]] if cpu else devices_by_kind(machine.target.gpus, os.environ)
-    trials = [_on_one_of(devices, env, chosen, limit) for devices in kinds]
-    findings = findings_of(trials, found, report)
+        known = ", ".join(module for module, probe in load_probes().items() if not probe.host)
+        nothing = make_unverified(machine, f"the environment has none of {known}.")
+        return replace(nothing, unknown=tuple(_describe_unprobed(report)))
+    chosen = installed if cpu else select_gpu_frameworks(installed, found, report.errors)
+    kinds = [[CPU]] if cpu else group_devices(machine.target.gpus, os.environ)
+    trials = [_run_on_free_device(devices, env, chosen, limit) for devices in kinds]
+    findings = collect_findings(trials, found, report)
     runs = tuple(run for trial in trials for run in trial.runs)
     left_out = [f"{one[0].module} is a CPU build." for one in installed if one not in chosen]
-    status, summary = _conclusion(runs, findings, cpu)
+    status, summary = _conclude(runs, findings, cpu)
     return Verification(
         status=status,
         summary=summary,
         target=report.target,
         findings=findings,
         runs=runs,
-        unknown=(*left_out, *_without_probe(report), *dict.fromkeys(_skipped(runs))),
+        unknown=(*left_out, *_describe_unprobed(report), *dict.fromkeys(_describe_skipped(runs))),
     )
 
 
-def _on_one_of(
-    devices: Sequence[Device], env: Environment, frameworks: Sequence[Framework], limit: float
-) -> Trial:
+def _run_on_free_device(
+    devices: Sequence[ProbeDevice], env: Environment, frameworks: Sequence[Framework], limit: float
+) -> DeviceTrial:
     """Runs the frameworks on the first of these identical GPUs that is not occupied."""
     for device in devices:
-        runs = tuple(_runs(env, frameworks, device, limit))
+        runs = tuple(_run_frameworks(env, frameworks, device, limit))
         failed = device.gpu and any(run.failures for run in runs)
-        trial = Trial(device, runs, state_of(device.variables) if failed else GpuState())
+        trial = DeviceTrial(
+            device, runs, query_gpu_state(device.variables) if failed else GpuState()
+        )
         if not trial.state.occupied:
             break
     return trial
 
 
-def _runs(
-    env: Environment, frameworks: Sequence[Framework], device: Device, limit: float
-) -> Iterator[Run]:
+def _run_frameworks(
+    env: Environment, frameworks: Sequence[Framework], device: ProbeDevice, limit: float
+) -> Iterator[ProbeRun]:
     """Runs each alone, then each pair in both orders: the first import picks the libraries."""
     alone = [(one, run_probes(env, one, device, limit)) for one in frameworks]
     yield from (run for _, run in alone)
@@ -90,20 +92,24 @@ def _runs(
             yield run_probes(env, (*first, *second), device, limit)
 
 
-def _without_probe(report: Report) -> Iterator[str]:
+def _describe_unprobed(report: Report) -> Iterator[str]:
     """The packages that may use the GPU, and of which nothing is run."""
     known = [build.name for build in report.stack if build.cuda and not is_library(build.name)]
     names = (*known, *report.not_checked)
-    if idle := [name for name in names if not any(p.covers([name]) for p in probes().values())]:
+    if idle := [
+        name for name in names if not any(p.covers([name]) for p in load_probes().values())
+    ]:
         yield f"{name_briefly(idle)}: gpufix has no operations to run."
 
 
-def _skipped(runs: Sequence[Run]) -> Iterator[str]:
+def _describe_skipped(runs: Sequence[ProbeRun]) -> Iterator[str]:
     for step in (step for run in runs for step in run.steps if step.result == "skipped"):
         yield f"{step.module} {step.operation}: {step.detail}."
 
 
-def _conclusion(runs: Sequence[Run], findings: Sequence[Finding], cpu: bool) -> tuple[Status, str]:
+def _conclude(
+    runs: Sequence[ProbeRun], findings: Sequence[Finding], cpu: bool
+) -> tuple[Status, str]:
     if count := sum(finding.severity == "error" for finding in findings):
         where = " on the CPU" if cpu else ""
         return "faulty", f"{count} {'fault' if count == 1 else 'faults'} found{where}."
@@ -124,9 +130,9 @@ def _conclusion(runs: Sequence[Run], findings: Sequence[Finding], cpu: bool) -> 
     return "verified", f"Verified on the {devices}: {passed}."
 
 
-def frameworks_in(found: Inventory) -> list[Framework]:
+def list_frameworks(found: Inventory) -> list[Framework]:
     names = {copy.name for copy in found.copies}
-    present = [probe for probe in probes().values() if probe.is_installed(names)]
+    present = [probe for probe in load_probes().values() if probe.is_installed(names)]
     return [
         (host, *(probe for probe in present if probe.host == host.module))
         for host in present
@@ -134,7 +140,7 @@ def frameworks_in(found: Inventory) -> list[Framework]:
     ]
 
 
-def meant_for_gpu(
+def select_gpu_frameworks(
     frameworks: Sequence[Framework], found: Inventory, faults: Sequence[Finding]
 ) -> list[Framework]:
     """Leaves out a CPU build beside a CUDA framework, unless doctor reports it as a fault."""
@@ -146,14 +152,14 @@ def meant_for_gpu(
     return [one for one in frameworks if one[0].covers([*with_cuda, *doubtful])]
 
 
-def devices_by_kind(gpus: Sequence[Gpu], environ: Mapping[str, str]) -> list[list[Device]]:
+def group_devices(gpus: Sequence[Gpu], environ: Mapping[str, str]) -> list[list[ProbeDevice]]:
     """`gpus` are as detected: in the order of CUDA_VISIBLE_DEVICES, or else of the PCI bus."""
     if (setting := environ.get("CUDA_VISIBLE_DEVICES")) is None:
         entries, order = list(map(str, range(len(gpus)))), {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
     else:
         entries, order = [entry.strip() for entry in setting.split(",")], {}
-    kinds: dict[Gpu, list[Device]] = {}
+    kinds: dict[Gpu, list[ProbeDevice]] = {}
     for gpu, entry in zip(gpus, entries, strict=False):
         variables = {"CUDA_VISIBLE_DEVICES": entry, **order}
-        kinds.setdefault(gpu, []).append(Device(gpu_label(gpu), variables, gpu))
+        kinds.setdefault(gpu, []).append(ProbeDevice(describe_gpu(gpu), variables, gpu))
     return list(kinds.values())

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 
 import gpufix
-from gpufix.machine.libcuda import error_text, load_cuda
+from gpufix.machine.libcuda import describe_cuda_error, load_cuda
 
 # A framework's kernels, cuDNN's and cuBLAS's take up to about this much before any tensor does.
 _NEEDED = 3 << 29
@@ -33,7 +33,7 @@ class GpuState(Struct, frozen=True):
     """Any other reason that CUDA gives for not opening it."""
 
 
-def state_of(variables: Mapping[str, str]) -> GpuState:
+def query_gpu_state(variables: Mapping[str, str]) -> GpuState:
     """The state of the GPU that `variables` select."""
     try:
         done = subprocess.run(
@@ -60,7 +60,7 @@ def _open(cuda: ctypes.CDLL) -> GpuState:
         or cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
     )
     if status:
-        said = error_text(cuda, status)
+        said = describe_cuda_error(cuda, status)
         return GpuState(occupied=said) if status in _OCCUPIED else GpuState(error=said)
     if free.value < min(_NEEDED, total.value // 2):
         return GpuState(occupied=f"{free.value >> 20} of {total.value >> 20} MiB are free")

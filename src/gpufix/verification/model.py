@@ -16,7 +16,7 @@ Status = Literal["verified", "faulty", "incomplete", "cpu-only", "unverified"]
 DEFAULT_TIME_LIMIT = 600.0
 
 
-class Step(Struct, frozen=True, kw_only=True):
+class ProbeStep(Struct, frozen=True, kw_only=True):
     """An import, an operation, or the end of the process."""
 
     module: str
@@ -37,18 +37,18 @@ class Step(Struct, frozen=True, kw_only=True):
         return phrases.get(self.result, self.result)
 
 
-class Run(Struct, frozen=True, kw_only=True):
+class ProbeRun(Struct, frozen=True, kw_only=True):
     """One process."""
 
     device: str
     imports: tuple[str, ...]
     """In order."""
-    steps: tuple[Step, ...]
+    steps: tuple[ProbeStep, ...]
     libraries: tuple[str, ...]
     """The paths of NVIDIA's libraries that it had loaded by its last report."""
 
     @property
-    def failures(self) -> tuple[Step, ...]:
+    def failures(self) -> tuple[ProbeStep, ...]:
         return tuple(step for step in self.steps if step.failed)
 
 
@@ -57,12 +57,12 @@ class Verification(Struct, frozen=True, kw_only=True):
     summary: str
     target: Target
     findings: tuple[Finding, ...] = ()
-    runs: tuple[Run, ...] = ()
+    runs: tuple[ProbeRun, ...] = ()
     unknown: tuple[str, ...] = ()
     """What was left out, a sentence each."""
 
 
-def unverified(machine: Machine, why: str) -> Verification:
+def make_unverified(machine: Machine, why: str) -> Verification:
     return Verification(
         status="unverified",
         summary=f"Nothing was verified: {why}",
@@ -71,7 +71,7 @@ def unverified(machine: Machine, why: str) -> Verification:
     )
 
 
-class Device(Struct, frozen=True):
+class ProbeDevice(Struct, frozen=True):
     label: str
     variables: dict[str, str]
     """The environment variables that hide every other GPU from a process."""

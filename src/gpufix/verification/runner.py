@@ -19,12 +19,12 @@ from msgspec.structs import replace
 
 from gpufix.catalog.libraries import parse_library
 from gpufix.catalog.probes import Probe
-from gpufix.environment.distribution import text_of
+from gpufix.environment.distribution import read_text_or_empty
 from gpufix.environment.model import Environment
 from gpufix.errors import OutsideError
-from gpufix.system.anonymity import masked_log
+from gpufix.system.anonymity import mask_log
 from gpufix.system.processes import kill_group
-from gpufix.verification.model import Device, Result, Run, Step
+from gpufix.verification.model import ProbeDevice, ProbeRun, ProbeStep, Result
 from gpufix.verification.probes.common import MARK
 
 log = logging.getLogger(__name__)
@@ -38,11 +38,13 @@ _ACTIVATION_SECONDS = 60
 _ACTIVATION_SCRIPT = 'for script in "$@"; do . "$script"; done >&2; exec env -0'
 
 
-class _Report(Step, frozen=True, kw_only=True):
+class _Report(ProbeStep, frozen=True, kw_only=True):
     libraries: tuple[str, ...] = ()
 
 
-def run_probes(env: Environment, probes: Sequence[Probe], device: Device, limit: float) -> Run:
+def run_probes(
+    env: Environment, probes: Sequence[Probe], device: ProbeDevice, limit: float
+) -> ProbeRun:
     """Import the modules in this order and run their operations. Each step has `limit` seconds."""
     imports = tuple(probe.module for probe in probes)
     log.info("Running %s on the %s", ", then ".join(imports), device.label)
@@ -57,20 +59,20 @@ def run_probes(env: Environment, probes: Sequence[Probe], device: Device, limit:
             finally:
                 _stop(process)
     transcript.end(status, limit)
-    return Run(
+    return ProbeRun(
         device=device.label,
         imports=imports,
         steps=tuple(transcript.steps),
-        libraries=tuple(filter(_is_nvidias, transcript.libraries)),
+        libraries=tuple(filter(_is_nvidia_library, transcript.libraries)),
     )
 
 
 class _Transcript:
     def __init__(self, first_module: str) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[ProbeStep] = []
         self.libraries: tuple[str, ...] = ()
         self.last_report = time.monotonic()
-        self._current = Step(module=first_module, operation="import", result="started")
+        self._current = ProbeStep(module=first_module, operation="import", result="started")
         self._lines: deque[str] = deque(maxlen=_KEPT_LINES)
 
     def take(self, line: str) -> None:
@@ -79,7 +81,9 @@ class _Transcript:
             return
         report = msgspec.json.decode(line.removeprefix(MARK), type=_Report)
         self.libraries, self.last_report = report.libraries, time.monotonic()
-        self._current = Step(module=report.module, operation=report.operation, result="started")
+        self._current = ProbeStep(
+            module=report.module, operation=report.operation, result="started"
+        )
         if report.result != "started":
             self._close(report.result, report.detail)
 
@@ -87,16 +91,16 @@ class _Transcript:
         if status is None:
             self._close("hung", f"no answer in {limit:g} s")
         elif status or self._current.operation != "exit":
-            self._close("crashed", _death(status))
+            self._close("crashed", _describe_exit(status))
 
     def _close(self, result: Result, detail: str) -> None:
-        output, detail = masked_log("\n".join(self._lines)), masked_log(detail)
+        output, detail = mask_log("\n".join(self._lines)), mask_log(detail)
         self.steps.append(replace(self._current, result=result, detail=detail, output=output))
         self._lines.clear()
 
 
 def _start(
-    env: Environment, probes: Sequence[Probe], device: Device, folder: str, output: BinaryIO
+    env: Environment, probes: Sequence[Probe], device: ProbeDevice, folder: str, output: BinaryIO
 ) -> "subprocess.Popen[bytes]":
     request = msgspec.json.encode({"on_gpu": bool(device.gpu), "probes": probes}).decode()
     # -B: the environment is left as it was, without bytecode.
@@ -104,7 +108,7 @@ def _start(
     try:
         return subprocess.Popen(
             command,
-            env=_variables(env, probes, device),
+            env=_make_variables(env, probes, device),
             cwd=folder,
             stdin=subprocess.DEVNULL,
             stdout=output,
@@ -115,7 +119,9 @@ def _start(
         raise OutsideError(f"cannot run {env.interpreter}: {error}") from error
 
 
-def _variables(env: Environment, probes: Sequence[Probe], device: Device) -> dict[str, str]:
+def _make_variables(
+    env: Environment, probes: Sequence[Probe], device: ProbeDevice
+) -> dict[str, str]:
     variables = {**activate(env, dict(os.environ)), **device.variables, "PYTHONIOENCODING": "utf-8"}
     for probe in probes:
         variables |= probe.variables if device.gpu else probe.variables | probe.cpu_variables
@@ -157,13 +163,13 @@ def _stop(process: "subprocess.Popen[bytes]") -> None:
         process.wait(_DYING_SECONDS)
 
 
-def _death(status: int) -> str:
+def _describe_exit(status: int) -> str:
     if status < 0:
         return f"{signal.strsignal(-status)} (signal {-status})"
     return f"the process ended with status {status if status < 256 else hex(status)}"
 
 
-def _is_nvidias(path: str) -> bool:
+def _is_nvidia_library(path: str) -> bool:
     name = Path(path).name
     return name.startswith("libcuda.so") or parse_library(name) is not None
 
@@ -181,7 +187,7 @@ def activate(env: Environment, variables: dict[str, str]) -> dict[str, str]:
         return variables
     variables = {**variables, "CONDA_PREFIX": str(env.prefix)}
     with suppress(msgspec.DecodeError):
-        state = text_of(env.prefix / "conda-meta/state")
+        state = read_text_or_empty(env.prefix / "conda-meta/state")
         variables |= msgspec.json.decode(state, type=_CondaState).env_vars
     scripts = sorted(env.prefix.glob("etc/conda/activate.d/*.sh"))
     if not (scripts and os.name == "posix" and (shell := shutil.which("bash"))):

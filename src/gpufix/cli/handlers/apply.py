@@ -9,20 +9,20 @@ from msgspec.structs import replace
 from gpufix.cli import options, output
 from gpufix.cli.questions import TerminalUser
 from gpufix.cli.views import apply as apply_view
-from gpufix.cli.views.text import target_lines
+from gpufix.cli.views.text import format_target
 from gpufix.commands.apply.main import apply
-from gpufix.commands.apply.outdated import Outdated, outdated
-from gpufix.commands.apply.request import Applicable, Options, applicable
+from gpufix.commands.apply.outdated import Outdated, find_outdated
+from gpufix.commands.apply.request import ApplyArguments, ApplyRequest, read_request
 from gpufix.commands.common.plan import PlanOptions
-from gpufix.environment.layout import environment_at
+from gpufix.environment.layout import read_environment
 from gpufix.environment.model import Environment
 from gpufix.errors import GpufixError, InputError
-from gpufix.lockfiles.files import lock_in
+from gpufix.lockfiles.files import find_lock
 from gpufix.lockfiles.local_files import LocalFileChanged
-from gpufix.machine.flags import as_flags
-from gpufix.machine.host import host_platform
-from gpufix.paths import chosen_cache
-from gpufix.system.shell import command_line
+from gpufix.machine.flags import format_flags
+from gpufix.machine.host import get_host_platform
+from gpufix.paths import get_chosen_cache
+from gpufix.system.shell import format_command
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -70,7 +70,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.repair and args.file:
         raise InputError("--repair takes no file.", remedy="Give FILE or --repair, not both.")
-    file = None if args.repair else args.file or lock_in(Path())
+    file = None if args.repair else args.file or find_lock(Path())
     if args.download_only and (file is None or args.no_cache):
         problem = "--download-only needs a file to apply, and a cache to keep its packages in."
         raise InputError(problem, remedy="Name the file, and leave out --repair and --no-cache.")
@@ -90,23 +90,23 @@ def run(args: argparse.Namespace) -> int:
 def _apply_file(
     file: Path, args: argparse.Namespace, plan_options: PlanOptions, user: TerminalUser
 ) -> int:
-    machine = options.target_from(args)
-    arguments = Options(
+    machine = options.read_target(args)
+    arguments = ApplyArguments(
         env=args.env,
         machine=machine,
-        python=machine.python if machine else options.named_in(args).python,
-        sources=options.sources_from(args),
-        indexes=partial(options.indexes_from, args),
+        python=machine.python if machine else options.read_named(args).python,
+        sources=options.read_sources(args),
+        indexes=partial(options.read_indexes, args),
     )
-    request = applicable(file, arguments)
-    user.tell([apply_view.environment_line(request)])
+    request = read_request(file, arguments)
+    user.tell([apply_view.format_environment(request)])
     stale = _warn_if_outdated(request, args)
     try:
         result = apply(
             request,
             plan_options,
             user,
-            lambda plan: user.tell(apply_view.review_lines(plan)),
+            lambda plan: user.tell(apply_view.format_review(plan)),
             download_only=args.download_only,
         )
     except LocalFileChanged as error:
@@ -117,27 +117,27 @@ def _apply_file(
     if result.status == "refused" and result.breaks:
         kept = ("system", "no_undo", "no_verify", "no_cache", "offline", "json")
         switches = [f"--{name.replace('_', '-')}" for name in kept if getattr(args, name)]
-        remedy = _again(file, args, "--yes", "--allow-breaks", *switches)
+        remedy = _repeat_command(file, args, "--yes", "--allow-breaks", *switches)
         result = replace(result, remedy=remedy)
-    user.tell(["", *apply_view.closing_lines(request, result, undoable=not args.no_undo)])
+    user.tell(["", *apply_view.format_closing(request, result, undoable=not args.no_undo)])
     if result.status == "downloaded":
-        user.tell([f"  {_again(file, args, '--offline')}"])
+        user.tell([f"  {_repeat_command(file, args, '--offline')}"])
     verified = None
     if result.status == "applied":
         verified = _verify(
-            request.destination.env or environment_at(request.destination.prefix), args, user
+            request.destination.env or read_environment(request.destination.prefix), args, user
         )
     if args.json:
         more = {"out_of_date": stale, "verification": verified}
-        output.show_json(apply_view.as_json(request, result) | more)
+        output.show_json(apply_view.make_json(request, result) | more)
     return int(result.status in ("refused", "declined"))
 
 
-def _warn_if_outdated(request: Applicable, args: argparse.Namespace) -> Outdated | None:
+def _warn_if_outdated(request: ApplyRequest, args: argparse.Namespace) -> Outdated | None:
     # The updated lock has to suit the Python of an environment that exists.
     said = {"python": request.destination.env and request.target.python, "mirror": args.mirror}
-    stale = outdated(
-        request.file, request.lock, request.indexes.fetch_content, as_flags(said, *said)
+    stale = find_outdated(
+        request.file, request.lock, request.indexes.fetch_content, format_flags(said, *said)
     )
     if stale:
         changed = "a variable in " * stale.by_variable + ", ".join(stale.files)
@@ -146,37 +146,37 @@ def _warn_if_outdated(request: Applicable, args: argparse.Namespace) -> Outdated
     return stale
 
 
-def _again(file: Path, args: argparse.Namespace, *flags: str) -> str:
+def _repeat_command(file: Path, args: argparse.Namespace, *flags: str) -> str:
     """This command for the same file, environment and sources, with `flags`."""
     repeated = ("env", "gpu", "driver", "python", "target", "source", "mirror")
-    words = ["gpufix", "apply", str(file), *flags, *as_flags(vars(args), *repeated)]
-    words += ["--cache-dir", str(chosen_cache())] if args.cache_dir else []
-    return command_line(words, host_platform() or "")
+    words = ["gpufix", "apply", str(file), *flags, *format_flags(vars(args), *repeated)]
+    words += ["--cache-dir", str(get_chosen_cache())] if args.cache_dir else []
+    return format_command(words, get_host_platform() or "")
 
 
 def _repair(args: argparse.Namespace, plan_options: PlanOptions, user: TerminalUser) -> int:
     from gpufix.cli.views import repair as repair_view
-    from gpufix.commands.repair import environment_to_repair, machine_to_repair_for, repair
+    from gpufix.commands.repair import choose_environment, choose_machine, repair
 
-    sources, named = options.sources_from(args), options.named_in(args)
-    env = environment_to_repair(args.env, named)
+    sources, named = options.read_sources(args), options.read_named(args)
+    env = choose_environment(args.env, named)
     user.tell([f"Environment: {env}"])
-    machine = machine_to_repair_for(env, named)
-    user.tell(target_lines(machine.target, machine.applied))
+    machine = choose_machine(env, named)
+    user.tell(format_target(machine.target, machine.applied))
     result = repair(
         env,
         machine,
         sources,
-        options.indexes_from(args),
+        options.read_indexes(args),
         plan_options,
         user,
-        lambda plan: user.tell(repair_view.review_lines(plan)),
+        lambda plan: user.tell(repair_view.format_review(plan)),
     )
-    user.tell(repair_view.closing_lines(env, result, undoable=plan_options.keep_undo))
+    user.tell(repair_view.format_closing(env, result, undoable=plan_options.keep_undo))
     verified = _verify(env, args, user) if result.status == "applied" else None
     if args.json:
         more = {"target_as_applied": machine.applied, "verification": verified}
-        output.show_json(repair_view.as_json(env, result) | more)
+        output.show_json(repair_view.make_json(env, result) | more)
     return int(bool(result.errors) or result.status in ("refused", "declined"))
 
 
@@ -190,15 +190,15 @@ def _verify(
     from gpufix.verification.applied import verify_applied
 
     try:
-        with output.working("Verifying"):
+        with output.show_progress("Verifying"):
             found = verify_applied(env)
     except (GpufixError, OSError) as error:
         output.say(f"Nothing was verified: {error}")
         return None
     if found is None:
         return None
-    lines = verify_view.lines(found)
+    lines = verify_view.format_lines(found)
     if found.status == "faulty":
-        lines += ["The change stays.", *([] if args.no_undo else [apply_view.undo_line(env)])]
+        lines += ["The change stays.", *([] if args.no_undo else [apply_view.format_undo(env)])]
     user.tell(lines)
-    return verify_view.as_json(found)
+    return verify_view.make_json(found)

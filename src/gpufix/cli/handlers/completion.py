@@ -5,10 +5,10 @@ from typing import get_args
 
 import shtab
 
-from gpufix.catalog.sources import source_names
+from gpufix.catalog.sources import list_source_names
 from gpufix.cli import output
-from gpufix.cli.main import whole_parser
-from gpufix.project.discovery import recipes
+from gpufix.cli.main import make_parsers
+from gpufix.project.discovery import describe_recipes
 from gpufix.target import Platform
 
 _PATHS = {
@@ -25,8 +25,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    words = {"recipe": recipes(), "platform": get_args(Platform), "source": source_names()}
-    parser, commands = whole_parser(configured=True)
+    words = {
+        "recipe": describe_recipes(),
+        "platform": get_args(Platform),
+        "source": list_source_names(),
+    }
+    parser, commands = make_parsers(configured=True)
     for action in (action for command in commands.values() for action in command._actions):
         if action.dest in words:
             action.choices = list(words[action.dest])

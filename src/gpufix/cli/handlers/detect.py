@@ -25,14 +25,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    machine = api.detect(**options.target_words(args))
+    machine = api.detect(**options.read_target_words(args))
     python = find_python(machine.target.python, args.env)
     saved = bool(args.output and machine.target.gpus)
     if saved:
         target = replace(machine.target, python=python.of_project)
         write_target(args.output, target, discard_edits=args.discard_edits)
     if args.json:
-        output.show_json(detect_view.as_json(machine, python))
+        output.show_json(detect_view.make_json(machine, python))
     else:
         detect_view.show(machine, python)
     detect_view.say_problem(machine)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gpufix import api
 from gpufix.cli import options, output
-from gpufix.cli.output import working
+from gpufix.cli.output import show_progress
 from gpufix.cli.views import doctor as doctor_view
 from gpufix.cli.views.text import summarise_environment
 from gpufix.commands.doctor import Diagnosis
@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     options.check_one_format(args)
     file = _find_file(args)
-    with working("Examining"):
+    with show_progress("Examining"):
         found = api.diagnose(
             args.env,
             program=args.binary,
@@ -36,15 +36,15 @@ def run(args: argparse.Namespace) -> int:
             source=args.source,
             mirror=args.mirror,
             offline=args.offline,
-            **options.target_words(args),
+            **options.read_target_words(args),
         )
-    (heading, subject), report = _subject(found), found.report
+    (heading, subject), report = _describe_subject(found), found.report
     if args.json:
-        output.show_json(doctor_view.as_json(subject, report))
+        output.show_json(doctor_view.make_json(subject, report))
     elif args.markdown:
-        output.show(doctor_view.as_markdown(heading, report))
+        output.show(doctor_view.make_markdown(heading, report))
     else:
-        output.show("\n".join(doctor_view.lines(heading, report)))
+        output.show("\n".join(doctor_view.format_lines(heading, report)))
     return int(bool(report.errors))
 
 
@@ -52,15 +52,18 @@ def _find_file(args: argparse.Namespace) -> Path | None:
     """The file that --for or --recipe names. For a folder, the project file in it."""
     if not args.files and not args.recipe:
         return None
-    from gpufix.project.discovery import project_file, recipe_path
+    from gpufix.project.discovery import find_project_file, find_recipe
 
-    files = [*map(project_file, args.files), *([recipe_path(args.recipe)] if args.recipe else [])]
+    files = [
+        *map(find_project_file, args.files),
+        *([find_recipe(args.recipe)] if args.recipe else []),
+    ]
     if len(files) > 1:
         raise InputError("this takes one file at a time.", remedy="Give one --for or --recipe.")
     return files[0]
 
 
-def _subject(found: Diagnosis) -> tuple[str, dict[str, object]]:
+def _describe_subject(found: Diagnosis) -> tuple[str, dict[str, object]]:
     """What was examined: as a heading, and as JSON."""
     if env := found.environment:
         return f"Environment: {env}{found.why}", {"environment": summarise_environment(env)}

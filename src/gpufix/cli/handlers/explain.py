@@ -26,24 +26,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     options.check_one_format(args)
     explanation = api.explain(
-        _standard_input() if args.file in (None, "-") else Path(args.file),
+        _open_standard_input() if args.file in (None, "-") else Path(args.file),
         files=args.files,
         recipe=args.recipe,
         extra=args.extra,
         group=args.group,
         env=args.env,
-        **options.target_words(args),
+        **options.read_target_words(args),
     )
     if args.json:
         output.show_json(explanation)
     elif args.markdown:
-        output.show(explain_view.as_markdown(explanation))
+        output.show(explain_view.make_markdown(explanation))
     else:
-        output.show("\n".join(explain_view.lines(explanation)))
+        output.show("\n".join(explain_view.format_lines(explanation)))
     return int(any(finding.severity == "error" for finding in explanation.findings))
 
 
-def _standard_input() -> BinaryIO:
+def _open_standard_input() -> BinaryIO:
     if sys.stdin is None:
         raise InputError("standard input is closed.", remedy="Name a file.")
     if sys.stdin.isatty():

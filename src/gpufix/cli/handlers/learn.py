@@ -5,9 +5,9 @@ from pathlib import Path
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.cuda import describe_archs
-from gpufix.catalog.lookup import user_knowledge
+from gpufix.catalog.lookup import get_user_knowledge
 from gpufix.cli import options, output
-from gpufix.cli.output import working
+from gpufix.cli.output import show_progress
 from gpufix.errors import InputError
 from gpufix.fit import label
 from gpufix.machine.values import parse_platform
@@ -33,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gpufix.commands.learn import Scope, learn_all, learn_named
+    from gpufix.commands.learn import LearnScope, learn_all, learn_named
     from gpufix.measurement.learner import Learner
 
     if args.no_cache and not args.into:
@@ -41,11 +41,13 @@ def run(args: argparse.Namespace) -> int:
     if args.all == bool(args.what):
         remedy = "For example: gpufix learn torch==2.4.1"
         raise InputError("name what to measure, or give --all alone", remedy=remedy)
-    scope = Scope(
-        tuple(map(parse_platform, args.platform)), options.sources_from(args) or (), args.index
+    scope = LearnScope(
+        tuple(map(parse_platform, args.platform)), options.read_sources(args) or (), args.index
     )
-    learner = Learner(options.indexes_from(args), args.into or user_knowledge(), again=args.again)
-    with working("Measuring"):
+    learner = Learner(
+        options.read_indexes(args), args.into or get_user_knowledge(), again=args.again
+    )
+    with show_progress("Measuring"):
         if args.all:
             learn_all(learner, scope, offline=args.offline)
         else:
@@ -57,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
         output.show_json(result | {"folder": str(learner.root)})
     else:
         for build in learner.added if args.all else learner.added + learner.known:
-            output.show(_described(build))
+            output.show(_describe_build(build))
     for failure in learner.failures:
         output.say(f"error: {failure}\n{failure.remedy}".rstrip())
     if learner.added or not learner.failures:
@@ -65,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
     return max((failure.exit_status for failure in learner.failures), default=0)
 
 
-def _described(build: Build) -> str:
+def _describe_build(build: Build) -> str:
     cuda = f"CUDA {build.cuda}" if build.cuda else "no CUDA"
     cudnn = f", cuDNN {build.cudnn}" if build.cudnn else ""
     lines = [f"{label(build)}, {build.platform}: {cuda}{cudnn}"]

@@ -3,12 +3,12 @@
 import argparse
 
 from gpufix.cli import options, output
-from gpufix.cli.output import working
+from gpufix.cli.output import show_progress
 from gpufix.cli.views import matrix as matrix_view
-from gpufix.commands.matrix import matrix
-from gpufix.machine.host import host_platform
+from gpufix.commands.matrix import make_matrix
+from gpufix.machine.host import get_host_platform
 from gpufix.machine.values import parse_platform, parse_python
-from gpufix.project.files import named_project
+from gpufix.project.files import read_named_project
 from gpufix.target import Target
 
 
@@ -22,21 +22,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    indexes = options.indexes_from(args)
+    indexes = options.read_indexes(args)
     base = Target(
         gpus=(),
         driver=None,
-        platform=parse_platform(args.platform) if args.platform else host_platform() or "linux-64",
+        platform=parse_platform(args.platform)
+        if args.platform
+        else get_host_platform() or "linux-64",
         python=parse_python(args.python) if args.python else None,
     )
-    specs = options.specs_from(args)
-    project = named_project(
+    specs = options.read_specs(args)
+    project = read_named_project(
         args.files, args.recipe, args.extra, args.group, specs, indexes.fetch_content
     )
-    with working("Judging each GPU generation"):
-        found = matrix(project, base, options.sources_from(args), indexes)
+    with show_progress("Judging each GPU generation"):
+        found = make_matrix(project, base, options.read_sources(args), indexes)
     if args.json:
         output.show_json(found)
     else:
-        output.show((matrix_view.as_markdown if args.markdown else matrix_view.as_text)(found))
+        output.show(
+            (matrix_view.make_markdown if args.markdown else matrix_view.format_text)(found)
+        )
     return 0

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from gpufix import api
 from gpufix.cli import options, output
-from gpufix.cli.output import working
+from gpufix.cli.output import show_progress
 from gpufix.cli.views import resolve as resolve_view
-from gpufix.project.discovery import recipes
+from gpufix.project.discovery import describe_recipes
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -45,10 +45,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.list_recipes:
-        resolve_view.show_recipes(recipes(), args.json)
+        resolve_view.show_recipes(describe_recipes(), args.json)
         return 0
-    specs = options.specs_from(args)
-    with working("Resolving"):
+    specs = options.read_specs(args)
+    with show_progress("Resolving"):
         result = api.resolve(
             *specs,
             files=args.files,
@@ -66,12 +66,12 @@ def run(args: argparse.Namespace) -> int:
             source=args.source,
             mirror=args.mirror,
             offline=args.offline,
-            **options.target_words(args),
+            **options.read_target_words(args),
         )
     if args.json:
-        output.show_json(resolve_view.as_json(result))
+        output.show_json(resolve_view.make_json(result))
     else:
         flags = ["--env", args.env] if args.env else []
         flags += [word for mirror in args.mirror for word in ("--mirror", mirror)]
-        output.show(resolve_view.as_text(result, flags, dry_run=args.dry_run))
+        output.show(resolve_view.format_text(result, flags, dry_run=args.dry_run))
     return int(result.resolution.status == "impossible")

@@ -5,7 +5,7 @@ import argparse
 from gpufix.cli import options, output
 from gpufix.cli.questions import TerminalUser
 from gpufix.cli.views import undo as undo_view
-from gpufix.commands.undo import choose, drop, undo
+from gpufix.commands.undo import choose_environment, drop, undo
 from gpufix.transactions.journal import Journal
 
 
@@ -21,16 +21,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     args.yes |= args.force
-    env, user = choose(args.env), TerminalUser(args, "Restoring")
+    env, user = choose_environment(args.env), TerminalUser(args, "Restoring")
     prefix = Journal.of(env).prefix
     user.tell([f"Environment: {env}"])
     if args.drop:
         result = drop(env, user, dry_run=args.dry_run)
     else:
         result = undo(
-            env, user, lambda plan: user.tell(undo_view.review_lines(plan)), dry_run=args.dry_run
+            env, user, lambda plan: user.tell(undo_view.format_review(plan)), dry_run=args.dry_run
         )
-    user.tell(undo_view.closing_lines(prefix, result))
+    user.tell(undo_view.format_closing(prefix, result))
     if args.json:
-        output.show_json(undo_view.as_json(prefix, result))
+        output.show_json(undo_view.make_json(prefix, result))
     return int(result.status == "declined")

@@ -4,12 +4,12 @@ import argparse
 import math
 
 from gpufix.cli import options, output
-from gpufix.cli.output import working
+from gpufix.cli.output import show_progress
 from gpufix.cli.views import verify as verify_view
 from gpufix.cli.views.text import summarise_environment
 from gpufix.commands.verify import verify_environment
-from gpufix.doctor.subjects import environment_to_examine
-from gpufix.machine.survey import Named
+from gpufix.doctor.subjects import choose_examined_environment
+from gpufix.machine.survey import NamedTarget
 from gpufix.verification.model import DEFAULT_TIME_LIMIT
 
 
@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--timeout",
-        type=seconds,
+        type=parse_seconds,
         default=DEFAULT_TIME_LIMIT,
         metavar="SECONDS",
         help="the limit for each import and operation; a first run that compiles PTX can take "
@@ -28,21 +28,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def seconds(text: str) -> float:
+def parse_seconds(text: str) -> float:
     if not 0 < float(text) < math.inf:
         raise argparse.ArgumentTypeError("must be a number above 0")
     return float(text)
 
 
 def run(args: argparse.Namespace) -> int:
-    env, why = environment_to_examine(args.env, Named())
+    env, why = choose_examined_environment(args.env, NamedTarget())
     (output.say if args.json else output.show)(f"Environment: {env}{why}")
-    with working("Verifying"):
+    with show_progress("Verifying"):
         verification = verify_environment(env, cpu=args.cpu, limit=args.timeout)
     if args.json:
         output.show_json(
-            {**verify_view.as_json(verification), "environment": summarise_environment(env)}
+            {**verify_view.make_json(verification), "environment": summarise_environment(env)}
         )
     else:
-        output.show("\n".join(verify_view.lines(verification)))
+        output.show("\n".join(verify_view.format_lines(verification)))
     return int(verification.status in ("faulty", "unverified"))

@@ -6,19 +6,19 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpufix.cli.views.text import finding_lines, paragraph, spaced, table
+from gpufix.cli.views.text import format_finding, format_paragraph, format_table, join_blocks
 from gpufix.commands.apply.main import ApplyResult
-from gpufix.commands.apply.request import Applicable
-from gpufix.commands.common.recovery import listed
+from gpufix.commands.apply.request import ApplyRequest
+from gpufix.commands.common.recovery import format_list
 from gpufix.environment.model import Environment
 from gpufix.plan.model import Break, Plan
-from gpufix.system.shell import Command, command_line
-from gpufix.transactions.record import Step
+from gpufix.system.shell import Command, format_command
+from gpufix.transactions.record import PackageStep
 
 _SIGNS = {"add": "+", "change": "~", "remove": "-"}
 
 
-def as_json(request: Applicable, result: ApplyResult) -> dict[str, object]:
+def make_json(request: ApplyRequest, result: ApplyResult) -> dict[str, object]:
     destination = request.destination
     return {
         "status": result.status,
@@ -42,47 +42,47 @@ def as_json(request: Applicable, result: ApplyResult) -> dict[str, object]:
     }
 
 
-def environment_line(request: Applicable) -> str:
+def format_environment(request: ApplyRequest) -> str:
     destination = request.destination
     kind = "conda environment" if destination.kind == "conda" else "venv"
     new = f"{destination.prefix} (a new {kind}, Python {request.target.python})"
     return f"Environment: {destination.env or new}"
 
 
-def review_lines(result: ApplyResult) -> list[str]:
+def format_review(result: ApplyResult) -> list[str]:
     """Warnings come after the plan, so that they stand right above the question."""
     plan = result.plan
-    return spaced(
-        step_lines(plan.steps),
-        [line for finding in result.findings for line in finding_lines(finding)],
-        [line for sentence in result.unknown for line in paragraph(sentence)],
-        summary_lines(plan, result.downloads_python) if result.status == "planned" else [],
-        edit_lines(plan),
-        _break_lines("Left from an earlier lock, and no longer satisfied:", result.leftovers),
-        _break_lines("This would break packages that stay:", result.breaks),
+    return join_blocks(
+        format_steps(plan.steps),
+        [line for finding in result.findings for line in format_finding(finding)],
+        [line for sentence in result.unknown for line in format_paragraph(sentence)],
+        format_summary(plan, result.downloads_python) if result.status == "planned" else [],
+        format_edits(plan),
+        _format_breaks("Left from an earlier lock, and no longer satisfied:", result.leftovers),
+        _format_breaks("This would break packages that stay:", result.breaks),
     )
 
 
-def edit_lines(plan: Plan) -> list[str]:
+def format_edits(plan: Plan) -> list[str]:
     if not plan.edits:
         return []
     return [
         "These files have been edited since they were installed, and would be replaced or removed:",
-        *listed([f"{edit.path} ({edit.package})" for edit in plan.edits]).splitlines(),
-        f"They will be saved in {_edits_folder(plan)}",
+        *format_list([f"{edit.path} ({edit.package})" for edit in plan.edits]).splitlines(),
+        f"They will be saved in {_find_edits_folder(plan)}",
     ]
 
 
-def saved_lines(plan: Plan) -> list[str]:
+def format_saved(plan: Plan) -> list[str]:
     count = f"{len(plan.edits)} edited file{'s' * (len(plan.edits) > 1)}"
-    return [f"Saved {count} in {_edits_folder(plan)}"] if plan.edits else []
+    return [f"Saved {count} in {_find_edits_folder(plan)}"] if plan.edits else []
 
 
-def _edits_folder(plan: Plan) -> str:
+def _find_edits_folder(plan: Plan) -> str:
     return os.path.commonpath([Path(edit.saved_as).parent for edit in plan.edits])
 
 
-def _break_lines(heading: str, breaks: Sequence[Break]) -> list[str]:
+def _format_breaks(heading: str, breaks: Sequence[Break]) -> list[str]:
     lines = [
         f"  {each.name} {each.version} needs {each.requirement}, "
         + (f"and would have {each.would_have}" if each.would_have else "which would be removed")
@@ -91,14 +91,14 @@ def _break_lines(heading: str, breaks: Sequence[Break]) -> list[str]:
     return [heading, *lines] if lines else []
 
 
-def closing_lines(request: Applicable, result: ApplyResult, *, undoable: bool) -> list[str]:
+def format_closing(request: ApplyRequest, result: ApplyResult, *, undoable: bool) -> list[str]:
     if result.status == "refused" and result.breaks:
         names = ", ".join(dict.fromkeys(each.name for each in result.breaks))
         advice = (
             f"Nothing was changed. For versions that go together, add {names} to the project's "
             "requirements, and resolve again if this file is a lock. To go ahead and break them:"
         )
-        return [*paragraph(advice, ""), f"  {result.remedy}"]
+        return [*format_paragraph(advice, ""), f"  {result.remedy}"]
     if result.status == "refused":
         return [
             f"{request.file} would not work here, so nothing was changed. For builds that fit:",
@@ -109,45 +109,45 @@ def closing_lines(request: Applicable, result: ApplyResult, *, undoable: bool) -
     if result.status == "downloaded":
         return ["The packages are in the cache, and no environment was changed. To install them:"]
     if result.status != "applied":
-        by_hand = command_lines(result.commands, result.plan)
+        by_hand = format_commands(result.commands, result.plan)
         return [*by_hand, *([""] if by_hand else []), "Nothing was changed."]
     done = f"Done: the environment matches {request.file}."
     if (env := request.destination.env) is None:
-        return [done, f"To use it: {_activation(request)}"]
-    return [done, *saved_lines(result.plan), *([undo_line(env)] if undoable else [])]
+        return [done, f"To use it: {_format_activation(request)}"]
+    return [done, *format_saved(result.plan), *([format_undo(env)] if undoable else [])]
 
 
-def command_lines(commands: tuple[Command, ...], plan: Plan) -> list[str]:
+def format_commands(commands: tuple[Command, ...], plan: Plan) -> list[str]:
     hook = " or the import hook" if plan.hooked else ""
     lines = [f"  {line}" for command in commands for line in command.lines()]
     return [f"The same with pip or conda, without undo{hook}:", *lines] if lines else []
 
 
-def undo_line(env: Environment) -> str:
-    command = command_line(["gpufix", "undo", "--env", env.option], env.platform or "")
+def format_undo(env: Environment) -> str:
+    command = format_command(["gpufix", "undo", "--env", env.option], env.platform or "")
     return f"To take it back, until the next apply: {command}"
 
 
-def _size(size: int) -> str:
+def _format_size(size: int) -> str:
     units = (("GB", 10**9), ("MB", 10**6))
     unit, scale = next(((u, s) for u, s in units if size >= s), ("kB", 10**3))
     return f"{max(size / scale, 0.1):.1f} {unit}"
 
 
-def step_lines(steps: tuple[Step, ...]) -> list[str]:
-    return table([_row(step) for step in steps]) if steps else []
+def format_steps(steps: tuple[PackageStep, ...]) -> list[str]:
+    return format_table([_format_row(step) for step in steps]) if steps else []
 
 
-def _row(step: Step) -> list[str]:
+def _format_row(step: PackageStep) -> list[str]:
     versions = " -> ".join(dict.fromkeys(filter(None, [step.before, step.after])))
-    size = _size(step.size) if step.size else ""
+    size = _format_size(step.size) if step.size else ""
     return [f"{_SIGNS[step.action]} {step.name}", versions, step.installer, size, step.reason]
 
 
-def summary_lines(plan: Plan, downloads_python: bool = False) -> list[str]:
+def format_summary(plan: Plan, downloads_python: bool = False) -> list[str]:
     counts = Counter[str](step.action for step in plan.steps)
     actions = ", ".join(f"{counts[action]} to {action}" for action in _SIGNS if counts[action])
-    parts = [_size(plan.download_bytes)] if plan.download_bytes else []
+    parts = [_format_size(plan.download_bytes)] if plan.download_bytes else []
     if plan.unsized:
         parts.append(f"{plan.unsized} package{'s' * (plan.unsized > 1)} of unknown size")
     parts += ["Python itself"] if downloads_python else []
@@ -160,7 +160,7 @@ def summary_lines(plan: Plan, downloads_python: bool = False) -> list[str]:
     return lines
 
 
-def _activation(request: Applicable) -> str:
+def _format_activation(request: ApplyRequest) -> str:
     destination = request.destination
     if destination.kind == "conda":
         return f"conda activate {shlex.quote(str(destination.prefix))} (or micromamba activate)"

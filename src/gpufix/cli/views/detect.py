@@ -6,11 +6,11 @@ from gpufix.cli import output
 from gpufix.commands.detect import Python
 from gpufix.machine.model import Machine
 from gpufix.machine.survey import NAME_A_TARGET
-from gpufix.machine.target_file import target_document
+from gpufix.machine.target_file import make_target_document
 
 
-def as_json(machine: Machine, python: Python) -> dict[str, object]:
-    return target_document(machine.target) | {
+def make_json(machine: Machine, python: Python) -> dict[str, object]:
+    return make_target_document(machine.target) | {
         "platform": machine.target.platform if machine.platform_known else None,
         "python": python.version,
         "python_from": python.origin,

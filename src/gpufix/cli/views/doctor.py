@@ -5,12 +5,12 @@ from msgspec.structs import asdict, replace
 from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import is_library
 from gpufix.cli.views.text import (
-    finding_lines,
+    format_finding,
     format_markdown,
-    paragraph,
-    spaced,
-    table,
-    target_lines,
+    format_paragraph,
+    format_table,
+    format_target,
+    join_blocks,
 )
 from gpufix.doctor.report import Report
 from gpufix.findings import Finding
@@ -18,31 +18,38 @@ from gpufix.findings import Finding
 _EVIDENCE = {"error": 6, "warning": 1}
 
 
-def lines(subject: str, report: Report) -> list[str]:
+def format_lines(subject: str, report: Report) -> list[str]:
     blocks = [
-        [subject, *target_lines(report.target, report.as_applied)],
-        _stack(report),
-        *(finding_lines(_shortened(finding)) for finding in report.findings),
-        [line for sentence in report.unknown for line in paragraph(f"not checked: {sentence}")],
-        [_conclusion(report)],
+        [subject, *format_target(report.target, report.as_applied)],
+        _format_stack(report),
+        *(format_finding(_shorten(finding)) for finding in report.findings),
+        [
+            line
+            for sentence in report.unknown
+            for line in format_paragraph(f"not checked: {sentence}")
+        ],
+        [_format_conclusion(report)],
     ]
-    return spaced(*blocks)[1:]
+    return join_blocks(*blocks)[1:]
 
 
-def as_markdown(subject: str, report: Report) -> str:
-    facts = [subject, *target_lines(report.target, report.as_applied), *_stack(report)]
-    closing = [*(f"not checked: {sentence}" for sentence in report.unknown), _conclusion(report)]
+def make_markdown(subject: str, report: Report) -> str:
+    facts = [subject, *format_target(report.target, report.as_applied), *_format_stack(report)]
+    closing = [
+        *(f"not checked: {sentence}" for sentence in report.unknown),
+        _format_conclusion(report),
+    ]
     return format_markdown("doctor", facts, report.findings, closing)
 
 
-def as_json(subject: dict[str, object], report: Report) -> dict[str, object]:
+def make_json(subject: dict[str, object], report: Report) -> dict[str, object]:
     status = "faulty" if report.errors else "healthy" if report.healthy else "unknown"
     return {
         "findings": report.findings,
         "status": status,
         "unknown": report.unknown,
         "not_checked": report.not_checked,
-        "stack": [_entry(build) for build in report.stack],
+        "stack": [_summarise_build(build) for build in report.stack],
         "libraries": [{**asdict(one), "path": str(one.path)} for one in report.libraries],
         "target": report.target,
         "target_as_applied": report.as_applied,
@@ -50,31 +57,31 @@ def as_json(subject: dict[str, object], report: Report) -> dict[str, object]:
     }
 
 
-def _entry(build: Build) -> dict[str, object]:
+def _summarise_build(build: Build) -> dict[str, object]:
     fields = ("name", "version", "local", "source", "cuda", "cudnn", "evidence")
     return {field: getattr(build, field) for field in fields}
 
 
-def _stack(report: Report) -> list[str]:
+def _format_stack(report: Report) -> list[str]:
     if report.libraries:
-        return table([(one.name, one.version, str(one.path)) for one in report.libraries])
+        return format_table([(one.name, one.version, str(one.path)) for one in report.libraries])
     shown = [build for build in report.stack if build.carries or not is_library(build.name)]
     rows = [
-        (build.name, build.full_version, _runtime(build), build.source or "measured here")
+        (build.name, build.full_version, _format_runtime(build), build.source or "measured here")
         for build in shown
     ]
     hidden = len(report.stack) - len(shown)
     more = [f"  and {hidden} more {'library' if hidden == 1 else 'libraries'}"] if hidden else []
-    return table(rows) + more if rows else []
+    return format_table(rows) + more if rows else []
 
 
-def _runtime(build: Build) -> str:
+def _format_runtime(build: Build) -> str:
     if is_library(build.name) or not build.cuda:
         return ""
     return f"CUDA {build.cuda}" + (f", cuDNN {build.cudnn}" if build.cudnn else "")
 
 
-def _shortened(finding: Finding) -> Finding:
+def _shorten(finding: Finding) -> Finding:
     """Long evidence is left to --json. So is all the evidence of a warning that a rule gave."""
     if finding.severity != "error" and finding.rule:
         return replace(finding, evidence=())
@@ -84,7 +91,7 @@ def _shortened(finding: Finding) -> Finding:
     return finding
 
 
-def _conclusion(report: Report) -> str:
+def _format_conclusion(report: Report) -> str:
     if count := len(report.errors):
         return f"{count} {'fault' if count == 1 else 'faults'} found."
     if not report.healthy:

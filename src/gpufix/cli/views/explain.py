@@ -5,34 +5,38 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from gpufix.catalog.symptoms import is_judged
-from gpufix.cli.views.text import finding_lines, format_markdown, paragraph, spaced
+from gpufix.cli.views.text import format_finding, format_markdown, format_paragraph, join_blocks
 from gpufix.explanation import Explanation, Facts
 from gpufix.findings import Finding
-from gpufix.fit import gpu_label
+from gpufix.fit import describe_gpu
 
 
-def lines(explanation: Explanation) -> list[str]:
+def format_lines(explanation: Explanation) -> list[str]:
     blocks = [
-        [line for fact in _facts(explanation.facts) for line in paragraph(fact, "")],
-        *map(finding_lines, _without_repeats(explanation.findings)),
-        [line for sentence in _closing(explanation) for line in paragraph(sentence, "")],
+        [line for fact in _format_facts(explanation.facts) for line in format_paragraph(fact, "")],
+        *map(format_finding, _drop_repeats(explanation.findings)),
+        [
+            line
+            for sentence in _format_closing(explanation)
+            for line in format_paragraph(sentence, "")
+        ],
     ]
-    return spaced(*blocks)[1:]
+    return join_blocks(*blocks)[1:]
 
 
-def as_markdown(explanation: Explanation) -> str:
-    facts, closing = list(_facts(explanation.facts)), list(_closing(explanation))
+def make_markdown(explanation: Explanation) -> str:
+    facts, closing = list(_format_facts(explanation.facts)), list(_format_closing(explanation))
     return format_markdown("explain", facts, explanation.findings, closing)
 
 
-def _without_repeats(findings: Sequence[Finding]) -> Iterator[Finding]:
+def _drop_repeats(findings: Sequence[Finding]) -> Iterator[Finding]:
     shown: set[str] = set()
     for finding in findings:
         yield replace(finding, evidence=tuple(e for e in finding.evidence if e not in shown))
         shown.update(finding.evidence)
 
 
-def _facts(facts: Facts) -> Iterator[str]:
+def _format_facts(facts: Facts) -> Iterator[str]:
     named = {
         "driver": facts.driver,
         "driver's ceiling CUDA": facts.driver_ceiling,
@@ -40,7 +44,7 @@ def _facts(facts: Facts) -> Iterator[str]:
         "stated CUDA": facts.stated_cuda,
         "Python": facts.python,
     }
-    machine = [" or ".join(map(gpu_label, readings)) for readings in facts.gpus]
+    machine = [" or ".join(map(describe_gpu, readings)) for readings in facts.gpus]
     machine += [f"{name} {value}" for name, value in named.items() if value]
     if machine := machine + ([facts.platform] if facts.platform else []):
         yield f"Machine: {', '.join(machine)}"
@@ -53,7 +57,7 @@ def _facts(facts: Facts) -> Iterator[str]:
         yield f"Packages: {', '.join(shown)}"
 
 
-def _closing(explanation: Explanation) -> Iterator[str]:
+def _format_closing(explanation: Explanation) -> Iterator[str]:
     facts = explanation.facts
     in_doubt = any(first.confidence == "possible" for first in explanation.findings[:1])
     yield from explanation.asides

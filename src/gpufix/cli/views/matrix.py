@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from gpufix.cli.views.text import paragraph, table
-from gpufix.commands.matrix import Cell, Matrix, Row
-from gpufix.fit import gpu_label
+from gpufix.cli.views.text import format_paragraph, format_table
+from gpufix.commands.matrix import Matrix, MatrixCell, MatrixRow
+from gpufix.fit import describe_gpu
 from gpufix.target import Gpu
 
 _LEGEND: dict[str, tuple[str, str]] = {
@@ -20,56 +20,69 @@ _LEGEND: dict[str, tuple[str, str]] = {
 }
 
 
-def as_text(matrix: Matrix) -> str:
-    legend = table([list(meaning) for meaning in _legend(matrix)])
-    reasons = [line for reason in _reasons(matrix) for line in paragraph(reason)]
-    blocks = [paragraph(_title(matrix), ""), table(_grid(matrix)), legend, reasons]
+def format_text(matrix: Matrix) -> str:
+    legend = format_table([list(meaning) for meaning in _make_legend(matrix)])
+    reasons = [line for reason in _list_reasons(matrix) for line in format_paragraph(reason)]
+    blocks = [
+        format_paragraph(_format_title(matrix), ""),
+        format_table(_make_grid(matrix)),
+        legend,
+        reasons,
+    ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def as_markdown(matrix: Matrix) -> str:
-    head, *rows = _grid(matrix)
+def make_markdown(matrix: Matrix) -> str:
+    head, *rows = _make_grid(matrix)
     grid = [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows)]
-    legend = [f"- `{mark}`: {meaning}" for mark, meaning in _legend(matrix)]
-    reasons = [f"- {_escaped(reason)}" for reason in _reasons(matrix)]
-    blocks = [[_escaped(_title(matrix))], grid, legend, reasons and ["Reasons:", "", *reasons]]
+    legend = [f"- `{mark}`: {meaning}" for mark, meaning in _make_legend(matrix)]
+    reasons = [f"- {_escape(reason)}" for reason in _list_reasons(matrix)]
+    blocks = [
+        [_escape(_format_title(matrix))],
+        grid,
+        legend,
+        reasons and ["Reasons:", "", *reasons],
+    ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def _escaped(text: str) -> str:
+def _escape(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~]", r"\\\g<0>", text)
 
 
-def _title(matrix: Matrix) -> str:
+def _format_title(matrix: Matrix) -> str:
     takes = "The lock holds" if matrix.installer == "lock" else f"{matrix.installer} would install"
     builds = ", ".join(matrix.installed) or "no GPU build that gpufix knows"
     return f"{takes} {builds} (Python {matrix.python}, {matrix.platform})."
 
 
-def _grid(matrix: Matrix) -> list[list[str]]:
-    rows = [[_name(row), *(_LEGEND[_kind(cell)][0] for cell in row.cells)] for row in matrix.rows]
+def _make_grid(matrix: Matrix) -> list[list[str]]:
+    rows = [
+        [_name_row(row), *(_LEGEND[_classify(cell)][0] for cell in row.cells)]
+        for row in matrix.rows
+    ]
     return [["GPU / driver", *matrix.drivers], *rows]
 
 
-def _kind(cell: Cell) -> str:
+def _classify(cell: MatrixCell) -> str:
     return "rest-fits" if cell.rest_fits else cell.verdict
 
 
-def _name(row: Row) -> str:
+def _name_row(row: MatrixRow) -> str:
     return f"{row.generation} ({row.example})"
 
 
-def _legend(matrix: Matrix) -> list[tuple[str, str]]:
-    used = {_kind(cell) for row in matrix.rows for cell in row.cells}
+def _make_legend(matrix: Matrix) -> list[tuple[str, str]]:
+    used = {_classify(cell) for row in matrix.rows for cell in row.cells}
     return [meaning for verdict, meaning in _LEGEND.items() if verdict in used]
 
 
-def _reasons(matrix: Matrix) -> Iterator[str]:
+def _list_reasons(matrix: Matrix) -> Iterator[str]:
     """Each fault once, with the drivers or the GPUs that it hits."""
     hits: dict[str, set[str]] = {}
     cells = [(r, c) for r in matrix.rows for c in r.cells if c.verdict != "no-such-machine"]
     for row, cell in cells:
-        for sentence, by_driver in _faults(row, cell):
+        for sentence, by_driver in _list_faults(row, cell):
             hits.setdefault(sentence, set()).add(cell.driver if by_driver else row.example)
     gpus = list(dict.fromkeys(row.example for row, _ in cells))
     for sentence, hit in hits.items():
@@ -78,9 +91,9 @@ def _reasons(matrix: Matrix) -> Iterator[str]:
         yield f"{where}: {sentence}"
 
 
-def _faults(row: Row, cell: Cell) -> Iterator[tuple[str, bool]]:
+def _list_faults(row: MatrixRow, cell: MatrixCell) -> Iterator[tuple[str, bool]]:
     """Each says "this GPU", so that equal faults are shown once. True if the driver causes it."""
-    gpu = f"the {gpu_label(Gpu(row.example, row.compute_capability))}"
+    gpu = f"the {describe_gpu(Gpu(row.example, row.compute_capability))}"
     for finding in cell.findings:
         warning = "(warning) " if finding.severity == "warning" else ""
         summary = finding.summary.replace(gpu, "this GPU").replace(f", not {cell.driver}.", ".")

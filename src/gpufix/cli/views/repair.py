@@ -1,14 +1,19 @@
 """Shows what `apply --repair` plans and did."""
 
 from gpufix.cli.views.apply import (
-    command_lines,
-    edit_lines,
-    saved_lines,
-    step_lines,
-    summary_lines,
-    undo_line,
+    format_commands,
+    format_edits,
+    format_saved,
+    format_steps,
+    format_summary,
+    format_undo,
 )
-from gpufix.cli.views.text import finding_lines, paragraph, spaced, summarise_environment
+from gpufix.cli.views.text import (
+    format_finding,
+    format_paragraph,
+    join_blocks,
+    summarise_environment,
+)
 from gpufix.commands.repair import RepairResult
 from gpufix.environment.model import Environment
 from gpufix.repair.cure import Cure
@@ -16,7 +21,7 @@ from gpufix.repair.cure import Cure
 _NEXT_SYNC = {"uv": "`uv sync` or `uv run`", "poetry": "`poetry install`"}
 
 
-def as_json(env: Environment, result: RepairResult) -> dict[str, object]:
+def make_json(env: Environment, result: RepairResult) -> dict[str, object]:
     cure = result.cure
     proposal = cure.resolution.changes if cure and result.status == "refused" else ()
     return {
@@ -38,20 +43,20 @@ def as_json(env: Environment, result: RepairResult) -> dict[str, object]:
     }
 
 
-def review_lines(result: RepairResult) -> list[str]:
+def format_review(result: RepairResult) -> list[str]:
     """The faults, the plan, and then the warnings, which so stand right above the question."""
     if not (cure := result.cure) or result.status != "planned":
         return []
-    return spaced(
-        [line for fault in cure.faults for line in finding_lines(fault, fix=False)],
-        step_lines(result.plan.steps),
-        summary_lines(result.plan),
-        edit_lines(result.plan),
-        paragraph(cure.other_way, "") if cure.other_way else [],
+    return join_blocks(
+        [line for fault in cure.faults for line in format_finding(fault, fix=False)],
+        format_steps(result.plan.steps),
+        format_summary(result.plan),
+        format_edits(result.plan),
+        format_paragraph(cure.other_way, "") if cure.other_way else [],
         [
             line
             for name, host in cure.breaks.items()
-            for line in paragraph(
+            for line in format_paragraph(
                 f"warning: {name} was compiled for {host}, and has to be compiled or installed "
                 "again after this change.",
                 "",
@@ -60,37 +65,37 @@ def review_lines(result: RepairResult) -> list[str]:
     )
 
 
-def closing_lines(env: Environment, result: RepairResult, *, undoable: bool) -> list[str]:
+def format_closing(env: Environment, result: RepairResult, *, undoable: bool) -> list[str]:
     cure, refused = result.cure, result.status == "refused"
-    hints = _way_out(cure) if cure and refused else []
-    undo = [undo_line(env)] if undoable and result.status == "applied" else []
-    saved = saved_lines(result.plan) if result.status == "applied" else []
-    return spaced(
-        *map(finding_lines, result.findings),
-        [line for sentence in (*hints, *result.unknown) for line in paragraph(sentence)],
-        _lasting(cure) if cure and result.status != "declined" else [],
-        command_lines(result.commands, result.plan),
-        [_verdict(result), *saved, *undo],
+    hints = _format_proposal(cure) if cure and refused else []
+    undo = [format_undo(env)] if undoable and result.status == "applied" else []
+    saved = format_saved(result.plan) if result.status == "applied" else []
+    return join_blocks(
+        *map(format_finding, result.findings),
+        [line for sentence in (*hints, *result.unknown) for line in format_paragraph(sentence)],
+        _format_project_lines(cure) if cure and result.status != "declined" else [],
+        format_commands(result.commands, result.plan),
+        [_format_verdict(result), *saved, *undo],
     )
 
 
-def _way_out(cure: Cure) -> list[str]:
+def _format_proposal(cure: Cure) -> list[str]:
     changes = cure.resolution.changes
     moves = ", ".join(f"{change.name} {change.before} -> {change.after}" for change in changes)
     return [*([f"What would work: {moves}."] if moves else []), *cure.resolution.notes]
 
 
-def _lasting(cure: Cure) -> list[str]:
+def _format_project_lines(cure: Cure) -> list[str]:
     if not (lasting := cure.lasting):
         return []
     words = (
         f"The next {_NEXT_SYNC[lasting.manager]} would take this repair back. To keep it, put this "
         f"in {lasting.file}, in place of what that says of these packages:"
     )
-    return [*paragraph(words, ""), "", *lasting.lines]
+    return [*format_paragraph(words, ""), "", *lasting.lines]
 
 
-def _verdict(result: RepairResult) -> str:
+def _format_verdict(result: RepairResult) -> str:
     if result.status == "refused":
         return "No install that gpufix knows cures this, so nothing was changed."
     if result.status == "unchanged" and result.errors:

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 
 from gpufix.environment.model import Environment
 from gpufix.findings import Finding
-from gpufix.fit import gpu_label
-from gpufix.system.anonymity import anonymous
+from gpufix.fit import describe_gpu
+from gpufix.system.anonymity import anonymise
 from gpufix.target import Target
 
 _WIDEST = 100
 
 
-def paragraph(text: str, indent: str = "  ") -> list[str]:
+def format_paragraph(text: str, indent: str = "  ") -> list[str]:
     return textwrap.wrap(
         text,
         min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST),
@@ -26,34 +26,34 @@ def paragraph(text: str, indent: str = "  ") -> list[str]:
     )
 
 
-def table(rows: Sequence[Sequence[str]]) -> list[str]:
+def format_table(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     padded = ((cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows)
     return ["  " + "  ".join(filter(None, cells)).rstrip() for cells in padded]
 
 
-def finding_lines(finding: Finding, *, fix: bool = True) -> list[str]:
+def format_finding(finding: Finding, *, fix: bool = True) -> list[str]:
     doubt = "" if finding.confidence == "certain" else f", {finding.confidence}"
-    lines = paragraph(f"{finding.severity} ({finding.cause}{doubt}): {finding.summary}")
-    lines += [line for item in finding.evidence for line in paragraph(f"- {item}", "    ")]
+    lines = format_paragraph(f"{finding.severity} ({finding.cause}{doubt}): {finding.summary}")
+    lines += [line for item in finding.evidence for line in format_paragraph(f"- {item}", "    ")]
     # A fix is often a command, and is left on one line so that it can be copied.
     return [*lines, f"    Fix: {finding.fix}"] if fix and finding.fix else lines
 
 
 def describe_target(target: Target) -> str:
-    counts = Counter(map(gpu_label, target.gpus))
+    counts = Counter(map(describe_gpu, target.gpus))
     parts = [name if count == 1 else f"{count} x {name}" for name, count in counts.items()]
     parts += [f"driver {target.driver}"] if target.driver else []
     parts += [f"Python {target.python}"] if target.python else []
     return ", ".join([*parts, target.platform])
 
 
-def target_lines(target: Target, as_applied: bool) -> list[str]:
+def format_target(target: Target, as_applied: bool) -> list[str]:
     note = ["No GPU is present or named, so this is the target that was applied."]
     return [f"Target: {describe_target(target)}", *(note if as_applied else [])]
 
 
-def spaced(*blocks: list[str]) -> list[str]:
+def join_blocks(*blocks: list[str]) -> list[str]:
     """An empty line before each block that is not empty."""
     return [line for block in blocks if block for line in ("", *block)]
 
@@ -67,16 +67,16 @@ def format_markdown(
     command: str, facts: Sequence[str], findings: Sequence[Finding], closing: Sequence[str]
 ) -> str:
     """A report for a bug tracker. The user's text is fenced, so no link or @mention works."""
-    parts = [f"## gpufix {command}", _fenced(facts)]
+    parts = [f"## gpufix {command}", _fence(facts)]
     for place, finding in enumerate(findings, 1):
         lines = [finding.summary, *(f"- {item}" for item in finding.evidence)]
         lines += [f"Fix: {finding.fix}"] if finding.fix else []
         title = f"### {place}. `{finding.cause}` ({finding.severity}, {finding.confidence})"
-        parts += [title, _fenced(lines)]
-    return "\n\n".join(filter(None, [*parts, _fenced(closing)]))
+        parts += [title, _fence(lines)]
+    return "\n\n".join(filter(None, [*parts, _fence(closing)]))
 
 
-def _fenced(lines: Sequence[str]) -> str:
-    text = "\n".join(map(anonymous, lines))
+def _fence(lines: Sequence[str]) -> str:
+    text = "\n".join(map(anonymise, lines))
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}text\n{text}\n{fence}" if text else ""

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from gpufix.cli.views.apply import step_lines
-from gpufix.commands.common.recovery import listed, listed_losses
+from gpufix.cli.views.apply import format_steps
+from gpufix.commands.common.recovery import format_list, format_losses
 from gpufix.commands.undo import UndoResult
 
 _CLOSING = {
@@ -14,7 +14,7 @@ _CLOSING = {
 }
 
 
-def as_json(prefix: Path, result: UndoResult) -> dict[str, object]:
+def make_json(prefix: Path, result: UndoResult) -> dict[str, object]:
     return {
         "status": result.status,
         "environment": {"prefix": str(prefix)},
@@ -26,22 +26,22 @@ def as_json(prefix: Path, result: UndoResult) -> dict[str, object]:
     }
 
 
-def review_lines(result: UndoResult) -> list[str]:
-    lines = ["", *step_lines(result.steps)] if result.steps else []
+def format_review(result: UndoResult) -> list[str]:
+    lines = ["", *format_steps(result.steps)] if result.steps else []
     if result.removes_environment:
         lines += ["", "The last apply created this environment, so undo removes it."]
     if result.kept:
-        lines += ["", "These files were added since, and stay:", listed(result.kept)]
+        lines += ["", "These files were added since, and stay:", format_list(result.kept)]
     if result.breaks:
         words = "warning: these were installed since, and would lack what they need:"
-        lines += ["", words, listed(result.breaks)]
+        lines += ["", words, format_list(result.breaks)]
     if result.losses:
         words = "These changes were made since, and would be lost:"
-        lines += ["", words, listed_losses(result.losses)]
+        lines += ["", words, format_losses(result.losses)]
     return lines
 
 
-def closing_lines(prefix: Path, result: UndoResult) -> list[str]:
+def format_closing(prefix: Path, result: UndoResult) -> list[str]:
     if result.removes_environment and result.status in _CLOSING:
         rest = " The folder stays, with what was not part of it." if prefix.exists() else ""
         return ["", f"Done: the environment {prefix} is removed.{rest}"]

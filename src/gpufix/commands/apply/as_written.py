@@ -9,15 +9,15 @@ import msgspec
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
-from gpufix.commands.apply.index_lines import named_by_index_lines
-from gpufix.conda.specs import pep440
+from gpufix.commands.apply.index_lines import find_index_builds
+from gpufix.conda.specs import parse_pep440
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.direct import is_local
 from gpufix.lockfiles.model import Lock
-from gpufix.output.keys import can_drift, local_state, lock_key
-from gpufix.paths import cache_dir, path_of
+from gpufix.output.keys import can_drift, make_lock_key, read_local_state
+from gpufix.paths import get_cache_dir, parse_file_url
 from gpufix.project.model import Entry, Origin, Project
 from gpufix.solver.as_written import lock_project
 from gpufix.stack.model import Resolution
@@ -36,20 +36,24 @@ def lock_as_written(
     sources: Collection[str] | None,
 ) -> Lock:
     """The lock is cached. While `env` still matches it, a second run asks no index."""
-    choices = [sources, local_state(project) if can_drift(project) else None]
-    memory = _memory(lock_key(project, target, indexes, choices))
+    choices = [sources, read_local_state(project) if can_drift(project) else None]
+    memory = _get_cache_file(make_lock_key(project, target, indexes, choices))
     # Offline, a compute node takes what a login node with no GPU has downloaded for it.
-    anywhere = _memory(lock_key(project, replace(target, gpus=(), driver=None), indexes, choices))
+    anywhere = _get_cache_file(
+        make_lock_key(project, replace(target, gpus=(), driver=None), indexes, choices)
+    )
     for path in (memory, anywhere) if indexes.offline else (memory,):
         with contextlib.suppress(OSError, msgspec.DecodeError):
             lock = msgspec.json.decode(path.read_bytes(), type=Lock)
-            if (indexes.offline or (env and _holds(env, lock))) and _has_its_files(lock):
+            if (indexes.offline or (env and _has_locked_versions(env, lock))) and _has_its_files(
+                lock
+            ):
                 return lock
     for change in project.changes:
         log.info("%s: %s", " -> ".join(filter(None, [change.before, change.after])), change.reason)
-    stack = tuple(named_by_index_lines(project, target, indexes))
+    stack = tuple(find_index_builds(project, target, indexes))
     resolution = Resolution(status="resolved", target=target, stack=stack)
-    kept = tuple(_installed_versions(project, env)) if env and not project.conda else ()
+    kept = tuple(_list_installed_versions(project, env)) if env and not project.conda else ()
     lock = lock_project(
         project, resolution, indexes, conda=project.conda, sources=sources, installed=kept
     )
@@ -62,7 +66,7 @@ def lock_as_written(
     return lock
 
 
-def _installed_versions(project: Project, env: Environment) -> Iterator[Entry]:
+def _list_installed_versions(project: Project, env: Environment) -> Iterator[Entry]:
     """As pip does, prefer an installed version that the file allows to a newer one."""
     limited = {
         (entry.name, entry.requirement.specifier if not entry.requirement.url else None)
@@ -71,7 +75,7 @@ def _installed_versions(project: Project, env: Environment) -> Iterator[Entry]:
     }
     for dist in Inventory(env).distributions:
         limits = [specifier for name, specifier in limited if name == dist.name]
-        version = pep440(dist.version)
+        version = parse_pep440(dist.version)
         if not version or version.local or dist.direct_url or not dist.name[:1].isalnum():
             continue
         if all(limit is not None and limit.contains(version, True) for limit in limits):
@@ -85,19 +89,19 @@ def _installed_versions(project: Project, env: Environment) -> Iterator[Entry]:
             )
 
 
-def _holds(env: Environment, lock: Lock) -> bool:
+def _has_locked_versions(env: Environment, lock: Lock) -> bool:
     inventory = Inventory(env)
-    present = {(dist.name, pep440(dist.version)) for dist in inventory.distributions}
-    present |= {(name, pep440(package.version)) for name, package in inventory.conda.items()}
+    present = {(dist.name, parse_pep440(dist.version)) for dist in inventory.distributions}
+    present |= {(name, parse_pep440(package.version)) for name, package in inventory.conda.items()}
     locked = [(p.name, p.version) for p in lock.pip] + [(p.name, p.version) for p in lock.conda]
-    return all((name, pep440(version)) in present for name, version in locked)
+    return all((name, parse_pep440(version)) in present for name, version in locked)
 
 
 def _has_its_files(lock: Lock) -> bool:
     """A local wheel can be built again under the same name."""
     local = (file for package in lock.pip for file in package.files if is_local(file.url))
-    return all(sha256(str(path_of(file.url))) == file.sha256 for file in local)
+    return all(sha256(str(parse_file_url(file.url))) == file.sha256 for file in local)
 
 
-def _memory(key: str) -> Path:
-    return cache_dir() / "locks" / f"{key}.json"
+def _get_cache_file(key: str) -> Path:
+    return get_cache_dir() / "locks" / f"{key}.json"

@@ -14,31 +14,31 @@ from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import locate
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.direct import is_direct
-from gpufix.lockfiles.tags import wheel_rank
+from gpufix.lockfiles.tags import rank_wheel
 from gpufix.project.model import Project
-from gpufix.solver.pip.plain_versions import discover
+from gpufix.solver.pip.plain_versions import find_plain_versions
 from gpufix.stack.model import Choice
-from gpufix.stack.remainder import gpu_indexes, local_pin
+from gpufix.stack.remainder import get_local_pin, list_gpu_indexes
 from gpufix.target import Target
 
 
-def named_by_index_lines(project: Project, target: Target, indexes: Indexes) -> Iterator[Choice]:
+def find_index_builds(project: Project, target: Target, indexes: Indexes) -> Iterator[Choice]:
     """For each GPU package, the build of its version on the first such index that has one."""
-    named = [(source, index) for source, index in gpu_indexes(project) if index]
+    named = [(source, index) for source, index in list_gpu_indexes(project) if index]
     if not named:
         return
     entries = [entry for entry in project.entries if entry.name in packages()]
     settled = {
         entry.name
         for entry in entries
-        if entry.installer == "conda" or local_pin(entry) or is_direct(entry.text)
+        if entry.installer == "conda" or get_local_pin(entry) or is_direct(entry.text)
     }
 
     def offered(name: str, place: tuple[str, str]) -> dict[str, Version]:
         if name in settled or name not in packages() or packages()[name].kind == "library":
             return {}
         names = (file.filename for file in indexes.list_files(*place, name))
-        usable = (filename for filename in names if wheel_rank(filename, target) is not None)
+        usable = (filename for filename in names if rank_wheel(filename, target) is not None)
         return {v.public: v for v in (parse_wheel_filename(filename)[1] for filename in usable)}
 
     # As the only index, it also limits the versions: pip would see no newer one.
@@ -48,7 +48,7 @@ def named_by_index_lines(project: Project, target: Target, indexes: Indexes) -> 
         for entry in entries
         if only in named and only and (found := offered(str(entry.name), only))
     ]
-    for name, public in discover(project, target, indexes, constraints=limits).items():
+    for name, public in find_plain_versions(project, target, indexes, constraints=limits).items():
         for source, index in named:
             if version := offered(name, (source, index)).get(public):
                 build = Build(

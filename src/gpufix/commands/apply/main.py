@@ -8,8 +8,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpufix.catalog.lookup import Catalog
-from gpufix.catalog.packages import name_for_conda
-from gpufix.commands.apply.request import Applicable
+from gpufix.catalog.packages import translate_conda_name
+from gpufix.commands.apply.request import ApplyRequest
 from gpufix.commands.common.plan import (
     PlanOptions,
     PlanResult,
@@ -19,14 +19,14 @@ from gpufix.commands.common.plan import (
 )
 from gpufix.commands.common.recovery import User
 from gpufix.environment.interpreters import find_interpreter
-from gpufix.environment.layout import environment_at
+from gpufix.environment.layout import read_environment
 from gpufix.environment.model import Environment
-from gpufix.environment.verdict import judge_lock, meant_for
+from gpufix.environment.verdict import choose_lock_target, judge_lock
 from gpufix.install.build_tools import check_build_tools
 from gpufix.install.execution import Check, prefetch
-from gpufix.lockfiles.builds import Identified, identify
-from gpufix.lockfiles.files import format_of, written_by_gpufix
-from gpufix.lockfiles.inputs import resolve_words
+from gpufix.lockfiles.builds import LockedBuilds, identify
+from gpufix.lockfiles.files import detect_format, is_written_by_gpufix
+from gpufix.lockfiles.inputs import list_resolve_words
 from gpufix.plan.comparison import make_plan
 from gpufix.plan.destination import check_suits
 from gpufix.plan.model import Break, Installation
@@ -45,7 +45,7 @@ class ApplyResult(PlanResult, frozen=True, kw_only=True):
 
 
 def apply(
-    request: Applicable,
+    request: ApplyRequest,
     options: PlanOptions,
     user: User,
     review: Callable[[ApplyResult], None],
@@ -53,21 +53,21 @@ def apply(
     download_only: bool = False,
 ) -> ApplyResult:
     """`review` is given the plan before the user is asked."""
-    base = _base_search(request)
+    base = _start_python_search(request)
     found = identify(request.lock, request.target, Catalog(), request.indexes)
     verdict = judge_lock(request.lock, found, request.target, request.destination.env)
     judged = ApplyResult(status="unchanged", findings=verdict.findings, unknown=verdict.unknown)
     if verdict.errors:
-        refused = replace(judged, status="refused", remedy=_resolve_command(request, found))
+        refused = replace(judged, status="refused", remedy=_suggest_resolve(request, found))
         review(refused)
         return refused
     if download_only and not options.dry_run:
-        return _download(request, _installation(request, found, base), judged, user, review)
+        return _download(request, _make_installation(request, found, base), judged, user, review)
 
     def prepare() -> tuple[ApplyResult, Installation]:
         now = _reload_environment(request)
         check_suits(now.destination, now.target, brings_python=bool(now.lock.conda))
-        work = _installation(now, found, base)
+        work = _make_installation(now, found, base)
         if work.destination.env and work.plan.is_empty:
             return judged, work
         no_python = work.destination.is_new_venv and work.destination.base is None
@@ -85,7 +85,7 @@ def apply(
     )
 
 
-def _base_search(request: Applicable) -> Callable[[], Path | None]:
+def _start_python_search(request: ApplyRequest) -> Callable[[], Path | None]:
     """Finding a new venv's Python starts every Python on PATH, so it runs beside the planning."""
     search = partial(find_interpreter, str(request.target.python), request.destination.prefix)
     if not request.destination.is_new_venv:
@@ -95,18 +95,18 @@ def _base_search(request: Applicable) -> Callable[[], Path | None]:
     return ThreadPoolExecutor(1).submit(search).result
 
 
-def _installation(
-    request: Applicable, found: Identified, base: Callable[[], Path | None]
+def _make_installation(
+    request: ApplyRequest, found: LockedBuilds, base: Callable[[], Path | None]
 ) -> Installation:
     destination = request.destination
     plan = make_plan(request.lock, found, destination.env, request.target, request.indexes)
     destination = replace(destination, base=base()) if destination.is_new_venv else destination
-    target = meant_for(request.lock, request.target)
+    target = choose_lock_target(request.lock, request.target)
     return Installation(plan, destination, target, request.indexes, request.logins)
 
 
 def _download(
-    request: Applicable,
+    request: ApplyRequest,
     work: Installation,
     judged: ApplyResult,
     user: User,
@@ -124,29 +124,29 @@ def _download(
     return replace(result, status="downloaded")
 
 
-def _add_breaks(result: ApplyResult, request: Applicable) -> ApplyResult:
+def _add_breaks(result: ApplyResult, request: ApplyRequest) -> ApplyResult:
     if not (request.destination.env and result.plan.steps):
         return result
     from gpufix.environment.inventory import Inventory
-    from gpufix.plan.breaks import breaks_of, leftovers_in
+    from gpufix.plan.breaks import find_breaks, find_leftovers
 
     inventory = Inventory(request.destination.env, target=request.target)
-    breaks = list(breaks_of(inventory, result.plan.steps, request.lock))
-    unwanted = leftovers_in(inventory, request.lock) if breaks else set()
+    breaks = list(find_breaks(inventory, result.plan.steps, request.lock))
+    unwanted = find_leftovers(inventory, request.lock) if breaks else set()
     leftovers = tuple(each for each in breaks if (each.installer, each.name) in unwanted)
     counted = tuple(each for each in breaks if each not in leftovers)
     return replace(result, breaks=counted, leftovers=leftovers)
 
 
-def _make_check(request: Applicable, result: ApplyResult, work: Installation) -> Check:
+def _make_check(request: ApplyRequest, result: ApplyResult, work: Installation) -> Check:
     """A fault that the user has seen in the plan and accepted does not roll the change back."""
-    from gpufix.commands.common.checks import identify_fault, no_new_errors
+    from gpufix.commands.common.checks import identify_fault, make_error_check
     from gpufix.install.built_packages import check_built
 
     accepted = [*map(identify_fault, result.findings)]
-    accepted += [("package-mismatch", (name_for_conda(each.name),)) for each in result.breaks]
-    resolve = _resolve_command(request, work.plan.stack)
-    by_doctor = no_new_errors(work.destination.env, request.target, accepted, resolve)
+    accepted += [("package-mismatch", (translate_conda_name(each.name),)) for each in result.breaks]
+    resolve = _suggest_resolve(request, work.plan.stack)
+    by_doctor = make_error_check(work.destination.env, request.target, accepted, resolve)
 
     def check(env: Environment) -> None:
         check_built(env, work.plan, request.target)
@@ -155,20 +155,22 @@ def _make_check(request: Applicable, result: ApplyResult, work: Installation) ->
     return check
 
 
-def _reload_environment(request: Applicable) -> Applicable:
+def _reload_environment(request: ApplyRequest) -> ApplyRequest:
     """Another run may have made or changed the environment while this one read its file."""
     known = request.destination.env
     if known and known.kind == "system":
         return request
-    env = environment_at(request.destination.prefix)
+    env = read_environment(request.destination.prefix)
     return replace(request, destination=replace(request.destination, env=env))
 
 
-def _resolve_command(request: Applicable, found: Identified) -> str:
-    file, sources, ours = request.file, request.sources, written_by_gpufix(request.file)
+def _suggest_resolve(request: ApplyRequest, found: LockedBuilds) -> str:
+    file, sources, ours = request.file, request.sources, is_written_by_gpufix(request.file)
     recorded = request.lock.header and request.lock.header.inputs
-    inputs = [] if recorded else _inputs(file, found, ours)
-    words = resolve_words(recorded, file.parent) if recorded else ["gpufix", "resolve", *inputs]
+    inputs = [] if recorded else _guess_inputs(file, found, ours)
+    words = (
+        list_resolve_words(recorded, file.parent) if recorded else ["gpufix", "resolve", *inputs]
+    )
     words += list_target_flags(request.target)
     words += ["--env", str(request.destination.prefix)] if request.destination.env else []
     words += ["--source", ",".join(sources)] if sources and "--source" not in words else []
@@ -176,11 +178,11 @@ def _resolve_command(request: Applicable, found: Identified) -> str:
     return shlex.join(words)
 
 
-def _inputs(file: Path, found: Identified, ours: bool) -> list[str]:
+def _guess_inputs(file: Path, found: LockedBuilds, ours: bool) -> list[str]:
     """What a file that does not record its inputs was most likely resolved from."""
-    readable = format_of(file) in ("requirements", "environment")
+    readable = detect_format(file) in ("requirements", "environment")
     beside = (file.with_name(name) for name in _PROJECT_FILES)
-    projects = [path for path in beside if path.is_file() and not written_by_gpufix(path)]
+    projects = [path for path in beside if path.is_file() and not is_written_by_gpufix(path)]
     if readable and not (ours and projects):
         return ["--for", str(file)]
     if projects:

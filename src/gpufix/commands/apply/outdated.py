@@ -8,18 +8,23 @@ from pathlib import Path
 from msgspec import Struct
 
 from gpufix.catalog.packages import packages
-from gpufix.conda.specs import pep440
+from gpufix.conda.specs import parse_pep440
 from gpufix.errors import GpufixError
-from gpufix.lockfiles.inputs import from_lock_in, name_from, options_in, resolve_command
+from gpufix.lockfiles.inputs import (
+    format_resolve_command,
+    name_relative_to,
+    parse_options,
+    rebase_from_lock,
+)
 from gpufix.lockfiles.local_files import find_rebuilt
 from gpufix.lockfiles.model import Header, Inputs, Lock
-from gpufix.output.keys import project_key, text_key
-from gpufix.paths import shipped
-from gpufix.project.files import named_project
+from gpufix.output.keys import hash_project, hash_text
+from gpufix.paths import locate_shipped
+from gpufix.project.files import read_named_project
 from gpufix.project.model import Entry, Project
 from gpufix.system.textfiles import read_text
 from gpufix.system.variables import VARIABLE
-from gpufix.versions import normalised
+from gpufix.versions import normalise_name
 
 Fetch = Callable[[str], bytes]
 
@@ -33,7 +38,9 @@ class Outdated(Struct, frozen=True, omit_defaults=True):
     """The text of the files is the same, and a `${NAME}` in them has another value."""
 
 
-def outdated(file: Path, lock: Lock, fetch: Fetch, flags: Sequence[str] = ()) -> Outdated | None:
+def find_outdated(
+    file: Path, lock: Lock, fetch: Fetch, flags: Sequence[str] = ()
+) -> Outdated | None:
     """None if the lock is current, or if that is unknown, as where only the lock was copied.
 
     `flags` are the options that the command has to repeat.
@@ -41,41 +48,43 @@ def outdated(file: Path, lock: Lock, fetch: Fetch, flags: Sequence[str] = ()) ->
     header = lock.header
     if not header or not header.inputs:
         return None
-    inputs = from_lock_in(file.parent, header.inputs)
+    inputs = rebase_from_lock(file.parent, header.inputs)
     files: list[str] = []
     by_variable = False
     with suppress(GpufixError, OSError):
         if header.read is None and inputs.files:
-            files = _unmet_files(_project(inputs, header, fetch), lock, header)
+            files = _list_unmet_files(_read_recorded_project(inputs, header, fetch), lock, header)
         elif header.read:
-            files = _changed_files(file.parent, inputs, header, fetch)
+            files = _list_changed_files(file.parent, inputs, header, fetch)
             if not files and any(VARIABLE.search(read_text(file.parent / n)) for n in header.read):
-                project = _project(inputs, header, fetch)
-                if project_key(project) != header.project:
-                    files = _unmet_files(project, lock, header)
+                project = _read_recorded_project(inputs, header, fetch)
+                if hash_project(project) != header.project:
+                    files = _list_unmet_files(project, lock, header)
                     by_variable = bool(files)
-    if rebuilt := [name_from(Path(), p) for p in find_rebuilt(lock.pip, file.stat().st_mtime)]:
+    if rebuilt := [
+        name_relative_to(Path(), p) for p in find_rebuilt(lock.pip, file.stat().st_mtime)
+    ]:
         files, by_variable = files + rebuilt, False
     # With no inputs of its own, the command repeats the recorded ones and the recorded target.
-    remedy = resolve_command(Inputs(), file, flags)
+    remedy = format_resolve_command(Inputs(), file, flags)
     return Outdated(tuple(files), remedy, by_variable) if files else None
 
 
-def _changed_files(folder: Path, inputs: Inputs, header: Header, fetch: Fetch) -> list[str]:
+def _list_changed_files(folder: Path, inputs: Inputs, header: Header, fetch: Fetch) -> list[str]:
     """A file counts if its text changed, and the project now asks for something else."""
     recorded = header.read or {}
     present = [name for name in recorded if (folder / name).is_file()]
-    changed = [folder / name for name in present if text_key(folder / name) != recorded[name]]
+    changed = [folder / name for name in present if hash_text(folder / name) != recorded[name]]
     if not changed and len(present) < len(recorded):
         return []
-    project = _project(inputs, header, fetch)
-    own = (file for file in project.files if file.parent != shipped("recipes"))
-    changed += [file for file in own if name_from(folder, file) not in recorded]
-    same = not changed or project_key(project) == header.project
-    return [] if same else [name_from(Path(), file.resolve()) for file in changed]
+    project = _read_recorded_project(inputs, header, fetch)
+    own = (file for file in project.files if file.parent != locate_shipped("recipes"))
+    changed += [file for file in own if name_relative_to(folder, file) not in recorded]
+    same = not changed or hash_project(project) == header.project
+    return [] if same else [name_relative_to(Path(), file.resolve()) for file in changed]
 
 
-def _unmet_files(project: Project, lock: Lock, header: Header) -> list[str]:
+def _list_unmet_files(project: Project, lock: Lock, header: Header) -> list[str]:
     """The files with a line that `lock` breaks. It needs no hashes, which gpufix 0.2 lacks."""
     unmet = [entry for entry in project.entries if _is_unmet(entry, lock, header, needed=True)]
     unmet += [
@@ -89,7 +98,7 @@ def _is_unmet(entry: Entry, lock: Lock, header: Header, *, needed: bool) -> bool
     """False for a line that `resolve` may itself have changed, replaced or left out."""
     wanted, name = entry.requirement, entry.name or ""
     changes = header.answer.changes if header.answer else ()
-    changed = {normalised(c.name) for c in changes if c.kind in ("pin", "build", "spelling")}
+    changed = {normalise_name(c.name) for c in changes if c.kind in ("pin", "build", "spelling")}
     if not wanted or wanted.url or entry.overrides or name in changed:
         return False
     if wanted.marker and not wanted.marker.evaluate(header.target.get_marker_variables()):
@@ -106,24 +115,24 @@ def _is_unmet(entry: Entry, lock: Lock, header: Header, *, needed: bool) -> bool
         needed = needed and not lock.conda and entry.installer == "pip"
     if name not in locked:
         return needed
-    found = pep440(locked[name])
+    found = parse_pep440(locked[name])
     if not found or "+" in str(wanted.specifier):  # A local tag only names a build.
         return False
     return not wanted.specifier.contains(found, prereleases=True)
 
 
-def _project(inputs: Inputs, header: Header, fetch: Fetch) -> Project:
-    said = options_in(inputs)
+def _read_recorded_project(inputs: Inputs, header: Header, fetch: Fetch) -> Project:
+    said = parse_options(inputs)
     recipe, specs = next(iter(said.get("recipe", ())), None), said.get("specs", ())
     extra, group = said.get("extra", ()), said.get("group", ())
-    with _quiet():
-        return named_project(
+    with _silence_readers():
+        return read_named_project(
             inputs.files, recipe, extra, group, specs, fetch, lambda: header.target
         )
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def _silence_readers() -> Iterator[None]:
     """The readers' notes, such as "Reading requirements.txt", would mislead in `apply`."""
     logger = logging.getLogger("gpufix.project")
     level = logger.level

@@ -8,22 +8,22 @@ from msgspec.structs import replace
 
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.files import format_of, read_lock, texts_with_logins
+from gpufix.lockfiles.files import detect_format, read_lock, read_login_texts
 from gpufix.lockfiles.formats.header import read_header
-from gpufix.lockfiles.inputs import resolve_command
+from gpufix.lockfiles.inputs import format_resolve_command
 from gpufix.lockfiles.model import Header, Inputs, Lock
-from gpufix.machine.flags import as_flags
-from gpufix.machine.host import host_glibc, host_platform, running_python
-from gpufix.output.header import places_of
+from gpufix.machine.flags import format_flags
+from gpufix.machine.host import get_host_glibc, get_host_platform, get_running_python
+from gpufix.output.header import list_places
 from gpufix.plan.destination import Destination, check_suits, choose_destination
-from gpufix.plan.downloads import narrowed
+from gpufix.plan.downloads import choose_best_file
 from gpufix.system.textfiles import read_text
-from gpufix.system.variables import expanded
+from gpufix.system.variables import expand_variables
 from gpufix.target import Target
-from gpufix.versions import numbers
+from gpufix.versions import parse_numbers
 
 
-class Options(Struct, frozen=True, kw_only=True):
+class ApplyArguments(Struct, frozen=True, kw_only=True):
     env: str | None = None
     machine: Target | None = None
     """The GPU that is present or named; None if there is none."""
@@ -33,7 +33,7 @@ class Options(Struct, frozen=True, kw_only=True):
     """Makes the indexes, given the file's own --index-url if it has one."""
 
 
-class Applicable(Struct, frozen=True, kw_only=True):
+class ApplyRequest(Struct, frozen=True, kw_only=True):
     file: Path
     lock: Lock
     destination: Destination
@@ -45,23 +45,23 @@ class Applicable(Struct, frozen=True, kw_only=True):
     """The file's own extra indexes that hold credentials. Never show them."""
 
 
-def applicable(file: Path, options: Options) -> Applicable:
+def read_request(file: Path, options: ApplyArguments) -> ApplyRequest:
     """Raises InputError if the file is for another platform or Python than it would go into."""
-    text, kind = read_text(file), format_of(file)
-    here = _here(options.machine)
+    text, kind = read_text(file), detect_format(file)
+    here = _make_host_target(options.machine)
     conda = kind in ("conda-lock", "environment")
     destination = None if conda else choose_destination(options.env, conda=False)
     present = destination.env.python if destination and destination.env else None
     lock, python = _read(file, here, options.python or present)
     if lock is None:
-        return _from_project(file, read_header(text, str(file)), here, destination, options)
+        return _read_project_request(file, read_header(text, str(file)), here, destination, options)
     destination = destination or choose_destination(options.env, conda=True, conda_name=lock.name)
-    target = replace(here, python=_python_of(lock) or python)
+    target = replace(here, python=_get_locked_python(lock) or python)
     _check(file, lock.header, target, destination, options, brings_python=bool(lock.conda))
     _check_files(file, lock, target)
     indexes = options.indexes(None)
-    indexes.logins.add(texts_with_logins(file, lock.header))
-    return Applicable(
+    indexes.logins.add(read_login_texts(file, lock.header))
+    return ApplyRequest(
         file=file,
         lock=lock,
         destination=destination,
@@ -72,25 +72,25 @@ def applicable(file: Path, options: Options) -> Applicable:
     )
 
 
-def _here(machine: Target | None) -> Target:
-    platform = host_platform()
+def _make_host_target(machine: Target | None) -> Target:
+    platform = get_host_platform()
     if platform is None or (machine and machine.platform != platform):
         raise InputError(
             f"this machine cannot install packages for {machine.platform if machine else 'CUDA'}",
             remedy="Run `gpufix apply` on the machine that the environment is for.",
         )
     gpus, driver = (machine.gpus, machine.driver) if machine else ((), None)
-    return Target(gpus=gpus, driver=driver, platform=platform, glibc=host_glibc())
+    return Target(gpus=gpus, driver=driver, platform=platform, glibc=get_host_glibc())
 
 
 def _read(file: Path, here: Target, python: str | None) -> tuple[Lock | None, str]:
     """The lock, read for `python`. With none given, for the first Python that it has files for."""
     failures = []
-    for option in [python] if python else _pythons():
+    for option in [python] if python else _list_pythons():
         target = replace(here, python=option)
         try:
             lock = read_lock(file, target)
-            if lock and not python and not _python_of(lock):
+            if lock and not python and not _get_locked_python(lock):
                 _check_files(file, lock, target)
             return lock, option
         except InputError as failure:
@@ -98,24 +98,24 @@ def _read(file: Path, here: Target, python: str | None) -> tuple[Lock | None, st
     raise failures[0]
 
 
-def _pythons() -> Iterator[str]:
-    yield running_python()
-    from gpufix.catalog.targets import known_pythons
+def _list_pythons() -> Iterator[str]:
+    yield get_running_python()
+    from gpufix.catalog.targets import load_pythons
 
-    yield from known_pythons()
+    yield from load_pythons()
 
 
-def _python_of(lock: Lock) -> str | None:
+def _get_locked_python(lock: Lock) -> str | None:
     return lock.conda_python or (lock.header.target.python if lock.header else None)
 
 
-def _from_project(
+def _read_project_request(
     file: Path,
     header: Header | None,
     here: Target,
     destination: Destination | None,
-    options: Options,
-) -> Applicable:
+    options: ApplyArguments,
+) -> ApplyRequest:
     from gpufix.commands.apply.as_written import lock_as_written
     from gpufix.project.files import read_project
     from gpufix.stack.pythons import project_allows
@@ -125,7 +125,7 @@ def _from_project(
         options.env, conda=True, conda_name=project.name
     )
     env = destination.env
-    wishes = [header and header.target.python, options.python, env and env.python, *_pythons()]
+    wishes = [header and header.target.python, options.python, env and env.python, *_list_pythons()]
     python = next((p for p in wishes if p and project_allows(project, p)), None)
     if python is None:
         problem = f"it asks for Python {project.python}, which gpufix does not support"
@@ -133,18 +133,18 @@ def _from_project(
     target = replace(here, python=python)
     _check(file, header, target, destination, options, brings_python=project.conda)
     indexes = options.indexes(project.index_url)
-    indexes.add_project([*places_of(project), *texts_with_logins(file, header)])
+    indexes.add_project([*list_places(project), *read_login_texts(file, header)])
     # conda takes a CUDA build only if it is told of a driver, so it gets the recorded one.
     solved_for = replace(header.target, glibc=here.glibc, python=python) if header else target
     lock = lock_as_written(project, solved_for, env, indexes, options.sources)
-    return Applicable(
+    return ApplyRequest(
         file=file,
         lock=replace(lock, header=header),
         destination=destination,
         target=target,
         indexes=indexes,
         sources=options.sources,
-        logins=tuple(url for url in map(expanded, project.extra_index_urls) if "@" in url),
+        logins=tuple(url for url in map(expand_variables, project.extra_index_urls) if "@" in url),
     )
 
 
@@ -153,33 +153,33 @@ def _check(
     header: Header | None,
     target: Target,
     destination: Destination,
-    options: Options,
+    options: ApplyArguments,
     *,
     brings_python: bool,
 ) -> None:
     if header and header.target.platform != target.platform:
         problem = f"it is for {header.target.platform}, and this machine is {target.platform}"
-        raise InputError(problem, where=str(file), remedy=_again(file, header, target))
+        raise InputError(problem, where=str(file), remedy=_suggest_resolve(file, header, target))
     if options.python not in (None, target.python):
         remedy = f"Leave out --python, or resolve with --python {options.python}."
         problem = f"it is for Python {target.python}, not {options.python}"
         raise InputError(problem, where=str(file), remedy=remedy)
-    if numbers(target.python or "0") < (3, 6):
+    if parse_numbers(target.python or "0") < (3, 6):
         problem = f"gpufix cannot install for Python {target.python}"
         raise InputError(problem, where=str(file), remedy="Use Python 3.6 or newer.")
     check_suits(destination, target, brings_python=brings_python)
 
 
-def _again(file: Path, header: Header | None, target: Target) -> str:
+def _suggest_resolve(file: Path, header: Header | None, target: Target) -> str:
     """The remedy names the platform, since `resolve` alone would repeat the lock's own."""
     if not (header and header.inputs):
         return "Run `gpufix resolve` on this machine."
-    flags = as_flags({"platform": target.platform, "glibc": target.glibc}, "platform", "glibc")
-    return f"Resolve it again for this machine: {resolve_command(Inputs(), file, flags)}"
+    flags = format_flags({"platform": target.platform, "glibc": target.glibc}, "platform", "glibc")
+    return f"Resolve it again for this machine: {format_resolve_command(Inputs(), file, flags)}"
 
 
 def _check_files(file: Path, lock: Lock, target: Target) -> None:
-    lacking = [package.name for package in lock.pip if narrowed(package, target) is None]
+    lacking = [package.name for package in lock.pip if choose_best_file(package, target) is None]
     subdirs = (f"/{target.platform}/", "/noarch/")
     lacking += [p.name for p in lock.conda if not any(subdir in p.url for subdir in subdirs)]
     if lacking:
@@ -188,5 +188,5 @@ def _check_files(file: Path, lock: Lock, target: Target) -> None:
             f"it has no file of {', '.join(lacking[:5])}{' and others' * (len(lacking) > 5)} "
             f"for Python {target.python} on {target.platform}{glibc}",
             where=str(file),
-            remedy=_again(file, lock.header, target),
+            remedy=_suggest_resolve(file, lock.header, target),
         )

@@ -12,25 +12,27 @@ from gpufix.target import Target
 # With these variables alone, no fault comes from the user's shell or their own site-packages.
 _NO_SHELL = {"PYTHONNOUSERSITE": "1"}
 
-Fault = tuple[Cause, tuple[str, ...]]
+FaultKey = tuple[Cause, tuple[str, ...]]
 """A finding's cause and first package, which stay the same when versions change."""
 
 
-def no_new_errors(
-    env: Environment | None, target: Target, accepted: Collection[Fault], resolve: str
+def make_error_check(
+    env: Environment | None, target: Target, accepted: Collection[FaultKey], resolve: str
 ) -> Callable[[Environment], None]:
     """Diagnose `env` now, and return a check that raises for errors that it does not yet have.
 
     `env` is None if it is still to be created. The user has seen `accepted` in the plan.
     `resolve` is the command to suggest.
     """
-    known = {*accepted, *(_errors(env, target, os.environ) if env else ())}
+    known = {*accepted, *(_find_errors(env, target, os.environ) if env else ())}
 
     def check(changed: Environment) -> None:
         new = {
-            key: f for key, f in _errors(changed, target, os.environ).items() if key not in known
+            key: f
+            for key, f in _find_errors(changed, target, os.environ).items()
+            if key not in known
         }
-        own = _errors(changed, target, _NO_SHELL) if new else {}
+        own = _find_errors(changed, target, _NO_SHELL) if new else {}
         if summaries := [finding.summary for key, finding in new.items() if key in own]:
             raise GpufixError(
                 f"the change would break the environment: {' '.join(summaries)}",
@@ -41,9 +43,11 @@ def no_new_errors(
     return check
 
 
-def _errors(env: Environment, target: Target, environ: Mapping[str, str]) -> dict[Fault, Finding]:
+def _find_errors(
+    env: Environment, target: Target, environ: Mapping[str, str]
+) -> dict[FaultKey, Finding]:
     return {identify_fault(f): f for f in diagnose(env, target, environ=environ).errors}
 
 
-def identify_fault(finding: Finding) -> Fault:
+def identify_fault(finding: Finding) -> FaultKey:
     return finding.cause, finding.packages[:1]

@@ -12,15 +12,15 @@ from gpufix.environment.model import Environment
 from gpufix.findings import Findings
 from gpufix.fit import family
 from gpufix.install import execution
-from gpufix.lockfiles.builds import Identified
-from gpufix.machine.flags import as_flags
+from gpufix.lockfiles.builds import LockedBuilds
+from gpufix.machine.flags import format_flags
 from gpufix.plan.destination import check_writable
-from gpufix.plan.equivalents import equivalent_commands
+from gpufix.plan.equivalents import list_equivalent_commands
 from gpufix.plan.model import Break, Installation, Plan
-from gpufix.plan.preflight import users_of_old_libraries
+from gpufix.plan.preflight import find_users_of_old_libraries
 from gpufix.system.shell import Command
 from gpufix.target import Target
-from gpufix.transactions.exclusion import exclusive
+from gpufix.transactions.exclusion import lock_environment
 
 
 class PlanOptions(Struct, frozen=True, kw_only=True):
@@ -60,7 +60,7 @@ def run_plan(
     "planned" goes ahead. If the interrupted change stays, the answer is made from `unplanned`.
     `make_check` is called just before the change, and its check just after.
     """
-    with exclusive(env if isinstance(env, Path) else env.prefix):
+    with lock_environment(env if isinstance(env, Path) else env.prefix):
         if not offer_recovery(env, user, dry_run=options.dry_run):
             return replace(unplanned, status="planned" if options.dry_run else "declined")
         result, work = prepare()
@@ -68,12 +68,12 @@ def run_plan(
             review(result)
             return result
         check_writable(work.destination, system=options.system)
-        execution.check(work)
+        execution.check_installation(work)
         review(result)
         if work.destination.env:
-            warn_of_users(users_of_old_libraries(work.plan, work.destination.env))
+            warn_of_users(find_users_of_old_libraries(work.plan, work.destination.env))
         if options.dry_run:
-            return replace(result, commands=equivalent_commands(work))
+            return replace(result, commands=list_equivalent_commands(work))
         agreed = user.accepts_breaks() if result.breaks else user.agrees("Go ahead?")
         if not agreed:
             return replace(result, status="refused" if agreed is None else "declined")
@@ -87,8 +87,8 @@ def list_target_flags(target: Target) -> list[str]:
     """Such as --gpu 8.6 --driver 550 --python 3.11, for a suggested `gpufix resolve`."""
     gpus = list(dict.fromkeys(gpu.compute_capability for gpu in target.gpus))
     named = {"gpu": gpus, "driver": target.driver, "python": target.python}
-    return as_flags(named, *named)
+    return format_flags(named, *named)
 
 
-def list_frameworks(stack: Identified) -> list[str]:
+def list_frameworks(stack: LockedBuilds) -> list[str]:
     return [build.name for build in stack.builds if family(build).kind != "library"]

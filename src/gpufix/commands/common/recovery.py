@@ -10,7 +10,7 @@ from gpufix.environment.model import Environment
 from gpufix.transactions import transaction
 from gpufix.transactions.exclusion import await_orphans
 from gpufix.transactions.journal import Journal, is_half_made, was_interrupted
-from gpufix.transactions.recovery import way_back
+from gpufix.transactions.recovery import plan_recovery
 from gpufix.transactions.undo import Loss
 
 log = logging.getLogger(__name__)
@@ -42,11 +42,11 @@ def offer_recovery(env: Environment | Path, user: User, *, dry_run: bool) -> boo
     transaction.check_not_elsewhere(journal)
     log.warning("the last change to this environment was cut short, and must be undone.")
     await_orphans(journal.prefix)  # Until then, files may come and go.
-    undoing = way_back(env)
+    undoing = plan_recovery(env)
     if later := undoing.list_losses():
-        log.warning("that would lose these changes, made since:\n%s", listed_losses(later))
+        log.warning("that would lose these changes, made since:\n%s", format_losses(later))
     if kept := undoing.list_kept():
-        log.info("These files are not from that change, and stay:\n%s", listed(kept))
+        log.info("These files are not from that change, and stay:\n%s", format_list(kept))
     if is_half_made(journal.prefix):
         question = f"Delete the half-made {journal.prefix}?"
     else:
@@ -57,13 +57,13 @@ def offer_recovery(env: Environment | Path, user: User, *, dry_run: bool) -> boo
     return True
 
 
-def listed(lines: Sequence[str]) -> str:
+def format_list(lines: Sequence[str]) -> str:
     more = [f"and {len(lines) - _MOST_LISTED:,} more"] if lines[_MOST_LISTED:] else []
     return "\n".join(f"  {line}" for line in (*lines[:_MOST_LISTED], *more))
 
 
-def listed_losses(losses: Sequence[Loss]) -> str:
-    return listed([f"{loss.what} {loss.name}" for loss in losses])
+def format_losses(losses: Sequence[Loss]) -> str:
+    return format_list([f"{loss.what} {loss.name}" for loss in losses])
 
 
 def warn_of_users(processes: Sequence[str]) -> None:

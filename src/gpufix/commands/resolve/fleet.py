@@ -9,19 +9,19 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpufix.catalog.gpus import candidates
+from gpufix.catalog.gpus import list_gpus_named
 from gpufix.catalog.lookup import Catalog
 from gpufix.commands.resolve.request import ResolveRequest, get_default_output
 from gpufix.fit import family, judge_machine, label
-from gpufix.lockfiles.files import format_of
-from gpufix.lockfiles.inputs import resolve_words
-from gpufix.machine.flags import as_flags
+from gpufix.lockfiles.files import detect_format
+from gpufix.lockfiles.inputs import list_resolve_words
+from gpufix.machine.flags import format_flags
 from gpufix.machine.fleet import join
-from gpufix.machine.survey import Named, survey
-from gpufix.stack.decision import Stack, Stacks
+from gpufix.machine.survey import NamedTarget, survey
+from gpufix.stack.decision import KnownStack, StackFinder
 from gpufix.stack.model import Share
 from gpufix.target import Gpu, Target
-from gpufix.versions import numbers
+from gpufix.versions import parse_numbers
 
 _MOST_STEPS = 2_000
 """The limit on the search for a split into fewer groups."""
@@ -29,7 +29,7 @@ _MOST_STEPS = 2_000
 _Set = frozenset[int]
 
 
-class Member(Struct, frozen=True):
+class FleetMember(Struct, frozen=True):
     """A machine or a GPU of the fleet."""
 
     flags: tuple[str, ...]
@@ -37,94 +37,100 @@ class Member(Struct, frozen=True):
     target: Target
 
 
-class Group(Struct, frozen=True):
-    members: tuple[Member, ...]
-    stack: Stack | None
+class FleetGroup(Struct, frozen=True):
+    members: tuple[FleetMember, ...]
+    stack: KnownStack | None
     """None for the members on which the pins cannot work, even with a lock of their own."""
 
 
-def shares_of(request: ResolveRequest) -> list[Share]:
+def list_shares(request: ResolveRequest) -> list[Share]:
     """The groups of the request's target, each with the command that resolves it."""
     named, settings = request.named, request.settings
-    groups = split(_members(request.target, named), Stacks(request.project, settings, Catalog()))
+    groups = split(
+        _list_members(request.target, named), StackFinder(request.project, settings, Catalog())
+    )
     shared = {"python": named.python, "platform": named.platform, "glibc": named.glibc}
-    flags = [*as_flags(shared, *shared), *request.flags]
+    flags = [*format_flags(shared, *shared), *request.flags]
     flags += ["--driver", named.driver] if named.driver else []
     output = request.output or get_default_output(settings.conda)
     shares = []
     for number, group in enumerate(groups, 1):
-        words = [*resolve_words(request.inputs), *(w for m in group.members for w in m.flags)]
+        words = [*list_resolve_words(request.inputs), *(w for m in group.members for w in m.flags)]
         words += flags
         if request.output or not request.indexes.offline:
-            words += ["-o", str(_numbered(output, number))]
+            words += ["-o", str(_number_path(output, number))]
         builds = group.stack.builds if group.stack else ()
         main = tuple(label(build) for build in builds if family(build).kind == "framework")
         shares.append(Share(tuple(m.flags[1] for m in group.members), main, shlex.join(words)))
     return shares
 
 
-def _members(target: Target, named: Named) -> list[Member]:
+def _list_members(target: Target, named: NamedTarget) -> list[FleetMember]:
     if len(named.files) > 1 and not named.gpus:
         machines = {path: survey(replace(named, files=(path,))).target for path in named.files}
         return [
-            Member(("--target", str(path)), replace(machine, python=target.python))
+            FleetMember(("--target", str(path)), replace(machine, python=target.python))
             for path, machine in machines.items()
         ]
     files = [word for path in named.files for word in ("--target", str(path))]
     return [
-        Member(("--gpu", _as_flag(gpu), *files), replace(target, gpus=(gpu,)))
+        FleetMember(("--gpu", _name_gpu(gpu), *files), replace(target, gpus=(gpu,)))
         for gpu in dict.fromkeys(target.gpus)
     ]
 
 
-def _as_flag(gpu: Gpu) -> str:
-    meant = {other.compute_capability for other in candidates(gpu.name)}
+def _name_gpu(gpu: Gpu) -> str:
+    meant = {other.compute_capability for other in list_gpus_named(gpu.name)}
     return gpu.name if meant == {gpu.compute_capability} else gpu.compute_capability
 
 
-def _numbered(path: Path, number: int) -> Path:
+def _number_path(path: Path, number: int) -> Path:
     """pylock.toml becomes pylock.group1.toml, and lock.txt becomes group1-lock.txt."""
-    if format_of(path) == "pylock":
+    if detect_format(path) == "pylock":
         return path.with_name(
             "-".join([f"pylock.group{number}", *path.name.split(".")[1:-1]]) + ".toml"
         )
     return path.with_name(f"group{number}-{path.name}")
 
 
-def split(members: Sequence[Member], stacks: Stacks) -> list[Group]:
+def split(members: Sequence[FleetMember], stacks: StackFinder) -> list[FleetGroup]:
     """Empty if no member has a stack, since splitting then does not help."""
-    kinds = sorted(dict.fromkeys(_kind(member.target) for member in members), key=_age)
+    kinds = sorted(
+        dict.fromkeys(_drop_gpu_names(member.target) for member in members), key=_rank_by_age
+    )
     if len(kinds) < 2:
         return []
     fleet = _Fleet(kinds, stacks)
     served = [n for n in range(len(kinds)) if fleet.stack_for(frozenset({n}))]
-    parts = _fewest(served, fleet)
+    parts = _find_fewest_groups(served, fleet)
 
-    def group(part: _Set, stack: Stack | None) -> Group:
+    def group(part: _Set, stack: KnownStack | None) -> FleetGroup:
         wanted = {kinds[n] for n in part}
-        return Group(tuple(m for m in members if _kind(m.target) in wanted), stack)
+        return FleetGroup(tuple(m for m in members if _drop_gpu_names(m.target) in wanted), stack)
 
     groups = [group(part, fleet.stack_for(part)) for part in parts]
     rest = frozenset(range(len(kinds))) - frozenset(served)
     return [*groups, group(rest, None)] if groups and rest else groups
 
 
-def _kind(target: Target) -> Target:
+def _drop_gpu_names(target: Target) -> Target:
     gpus = (replace(gpu, name=gpu.compute_capability) for gpu in target.gpus)
     return replace(target, gpus=tuple(dict.fromkeys(gpus)))
 
 
-def _age(target: Target) -> tuple[object, ...]:
-    return min(numbers(g.compute_capability) for g in target.gpus), numbers(target.driver or "0")
+def _rank_by_age(target: Target) -> tuple[object, ...]:
+    return min(parse_numbers(g.compute_capability) for g in target.gpus), parse_numbers(
+        target.driver or "0"
+    )
 
 
 class _Fleet:
-    def __init__(self, kinds: Sequence[Target], stacks: Stacks) -> None:
+    def __init__(self, kinds: Sequence[Target], stacks: StackFinder) -> None:
         self._kinds, self._stacks = kinds, stacks
         self._fits = cache(lambda stack, n: stacks.found[stack].fits(kinds[n]))
         self._hopeless = [frozenset({n}) for n, k in enumerate(kinds) if any(judge_machine(k))]
 
-    def stack_for(self, part: _Set) -> Stack | None:
+    def stack_for(self, part: _Set) -> KnownStack | None:
         """A stack that fits every kind in `part`.
 
         A search is slow, so it starts with the newest kind alone. If its stack fails on another
@@ -149,7 +155,7 @@ class _Fleet:
             core |= {min(missed)}
 
 
-def _fewest(kinds: Sequence[int], fleet: _Fleet) -> list[_Set]:
+def _find_fewest_groups(kinds: Sequence[int], fleet: _Fleet) -> list[_Set]:
     """Each kind joins the first group that takes it; then other choices are tried for fewer."""
     steps, best = count(), list[_Set]()
 

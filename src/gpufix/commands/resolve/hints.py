@@ -9,14 +9,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpufix.catalog.packages import name_for_conda, packages
+from gpufix.catalog.packages import packages, translate_conda_name
 from gpufix.errors import OutsideError
 from gpufix.lockfiles.model import Lock
 from gpufix.project.model import Project
-from gpufix.stack.breaks import crossed_breaks
+from gpufix.stack.breaks import find_crossed_breaks
 from gpufix.stack.model import Resolution
-from gpufix.stack.request import Settings
-from gpufix.stack.spellings import gpu_spelling
+from gpufix.stack.request import StackSettings
+from gpufix.stack.spellings import find_gpu_spelling
 
 _OLD = timedelta(days=365)
 _UNCHECKED = "Other pins may have to move too. Without --offline, the proposal covers them."
@@ -26,10 +26,10 @@ _MOST_FILES = 100
 _HEAD = 8192
 
 
-def advised(
+def add_hints(
     resolution: Resolution,
     project: Project,
-    settings: Settings,
+    settings: StackSettings,
     lock: Lock | None,
     *,
     offline: bool,
@@ -38,17 +38,17 @@ def advised(
     moves = [change for change in resolution.changes if proposes and change.kind != "driver"]
     ordinary = any(entry.name not in packages() for entry in project.entries)
     notes = [_UNCHECKED] if offline and moves and ordinary else []
-    notes += [] if settings.exclude_newer else _suggested_date(project)
+    notes += [] if settings.exclude_newer else _suggest_date(project)
     if resolution.status != "impossible":
-        notes += gaps(resolution, project, lock)
+        notes += _list_gaps(resolution, project, lock)
     return replace(
         resolution,
-        findings=(*resolution.findings, *crossed_breaks(moves)),
+        findings=(*resolution.findings, *find_crossed_breaks(moves)),
         notes=(*resolution.notes, *notes),
     )
 
 
-def _suggested_date(project: Project) -> Iterator[str]:
+def _suggest_date(project: Project) -> Iterator[str]:
     """A note if the project is a git checkout whose last commit is old."""
     folder = project.folder.absolute()
     if not project.files or not any((f / ".git").exists() for f in (folder, *folder.parents)):
@@ -68,7 +68,7 @@ def _suggested_date(project: Project) -> Iterator[str]:
         )
 
 
-def gaps(resolution: Resolution, project: Project, lock: Lock | None) -> Iterator[str]:
+def _list_gaps(resolution: Resolution, project: Project, lock: Lock | None) -> Iterator[str]:
     """Notes on what would still not run on the GPU, although the stack fits."""
     on_gpu = {c.build.name for c in resolution.stack if c.build.cuda}
     served = {module for name in on_gpu for module in packages()[name].modules}
@@ -80,18 +80,18 @@ def gaps(resolution: Resolution, project: Project, lock: Lock | None) -> Iterato
     meant |= {choice.build.name for choice in resolution.stack if choice.extras}
     cuda = next((c.build.cuda for c in resolution.stack if c.build.cuda), "")
     for name in sorted(filter(None, wheels - served - meant)):
-        if other := gpu_spelling(name, cuda.partition(".")[0]):
+        if other := find_gpu_spelling(name, cuda.partition(".")[0]):
             yield f"{name} will run on the CPU only. For the GPU, ask for {other}."
     if lock:
         there = {
             *served,
             *(p.name for p in lock.pip),
-            *(name_for_conda(p.name) for p in lock.conda),
+            *(translate_conda_name(p.name) for p in lock.conda),
         }
-        yield from _unrequired(project, there)
+        yield from _list_unrequired(project, there)
 
 
-def _unrequired(project: Project, there: set[str]) -> Iterator[str]:
+def _list_unrequired(project: Project, there: set[str]) -> Iterator[str]:
     """Many projects import torch but do not list it, since their README says to install it."""
     modules = {
         module
@@ -101,8 +101,8 @@ def _unrequired(project: Project, there: set[str]) -> Iterator[str]:
         # Variants such as tensorflow-cpu bring the same module.
         if not any(name.partition("-")[0] == module for name in there)
     }
-    for script in _scripts(project.folder) if project.files else ():
-        for module in sorted(modules & _imports_of(script)):
+    for script in _list_scripts(project.folder) if project.files else ():
+        for module in sorted(modules & _read_imports(script)):
             modules.remove(module)
             yield (
                 f"{script.relative_to(project.folder)} imports {module}, which nothing requires. "
@@ -110,12 +110,12 @@ def _unrequired(project: Project, there: set[str]) -> Iterator[str]:
             )
 
 
-def _scripts(folder: Path) -> list[Path]:
+def _list_scripts(folder: Path) -> list[Path]:
     found = (path for pattern in ("*.py", "[!.]*/*.py") for path in folder.glob(pattern))
     return sorted(islice(found, _MOST_FILES), key=lambda path: (len(path.parts), path))
 
 
-def _imports_of(script: Path) -> set[str]:
+def _read_imports(script: Path) -> set[str]:
     with suppress(OSError):
         if script.is_file():
             with script.open("rb") as file:

@@ -9,17 +9,17 @@ from msgspec.structs import replace
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
-from gpufix.commands.resolve.departures import Removed, joined_inputs, removed_from
-from gpufix.commands.resolve.hints import advised
+from gpufix.commands.resolve.departures import Removed, join_inputs, list_removed
+from gpufix.commands.resolve.hints import add_hints
 from gpufix.commands.resolve.previous import (
     Previous,
-    header_of,
-    locked_builds,
-    preferring,
-    previous_at,
-    recorded_answer,
-    with_inputs,
-    with_reasons_of,
+    keep_reasons,
+    list_locked_builds,
+    prefer_locked,
+    read_previous,
+    record_answer,
+    record_inputs,
+    restore_answer,
 )
 from gpufix.commands.resolve.request import (
     ResolveArguments,
@@ -27,20 +27,20 @@ from gpufix.commands.resolve.request import (
     get_default_output,
     read_request,
 )
-from gpufix.doctor.coverage import unchecked_entries
+from gpufix.doctor.coverage import list_unchecked_entries
 from gpufix.errors import InputError
 from gpufix.findings import Change
-from gpufix.lockfiles.files import written_by_gpufix
+from gpufix.lockfiles.files import is_written_by_gpufix
 from gpufix.lockfiles.model import Header, Inputs, Lock
 from gpufix.output.files import check_writable, write_lock, write_pins, write_stack
-from gpufix.output.keys import can_drift, lock_key
-from gpufix.output.pyproject_lines import lines_for_manager
-from gpufix.paths import caching
+from gpufix.output.keys import can_drift, make_lock_key
+from gpufix.output.pyproject_lines import list_manager_lines
+from gpufix.paths import use_cache
 from gpufix.project.model import Project
 from gpufix.seals import check_unedited
 from gpufix.stack.model import Resolution, Share
 from gpufix.stack.pythons import project_allows
-from gpufix.stack.request import Settings, applicable
+from gpufix.stack.request import StackSettings, select_applicable
 from gpufix.target import Target
 
 log = logging.getLogger(__name__)
@@ -65,62 +65,62 @@ class ResolveResult(Struct, frozen=True, kw_only=True):
     """If they left because the inputs changed, the command that resolves old and new inputs."""
 
 
-@caching()
+@use_cache()
 def resolve(arguments: ResolveArguments) -> ResolveResult:
     request = read_request(arguments)
     result = _update_file(request)
     resolution, shares = result.resolution, list[Share]()
     if resolution.status == "impossible" and len(request.target.gpus) > 1:
-        from gpufix.commands.resolve.fleet import shares_of
+        from gpufix.commands.resolve.fleet import list_shares
 
-        shares = shares_of(request)
-    entries = applicable(request.project.entries, resolution.target)
+        shares = list_shares(request)
+    entries = select_applicable(request.project.entries, resolution.target)
     return replace(
         result,
         stack_only=request.inputs.stack_only,
-        not_checked=unchecked_entries(entries, judged=bool(resolution.stack)),
+        not_checked=list_unchecked_entries(entries, judged=bool(resolution.stack)),
         split=tuple(shares),
-        pyproject=tuple(lines_for_manager(request.project, resolution, request.indexes)),
+        pyproject=tuple(list_manager_lines(request.project, resolution, request.indexes)),
     )
 
 
 def _update_file(request: ResolveRequest) -> ResolveResult:
     """Nothing is written unless a stack fits and, with the network, the whole project locks."""
-    target = _with_python(request)
-    project, catalog = _for_python(request.project, target), Catalog()
+    target = _fill_in_python(request)
+    project, catalog = _override_python(request.project, target), Catalog()
     offline, dry_run = request.indexes.offline, request.arguments.dry_run
-    replaced = _replaced(request)
-    previous = replaced if replaced and _keeps_versions(replaced, request) else None
-    digest = partial(_digest, request, project, target)
+    replaced = _open_replaced(request)
+    previous = replaced if replaced and _can_keep_versions(replaced, request) else None
+    digest = partial(_make_digest, request, project, target)
     # The files are hashed now, since one may be saved while the solver runs.
     place = request.output or get_default_output(request.settings.conda)
-    header = with_inputs(Header(target=target, stack=()), request.project, request.inputs, place)
+    header = record_inputs(Header(target=target, stack=()), request.project, request.inputs, place)
     same = previous if previous and previous.header.digest == digest(previous.header) else None
-    if same and same.untouched and _same_names(same.header, header) and not can_drift(project):
+    if same and same.untouched and _has_same_names(same.header, header) and not can_drift(project):
         written = None if dry_run else same.path
-        if answer := recorded_answer(same, project, catalog):
+        if answer := restore_answer(same, project, catalog):
             return ResolveResult(resolution=answer, written=written, unchanged=True)
-    settings = replace(request.settings, kept=_kept(request, previous, target, catalog))
+    settings = replace(request.settings, kept=_list_kept_builds(request, previous, target, catalog))
     if previous and not offline:
-        project = preferring(project, previous, target)
+        project = prefer_locked(project, previous, target)
     resolution, lock = _solve(request, project, target, settings)
-    resolution = advised(resolution, project, settings, lock, offline=offline)
+    resolution = add_hints(resolution, project, settings, lock, offline=offline)
     output = request.output or (lock and get_default_output(settings.conda or bool(lock.conda)))
     result = ResolveResult(resolution=resolution)
     if not output or resolution.status == "impossible":
         return result
     if replaced and replaced.path == output:
-        result = _with_removed(result, request, replaced, project, lock)
+        result = _add_removed(result, request, replaced, project, lock)
     if dry_run:
         return result
-    resolution = with_reasons_of(same, resolution) if same else resolution
-    header = header_of(resolution, project, header)
+    resolution = keep_reasons(same, resolution) if same else resolution
+    header = record_answer(resolution, project, header)
     _check_unedited(output, request)  # Again, since solving can take minutes.
     _write(output, request, project, resolution, lock, replace(header, digest=digest(header)))
     return replace(result, resolution=resolution, written=output)
 
 
-def _same_names(recorded: Header, fresh: Header) -> bool:
+def _has_same_names(recorded: Header, fresh: Header) -> bool:
     """Whether both name the same files and target, so that the record need not be renewed."""
     old, new = recorded.inputs or Inputs(), fresh.inputs or Inputs()
     return (old.files, old.machine, set(recorded.read or ())) == (
@@ -130,7 +130,7 @@ def _same_names(recorded: Header, fresh: Header) -> bool:
     )
 
 
-def _with_removed(
+def _add_removed(
     result: ResolveResult,
     request: ResolveRequest,
     replaced: Previous,
@@ -139,14 +139,18 @@ def _with_removed(
 ) -> ResolveResult:
     if request.inputs.stack_only:
         project, lock = Project(), None
-    removed = removed_from(replaced, project, result.resolution, lock)
-    joined = joined_inputs(replaced, request.inputs) if removed else None
+    removed = list_removed(replaced, project, result.resolution, lock)
+    joined = join_inputs(replaced, request.inputs) if removed else None
     command = request.suggest_command(joined, replaced.path) if joined else ""
     return replace(result, removed=removed, keep_command=command)
 
 
 def _check_unedited(path: Path, request: ResolveRequest) -> None:
-    if request.arguments.discard_edits or request.arguments.dry_run or not written_by_gpufix(path):
+    if (
+        request.arguments.discard_edits
+        or request.arguments.dry_run
+        or not is_written_by_gpufix(path)
+    ):
         return
     command = request.suggest_command(request.inputs, path, "--discard-edits")
     remedy = (
@@ -157,7 +161,7 @@ def _check_unedited(path: Path, request: ResolveRequest) -> None:
 
 
 def _solve(
-    request: ResolveRequest, project: Project, target: Target, settings: Settings
+    request: ResolveRequest, project: Project, target: Target, settings: StackSettings
 ) -> tuple[Resolution, Lock | None]:
     indexes, relax = request.indexes, request.arguments.relax
     if indexes.offline:
@@ -177,32 +181,32 @@ def _write(
     lock: Lock | None,
     header: Header,
 ) -> None:
-    from gpufix.solver.pins.moves import amended
+    from gpufix.solver.pins.moves import amend_project
 
     indexes, sources = request.indexes, request.settings.sources
     if request.inputs.stack_only:
         write_stack(output, resolution, lock, header, indexes, sources)
     elif lock:
-        write_lock(output, replace(lock, header=header), amended(project, resolution))
+        write_lock(output, replace(lock, header=header), amend_project(project, resolution))
     else:
-        project = amended(project, resolution)
+        project = amend_project(project, resolution)
         write_pins(output, project, resolution, indexes, sources, header)
 
 
-def _replaced(request: ResolveRequest) -> Previous | None:
+def _open_replaced(request: ResolveRequest) -> Previous | None:
     """The file that is about to be replaced. Raises InputError if that would lose an edit."""
     path, settings = request.output, request.settings
     if path is None and not request.indexes.offline:
         path = get_default_output(settings.conda)
         if not (settings.sources and settings.allows("conda-forge")):
             check_writable(path, request.project.files)
-        elif not written_by_gpufix(path):  # The answer decides the format.
+        elif not is_written_by_gpufix(path):  # The answer decides the format.
             path = get_default_output(conda=True)
-    if path is None or not written_by_gpufix(path):
+    if path is None or not is_written_by_gpufix(path):
         return None
     _check_unedited(path, request)
     try:
-        return previous_at(path)
+        return read_previous(path)
     except InputError as error:
         if request.arguments.upgrade or request.arguments.discard_edits:
             return None
@@ -210,18 +214,18 @@ def _replaced(request: ResolveRequest) -> Previous | None:
         raise
 
 
-def _keeps_versions(previous: Previous, request: ResolveRequest) -> bool:
+def _can_keep_versions(previous: Previous, request: ResolveRequest) -> bool:
     inputs = previous.header.inputs
     return not request.arguments.upgrade and (
         not inputs or inputs.exclude_newer == request.inputs.exclude_newer
     )
 
 
-def _kept(
+def _list_kept_builds(
     request: ResolveRequest, previous: Previous | None, target: Target, catalog: Catalog
 ) -> tuple[Build, ...]:
     """The locked builds and, of other packages, those in the environment that was named."""
-    kept = locked_builds(previous, target, catalog) if previous else []
+    kept = list_locked_builds(previous, target, catalog) if previous else []
     if request.environment and request.arguments.env is not None and not request.arguments.upgrade:
         from gpufix.environment.inventory import Inventory
 
@@ -231,7 +235,7 @@ def _kept(
     return tuple(kept)
 
 
-def _digest(request: ResolveRequest, project: Project, target: Target, header: Header) -> str:
+def _make_digest(request: ResolveRequest, project: Project, target: Target, header: Header) -> str:
     # A pylock.toml answers the request whether or not -o demanded that format.
     choices = [
         replace(request.settings, wheels_only=False),
@@ -239,12 +243,12 @@ def _digest(request: ResolveRequest, project: Project, target: Target, header: H
         request.inputs.stack_only,
         request.indexes.offline,
     ]
-    return lock_key(
+    return make_lock_key(
         project, target, request.indexes, choices, (entry.name for entry in header.stack)
     )
 
 
-def _with_python(request: ResolveRequest) -> Target:
+def _fill_in_python(request: ResolveRequest) -> Target:
     """If no Python is named, the target gets that of the environment."""
     target, environment = request.target, request.environment
     if target.python or not environment or not environment.python:
@@ -255,7 +259,7 @@ def _with_python(request: ResolveRequest) -> Target:
     return replace(target, python=environment.python)
 
 
-def _for_python(project: Project, target: Target) -> Project:
+def _override_python(project: Project, target: Target) -> Project:
     """--python 3.11 overrides a project's own limit, such as "<3.10"."""
     if not target.python or project_allows(project, target.python):
         return project

@@ -10,17 +10,17 @@ from msgspec.structs import replace
 from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
 from gpufix.errors import InputError
-from gpufix.lockfiles.files import header_in, read_lock
-from gpufix.lockfiles.inputs import for_lock_in, name_from
-from gpufix.lockfiles.model import Answer, Header, Inputs, Lock, StackEntry
-from gpufix.output.header import header_for, variable_logins
-from gpufix.output.keys import project_key, text_key
-from gpufix.paths import shipped
+from gpufix.lockfiles.files import read_file_header, read_lock
+from gpufix.lockfiles.inputs import name_relative_to, rebase_to_lock
+from gpufix.lockfiles.model import Header, Inputs, Lock, RecordedAnswer, StackEntry
+from gpufix.output.header import find_variable_logins, make_header
+from gpufix.output.keys import hash_project, hash_text
+from gpufix.paths import locate_shipped
 from gpufix.project.files import read_project
 from gpufix.project.model import Project
 from gpufix.seals import BLANK, is_untouched
 from gpufix.stack.model import Choice, Resolution
-from gpufix.system.redaction import scrubbed
+from gpufix.system.redaction import scrub
 from gpufix.system.textfiles import read_text
 from gpufix.target import Target
 
@@ -33,7 +33,7 @@ class Previous(Struct, frozen=True):
     untouched: bool
 
 
-def previous_at(path: Path) -> Previous | None:
+def read_previous(path: Path) -> Previous | None:
     """`path` is absent, or a file that gpufix wrote."""
     if not path.is_file():
         return None
@@ -45,41 +45,41 @@ def previous_at(path: Path) -> Previous | None:
     except InputError:
         if untouched:
             raise
-        lock = Lock(header=header_in(path))  # An edit has made its packages unreadable.
-    header = lock.header if lock else header_in(path)
+        lock = Lock(header=read_file_header(path))  # An edit has made its packages unreadable.
+    header = lock.header if lock else read_file_header(path)
     return Previous(path, header, lock, untouched) if header else None
 
 
-def with_inputs(header: Header, project: Project, inputs: Inputs, path: Path) -> Header:
+def record_inputs(header: Header, project: Project, inputs: Inputs, path: Path) -> Header:
     """`header` with the record of `inputs`, which `project` was read from, for a file at `path`."""
-    own = (file for file in project.files if file.parent != shipped("recipes"))
+    own = (file for file in project.files if file.parent != locate_shipped("recipes"))
     return replace(
         header,
-        inputs=for_lock_in(path.parent, inputs),
-        project=project_key(project),
-        logins=variable_logins(project),
-        read={name_from(path.parent, file): text_key(file) for file in own},
+        inputs=rebase_to_lock(path.parent, inputs),
+        project=hash_project(project),
+        logins=find_variable_logins(project),
+        read={name_relative_to(path.parent, file): hash_text(file) for file in own},
     )
 
 
-def header_of(resolution: Resolution, project: Project, request: Header) -> Header:
+def record_answer(resolution: Resolution, project: Project, request: Header) -> Header:
     """`request`, which is from `with_inputs`, with the answer. It still lacks its digest."""
-    answer = Answer(
+    answer = RecordedAnswer(
         relaxed=resolution.status == "relaxed",
         changes=tuple(change for change in resolution.changes if change not in project.changes),
         holds=resolution.holds,
         findings=resolution.findings,
     )
     answer = _substitute(answer, _label_origins(project))
-    stack = header_for(resolution).stack
+    stack = make_header(resolution).stack
     header = replace(request, target=resolution.target, stack=stack, answer=answer)
-    return replace(msgspec.convert(scrubbed(msgspec.to_builtins(header)), Header), seal=BLANK)
+    return replace(msgspec.convert(scrub(msgspec.to_builtins(header)), Header), seal=BLANK)
 
 
-def recorded_answer(previous: Previous, project: Project, catalog: Catalog) -> Resolution | None:
+def restore_answer(previous: Previous, project: Project, catalog: Catalog) -> Resolution | None:
     """The answer that the file records; None if the knowledge base has lost one of its builds."""
     header = previous.header
-    builds = [_build_of(entry, header.target, catalog) for entry in header.stack]
+    builds = [_find_build(entry, header.target, catalog) for entry in header.stack]
     if not header.answer or not all(builds):
         return None
     origins = {label: origin for origin, label in reversed(_label_origins(project).items())}
@@ -104,7 +104,7 @@ def _label_origins(project: Project) -> dict[str, str]:
     return {str(e.origin): f"{e.name} in {Path(e.origin.file).name}" for e in entries}
 
 
-def _substitute(answer: Answer, phrases: dict[str, str]) -> Answer:
+def _substitute(answer: RecordedAnswer, phrases: dict[str, str]) -> RecordedAnswer:
     def swap(text: str) -> str:
         for old in [old for old in phrases if old in text]:
             whole = rf"(?<![\w./-]){re.escape(old)}(?!\w)"
@@ -116,11 +116,11 @@ def _substitute(answer: Answer, phrases: dict[str, str]) -> Answer:
     return replace(answer, changes=tuple(changes), findings=tuple(findings))
 
 
-def locked_builds(previous: Previous, target: Target, catalog: Catalog) -> list[Build]:
-    return [b for entry in previous.header.stack if (b := _build_of(entry, target, catalog))]
+def list_locked_builds(previous: Previous, target: Target, catalog: Catalog) -> list[Build]:
+    return [b for entry in previous.header.stack if (b := _find_build(entry, target, catalog))]
 
 
-def _build_of(entry: StackEntry, target: Target, catalog: Catalog) -> Build | None:
+def _find_build(entry: StackEntry, target: Target, catalog: Catalog) -> Build | None:
     wanted = (entry.version, entry.local, entry.source, entry.index, entry.cuda, entry.cudnn)
     known = catalog.builds(entry.name, target.platform)
     same = [b for b in known if (b.version, b.local, b.source, b.index, b.cuda, b.cudnn) == wanted]
@@ -129,7 +129,7 @@ def _build_of(entry: StackEntry, target: Target, catalog: Catalog) -> Build | No
     )
 
 
-def preferring(project: Project, previous: Previous, target: Target) -> Project:
+def prefer_locked(project: Project, previous: Previous, target: Target) -> Project:
     """`project` with the ordinary packages of `previous` as preferences."""
     if lock := previous.lock:
         pip = {p.name: p.version for p in lock.pip if p.version and not p.direct}
@@ -147,7 +147,7 @@ def preferring(project: Project, previous: Previous, target: Target) -> Project:
     return replace(project, kept_pip=lines, kept_conda=tuple(conda))
 
 
-def with_reasons_of(previous: Previous, resolution: Resolution) -> Resolution:
+def keep_reasons(previous: Previous, resolution: Resolution) -> Resolution:
     """When a request is repeated, each build keeps the reason that the lock gives for it."""
     reasons = {(e.name, e.version, e.local, e.source): e.reason for e in previous.header.stack}
 

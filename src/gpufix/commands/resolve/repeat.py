@@ -8,22 +8,22 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpufix.commands.resolve.previous import Previous, previous_at
+from gpufix.commands.resolve.previous import Previous, read_previous
 from gpufix.errors import InputError
-from gpufix.lockfiles.files import files_written_in, written_by_gpufix
+from gpufix.lockfiles.files import is_written_by_gpufix, list_written_files
 from gpufix.lockfiles.inputs import (
     MACHINE_OPTIONS,
     PROJECT_OPTIONS,
-    from_lock_in,
-    options_in,
-    resolve_words,
+    list_resolve_words,
+    parse_options,
+    rebase_from_lock,
 )
 from gpufix.lockfiles.model import Inputs
-from gpufix.machine.flags import as_flags
-from gpufix.machine.host import host_platform
-from gpufix.machine.survey import Named, overridden, require_target
+from gpufix.machine.flags import format_flags
+from gpufix.machine.host import get_host_platform
+from gpufix.machine.survey import NamedTarget, override_target, require_target
 from gpufix.project.discovery import has_project_file
-from gpufix.system.shell import command_line
+from gpufix.system.shell import format_command
 from gpufix.target import Target
 
 log = logging.getLogger(__name__)
@@ -41,81 +41,83 @@ class Repeat(Struct, frozen=True):
     """The target that the lock records."""
 
 
-def repeat_of(given: Inputs, output: Path | None, *, env: bool, offline: bool) -> Repeat | None:
+def find_repeat(given: Inputs, output: Path | None, *, env: bool, offline: bool) -> Repeat | None:
     """None if there is no lock to repeat. `env` says whether an environment was named."""
-    previous = _lock_to_repeat(output, given.stack_only, offline)
+    previous = _find_lock_to_repeat(output, given.stack_only, offline)
     if not previous or not (recorded := previous.header.inputs):
         return None
-    target, recorded = previous.header.target, from_lock_in(previous.path.parent, recorded)
-    inputs = _under(given, replace(recorded, machine=_machine_words(recorded, target)), env)
-    words = [*resolve_words(inputs), *(inputs.machine or ())]
-    log.info("Repeating what %s records: %s", previous.path, _line(words))
+    target, recorded = previous.header.target, rebase_from_lock(previous.path.parent, recorded)
+    inputs = _merge_inputs(
+        given, replace(recorded, machine=_list_machine_words(recorded, target)), env
+    )
+    words = [*list_resolve_words(inputs), *(inputs.machine or ())]
+    log.info("Repeating what %s records: %s", previous.path, _format_command(words))
     return Repeat(previous.path, inputs, target)
 
 
-def target_for(named: Named, repeat: Repeat | None) -> Target:
+def choose_repeat_target(named: NamedTarget, repeat: Repeat | None) -> Target:
     """The GPUs that are named or present, and otherwise those that the lock is for."""
     if not repeat or named.gpus or named.files:
         return require_target(named)
     with suppress(InputError):
         return require_target(named)
     log.info("Using the target that %s records; --gpu or --target overrides it.", repeat.path)
-    target = overridden(replace(repeat.target, python=None), named)
+    target = override_target(replace(repeat.target, python=None), named)
     glibc = None if target.platform == "win-64" else named.glibc or target.glibc
     return replace(target, glibc=glibc)
 
 
-def with_options(inputs: Inputs, options: Mapping[str, object]) -> Inputs:
+def set_options(inputs: Inputs, options: Mapping[str, object]) -> Inputs:
     """The reverse of `options_in`."""
     specs = options.get("specs")
-    words = [*(specs if isinstance(specs, list) else ()), *as_flags(options, *PROJECT_OPTIONS)]
+    words = [*(specs if isinstance(specs, list) else ()), *format_flags(options, *PROJECT_OPTIONS)]
     return replace(
         inputs,
         words=(*words, "--relax") if "relax" in options else tuple(words),
-        machine=tuple(as_flags(options, *MACHINE_OPTIONS)),
+        machine=tuple(format_flags(options, *MACHINE_OPTIONS)),
     )
 
 
-def _machine_words(recorded: Inputs, target: Target) -> tuple[str, ...]:
+def _list_machine_words(recorded: Inputs, target: Target) -> tuple[str, ...]:
     """The recorded options. If a --target file is gone, or 0.2 wrote the lock, from `target`."""
     said: dict[str, object] = {"python": target.python}
     if recorded.machine is not None:
-        files = options_in(recorded).get("target", ())
+        files = parse_options(recorded).get("target", ())
         # No options can say that each GPU has a driver of its own.
         if all(Path(file).is_file() for file in files) or any(gpu.driver for gpu in target.gpus):
             return recorded.machine
-    if recorded.machine is not None or target.platform != host_platform():
+    if recorded.machine is not None or target.platform != get_host_platform():
         gpus = list(dict.fromkeys(gpu.compute_capability for gpu in target.gpus))
         said |= {"gpu": gpus, "driver": target.driver}
         said |= {"platform": target.platform, "glibc": target.glibc}
-    return tuple(as_flags(said, *MACHINE_OPTIONS))
+    return tuple(format_flags(said, *MACHINE_OPTIONS))
 
 
-def _under(given: Inputs, recorded: Inputs, env: bool) -> Inputs:
-    now, before = options_in(given), options_in(recorded)
+def _merge_inputs(given: Inputs, recorded: Inputs, env: bool) -> Inputs:
+    now, before = parse_options(given), parse_options(recorded)
     displaced = {name for new in (*now, *["env"] * env) for name in _DISPLACES.get(new, ())}
     kept = {name: values for name, values in before.items() if name not in displaced}
     return replace(
-        with_options(recorded, kept | now),
+        set_options(recorded, kept | now),
         exclude_newer=given.exclude_newer or recorded.exclude_newer,
         stack_only=given.stack_only or recorded.stack_only,
     )
 
 
-def _lock_to_repeat(output: Path | None, stack_only: bool, offline: bool) -> Previous | None:
+def _find_lock_to_repeat(output: Path | None, stack_only: bool, offline: bool) -> Previous | None:
     output = output or (Path("constraints.txt") if stack_only else None)
-    if output and written_by_gpufix(output):
-        return _opened(output)
+    if output and is_written_by_gpufix(output):
+        return _open(output)
     if output and has_project_file(Path()):
         return None  # Such as `-o base.txt` beside a train.txt that was locked with an extra.
-    files = files_written_in(Path())
-    found = filter(None, map(_opened, [f for f in files if f.name in _DEFAULT_NAMES] or files))
+    files = list_written_files(Path())
+    found = filter(None, map(_open, [f for f in files if f.name in _DEFAULT_NAMES] or files))
     locks = [lock for lock in found if _is_whole(lock) or (offline and lock.header.inputs)]
     if len(locks) < 2:
         return next(iter(locks), None)
     if locks[0].path.name not in _DEFAULT_NAMES and has_project_file(Path()):
         return None
-    example = _line(["gpufix", "resolve", "-o", str(locks[0].path)])
+    example = _format_command(["gpufix", "resolve", "-o", str(locks[0].path)])
     raise InputError(
         f"gpufix wrote more than one lock here: {', '.join(str(lock.path) for lock in locks)}",
         remedy=f"Name packages or files, or the lock to resolve again, as in: {example}",
@@ -129,13 +131,13 @@ def _is_whole(previous: Previous) -> bool:
     return bool(inputs and not inputs.stack_only and locked)
 
 
-def _opened(path: Path) -> Previous | None:
+def _open(path: Path) -> Previous | None:
     try:
-        return previous_at(path)
+        return read_previous(path)
     except InputError as error:
         error.remedy = "Mend it, or name the packages or files to resolve, as in --for FILE."
         raise
 
 
-def _line(words: list[str]) -> str:
-    return command_line(words, host_platform() or "")
+def _format_command(words: list[str]) -> str:
+    return format_command(words, get_host_platform() or "")

@@ -7,23 +7,36 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpufix.commands.resolve.repeat import Repeat, repeat_of, target_for, with_options
+from gpufix.commands.resolve.repeat import Repeat, choose_repeat_target, find_repeat, set_options
 from gpufix.environment.discovery import find_environment
 from gpufix.environment.model import Environment
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
-from gpufix.indexes.selection import chosen_indexes, chosen_sources
-from gpufix.lockfiles.files import format_of
-from gpufix.lockfiles.inputs import PROJECT_OPTIONS, options_in, resolve_command, target_words_in
+from gpufix.indexes.selection import choose_indexes, choose_sources
+from gpufix.lockfiles.files import detect_format
+from gpufix.lockfiles.inputs import (
+    PROJECT_OPTIONS,
+    extract_target_words,
+    format_resolve_command,
+    parse_options,
+)
 from gpufix.lockfiles.model import Inputs
-from gpufix.machine.flags import TargetWords, Word, Words, as_flags, listed, or_default, parse_named
-from gpufix.machine.survey import Named
+from gpufix.machine.flags import (
+    TargetWords,
+    Word,
+    Words,
+    apply_default,
+    format_flags,
+    make_list,
+    parse_named,
+)
+from gpufix.machine.survey import NamedTarget
 from gpufix.machine.values import parse_day
 from gpufix.output.files import check_writable
-from gpufix.project.files import named_project
+from gpufix.project.files import read_named_project
 from gpufix.project.model import Project
-from gpufix.stack.request import Settings
-from gpufix.system.redaction import without_credentials
+from gpufix.stack.request import StackSettings
+from gpufix.system.redaction import strip_credentials
 from gpufix.target import Target
 
 
@@ -55,45 +68,45 @@ class ResolveRequest(Struct, frozen=True, kw_only=True):
     inputs: Inputs
     """What the new file records of the arguments."""
     project: Project
-    named: Named
+    named: NamedTarget
     target: Target
     environment: Environment | None
     """If --env did not name it, only its Python counts."""
     indexes: Indexes
-    settings: Settings
+    settings: StackSettings
     output: Path | None
     flags: tuple[str, ...]
     """The options that a suggested command repeats and no lock records, such as --mirror."""
 
     def suggest_command(self, inputs: Inputs, output: Path, *flags: str) -> str:
         upgrade = ["--upgrade"] * self.arguments.upgrade
-        return resolve_command(inputs, output, [*self.flags, *upgrade, *flags])
+        return format_resolve_command(inputs, output, [*self.flags, *upgrade, *flags])
 
 
 def read_request(given: ResolveArguments) -> ResolveRequest:
     inputs, repeat = _make_inputs(given), None
     if not (given.specs or inputs.files or given.recipe):
         output = None if given.output is None else Path(given.output)
-        repeat = repeat_of(inputs, output, env=given.env is not None, offline=given.offline)
+        repeat = find_repeat(inputs, output, env=given.env is not None, offline=given.offline)
         inputs = repeat.inputs if repeat else replace(inputs, files=(".",))
         given = _fill_in(given, repeat) if repeat else given
-    fetch = chosen_indexes(given.mirror, given.offline).fetch_content
+    fetch = choose_indexes(given.mirror, given.offline).fetch_content
     # The target is found late, so that a fault in the project is reported before a missing GPU.
-    get_named = cache(lambda: or_default(parse_named(**given.target)))
-    get_target = cache(lambda: target_for(get_named(), repeat))
-    project = named_project(
+    get_named = cache(lambda: apply_default(parse_named(**given.target)))
+    get_target = cache(lambda: choose_repeat_target(get_named(), repeat))
+    project = read_named_project(
         inputs.files, given.recipe, given.extra, given.group, given.specs, fetch, get_target
     )
-    sources, environment = chosen_sources(given.source), find_environment(given.env)
-    target, indexes = get_target(), chosen_indexes(given.mirror, given.offline, project.index_url)
+    sources, environment = choose_sources(given.source), find_environment(given.env)
+    target, indexes = get_target(), choose_indexes(given.mirror, given.offline, project.index_url)
     indexes.logins.add(project.logins)
     output = _choose_output(given.output, inputs.stack_only)
     into_conda = given.env is not None and environment is not None and environment.kind == "conda"
     conda = project.conda or into_conda
     if output:
         check_writable(output, project.files)
-        conda = format_of(output) in ("conda-lock", "environment")
-    flags = as_flags({"env": given.env, "mirror": given.mirror}, "env", "mirror")
+        conda = detect_format(output) in ("conda-lock", "environment")
+    flags = format_flags({"env": given.env, "mirror": given.mirror}, "env", "mirror")
     return ResolveRequest(
         arguments=given,
         inputs=inputs,
@@ -102,7 +115,7 @@ def read_request(given: ResolveArguments) -> ResolveRequest:
         target=target,
         environment=environment,
         indexes=indexes,
-        settings=Settings(
+        settings=StackSettings(
             sources=sources,
             conda=conda,
             wheels_only=bool(output) and not conda,
@@ -119,17 +132,17 @@ def get_default_output(conda: bool) -> Path:
 
 def _make_inputs(given: ResolveArguments) -> Inputs:
     inputs = Inputs(
-        files=tuple(str(Path(path)) for path in listed(given.files)),
+        files=tuple(str(Path(path)) for path in make_list(given.files)),
         exclude_newer=parse_day(given.exclude_newer),
         stack_only=given.stack_only,
     )
     options = {name: getattr(given, name) for name in PROJECT_OPTIONS} | dict(given.target)
-    options["specs"] = [*map(without_credentials, given.specs)]
-    return with_options(inputs, options | ({"relax": []} if given.relax else {}))
+    options["specs"] = [*map(strip_credentials, given.specs)]
+    return set_options(inputs, options | ({"relax": []} if given.relax else {}))
 
 
 def _fill_in(given: ResolveArguments, repeat: Repeat) -> ResolveArguments:
-    said = options_in(repeat.inputs)
+    said = parse_options(repeat.inputs)
     return replace(
         given,
         specs=tuple(said.get("specs", ())),
@@ -139,7 +152,7 @@ def _fill_in(given: ResolveArguments, repeat: Repeat) -> ResolveArguments:
         output=repeat.path if given.output is None and not given.offline else given.output,
         relax="relax" in said,
         source=said.get("source") if given.source is None else given.source,
-        target=target_words_in(said),
+        target=extract_target_words(said),
     )
 
 
@@ -147,7 +160,7 @@ def _choose_output(named: Word | None, stack_only: bool) -> Path | None:
     if named is None:
         return Path("constraints.txt") if stack_only else None
     output = Path(named)
-    if stack_only and format_of(output) not in ("requirements", "environment"):
+    if stack_only and detect_format(output) not in ("requirements", "environment"):
         problem = "a lock holds the whole project, so --stack-only cannot write one"
         raise InputError(problem, where=str(output), remedy="Write -o NAME.txt or -o NAME.yml.")
     return output

@@ -4,19 +4,19 @@ import re
 from collections.abc import Iterator, Sequence
 
 from gpufix.catalog.builds import Build
-from gpufix.catalog.imports import companions_of
-from gpufix.catalog.requirements import extras_of, required_by, specifier_on
+from gpufix.catalog.imports import list_companions
+from gpufix.catalog.requirements import find_specifier, list_dependencies, list_extras
 from gpufix.environment.inventory import Inventory
 from gpufix.findings import Finding
 from gpufix.fit import family
 from gpufix.target import Target
-from gpufix.versions import admits, numbers
+from gpufix.versions import admits, parse_numbers
 
 
-def hostless_extensions(found: Inventory, target: Target) -> Iterator[Finding]:
+def check_hosts(found: Inventory, target: Target) -> Iterator[Finding]:
     for build in found.builds:
         host = family(build).extends
-        if host and _is_absent(host, found) and specifier_on(build, host, target) is not None:
+        if host and _is_absent(host, found) and find_specifier(build, host, target) is not None:
             yield Finding(
                 cause="package-mismatch",
                 summary=f"{build.name} {build.version} needs {host}, which is not installed.",
@@ -24,13 +24,13 @@ def hostless_extensions(found: Inventory, target: Target) -> Iterator[Finding]:
             )
 
 
-def companion_findings(found: Inventory, target: Target) -> Iterator[Finding]:
+def check_companions(found: Inventory, target: Target) -> Iterator[Finding]:
     """Packages that must be of one release and are not, such as jaxlib and jax-cuda12-plugin."""
     wrong: dict[Build, list[tuple[str, str, str]]] = {}
-    for build, other, wanted in out_of_step(found.builds, target):
+    for build, other, wanted in find_mismatched_companions(found.builds, target):
         has = f"with {other.name} {other.version}"
         wrong.setdefault(build, []).append((other.name, wanted, has))
-    for build, name, wanted in absent_companions(found.builds, target):
+    for build, name, wanted in find_absent_companions(found.builds, target):
         if _is_absent(name, found):
             wrong.setdefault(build, []).append((name, wanted, f"without {name}"))
     for build, faults in wrong.items():
@@ -43,28 +43,32 @@ def companion_findings(found: Inventory, target: Target) -> Iterator[Finding]:
         )
 
 
-def out_of_step(builds: Sequence[Build], target: Target) -> Iterator[tuple[Build, Build, str]]:
+def find_mismatched_companions(
+    builds: Sequence[Build], target: Target
+) -> Iterator[tuple[Build, Build, str]]:
     """Each build with a companion of another release, and what it asks of that."""
     by_name = {build.name: build for build in builds}
     for build in builds:
-        for other in filter(None, map(by_name.get, companions_of(build.name))):
-            if not admits(wanted := asked_of(build, other.name, target), other.version):
+        for other in filter(None, map(by_name.get, list_companions(build.name))):
+            if not admits(wanted := find_companion_range(build, other.name, target), other.version):
                 yield build, other, wanted
 
 
-def absent_companions(builds: Sequence[Build], target: Target) -> Iterator[tuple[Build, str, str]]:
+def find_absent_companions(
+    builds: Sequence[Build], target: Target
+) -> Iterator[tuple[Build, str, str]]:
     """Each build with a companion that it requires and `builds` lack, and what it asks of that."""
     names = {build.name for build in builds}
     for build in builds:
-        for name in companions_of(build.name):
-            if name not in names and (wanted := specifier_on(build, name, target)) is not None:
+        for name in list_companions(build.name):
+            if name not in names and (wanted := find_specifier(build, name, target)) is not None:
                 yield build, name, wanted
 
 
-def asked_of(build: Build, name: str, target: Target) -> str:
+def find_companion_range(build: Build, name: str, target: Target) -> str:
     """The releases of its companion `name` that `build` works with; "" if it does not say."""
-    wanted = specifier_on(build, name, target)
-    return _span_of_extras(build, name, target) if wanted is None else wanted
+    wanted = find_specifier(build, name, target)
+    return _find_range_in_extras(build, name, target) if wanted is None else wanted
 
 
 def _is_absent(name: str, found: Inventory) -> bool:
@@ -73,15 +77,17 @@ def _is_absent(name: str, found: Inventory) -> bool:
     return not recorded and not any((s.path / name / "__init__.py").exists() for s in found.sites)
 
 
-def _span_of_extras(build: Build, name: str, target: Target) -> str:
+def _find_range_in_extras(build: Build, name: str, target: Target) -> str:
     """The range of `name`'s releases that any extra of `build` asks for.
 
     No installer records which extra was used, so jax[cuda] and jax[minimum-jaxlib] both count.
     """
-    needs = required_by(build, target, extras_of(build), frozenset({name}))
-    named = sorted(re.findall(r"=(\d[\d.]*\d)", ",".join(n.specifier for n in needs)), key=numbers)
+    needs = list_dependencies(build, target, list_extras(build), frozenset({name}))
+    named = sorted(
+        re.findall(r"=(\d[\d.]*\d)", ",".join(n.specifier for n in needs)), key=parse_numbers
+    )
     if len(set(named)) > 1:
         return f">={named[0]},<={named[-1]}"
     # If no extra names the plugin, the wheel is older than it, and only its own version fits.
-    unnamed = f"=={build.version}" if extras_of(build) and not build.conda else ""
+    unnamed = f"=={build.version}" if list_extras(build) and not build.conda else ""
     return next((need.specifier for need in needs), unnamed)

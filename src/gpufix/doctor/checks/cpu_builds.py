@@ -11,7 +11,7 @@ from gpufix.fit import family
 from gpufix.target import Target
 
 
-def weighed(
+def grade_cpu_builds(
     findings: Sequence[Finding], builds: Sequence[Build], target: Target
 ) -> Iterator[Finding]:
     """`findings`, with a CPU build an error only where it keeps the work off the GPU."""
@@ -21,14 +21,14 @@ def weighed(
         if (
             finding.cause != "cpu-only-build"
             or build is None
-            or (target.gpus and _matters(build, builds))
+            or (target.gpus and _is_harmful(build, builds))
         ):
             yield finding
         elif target.gpus or not family(build).extends:
             yield replace(finding, severity="warning")
 
 
-def cpu_stand_ins(
+def check_cpu_stand_ins(
     builds: Sequence[Build], versions: Mapping[str, str], target: Target
 ) -> Iterator[Finding]:
     """Find packages that run on the CPU as their GPU part is absent, as jax without a plugin.
@@ -60,7 +60,7 @@ def cpu_stand_ins(
             )
 
 
-def _matters(build: Build, builds: Sequence[Build]) -> bool:
+def _is_harmful(build: Build, builds: Sequence[Build]) -> bool:
     """Whether this CPU build keeps work off the GPU, as a CPU torch under a CUDA torchvision."""
     if host := family(build).extends:
         return not any(other.name == host and other.cuda for other in builds)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gpufix.binaries.image import Unreadable
 from gpufix.binaries.native import read_native
 from gpufix.catalog.packages import packages
-from gpufix.doctor.fixes import conda_run, uv_pip
+from gpufix.doctor.fixes import make_conda_command, make_uv_command
 from gpufix.environment.distribution import Distribution
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.package import InstalledPackage
@@ -22,59 +22,65 @@ _SHOWN = 3
 _NOT_WHOLE = "is not whole: files that were installed with it are gone or cut"
 
 
-def damage_findings(found: Inventory, used: Collection[str]) -> Iterator[Finding]:
+def check_damage(found: Inventory, used: Collection[str]) -> Iterator[Finding]:
     """Only the packages named in `used` are checked: damage to an unused one does no harm."""
     examined = (*(p for p in found.gpu.packages if p.name in used), *found.gpu.unreadable)
-    findings = [f for p in examined if (f := _two_installers(p, found) or _damage(p, found))]
+    findings = [
+        f for p in examined if (f := _check_two_installers(p, found) or _check_files(p, found))
+    ]
     # Where two packages share files, report only the one that was written over.
     told = [set(finding.packages) for finding in findings if finding.severity == "error"]
     return (f for f in findings if f.severity == "error" or set(f.packages) not in told)
 
 
-def emptied_stand_ins(found: Inventory) -> Iterator[Finding]:
+def check_emptied_stand_ins(found: Inventory) -> Iterator[Finding]:
     """CPU packages that lost their files when the GPU package that shared them was uninstalled."""
     present = {package.name for package in (*found.gpu.packages, *found.gpu.unreadable)}
     served = {name for p in packages().values() if p.name in present for name in p.replaces}
     names = {name for p in packages().values() for name in p.replaces} - served - present
     for copy in found.copies:
         if copy.name in names and copy.distribution and copy.site.place == "environment":
-            gone = _lost_modules(copy.distribution)
+            gone = _find_lost_modules(copy.distribution)
             if any(name.count("/") == 1 for name in gone):
                 yield Finding(
                     cause="missing-library",
                     summary=f"{copy} {_NOT_WHOLE}.",
-                    evidence=_some([f"{name} is gone" for name in gone]),
-                    fix=_reinstall(copy.conda.name, found) if copy.conda else "",
+                    evidence=_shorten([f"{name} is gone" for name in gone]),
+                    fix=_describe_reinstall(copy.conda.name, found) if copy.conda else "",
                     packages=(copy.name,),
                     remedy="command" if copy.conda else "repair",
                 )
 
 
-def altered_libraries(found: Inventory, used: Collection[str]) -> Iterator[str]:
+def describe_altered_libraries(found: Inventory, used: Collection[str]) -> Iterator[str]:
     """A sentence on each wheel with a library of another size, which no package explains.
 
     It may have been stripped or patched. It may as well be another build, copied over it.
     """
     for package in found.gpu.packages:
         if package.name in used and package.distribution and not package.conda:
-            resized = _resized(package.distribution)[1]
+            resized = _find_changed_libraries(package.distribution)[1]
             if resized and package.build and package.build.source:  # Any other was measured.
                 yield f"{min(resized)} is not the file that {package} installed."
 
 
-def _reinstall(name: str, found: Inventory) -> str:
-    return f"Install it again: {conda_run(found.env, 'install', '--force-reinstall', name)}"
+def _describe_reinstall(name: str, found: Inventory) -> str:
+    return (
+        f"Install it again: {make_conda_command(found.env, 'install', '--force-reinstall', name)}"
+    )
 
 
-def _damage(package: InstalledPackage, found: Inventory) -> Finding | None:
-    gone, resized = _changed(package, found.env.prefix)
-    rivals = [copy for copy in found.copies if _could_overwrite(copy, package)]
-    writer = next((c for c in rivals if resized and resized.keys() & _libraries_of(c).keys()), None)
+def _check_files(package: InstalledPackage, found: Inventory) -> Finding | None:
+    gone, resized = _find_changed_files(package, found.env.prefix)
+    rivals = [copy for copy in found.copies if _can_overwrite(copy, package)]
+    writer = next(
+        (c for c in rivals if resized and resized.keys() & _get_library_sizes(c).keys()), None
+    )
     evidence = [f"{name} is gone" for name in gone]
     evidence += [f"{name} has {now:,} bytes, not {was:,}" for name, (was, now) in resized.items()]
     if writer:
         summary = f"{writer} has written over the files of {package}."
-        return _conflict(summary, _some(evidence), package, writer)
+        return _make_conflict(summary, _shorten(evidence), package, writer)
     # Stripping or patching a library changes its size and does no harm.
     broken = [name for name in resized if not _is_readable(package.site.path / name)]
     if gone or broken:
@@ -83,25 +89,25 @@ def _damage(package: InstalledPackage, found: Inventory) -> Finding | None:
             cause="missing-library",
             severity="error" if vital else "warning",
             summary=f"{package} {_NOT_WHOLE}.",
-            evidence=_some(evidence),
+            evidence=_shorten(evidence),
             packages=(package.name,),
         )
     for rival in rivals:
         if shared := [
-            name for name in _libraries_of(rival) if package.site.path / name in package.files
+            name for name in _get_library_sizes(rival) if package.site.path / name in package.files
         ]:
             return Finding(
                 cause="library-conflict",
                 severity="warning",
                 summary=f"{package} and {rival} share files. Those of {package.name} are in place, "
                 f"but upgrading or removing {rival.name} would break it.",
-                evidence=_some([f"both list {name}" for name in shared]),
+                evidence=_shorten([f"both list {name}" for name in shared]),
                 packages=(package.name, rival.name),
             )
     return None
 
 
-def _changed(
+def _find_changed_files(
     package: InstalledPackage, prefix: Path
 ) -> tuple[list[str], dict[str, tuple[int, int]]]:
     """The files that are gone, and for each resized library its recorded and present size."""
@@ -109,11 +115,11 @@ def _changed(
         lost = [file for file in package.files if not file.exists()]
         return [file.relative_to(prefix).as_posix() for file in lost], {}
     assert package.distribution
-    gone, resized = _resized(package.distribution)
-    return gone + _lost_modules(package.distribution), resized
+    gone, resized = _find_changed_libraries(package.distribution)
+    return gone + _find_lost_modules(package.distribution), resized
 
 
-def _resized(dist: Distribution) -> tuple[list[str], dict[str, tuple[int, int]]]:
+def _find_changed_libraries(dist: Distribution) -> tuple[list[str], dict[str, tuple[int, int]]]:
     """The wheel's libraries that are gone, and for the resized ones the old and the new size."""
     site, gone, resized = dist.path.parent, [], {}
     for name, size in dist.library_sizes.items():
@@ -127,7 +133,7 @@ def _resized(dist: Distribution) -> tuple[list[str], dict[str, tuple[int, int]]]
     return gone, resized
 
 
-def _lost_modules(dist: Distribution) -> list[str]:
+def _find_lost_modules(dist: Distribution) -> list[str]:
     """The `__init__.py` files that are gone, except empty ones and those of tests."""
     site = dist.path.parent
     return [
@@ -137,7 +143,7 @@ def _lost_modules(dist: Distribution) -> list[str]:
     ]
 
 
-def _could_overwrite(copy: InstalledPackage, package: InstalledPackage) -> bool:
+def _can_overwrite(copy: InstalledPackage, package: InstalledPackage) -> bool:
     """Whether `copy` is another package beside it, of a name that may write the same files."""
     if copy.site != package.site or copy.distribution in (None, package.distribution):
         return False
@@ -146,11 +152,11 @@ def _could_overwrite(copy: InstalledPackage, package: InstalledPackage) -> bool:
     return stem in copy.name
 
 
-def _libraries_of(copy: InstalledPackage) -> dict[str, int | None]:
+def _get_library_sizes(copy: InstalledPackage) -> dict[str, int | None]:
     return copy.distribution.library_sizes if copy.distribution else {}
 
 
-def _two_installers(package: InstalledPackage, found: Inventory) -> Finding | None:
+def _check_two_installers(package: InstalledPackage, found: Inventory) -> Finding | None:
     """pip has installed the package over conda's, and conda still has it on record."""
     assert package.build
     namesakes = (package.name, *family(package.build).replaces)
@@ -160,7 +166,7 @@ def _two_installers(package: InstalledPackage, found: Inventory) -> Finding | No
     prefix, own = found.env.prefix, set(package.files)
     listed = twin.find_libraries(prefix)
     left = [f for f in listed if f not in own and f.is_relative_to(twin.site.path) and f.exists()]
-    mixed = left or any(_changed(package, prefix))
+    mixed = left or any(_find_changed_files(package, prefix))
     assert package.distribution
     return Finding(
         cause="library-conflict",
@@ -172,13 +178,13 @@ def _two_installers(package: InstalledPackage, found: Inventory) -> Finding | No
         evidence=(
             f"pip: {package} in {package.distribution.path}",
             f"conda: {twin.conda.name} {twin.version} ({twin.conda.build})",
-            *_some([f"left over from conda's: {file}" for file in left]),
+            *_shorten([f"left over from conda's: {file}" for file in left]),
         ),
         packages=(package.name,),
     )
 
 
-def _conflict(summary: str, evidence: tuple[str, ...], *copies: InstalledPackage) -> Finding:
+def _make_conflict(summary: str, evidence: tuple[str, ...], *copies: InstalledPackage) -> Finding:
     names = tuple(dict.fromkeys(copy.name for copy in copies))
     return Finding(cause="library-conflict", summary=summary, evidence=evidence, packages=names)
 
@@ -191,12 +197,12 @@ def _is_readable(path: Path) -> bool:
     return True
 
 
-def _some(lines: list[str]) -> tuple[str, ...]:
+def _shorten(lines: list[str]) -> tuple[str, ...]:
     more = [f"and {len(lines) - _SHOWN} more"] if len(lines) > _SHOWN else []
     return (*lines[:_SHOWN], *more)
 
 
-def duplicate_findings(found: Inventory, repairable: Collection[str]) -> Iterator[Finding]:
+def check_duplicates(found: Inventory, repairable: Collection[str]) -> Iterator[Finding]:
     """Find packages with two .dist-info folders, as a killed installer leaves them.
 
     `repairable` names those that `apply --repair` can install again.
@@ -224,7 +230,7 @@ def _describe_duplicate_fix(dists: list[Distribution], found: Inventory) -> str:
     """uv takes out every record of a package, where pip takes out one."""
     last = max(dists, key=lambda dist: dist.path.lstat().st_mtime_ns)
     if last.direct_url or "+" in last.version:  # No default index has it.
-        command = uv_pip(found.env, "uninstall", last.name)
+        command = make_uv_command(found.env, "uninstall", last.name)
         return f"Remove it, before you install it again: {command}"
     words = ("install", "--reinstall", "--no-deps", f"{last.name}=={last.version}")
-    return f"Install the later one again: {uv_pip(found.env, *words)}"
+    return f"Install the later one again: {make_uv_command(found.env, *words)}"

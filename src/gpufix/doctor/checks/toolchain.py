@@ -5,16 +5,16 @@ import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from gpufix.catalog.imports import Bitcode, bitcode_of
-from gpufix.catalog.source_packages import compiling_packages
-from gpufix.doctor.fixes import pip_install
-from gpufix.environment.discovery import script_that_sets
+from gpufix.catalog.imports import Bitcode, find_bitcode
+from gpufix.catalog.source_packages import load_jit_packages
+from gpufix.doctor.fixes import make_pip_command
+from gpufix.environment.discovery import find_activation_script
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
 from gpufix.environment.package import InstalledPackage
 from gpufix.findings import Finding
 from gpufix.fit import label
-from gpufix.machine.nvcc import nvcc_in_use, release_of
+from gpufix.machine.nvcc import find_nvcc, read_nvcc_release
 from gpufix.target import Target
 from gpufix.versions import agree
 
@@ -24,14 +24,14 @@ _LIBDEVICE = "nvvm/libdevice/libdevice.10.bc"
 _VARIABLE, _FLAG = "XLA_FLAGS", "--xla_gpu_cuda_data_dir="
 
 
-def toolchain_findings(found: Inventory, environ: Mapping[str, str]) -> Iterator[Finding]:
+def check_nvcc(found: Inventory, environ: Mapping[str, str]) -> Iterator[Finding]:
     builds = {build.name: build for build in found.builds}
-    for package in compiling_packages():
+    for package in load_jit_packages():
         host = builds.get(package.host)
         if package.name not in found.other_versions or not (host and host.cuda):
             continue
-        nvcc = nvcc_in_use(found.env.prefix, environ)
-        release = release_of(nvcc) if nvcc else None
+        nvcc = find_nvcc(found.env.prefix, environ)
+        release = read_nvcc_release(nvcc) if nvcc else None
         if nvcc and (release is None or agree(release, host.cuda, 1)):
             continue
         has = f"nvcc is from CUDA {release}" if nvcc else "there is no nvcc"
@@ -47,18 +47,18 @@ def toolchain_findings(found: Inventory, environ: Mapping[str, str]) -> Iterator
         )
 
 
-def bitcode_findings(
+def check_libdevice(
     found: Inventory, target: Target, environ: Mapping[str, str]
 ) -> Iterator[Finding]:
     for package in found.gpu.packages if target.platform.startswith("linux") else ():
         if not (package.build and (cuda := package.build.cuda)):
             continue
-        bitcode = bitcode_of(package.name, package.build.version)
-        if bitcode and not script_that_sets(_VARIABLE, found.env, environ):
-            yield from _unreachable(package, cuda, bitcode, found.env, environ)
+        bitcode = find_bitcode(package.name, package.build.version)
+        if bitcode and not find_activation_script(_VARIABLE, found.env, environ):
+            yield from _search_libdevice(package, cuda, bitcode, found.env, environ)
 
 
-def _unreachable(
+def _search_libdevice(
     package: InstalledPackage,
     cuda: str,
     bitcode: Bitcode,
@@ -79,11 +79,11 @@ def _unreachable(
         Path(environ.get("CUDA_HOME", "/")),
     )
     if toolkit := next((folder for folder in others if (folder / _LIBDEVICE).exists()), None):
-        fix = f"Run `{_export(toolkit)}`."
+        fix = f"Run `{_format_export(toolkit)}`."
     else:
         major = cuda.partition(".")[0]
-        fix = pip_install(env, f"nvidia-cuda-nvcc-cu{major}")
-        fix += "" if others[0] in searched else f" && {_export(others[0])}"
+        fix = make_pip_command(env, f"nvidia-cuda-nvcc-cu{major}")
+        fix += "" if others[0] in searched else f" && {_format_export(others[0])}"
     yield Finding(
         cause="missing-library",
         severity="warning",
@@ -97,5 +97,5 @@ def _unreachable(
     )
 
 
-def _export(toolkit: Path) -> str:
+def _format_export(toolkit: Path) -> str:
     return f"export {_VARIABLE}={shlex.quote(f'{_FLAG}{toolkit}')}"

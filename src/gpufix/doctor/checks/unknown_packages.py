@@ -7,20 +7,20 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpufix.binaries.image import Unreadable
-from gpufix.binaries.native import opened
+from gpufix.binaries.native import open_image
 from gpufix.catalog.builds import Build
-from gpufix.catalog.imports import is_drivers
+from gpufix.catalog.imports import is_driver_library
 from gpufix.catalog.libraries import parse_library
-from gpufix.catalog.ordinary import bystander_named, has_data, names_cuda
+from gpufix.catalog.ordinary import find_bystander_by_name, has_cuda_sign, has_data
 from gpufix.catalog.packages import is_library
-from gpufix.doctor.coverage import list_unchecked, uses_cuda
+from gpufix.doctor.coverage import has_cuda_in_record, list_unchecked
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.package import InstalledPackage
 from gpufix.environment.record import scan_sizes
 from gpufix.findings import Finding, Severity
 from gpufix.fit import judge_build
 from gpufix.target import Target
-from gpufix.versions import normalised
+from gpufix.versions import normalise_name
 
 _FIX = "Use a release of it, or of the package that brings it, for a CUDA that fits this machine."
 _KERNEL_FILES = (b".cu,", b".cubin,", b".ptx,", b".fatbin,")
@@ -38,10 +38,10 @@ def judge_alone(builds: Iterable[Build], target: Target, severity: Severity) -> 
     return [replace(f, severity=severity, confidence="likely", fix=_FIX) for f in by_cause.values()]
 
 
-def builds_by_name(names: Iterable[str], target: Target) -> Iterator[Build]:
+def infer_builds_from_names(names: Iterable[str], target: Target) -> Iterator[Build]:
     """A build for each package whose name tells its CUDA, as "cudf-cu13" does."""
     for name in names:
-        if (known := bystander_named(name, "", "pip")) and known[1]:
+        if (known := find_bystander_by_name(name, "", "pip")) and known[1]:
             yield Build(
                 name=name,
                 version="",
@@ -52,34 +52,36 @@ def builds_by_name(names: Iterable[str], target: Target) -> Iterator[Build]:
             )
 
 
-def libraries_required_by(names: Collection[str], found: Inventory) -> list[Build]:
+def find_required_libraries(names: Collection[str], found: Inventory) -> list[Build]:
     dists = (copy.distribution for copy in found.copies if copy.name in names)
     lines = (line for dist in dists if dist for line in dist.requires)
-    wanted = {normalised(re.split(r"[^\w.-]", line)[0]) for line in lines}
+    wanted = {normalise_name(re.split(r"[^\w.-]", line)[0]) for line in lines}
     return [build for build in found.builds if is_library(build.name) and build.name in wanted]
 
 
-def unchecked_installed(found: Inventory, *, judged: bool) -> tuple[str, ...]:
+def list_unchecked_installed(found: Inventory, *, judged: bool) -> tuple[str, ...]:
     """The names of those installed. Beside a judged stack, only those that may use CUDA."""
     others = found.other_versions.keys() - {
         p.name for p in (*found.gpu.linked, *found.gpu.unreadable)
     }
     copies = (copy for copy in found.copies if copy.name in others and not has_data(copy.name))
-    suspects = (copy for copy in copies if not judged or _shows_cuda(copy, found.env.prefix))
+    suspects = (copy for copy in copies if not judged or _has_cuda_signs(copy, found.env.prefix))
     return list_unchecked(((c.name, "conda" if c.conda else "pip") for c in suspects), judged)
 
 
-def _shows_cuda(copy: InstalledPackage, prefix: Path) -> bool:
+def _has_cuda_signs(copy: InstalledPackage, prefix: Path) -> bool:
     if copy.conda:
-        return uses_cuda(copy.conda)
+        return has_cuda_in_record(copy.conda)
     kernels = bool(copy.distribution and scan_sizes(copy.distribution.path, *_KERNEL_FILES))
-    return kernels or names_cuda(copy.name) or any(map(_is_cuda_file, copy.find_libraries(prefix)))
+    return (
+        kernels or has_cuda_sign(copy.name) or any(map(_is_cuda_file, copy.find_libraries(prefix)))
+    )
 
 
 def _is_cuda_file(file: Path) -> bool:
     try:
-        with opened(file) as image:
-            linked = any(parse_library(n) or is_drivers(n) for n in image.describe().needed)
+        with open_image(file) as image:
+            linked = any(parse_library(n) or is_driver_library(n) for n in image.describe().needed)
             return linked or bool(image.list_gpu_sections())
     except Unreadable:
         return False

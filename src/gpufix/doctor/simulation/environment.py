@@ -13,20 +13,20 @@ from msgspec.structs import replace
 
 from gpufix.catalog.libraries import parse_library
 from gpufix.catalog.packages import packages as families
-from gpufix.doctor.simulation.faults import Faults, built_for_another
-from gpufix.doctor.simulation.imports import Importer, Outcome
-from gpufix.doctor.simulation.loaded_files import Library, as_library
+from gpufix.doctor.simulation.faults import FaultReporter, describe_wrong_host
+from gpufix.doctor.simulation.imports import Importer, ImportResult
+from gpufix.doctor.simulation.loaded_files import LoadedLibrary, make_library
 from gpufix.doctor.simulation.owners import LibraryOwners, Shortfall
 from gpufix.environment.model import Environment
 from gpufix.environment.package import InstalledPackage
-from gpufix.findings import Finding, errors_first
-from gpufix.fit import judge_pair, unmet_needs
-from gpufix.machine.host import host_platform
+from gpufix.findings import Finding, sort_errors_first
+from gpufix.fit import find_unmet_needs, judge_pair
+from gpufix.machine.host import get_host_platform
 from gpufix.target import Platform, Target
 
 
-class Loading(Struct, frozen=True, kw_only=True):
-    libraries: dict[str, tuple[Library, ...]]
+class LoadReport(Struct, frozen=True, kw_only=True):
+    libraries: dict[str, tuple[LoadedLibrary, ...]]
     """For each framework and extension, the CUDA libraries that it loads when imported alone."""
     reachable: frozenset[str]
     """For the judgement: the needed libraries that exist, though no build may provide them."""
@@ -34,14 +34,14 @@ class Loading(Struct, frozen=True, kw_only=True):
     shortfalls: tuple[Shortfall, ...]
 
 
-def load_environment(
+def simulate_imports(
     env: Environment,
     packages: Sequence[InstalledPackage],
     environ: Mapping[str, str],
     target: Target | None = None,
-) -> Loading:
+) -> LoadReport:
     """Runs nothing. With a `target`, a cuDNN or cuBLAS from outside must have code for its GPUs."""
-    platform = cast(Platform, env.platform or (target.platform if target else host_platform()))
+    platform = cast(Platform, env.platform or (target.platform if target else get_host_platform()))
     target = target or Target(gpus=(), driver=None, platform=platform, python=env.python)
     return _Simulation(
         env, packages, environ, replace(target, platform=platform or "linux-64")
@@ -59,7 +59,7 @@ class _Simulation:
         self._packages, self._target = packages, target
         self._libraries = LibraryOwners(packages)
         self._importer = Importer(env, target.platform, self._libraries, environ)
-        self._faults = Faults(env, self._libraries, target, environ)
+        self._faults = FaultReporter(env, self._libraries, target, environ)
         self._frameworks = {
             p.name: o for p in self._select("framework") if (o := self._importer.run(p))
         }
@@ -71,9 +71,9 @@ class _Simulation:
         }
         self._alone = self._frameworks | self._extensions
         self._reachable = self._find_reachable()
-        self._unmet = unmet_needs([p.build for p in packages if p.build], self._reachable)
+        self._unmet = find_unmet_needs([p.build for p in packages if p.build], self._reachable)
 
-    def run(self) -> Loading:
+    def run(self) -> LoadReport:
         own = {name: list(self._find_own_faults(one)) for name, one in self._frameworks.items()}
         sound = [o for name, o in self._frameworks.items() if o.loads and not own[name]]
         findings = [finding for found in own.values() for finding in found]
@@ -81,21 +81,21 @@ class _Simulation:
         findings += self._find_order_faults(sound)
         libraries = {
             name: tuple(
-                as_library(file, outside=self._faults.is_outside(file))
+                make_library(file, outside=self._faults.is_outside(file))
                 for file in outcome.files
                 if parse_library(file.name)
             )
             for name, outcome in self._alone.items()
         }
-        return Loading(
+        return LoadReport(
             libraries=libraries,
             reachable=self._reachable,
-            findings=errors_first(findings),
+            findings=sort_errors_first(findings),
             shortfalls=tuple(self._faults.shortfalls),
         )
 
     def _select(self, kind: str) -> list[InstalledPackage]:
-        return [p for p in self._packages if _kind(p) == kind]
+        return [p for p in self._packages if _get_kind(p) == kind]
 
     def _find_reachable(self) -> frozenset[str]:
         loaded = {file.name.lower() for one in self._alone.values() for file in one.files}
@@ -103,7 +103,7 @@ class _Simulation:
         held = loaded | self._libraries.copies.keys()
         return frozenset(n for n in needs if n.lower() in held or self._importer.python.can_find(n))
 
-    def _find_own_faults(self, outcome: Outcome) -> Iterator[Finding]:
+    def _find_own_faults(self, outcome: ImportResult) -> Iterator[Finding]:
         package = outcome.package
         if outcome.absent and package.build not in self._unmet:
             others = (o for o in self._frameworks.values() if o is not outcome and o.loads)
@@ -113,26 +113,26 @@ class _Simulation:
             yield self._faults.describe_missing(outcome, next(cures, None))
         else:  # The judgement's finding may name only some of them.
             self._faults.note_absent(outcome)
-        yield from _one_for_each_fix(self._faults.find_conflicts(outcome))
+        yield from _merge_by_fix(self._faults.find_conflicts(outcome))
 
-    def _import_after(self, outcome: Outcome, first: Outcome) -> Outcome | None:
+    def _import_after(self, outcome: ImportResult, first: ImportResult) -> ImportResult | None:
         return self._importer.run(outcome.package, first)
 
-    def _find_extension_faults(self, host: Outcome) -> Iterator[Finding]:
+    def _find_extension_faults(self, host: ImportResult) -> Iterator[Finding]:
         for package in self._packages:
             outcome = self._extensions.get(package.name)
             if package.name not in families():
                 # Which of its files it opens is not known, so one that fits clears it.
                 files = list(self._importer.check_against_host(package.files, host))
                 if files and all(files):
-                    yield built_for_another(package, host.package, files[0])
+                    yield describe_wrong_host(package, host.package, files[0])
             elif outcome and families()[package.name].extends == host.package.name:
                 if self._is_known_mismatch(package, host.package):
                     continue
                 names = {file.name for file in package.files}
                 own = [file.path for file in outcome.files if file.name in names]
                 if faults := next(filter(None, self._importer.check_against_host(own, host)), None):
-                    yield built_for_another(package, host.package, faults)
+                    yield describe_wrong_host(package, host.package, faults)
                 else:
                     yield from self._find_own_faults(outcome)
 
@@ -144,7 +144,7 @@ class _Simulation:
         cpu_host = bool(extension.build.cuda) and not host.build.cuda
         return cpu_host or any(finding.severity == "error" for finding in found)
 
-    def _find_order_faults(self, sound: list[Outcome]) -> Iterator[Finding]:
+    def _find_order_faults(self, sound: list[ImportResult]) -> Iterator[Finding]:
         """Frameworks that work alone, but not with the copies that another has loaded."""
         broken = {
             (first.package.name, second.package.name): finding
@@ -165,7 +165,7 @@ class _Simulation:
             )
 
 
-def _kind(package: InstalledPackage) -> str | None:
+def _get_kind(package: InstalledPackage) -> str | None:
     """A carrier with CUDA of its own, as jaxlib was before its plugins, loads like a framework."""
     family = families().get(package.name)
     if family and family.kind == "carrier" and package.build and package.build.needs:
@@ -173,7 +173,7 @@ def _kind(package: InstalledPackage) -> str | None:
     return family.kind if family else None
 
 
-def _one_for_each_fix(findings: Iterable[Finding]) -> Iterable[Finding]:
+def _merge_by_fix(findings: Iterable[Finding]) -> Iterable[Finding]:
     """Merge findings with the same fix: one wrong folder usually holds several wrong files."""
     merged: dict[object, Finding] = {}
     for finding in findings:

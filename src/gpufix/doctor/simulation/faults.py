@@ -5,25 +5,30 @@ import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from gpufix.catalog.imports import floor_of, is_drivers
-from gpufix.catalog.libraries import core_role, parse_library
+from gpufix.catalog.imports import find_floor, is_driver_library
+from gpufix.catalog.libraries import get_core_role, parse_library
 from gpufix.catalog.packages import is_library, packages
-from gpufix.doctor.simulation.imports import Outcome
-from gpufix.doctor.simulation.links import Unresolved, absence
-from gpufix.doctor.simulation.loaded_files import as_build, judge_file, version_of
-from gpufix.doctor.simulation.owners import LibraryOwners, Shortfall, too_old, uninstalled
-from gpufix.environment.discovery import script_that_sets
+from gpufix.doctor.simulation.imports import ImportResult
+from gpufix.doctor.simulation.links import MissingSymbols, describe_absent
+from gpufix.doctor.simulation.loaded_files import find_version, judge_file, make_build
+from gpufix.doctor.simulation.owners import (
+    LibraryOwners,
+    Shortfall,
+    find_absent_suppliers,
+    find_outdated_owner,
+)
+from gpufix.environment.discovery import find_activation_script
 from gpufix.environment.model import Environment
 from gpufix.environment.package import InstalledPackage
 from gpufix.environment.preload import needs_hook
 from gpufix.findings import Finding, Remedy
-from gpufix.loader.linux import library_path
-from gpufix.loader.model import Loaded
+from gpufix.loader.linux import split_library_path
+from gpufix.loader.model import LoadedFile
 from gpufix.target import Target
-from gpufix.versions import numbers
+from gpufix.versions import parse_numbers
 
 
-class Faults:
+class FaultReporter:
     def __init__(
         self, env: Environment, libraries: LibraryOwners, target: Target, environ: Mapping[str, str]
     ) -> None:
@@ -33,29 +38,31 @@ class Faults:
         self.shortfalls: dict[Shortfall, None] = {}
         """Those that `find_conflicts` and `note_absent` have found."""
 
-    def is_outside(self, file: Loaded) -> bool:
+    def is_outside(self, file: LoadedFile) -> bool:
         inside = file.path.is_relative_to(self._env.prefix.resolve())
         return not inside and self._libraries.find_owner(file.path) is None
 
-    def note_absent(self, outcome: Outcome) -> bool:
+    def note_absent(self, outcome: ImportResult) -> bool:
         """Record the packages that would supply the absent libraries. True if there are any."""
         found = [
             shortfall
             for one in outcome.absent
             if one.name.lower() not in self._libraries.copies
-            for shortfall in uninstalled(one.name, outcome.package, self._libraries, self._target)
+            for shortfall in find_absent_suppliers(
+                one.name, outcome.package, self._libraries, self._target
+            )
         ]
         self.shortfalls.update(dict.fromkeys(found))
         return bool(found)
 
-    def describe_missing(self, outcome: Outcome, cure: InstalledPackage | None) -> Finding:
+    def describe_missing(self, outcome: ImportResult, cure: InstalledPackage | None) -> Finding:
         """`cure` is a package whose import, if it comes first, makes the libraries reachable."""
         package, absent = outcome.package, outcome.absent
         names = ", ".join(one.name for one in absent)
         copies = [self._libraries.copies.get(one.name.lower()) for one in absent]
         installed = list(filter(None, copies))
         folders = dict.fromkeys(path.parent for path in installed)
-        evidence = [*absence(absent), *(f"installed in {folder}" for folder in folders)]
+        evidence = [*describe_absent(absent), *(f"installed in {folder}" for folder in folders)]
         wanted = {one.name.lower() for one in absent}
         holder = next(
             (
@@ -75,7 +82,7 @@ class Faults:
             says = f"cannot find {names}, installed where it does not look"
             says += f", unless {cure.name} is imported first" if cure else ""
             fix, repairable = self._put_first(installed), needs_hook(package.name, package.version)
-        script = script_that_sets("LD_LIBRARY_PATH", self._env, self._environ)
+        script = find_activation_script("LD_LIBRARY_PATH", self._env, self._environ)
         evidence += [f"{script} sets {self._variable}, and is not in effect"] if script else []
         return Finding(
             cause="missing-library",
@@ -88,7 +95,7 @@ class Faults:
             remedy="repair" if repairable else "advice",
         )
 
-    def find_conflicts(self, outcome: Outcome) -> Iterator[Finding]:
+    def find_conflicts(self, outcome: ImportResult) -> Iterator[Finding]:
         """A finding for each loaded library that breaks the package, such as too old a cuDNN."""
         for fault in outcome.unresolved:
             says = f"lacks symbols that {fault.user.name} needs"
@@ -99,24 +106,24 @@ class Faults:
             if not parse_library(file.name):
                 continue
             owner = self._libraries.find_owner(file.path)
-            if says := _below_floor(file, owner, outcome.package):
+            if says := _check_floor(file, owner, outcome.package):
                 yield self._describe_conflict(outcome, file, says, ())
             elif owner and owner.build:
                 continue  # The judgement of the stack covers it.
-            elif says := _older_cudnn(file, outcome.package):
+            elif says := _check_cudnn_age(file, outcome.package):
                 yield self._describe_conflict(outcome, file, says, ())
-            elif core_role(file.name) and self._target.gpus and self.is_outside(file):
-                for found in judge_file(as_build(file, self._target), self._target):
+            elif get_core_role(file.name) and self._target.gpus and self.is_outside(file):
+                for found in judge_file(make_build(file, self._target), self._target):
                     says = found.summary.removeprefix(f"{file.path} ").removesuffix(".")
                     yield self._describe_conflict(outcome, file, says, found.evidence)
 
     def _describe_conflict(
         self,
-        outcome: Outcome,
-        file: Loaded,
+        outcome: ImportResult,
+        file: LoadedFile,
         says: str,
         evidence: tuple[str, ...],
-        user: Loaded | None = None,
+        user: LoadedFile | None = None,
     ) -> Finding:
         package, owner = outcome.package, self._libraries.find_owner(file.path)
         needer = self._libraries.find_owner(user.path) if user else None
@@ -130,7 +137,9 @@ class Faults:
             better = None
         evidence = (f"{file.path} is found by {file.step}", *evidence)
         remedy: Remedy = "repair" if owner and owner.name in packages() else "advice"
-        if not better and (old := too_old(file.path, package, needer, self._libraries, self._env)):
+        if not better and (
+            old := find_outdated_owner(file.path, package, needer, self._libraries, self._env)
+        ):
             self.shortfalls[old], remedy = None, "repair"
         if better:
             evidence += (f"passed over: {better}",)
@@ -150,14 +159,16 @@ class Faults:
             remedy=remedy,
         )
 
-    def _prefer(self, better: Path, file: Loaded, outcome: Outcome) -> str:
+    def _prefer(self, better: Path, file: LoadedFile, outcome: ImportResult) -> str:
         """The shell step after which `better` is loaded in place of `file`."""
         preloads = self._environ.get("LD_PRELOAD", "").replace(":", " ").split()
         if file.step == "LD_PRELOAD":
-            return _setting("LD_PRELOAD", [p for p in preloads if Path(p).name != file.path.name])
+            return _describe_export(
+                "LD_PRELOAD", [p for p in preloads if Path(p).name != file.path.name]
+            )
         if file.step == "RPATH":  # Only a preload comes before it.
-            return _setting("LD_PRELOAD", [str(better), *preloads])
-        entries = library_path(self._environ)
+            return _describe_export("LD_PRELOAD", [str(better), *preloads])
+        entries = split_library_path(self._environ)
         kept = [entry for entry in entries if not os.access(Path(entry, file.name), os.R_OK)]
         package = outcome.package
         if file.step != "LD_LIBRARY_PATH" or needs_hook(package.name, package.version):
@@ -165,17 +176,17 @@ class Faults:
         dropped = {Path(entry).resolve() for entry in entries if entry not in kept}
         neighbours = [other.name for other in outcome.files if other.path.parent in dropped]
         held = self._libraries.copies.keys() | {own.name.lower() for own in package.files}
-        if any(is_drivers(n) or n.lower() not in held for n in neighbours) or any(
+        if any(is_driver_library(n) or n.lower() not in held for n in neighbours) or any(
             (folder / "libcuda.so.1").exists() for folder in dropped
         ):
             return self._put_first([better])  # The folder also holds something that is needed.
-        return _setting("LD_LIBRARY_PATH", kept)
+        return _describe_export("LD_LIBRARY_PATH", kept)
 
     def _put_first(self, files: list[Path]) -> str:
         folders = list(dict.fromkeys(str(file.parent) for file in files))
         if self._windows:
             return f'Run `set "PATH={";".join(folders)};%PATH%"`.'
-        return _setting("LD_LIBRARY_PATH", [*folders, *library_path(self._environ)])
+        return _describe_export("LD_LIBRARY_PATH", [*folders, *split_library_path(self._environ)])
 
     def _reinstall(self, holder: InstalledPackage | None) -> str:
         if holder:
@@ -183,8 +194,8 @@ class Faults:
         return f"Install what supplies it, or add its folder to {self._variable}."
 
 
-def built_for_another(
-    package: InstalledPackage, host: InstalledPackage, faults: list[Unresolved]
+def describe_wrong_host(
+    package: InstalledPackage, host: InstalledPackage, faults: list[MissingSymbols]
 ) -> Finding:
     return Finding(
         cause="package-mismatch",
@@ -198,32 +209,34 @@ def built_for_another(
     )
 
 
-def _below_floor(file: Loaded, owner: InstalledPackage | None, package: InstalledPackage) -> str:
-    name, floor = parse_library(file.name), floor_of(package.name, package.version)
+def _check_floor(
+    file: LoadedFile, owner: InstalledPackage | None, package: InstalledPackage
+) -> str:
+    name, floor = parse_library(file.name), find_floor(package.name, package.version)
     if not (name and floor and name.stem in floor.stems and package.build):
         return ""
-    version = version_of(file)
+    version = find_version(file)
     if version == name.version:  # A soname tells no minor: every CUDA 11 has libcudart.so.11.0.
         version = owner.version if owner and is_library(owner.name) else ""
     least = floor.least or package.build.cuda or ""
-    if version and least and numbers(version)[:2] < numbers(least)[:2]:
+    if version and least and parse_numbers(version)[:2] < parse_numbers(least)[:2]:
         return f"is older than the {least} that it insists on"
     return ""
 
 
-def _older_cudnn(file: Loaded, package: InstalledPackage) -> str:
+def _check_cudnn_age(file: LoadedFile, package: InstalledPackage) -> str:
     name = parse_library(file.name)
     built = package.build.cudnn if package.build else None
     if not (built and name and name.stem.startswith("cudnn")):
         return ""
-    version = version_of(file)
-    has, wants = numbers(version)[:2], numbers(built)[:2]
+    version = find_version(file)
+    has, wants = parse_numbers(version)[:2], parse_numbers(built)[:2]
     if packages()[package.name].cudnn_floor and len(has) > 1 and has[0] == wants[0] and has < wants:
         return f"is cuDNN {version}, older than the {built} that it was built with"
     return ""
 
 
-def _setting(variable: str, entries: list[str]) -> str:
+def _describe_export(variable: str, entries: list[str]) -> str:
     value = shlex.quote(":".join(dict.fromkeys(filter(None, entries))))
     command = f"export {variable}={value}" if any(entries) else f"unset {variable}"
     return f"Run `{command}`, and make the same change wherever the variable is set."

@@ -10,35 +10,35 @@ from string import Template
 
 from msgspec import Struct
 
-from gpufix.catalog.imports import Habit, habit_of, symbols_of
+from gpufix.catalog.imports import ImportHabit, compile_symbol_prefixes, find_habit
 from gpufix.catalog.libraries import parse_library
 from gpufix.catalog.packages import packages
 from gpufix.doctor.simulation.links import (
-    Unresolved,
+    MissingSymbols,
+    check_framework_symbols,
+    check_library_symbols,
     open_parts,
-    really_absent,
-    unresolved_in_framework,
-    unresolved_in_libraries,
+    select_absent,
 )
 from gpufix.doctor.simulation.owners import LibraryOwners
 from gpufix.environment.model import Environment
 from gpufix.environment.package import InstalledPackage
-from gpufix.environment.preload import hooked_libraries, linked_by
-from gpufix.loader.model import Absent, Loaded, Opening
+from gpufix.environment.preload import read_hooked_libraries, read_linked_libraries
+from gpufix.loader.model import AbsentLibrary, LoadedFile, LoadResult
 from gpufix.loader.process import Process
 from gpufix.loader.symbols import SymbolTables
-from gpufix.versions import numbers
+from gpufix.versions import parse_numbers
 
 _LAST_PYTHON_WITH_PATH = (3, 7)
 
 
-class Outcome(Struct, frozen=True, kw_only=True):
+class ImportResult(Struct, frozen=True, kw_only=True):
     package: InstalledPackage
     imported: Process
     """The process after the import, before any work on the GPU."""
-    files: tuple[Loaded, ...]
-    absent: tuple[Absent, ...]
-    unresolved: tuple[Unresolved, ...]
+    files: tuple[LoadedFile, ...]
+    absent: tuple[AbsentLibrary, ...]
+    unresolved: tuple[MissingSymbols, ...]
 
     @property
     def loads(self) -> bool:
@@ -52,8 +52,8 @@ class Importer:
         self._env, self._platform, self._environ = env, platform, environ
         self._libraries, self._tables = libraries, SymbolTables()
         self._windows = platform.startswith("win")
-        self._old_python = bool(env.python and numbers(env.python) <= _LAST_PYTHON_WITH_PATH)
-        self._hooked = hooked_libraries(env)
+        self._old_python = bool(env.python and parse_numbers(env.python) <= _LAST_PYTHON_WITH_PATH)
+        self._hooked = read_hooked_libraries(env)
         self.python = Process.on(platform, environ)
         """The interpreter, before any import."""
         if env.interpreter:
@@ -61,13 +61,15 @@ class Importer:
         if self._windows and env.kind == "conda":  # conda's Python adds these by itself.
             self.python.folders = (str(env.prefix / "Library/bin"), str(env.prefix / "bin"))
 
-    def run(self, package: InstalledPackage, after: Outcome | None = None) -> Outcome | None:
+    def run(
+        self, package: InstalledPackage, after: ImportResult | None = None
+    ) -> ImportResult | None:
         """Import `package` in a new interpreter, or `after` another. None if it opens nothing."""
         return self._run(package, after.imported if after else self.python)
 
-    def _run(self, package: InstalledPackage, before: Process) -> Outcome | None:
-        habit = habit_of(package.name, package.version, self._platform)
-        paths = [path for path in opened_files(package, habit) if path.exists()]
+    def _run(self, package: InstalledPackage, before: Process) -> ImportResult | None:
+        habit = find_habit(package.name, package.version, self._platform)
+        paths = [path for path in list_opened_files(package, habit) if path.exists()]
         if not paths:
             return None
         process = self._run_hook(before.fork(), package)
@@ -85,17 +87,17 @@ class Importer:
             for path, libraries in zip(paths, preloaded, strict=True)
         ]
         imported = process.fork()
-        own = _files(openings)
+        own = _collect_files(openings)
         openings += self._open_needs(process, package, habit, own, preloaded[-1])
-        if _uses_cudnn(package):
-            openings += open_parts(process, _files(openings))
-        files = _files(openings)
-        absent = really_absent((a for one in openings for a in one.absent), self._platform)
+        if _has_cudnn(package):
+            openings += open_parts(process, _collect_files(openings))
+        files = _collect_files(openings)
+        absent = select_absent((a for one in openings for a in one.absent), self._platform)
         lacking = chain(
-            unresolved_in_libraries(process, files, self._tables),
+            check_library_symbols(process, files, self._tables),
             self._check_outside_copies(process, package, files),
         )
-        return Outcome(
+        return ImportResult(
             package=package,
             imported=imported,
             files=files,
@@ -104,24 +106,24 @@ class Importer:
         )
 
     def check_against_host(
-        self, paths: Iterable[Path], host: Outcome
-    ) -> Iterator[list[Unresolved]]:
+        self, paths: Iterable[Path], host: ImportResult
+    ) -> Iterator[list[MissingSymbols]]:
         """For each file that links the framework `host` and loads, the symbols that it misses."""
         framework = host.package.name
         names = {file.name.lower() for file in host.package.files}
         providers = [f for f in host.files if f.name.lower() in names and not parse_library(f.name)]
-        for path in paths if symbols_of(framework) else ():
-            if names.isdisjoint(map(str.lower, linked_by(path))):
+        for path in paths if compile_symbol_prefixes(framework) else ():
+            if names.isdisjoint(map(str.lower, read_linked_libraries(path))):
                 continue
             process = host.imported.fork()
             opening = process.open(path)
-            if opening.files and not really_absent(opening.absent, self._platform):
+            if opening.files and not select_absent(opening.absent, self._platform):
                 user, tables = opening.files[0], self._tables
-                yield list(unresolved_in_framework(process, user, framework, providers, tables))
+                yield list(check_framework_symbols(process, user, framework, providers, tables))
 
     def _check_outside_copies(
-        self, process: Process, package: InstalledPackage, files: tuple[Loaded, ...]
-    ) -> Iterator[Unresolved]:
+        self, process: Process, package: InstalledPackage, files: tuple[LoadedFile, ...]
+    ) -> Iterator[MissingSymbols]:
         """Missing symbols where LD_LIBRARY_PATH has another copy of a library such as libtorch."""
         names = {file.name for file in package.files}
         twins = [
@@ -130,9 +132,9 @@ class Importer:
             if file.step in ("LD_LIBRARY_PATH", "LD_PRELOAD") and file.name in names
             if not parse_library(file.name) and not self._libraries.find_owner(file.path)
         ]
-        for user in files if twins and symbols_of(package.name) else ():
+        for user in files if twins and compile_symbol_prefixes(package.name) else ():
             if user not in twins and (linked := [t for t in twins if t.name in user.native.needed]):
-                yield from unresolved_in_framework(
+                yield from check_framework_symbols(
                     process, user, package.name, linked, self._tables
                 )
 
@@ -142,11 +144,11 @@ class Importer:
             if not process.get_loaded(path.name):
                 trial = process.fork()
                 opening = trial.open(path, step="preloading")
-                process = process if really_absent(opening.absent, self._platform) else trial
+                process = process if select_absent(opening.absent, self._platform) else trial
         return process
 
     def _find_preloaded(
-        self, process: Process, habit: Habit, paths: list[Path], folders: tuple[str, ...]
+        self, process: Process, habit: ImportHabit, paths: list[Path], folders: tuple[str, ...]
     ) -> list[Mapping[str, Path]]:
         """For each of `paths`, the libraries that the package's own code has loaded by then."""
         if habit.wheels == "never":
@@ -164,8 +166,8 @@ class Importer:
             return [last | wheels] * len(paths)
         trial = process.fork()
         first = trial.open(paths[0])
-        absent = really_absent(first.absent, self._platform)
-        if absent or any(unresolved_in_libraries(trial, first.files, self._tables)):
+        absent = select_absent(first.absent, self._platform)
+        if absent or any(check_library_symbols(trial, first.files, self._tables)):
             return [wheels] * len(paths)
         return [{}, *[wheels if habit.wheels == "after-first" else {}] * (len(paths) - 1)]
 
@@ -173,10 +175,10 @@ class Importer:
         self,
         process: Process,
         package: InstalledPackage,
-        habit: Habit,
-        own: tuple[Loaded, ...],
+        habit: ImportHabit,
+        own: tuple[LoadedFile, ...],
         preloaded: Mapping[str, Path],
-    ) -> Iterator[Opening]:
+    ) -> Iterator[LoadResult]:
         """Open the libraries that its build needs and that the files opened so far do not link."""
         family = packages()[package.name]
         names = {file.name for file in package.files}
@@ -193,25 +195,26 @@ class Importer:
             given = self._libraries.wheels if somehow else preloaded
             yield process.open(name, caller or next(iter(callers), None), preloaded=given)
 
-    def _expand_folders(self, habit: Habit) -> tuple[str, ...]:
+    def _expand_folders(self, habit: ImportHabit) -> tuple[str, ...]:
         folders = (Template(folder).safe_substitute(self._environ) for folder in habit.folders)
         return tuple(os.fspath(site / folder) for folder in folders for site in self._env.sites)
 
 
-def _files(openings: Iterable[Opening]) -> tuple[Loaded, ...]:
+def _collect_files(openings: Iterable[LoadResult]) -> tuple[LoadedFile, ...]:
     return tuple(dict.fromkeys(file for opening in openings for file in opening.files))
 
 
-def _uses_cudnn(package: InstalledPackage) -> bool:
+def _has_cudnn(package: InstalledPackage) -> bool:
     """Some wheels link a dispatcher that they never call."""
     return bool(package.build.cudnn) if package.build else packages()[package.name].preloads
 
 
-def opened_files(package: InstalledPackage, habit: Habit) -> list[Path]:
+def list_opened_files(package: InstalledPackage, habit: ImportHabit) -> list[Path]:
     """The files that a package which gpufix knows opens by path, in order."""
     measuring = packages()[package.name].measuring
     found = (
-        _matching(package.files, g) for g in (habit.opens, measuring.core, measuring.older_core)
+        _select_matching(package.files, g)
+        for g in (habit.opens, measuring.core, measuring.older_core)
     )
     files = next(filter(None, found), [])
     if not measuring.per_cuda:
@@ -221,7 +224,7 @@ def opened_files(package: InstalledPackage, habit: Habit) -> list[Path]:
     return [file for file, match in named if match and ".".join(match.groups()) == cuda][:1]
 
 
-def _matching(files: Iterable[Path], globs: Iterable[str]) -> list[Path]:
+def _select_matching(files: Iterable[Path], globs: Iterable[str]) -> list[Path]:
     paths = {str(file).replace(os.sep, "/"): file for file in files}
     return [
         file

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from gpufix.binaries.fatbin import read_sized_containers
 from gpufix.binaries.image import Unreadable
 from gpufix.catalog.builds import Build, Code
-from gpufix.catalog.libraries import core_role, parse_library
+from gpufix.catalog.libraries import get_core_role, parse_library
 from gpufix.findings import Finding
 from gpufix.fit import judge_build, label
-from gpufix.loader.model import Loaded, Step
-from gpufix.measurement.binary import general_archs
+from gpufix.loader.model import LoadedFile, SearchStep
+from gpufix.measurement.binary import find_general_archs
 from gpufix.target import Target
 
 _CUDNN_VERSION = re.compile(
@@ -22,26 +22,26 @@ _CUDNN_VERSION = re.compile(
 )
 
 
-class Library(Struct, frozen=True, kw_only=True):
+class LoadedLibrary(Struct, frozen=True, kw_only=True):
     """A CUDA or cuDNN library that would be loaded."""
 
     name: str
     path: Path
     version: str
     """As exact as its file's name or cuDNN's header tells; at the least, that in its soname."""
-    found_by: Step
+    found_by: SearchStep
     outside: bool
     """It lies outside the environment. Always true for a native program's."""
 
 
-def as_library(file: Loaded, *, outside: bool) -> Library:
-    version = version_of(file)
-    return Library(
+def make_library(file: LoadedFile, *, outside: bool) -> LoadedLibrary:
+    version = find_version(file)
+    return LoadedLibrary(
         name=file.name, path=file.path, version=version, found_by=file.step, outside=outside
     )
 
 
-def version_of(file: Loaded) -> str:
+def find_version(file: LoadedFile) -> str:
     real = file.path.resolve()
     name = parse_library(real.name) or parse_library(file.name)
     if name is None:
@@ -55,17 +55,17 @@ def version_of(file: Loaded) -> str:
     return name.version.strip(".")
 
 
-def code_of(file: Loaded) -> tuple[Code, ...]:
+def read_code(file: LoadedFile) -> tuple[Code, ...]:
     with suppress(Unreadable):
         if containers := read_sized_containers(file.path):
-            role = core_role(file.name) or "kernels"
-            return (Code(library=file.name, role=role, archs=general_archs(containers)),)
+            role = get_core_role(file.name) or "kernels"
+            return (Code(library=file.name, role=role, archs=find_general_archs(containers)),)
     return ()
 
 
-def as_build(file: Loaded, target: Target, cuda: str | None = None) -> Build:
-    role, code = core_role(file.name), code_of(file)
-    version = version_of(file) if file.native.format == "elf" or role == "cudnn" else ""
+def make_build(file: LoadedFile, target: Target, cuda: str | None = None) -> Build:
+    role, code = get_core_role(file.name), read_code(file)
+    version = find_version(file) if file.native.format == "elf" or role == "cudnn" else ""
     return Build(
         name=file.name,
         version=version or "0",

@@ -9,7 +9,7 @@ from msgspec import Struct
 from gpufix.catalog.libraries import parse_library
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library
-from gpufix.catalog.requirements import specifier_on
+from gpufix.catalog.requirements import find_specifier
 from gpufix.conda.meta import find_file_owner
 from gpufix.environment.model import Environment
 from gpufix.environment.package import InstalledPackage
@@ -60,7 +60,7 @@ class Shortfall(Struct, frozen=True, kw_only=True):
     """Its name there, if conda installed it."""
 
 
-def too_old(
+def find_outdated_owner(
     file: Path,
     framework: InstalledPackage,
     user: InstalledPackage | None,
@@ -79,7 +79,7 @@ def too_old(
     return Shortfall(library=name, framework=framework.name, user=by, conda=conda)
 
 
-def uninstalled(
+def find_absent_suppliers(
     library: str, framework: InstalledPackage, libraries: LibraryOwners, target: Target
 ) -> Iterator[Shortfall]:
     """The absent packages that hold `library`, and that `framework` or a library requires."""
@@ -87,5 +87,5 @@ def uninstalled(
     for name in Catalog().list_providers(library, target.platform):
         for user in users if not libraries.find_package(name) else ():
             build = user.build
-            if build and not build.conda and specifier_on(build, name, target) is not None:
+            if build and not build.conda and find_specifier(build, name, target) is not None:
                 yield Shortfall(library=name, framework=framework.name, user=user.name)

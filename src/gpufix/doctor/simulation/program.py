@@ -8,31 +8,31 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpufix.binaries.image import Unreadable, mapped
+from gpufix.binaries.image import Unreadable, map_file
 from gpufix.binaries.native import read_native
 from gpufix.catalog.builds import Build
-from gpufix.catalog.imports import is_drivers
-from gpufix.catalog.libraries import RUNTIME, core_role, cuda_of_runtime, parse_library
+from gpufix.catalog.imports import is_driver_library
+from gpufix.catalog.libraries import RUNTIME, get_core_role, parse_library, parse_runtime_cuda
 from gpufix.doctor.simulation.links import (
-    absence,
+    check_library_symbols,
+    describe_absent,
     open_parts,
-    really_absent,
-    unresolved_in_libraries,
+    select_absent,
 )
 from gpufix.doctor.simulation.loaded_files import (
-    Library,
-    as_build,
-    as_library,
+    LoadedLibrary,
+    find_version,
     judge_file,
-    version_of,
+    make_build,
+    make_library,
 )
 from gpufix.errors import InputError
 from gpufix.findings import Finding
 from gpufix.fit import judge_build, judge_machine, label
-from gpufix.loader.model import Loaded
+from gpufix.loader.model import LoadedFile
 from gpufix.loader.process import Process
 from gpufix.loader.symbols import SymbolTables
-from gpufix.measurement.binary import majors, read_binary
+from gpufix.measurement.binary import list_arch_majors, read_binary
 from gpufix.target import Platform, Target
 
 _PLATFORMS: dict[tuple[str, str], Platform] = {
@@ -44,19 +44,19 @@ _SO = re.compile(rb"lib(?:cu|nv|nccl)\w{0,30}\.so(?:\.\d+)*(?=\0)")
 _DLL = re.compile(rb"\b(?:cu|nv)\w{1,30}\.dll(?=\0)")
 
 
-class Program(Struct, frozen=True, kw_only=True):
+class ProgramReport(Struct, frozen=True, kw_only=True):
     path: Path
     cuda: str | None
     """The CUDA runtime that it loads or has linked in."""
     cudnn: str | None
-    libraries: tuple[Library, ...]
+    libraries: tuple[LoadedLibrary, ...]
     builds: tuple[Build, ...]
     """The files that were judged. Each is named after its file, whose path is in `cite`."""
     findings: tuple[Finding, ...]
     unknown: tuple[str, ...]
 
 
-def examine_program(path: Path, target: Target, environ: Mapping[str, str]) -> Program:
+def examine_program(path: Path, target: Target, environ: Mapping[str, str]) -> ProgramReport:
     """Runs nothing. Raises `InputError` if `path` is no program or library for a CUDA platform."""
     native = read_native(path)
     platform = _PLATFORMS.get((native.format, native.machine))
@@ -68,31 +68,31 @@ def examine_program(path: Path, target: Target, environ: Mapping[str, str]) -> P
     openings = [started, *(process.open(name) for name in native.delay_loaded)]
     openings += open_parts(process, process.files)
     files = process.files
-    libraries = [as_library(file, outside=True) for file in files if parse_library(file.name)]
-    cuda = _runtime(files)
-    builds = _builds(files, target, cuda)
-    absent = really_absent((one for opening in openings for one in opening.absent), platform)
-    findings = [*judge_machine(target), *_judged(builds, target)]
+    libraries = [make_library(file, outside=True) for file in files if parse_library(file.name)]
+    cuda = _find_runtime(files)
+    builds = _make_builds(files, target, cuda)
+    absent = select_absent((one for opening in openings for one in opening.absent), platform)
+    findings = [*judge_machine(target), *_judge_files(builds, target)]
     variable = "PATH" if platform == "win-64" else "LD_LIBRARY_PATH"
     if absent:
         names = ", ".join(dict.fromkeys(one.name for one in absent))
         missing = Finding(
             cause="missing-library",
             summary=f"{path.name} needs {names}, which the loader cannot load.",
-            evidence=tuple(absence(absent)),
+            evidence=tuple(describe_absent(absent)),
             fix=f"Install what supplies it, or add its folder to {variable}.",
         )
         findings.insert(0, missing)
     else:
-        findings += _missing_symbols(process, variable)
-    cudnns = [one.version for one in libraries if core_role(one.name) == "cudnn"]
+        findings += _check_symbols(process, variable)
+    cudnns = [one.version for one in libraries if get_core_role(one.name) == "cudnn"]
     unknown = (
         sentence.replace(label(build), build.cite)
         for build in builds
         for sentence in judge_build(build, target).unknown
     )
-    by_name = () if absent else _opened_by_name(path, files, bool(builds))
-    return Program(
+    by_name = () if absent else _describe_dlopen_names(path, files, bool(builds))
+    return ProgramReport(
         path=path,
         cuda=cuda or next((build.cuda for build in builds if build.cuda), None),
         cudnn=next(iter(cudnns), None),
@@ -103,43 +103,45 @@ def examine_program(path: Path, target: Target, environ: Mapping[str, str]) -> P
     )
 
 
-def _opened_by_name(path: Path, files: Sequence[Loaded], judged: bool) -> Iterator[str]:
+def _describe_dlopen_names(path: Path, files: Sequence[LoadedFile], judged: bool) -> Iterator[str]:
     """Name the CUDA libraries that the program may open with dlopen("libcublas.so.12").
 
     Every CUDA runtime contains the name of the driver's library, so that name counts only if
     nothing else shows CUDA.
     """
-    with mapped(path) as data:
+    with map_file(path) as data:
         named = {name.decode() for name in (_DLL if data[:2] == b"MZ" else _SO).findall(data)}
     loaded = {name.stem.lower() for file in files if (name := parse_library(file.name))}
     others = [
         name
         for name in sorted(named - {path.name})
-        if (is_drivers(name) and not (judged or loaded))
+        if (is_driver_library(name) and not (judged or loaded))
         or ((parsed := parse_library(name)) and parsed.stem.lower() not in loaded)
     ]
     if others:
         yield f"{path.name} may open {', '.join(others)} as it runs."
 
 
-def _runtime(files: Sequence[Loaded]) -> str | None:
+def _find_runtime(files: Sequence[LoadedFile]) -> str | None:
     for file in files:
         if (name := parse_library(file.name)) and name.stem == RUNTIME:
-            return cuda_of_runtime(version_of(file))
+            return parse_runtime_cuda(find_version(file))
     return None
 
 
-def _builds(files: Sequence[Loaded], target: Target, runtime: str | None) -> list[Build]:
+def _make_builds(files: Sequence[LoadedFile], target: Target, runtime: str | None) -> list[Build]:
     """The program, cuDNN, cuBLAS, and the other libraries with general kernels of their own."""
     program = files[0]
     builds = {
-        file: as_build(file, target, runtime)
+        file: make_build(file, target, runtime)
         for file in files
-        if file is program or core_role(file.name) or not parse_library(file.name)
+        if file is program or get_core_role(file.name) or not parse_library(file.name)
     }
     own = {file: build for file, build in builds.items() if build.code and not build.carries}
     # Beside a file for many generations, a library for a single one holds optional kernels.
-    general = [file for file, build in own.items() if len(majors(build.code[0].archs)) > 1]
+    general = [
+        file for file, build in own.items() if len(list_arch_majors(build.code[0].archs)) > 1
+    ]
     for file, build in own.items():
         with suppress(Unreadable):
             builds[file] = replace(build, cuda=read_binary(file.path).toolkit or runtime)
@@ -152,7 +154,7 @@ def _builds(files: Sequence[Loaded], target: Target, runtime: str | None) -> lis
     ]
 
 
-def _judged(builds: Sequence[Build], target: Target) -> Iterator[Finding]:
+def _judge_files(builds: Sequence[Build], target: Target) -> Iterator[Finding]:
     """One finding for each cause, however many files show it."""
     by_cause: dict[str, list[Finding]] = {}
     for build in builds:
@@ -164,8 +166,8 @@ def _judged(builds: Sequence[Build], target: Target) -> Iterator[Finding]:
         yield replace(first, evidence=(*first.evidence, *(other.summary for other in others)))
 
 
-def _missing_symbols(process: Process, variable: str) -> Iterator[Finding]:
-    for fault in unresolved_in_libraries(process, process.files, SymbolTables()):
+def _check_symbols(process: Process, variable: str) -> Iterator[Finding]:
+    for fault in check_library_symbols(process, process.files, SymbolTables()):
         user, provider = fault.user, fault.provider
         yield Finding(
             cause="library-conflict",

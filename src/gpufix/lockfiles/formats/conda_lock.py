@@ -16,13 +16,13 @@ from msgspec import Meta, Struct
 from gpufix.conda.records import CondaPackage
 from gpufix.conda.specs import ARCHIVE_URL, split_spec
 from gpufix.errors import InputError
-from gpufix.lockfiles.direct import filename_of
-from gpufix.lockfiles.formats.header import header_comment, read_header
+from gpufix.lockfiles.direct import get_filename
+from gpufix.lockfiles.formats.header import format_header, read_header
 from gpufix.lockfiles.model import Download, Header, Lock, PipPackage
-from gpufix.lockfiles.tags import best_file
-from gpufix.machine.host import host_platform
-from gpufix.system.redaction import without_credentials
-from gpufix.system.yaml_nodes import parse_yaml, to_yaml
+from gpufix.lockfiles.tags import choose_best_file
+from gpufix.machine.host import get_host_platform
+from gpufix.system.redaction import strip_credentials
+from gpufix.system.yaml_nodes import dump_yaml, parse_yaml
 from gpufix.target import Target
 
 _VERSION = 1
@@ -82,14 +82,16 @@ def dumps(lock: Lock, filename: str = "conda-lock.yml") -> str:
     pip = sorted(lock.pip, key=lambda package: package.name)
     conda = sorted(lock.conda, key=lambda package: package.name)
     folders = [p.direct for p in pip if p.direct and not _REPOSITORY.search(p.direct)]
-    entries = [_conda_entry(package, target) for package in conda]
-    entries += [_pip_entry(package, target) for package in pip if package.direct not in folders]
+    entries = [_make_conda_entry(package, target) for package in conda]
+    entries += [
+        _make_pip_entry(package, target) for package in pip if package.direct not in folders
+    ]
     sizes = {f"conda.{p.name}": p.size for p in conda}
-    sizes |= {f"pip.{p.name}": best_file(p, target).size for p in pip if not p.direct}
+    sizes |= {f"pip.{p.name}": choose_best_file(p, target).size for p in pip if not p.direct}
     custom = {_NAME: lock.name} if lock.name else {}
-    custom |= {_DIRECT + p.name: without_credentials(p.direct) for p in pip if p.direct}
+    custom |= {_DIRECT + p.name: strip_credentials(p.direct) for p in pip if p.direct}
     custom |= {_SIZE + key: str(size) for key, size in sizes.items() if size}
-    channels = map(without_credentials, lock.channels)
+    channels = map(strip_credentials, lock.channels)
     metadata = {
         # conda-lock hashes its input here, to see when to lock again. This never equals that hash.
         "content_hash": {target.platform: hashlib.sha256(msgspec.json.encode(entries)).hexdigest()},
@@ -105,10 +107,10 @@ def dumps(lock: Lock, filename: str = "conda-lock.yml") -> str:
         *(f"then, in that environment: pip install --no-deps {line}" for line in folders),
     ]
     body = {"version": _VERSION, "metadata": metadata, "package": msgspec.to_builtins(entries)}
-    return header_comment(lock.header, install) + to_yaml(body)
+    return format_header(lock.header, install) + dump_yaml(body)
 
 
-def _conda_entry(package: CondaPackage, target: Target) -> _Package:
+def _make_conda_entry(package: CondaPackage, target: Target) -> _Package:
     if not package.md5:
         problem = f"the channel of {package.name} gives no MD5, and conda-lock.yml needs one"
         raise InputError(problem, remedy="Write an environment.yml with -o.")
@@ -120,15 +122,15 @@ def _conda_entry(package: CondaPackage, target: Target) -> _Package:
         version=package.version,
         manager="conda",
         platform=target.platform,
-        dependencies={name: _one_limit(limits[name]) for name in sorted(limits)},
-        url=without_credentials(package.url),
+        dependencies={name: _join_limits(limits[name]) for name in sorted(limits)},
+        url=strip_credentials(package.url),
         hash=_Hash(package.md5, package.sha256 or None),
         category="main",
         optional=False,
     )
 
 
-def _one_limit(limits: list[str]) -> str:
+def _join_limits(limits: list[str]) -> str:
     """Several "version [build]" limits on one name as one, since the format has a mapping."""
     parts = [limit.partition(" ") for limit in dict.fromkeys(limits)]
     versions = [version for version, _, _ in parts if version not in ("", "*")]
@@ -138,14 +140,14 @@ def _one_limit(limits: list[str]) -> str:
     return f"{','.join(versions) or '*'} {build}" if build else ",".join(versions)
 
 
-def _pip_entry(package: PipPackage, target: Target) -> _Package:
-    if repository := _REPOSITORY.search(without_credentials(package.direct)):
+def _make_pip_entry(package: PipPackage, target: Target) -> _Package:
+    if repository := _REPOSITORY.search(strip_credentials(package.direct)):
         # conda-lock stores a commit where a file has its hash.
         commit = re.search(r"@([0-9a-f]{40})", repository[0])
         url, digest = repository[0], commit[1] if commit else "0" * 40
     else:
-        file = best_file(package, target)
-        url, digest = without_credentials(file.url), file.sha256
+        file = choose_best_file(package, target)
+        url, digest = strip_credentials(file.url), file.sha256
     return _Package(
         name=package.name,
         version=package.version or "0",
@@ -164,19 +166,19 @@ def loads(text: str, where: str) -> Lock:
     """The main packages for the header's platform; without a header, for this machine's."""
     header = read_header(text, where)
     file = _parse(text, where)
-    platform = _platform(file.metadata.platforms, header, where)
+    platform = _choose_platform(file.metadata.platforms, header, where)
     custom = file.metadata.custom_metadata or {}
     entries = [p for p in file.package if p.platform == platform and p.category in ("main", None)]
     # conda-lock once listed the virtual packages of its solve too, which nothing installs.
     entries = [p for p in entries if not p.name.startswith("__")]
-    pip = {p.name: _pip_package(p, custom) for p in entries if p.manager == "pip"}
+    pip = {p.name: _read_pip_package(p, custom) for p in entries if p.manager == "pip"}
     for key, line in custom.items():
         if (name := key.removeprefix(_DIRECT)) != key and name not in pip:
             pip[name] = PipPackage(name=name, version="", direct=line)
     return Lock(
         header=header,
         pip=tuple(pip[name] for name in sorted(pip)),
-        conda=tuple(_conda_package(p, custom, where) for p in entries if p.manager == "conda"),
+        conda=tuple(_read_conda_package(p, custom, where) for p in entries if p.manager == "conda"),
         channels=tuple(c if isinstance(c, str) else c.url for c in file.metadata.channels),
         name=custom.get(_NAME, ""),
     )
@@ -195,14 +197,14 @@ def _parse(text: str, where: str) -> _File:
             raise InputError(problem, where=where, remedy="Upgrade gpufix.")
         return msgspec.convert(document, _File, strict=False)
     except (msgspec.ValidationError, yaml.YAMLError) as error:
-        problem = f"not a valid conda lock: {without_credentials(str(error))}"
+        problem = f"not a valid conda lock: {strip_credentials(str(error))}"
         raise InputError(problem, where=where, remedy=_REMEDY) from error
 
 
-def _platform(platforms: tuple[str, ...], header: Header | None, where: str) -> str:
+def _choose_platform(platforms: tuple[str, ...], header: Header | None, where: str) -> str:
     if header is None and len(platforms) == 1:
         return platforms[0]
-    wanted = header.target.platform if header else host_platform()
+    wanted = header.target.platform if header else get_host_platform()
     if wanted is None or wanted not in platforms:
         problem = (
             f"it locks {', '.join(platforms) or 'no platform'}, not {wanted or 'this machine'}"
@@ -211,12 +213,12 @@ def _platform(platforms: tuple[str, ...], header: Header | None, where: str) -> 
     return wanted
 
 
-def _size(entry: _Package, custom: dict[str, str]) -> int | None:
+def _read_size(entry: _Package, custom: dict[str, str]) -> int | None:
     size = custom.get(f"{_SIZE}{entry.manager}.{entry.name}", "")
     return int(size) if re.fullmatch(r"[0-9]{1,15}", size) else None
 
 
-def _conda_package(entry: _Package, custom: dict[str, str], where: str) -> CondaPackage:
+def _read_conda_package(entry: _Package, custom: dict[str, str], where: str) -> CondaPackage:
     url = ARCHIVE_URL.fullmatch(entry.url)
     if not url or (url["name"], unquote(url["version"])) != (entry.name, entry.version):
         problem = f"the url of {entry.name} is not that of a conda package of its name and version"
@@ -231,19 +233,19 @@ def _conda_package(entry: _Package, custom: dict[str, str], where: str) -> Conda
         url=entry.url,
         sha256=(entry.hash.sha256 or "").lower(),
         md5=(entry.hash.md5 or "").lower(),
-        size=_size(entry, custom),
+        size=_read_size(entry, custom),
         depends=tuple(sorted(f"{name} {limit}".strip() for name, limit in limits)),
     )
 
 
-def _pip_package(entry: _Package, custom: dict[str, str]) -> PipPackage:
+def _read_pip_package(entry: _Package, custom: dict[str, str]) -> PipPackage:
     name, version = entry.name, entry.version
     url = entry.source.url if entry.source else entry.url
     if _REPOSITORY.fullmatch(url):
         direct = custom.get(_DIRECT + name, f"{name} @ {url}")
         return PipPackage(name=name, version="" if version == "0" else version, direct=direct)
-    filename = filename_of(url)
-    file = Download(filename, url, (entry.hash.sha256 or "").lower(), _size(entry, custom))
+    filename = get_filename(url)
+    file = Download(filename, url, (entry.hash.sha256 or "").lower(), _read_size(entry, custom))
     if filename.endswith(".whl"):
         return PipPackage(name=name, version=version, wheels=(file,))
     return PipPackage(name=name, version=version, sdist=file)

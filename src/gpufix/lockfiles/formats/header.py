@@ -13,7 +13,7 @@ from gpufix.catalog.sources import is_conda
 from gpufix.errors import InputError
 from gpufix.findings import Change, ChangeKind
 from gpufix.lockfiles.model import FORMAT_VERSION, Header, StackEntry
-from gpufix.system.redaction import printable
+from gpufix.system.redaction import make_printable
 from gpufix.target import Target
 
 RECORD_PREFIX = "# gpufix: "
@@ -21,9 +21,9 @@ _WIDTH = 100
 _REWRITE = "Delete the file and run `gpufix resolve` again."
 
 
-def comment(text: str, indent: str = "") -> str:
+def format_comment(text: str, indent: str = "") -> str:
     """`text` as comment lines. They are ASCII, so no reader sees a line break inside one."""
-    plain = printable(" ".join(text.split())).encode("ascii", "backslashreplace").decode()
+    plain = make_printable(" ".join(text.split())).encode("ascii", "backslashreplace").decode()
     lines = textwrap.wrap(
         plain,
         _WIDTH - 2,
@@ -36,22 +36,22 @@ def comment(text: str, indent: str = "") -> str:
     return "".join(f"# {line}\n".replace(RECORD_PREFIX, "# gpufix : ") for line in lines) or "#\n"
 
 
-def prose(header: Header, install: Sequence[str]) -> str:
+def describe_header(header: Header, install: Sequence[str]) -> str:
     """The comment lines for a person. `install` has the commands that work without gpufix."""
     # pip takes "coding: x" in the first two lines as the file's encoding, so they never vary.
-    lines = [comment("Written by gpufix. To change it, run `gpufix resolve` again."), "#\n"]
-    lines.append(comment(f"For {_describe_target(header.target)}:"))
-    lines += [comment(_describe_build(entry), "  ") for entry in header.stack]
-    lines += ["#\n", comment("Install it with `gpufix apply`, or from this folder with:")]
-    lines += [comment(command, "  ") for command in install]
-    lines.append(_library_advice(header))
+    lines = [format_comment("Written by gpufix. To change it, run `gpufix resolve` again."), "#\n"]
+    lines.append(format_comment(f"For {_describe_target(header.target)}:"))
+    lines += [format_comment(_describe_build(entry), "  ") for entry in header.stack]
+    lines += ["#\n", format_comment("Install it with `gpufix apply`, or from this folder with:")]
+    lines += [format_comment(command, "  ") for command in install]
+    lines.append(_advise_on_libraries(header))
     return "".join(lines)
 
 
-def header_comment(header: Header, install: Sequence[str]) -> str:
+def format_header(header: Header, install: Sequence[str]) -> str:
     """`prose`, then the record that `read_header` recovers. Ends with a line break."""
     record = json.dumps(msgspec.to_builtins(header), separators=(",", ":"))
-    return f"{prose(header, install)}#\n{RECORD_PREFIX}{record}\n"
+    return f"{describe_header(header, install)}#\n{RECORD_PREFIX}{record}\n"
 
 
 def read_header(text: str, where: str) -> Header | None:
@@ -61,12 +61,12 @@ def read_header(text: str, where: str) -> Header | None:
             try:
                 record = json.loads(line.removeprefix(RECORD_PREFIX))
             except (ValueError, RecursionError) as error:
-                raise _damaged(error, f"{where}:{number}") from error
-            return header_from(record, f"{where}:{number}")
+                raise _make_damage_error(error, f"{where}:{number}") from error
+            return convert_header(record, f"{where}:{number}")
     return None
 
 
-def header_from(record: object, where: str) -> Header:
+def convert_header(record: object, where: str) -> Header:
     """The header in a decoded JSON, TOML or YAML table."""
     version = record.get("format") if isinstance(record, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
@@ -78,7 +78,7 @@ def header_from(record: object, where: str) -> Header:
     try:
         header = msgspec.convert(record, Header)
     except msgspec.ValidationError as error:
-        raise _damaged(error, where) from error
+        raise _make_damage_error(error, where) from error
     if not (answer := header.answer) or not isinstance(record, dict):
         return header
     stored = zip(answer.changes, record["answer"].get("changes", ()), strict=True)
@@ -98,7 +98,7 @@ def _infer_kind(change: Change) -> ChangeKind:
     return "python" if change.name == "python" else "build" if before == after else "pin"
 
 
-def _damaged(error: Exception, where: str) -> InputError:
+def _make_damage_error(error: Exception, where: str) -> InputError:
     return InputError(f"gpufix's record is damaged: {error}", where=where, remedy=_REWRITE)
 
 
@@ -116,7 +116,7 @@ def _describe_build(entry: StackEntry) -> str:
     return f"{entry.name} {version} ({', '.join(facts)}): {entry.reason}"
 
 
-def _library_advice(header: Header) -> str:
+def _advise_on_libraries(header: Header) -> str:
     """What to do for packages that do not look for CUDA where the library wheels put it."""
     known = packages()
     wheels = [e for e in header.stack if e.name in known and not is_conda(e.source)]
@@ -138,4 +138,4 @@ def _library_advice(header: Header) -> str:
         f"{stranded} will not find the CUDA libraries of this environment unaided. `gpufix apply` "
         f"makes them reachable. Without it, put the folders that this prints on {variable}:"
     )
-    return f'#\n{comment(advice)}#   python -c "{script}"\n'
+    return f'#\n{format_comment(advice)}#   python -c "{script}"\n'

@@ -12,19 +12,25 @@ from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist
 from packaging.version import Version
 
 from gpufix.errors import InputError
-from gpufix.lockfiles.direct import Direct, absolute_url, filename_of, is_local, relative_path
-from gpufix.lockfiles.formats.header import header_from, prose
+from gpufix.lockfiles.direct import (
+    DirectReference,
+    get_filename,
+    is_local,
+    make_absolute_url,
+    make_relative_path,
+)
+from gpufix.lockfiles.formats.header import convert_header, describe_header
 from gpufix.lockfiles.formats.pylock_tables import (
     LOCK_VERSION,
-    File,
     OwnFacts,
-    Package,
     PackageTools,
-    Place,
+    PylockFile,
+    PylockPackage,
+    PylockPlace,
 )
 from gpufix.lockfiles.model import Download, Header, Lock, PipPackage
-from gpufix.lockfiles.tags import wheel_rank
-from gpufix.system.redaction import without_credentials
+from gpufix.lockfiles.tags import rank_wheel
+from gpufix.system.redaction import strip_credentials
 from gpufix.target import Target
 from gpufix.versions import overlap
 
@@ -46,14 +52,14 @@ def dumps(lock: Lock, path: Path) -> str:
         ],
         "requires-python": f"=={target.python}.*",
         "created-by": "gpufix",
-        "packages": [_table(package, path.parent) for package in lock.pip],
+        "packages": [_make_table(package, path.parent) for package in lock.pip],
         "tool": {"gpufix": lock.header},
     }
     # Once a file has a hash, pip wants one of every commit and folder too.
     lenient = " --no-require-hashes" if any(package.direct for package in lock.pip) else ""
     install = [f"uv pip install -r {path.name}", f"pip install --no-deps{lenient} -r {path.name}"]
-    tables = tomli_w.dumps(_without_nulls(msgspec.to_builtins(document)))
-    return f"{prose(lock.header, install)}\n{tables}"
+    tables = tomli_w.dumps(_drop_nulls(msgspec.to_builtins(document)))
+    return f"{describe_header(lock.header, install)}\n{tables}"
 
 
 def loads(text: str, path: Path, target: Target | None = None) -> Lock:
@@ -61,48 +67,48 @@ def loads(text: str, path: Path, target: Target | None = None) -> Lock:
     try:
         # The record comes first: in a newer format, nothing else need make sense.
         tables = msgspec.toml.decode(text)
-        header = _header(tables.get("tool"), str(path))
-        file = msgspec.convert(tables, File)
+        header = _convert_header(tables.get("tool"), str(path))
+        file = msgspec.convert(tables, PylockFile)
         if target and not header:
             _check_fit(file, target)
-        found = tuple(_packages(file, path.parent, header.target if header else target))
+        found = tuple(_read_packages(file, path.parent, header.target if header else target))
         for package in found:
             if not _is_pinned(package):
                 raise ValueError(f"{package.name} has no file with a SHA-256 for this target")
     except (ValueError, RecursionError) as error:
-        problem = without_credentials(f"cannot use this lock: {error}")
+        problem = strip_credentials(f"cannot use this lock: {error}")
         raise InputError(problem, where=str(path), remedy=_REMEDY) from error
     return Lock(header=header, pip=found)
 
 
 def read_header(text: str, where: str) -> Header | None:
     try:
-        return _header(tomli.loads(text).get("tool"), where)
+        return _convert_header(tomli.loads(text).get("tool"), where)
     except (ValueError, RecursionError) as error:
         raise InputError(f"this is not TOML: {error}", where=where, remedy=_REMEDY) from error
 
 
-def packages_in(text: str, folder: Path, target: Target) -> list[PipPackage]:
+def parse_uv_packages(text: str, folder: Path, target: Target) -> list[PipPackage]:
     """The packages in uv's answer. A file whose index gave no SHA-256 has an empty one.
 
     `by_name` is set for all that came from an index, whichever it was.
     """
-    file = msgspec.convert(tomli.loads(text), File)
+    file = msgspec.convert(tomli.loads(text), PylockFile)
     indexed = {table.name for table in file.packages if table.wheels or table.sdist}
-    return [replace(p, by_name=p.name in indexed) for p in _packages(file, folder, target)]
+    return [replace(p, by_name=p.name in indexed) for p in _read_packages(file, folder, target)]
 
 
-def _header(tool: object, where: str) -> Header | None:
+def _convert_header(tool: object, where: str) -> Header | None:
     record = tool.get("gpufix") if isinstance(tool, dict) else None
     if isinstance(record, dict) and isinstance(record.get("target"), dict):
         record["target"].setdefault("driver", None)  # TOML has no null.
-    return None if record is None else header_from(record, where)
+    return None if record is None else convert_header(record, where)
 
 
-def _without_nulls(value: Any) -> Any:
+def _drop_nulls(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list | tuple) else value
+        return {key: _drop_nulls(item) for key, item in value.items() if item is not None}
+    return [_drop_nulls(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _is_pinned(package: PipPackage) -> bool:
@@ -110,10 +116,10 @@ def _is_pinned(package: PipPackage) -> bool:
     return bool(package.direct or (files and all(file.sha256 for file in files)))
 
 
-def _check_fit(file: File, target: Target) -> None:
+def _check_fit(file: PylockFile, target: Target) -> None:
     _check_python("it", file.requires_python, target)
     variables = target.get_marker_variables()
-    if file.environments and not any(_holds(marker, variables) for marker in file.environments):
+    if file.environments and not any(_evaluate(marker, variables) for marker in file.environments):
         raise ValueError(f"it is only for {' or '.join(file.environments)}")
 
 
@@ -123,34 +129,34 @@ def _check_python(subject: str, needed: str, target: Target | None) -> None:
         raise ValueError(f"{subject} needs Python {needed}, not {target.python}")
 
 
-def _holds(marker: str, variables: dict[str, Any]) -> bool:
+def _evaluate(marker: str, variables: dict[str, Any]) -> bool:
     try:
         return Marker(marker).evaluate(variables, context="lock_file")
     except UndefinedEnvironmentName as error:
         raise ValueError(f"a marker in a lock cannot use {error}") from None
 
 
-def _packages(file: File, folder: Path, target: Target | None) -> Iterator[PipPackage]:
+def _read_packages(file: PylockFile, folder: Path, target: Target | None) -> Iterator[PipPackage]:
     variables: dict[str, Any] = dict(
         target.get_marker_variables() if target else default_environment()
     )
     variables["dependency_groups"] = frozenset(file.default_groups)
     seen = set()
     for table in file.packages:
-        if table.marker and not _holds(table.marker, variables):
+        if table.marker and not _evaluate(table.marker, variables):
             continue
         _check_python(table.name, table.requires_python, target)
-        package = _package(table, folder)
+        package = _read_package(table, folder)
         if package.name in seen:
             raise ValueError(f"it has {package.name} twice")
         seen.add(package.name)
         if target and target.python:
-            fitting = (w for w in package.wheels if wheel_rank(w.filename, target) is not None)
+            fitting = (w for w in package.wheels if rank_wheel(w.filename, target) is not None)
             package = replace(package, wheels=tuple(fitting))
         yield package
 
 
-def _package(table: Package, folder: Path) -> PipPackage:
+def _read_package(table: PylockPackage, folder: Path) -> PipPackage:
     name = canonicalize_name(table.name, validate=True)
     version = table.version or (table.tool.gpufix.version if table.tool else "")
     package = PipPackage(name=name, version=version and str(Version(version)))
@@ -158,8 +164,8 @@ def _package(table: Package, folder: Path) -> PipPackage:
     # Of all files, only an archive with a subdirectory needs a requirements line to say so.
     nested = archive if archive and archive.subdirectory and archive.sha256 else None
     if place := table.vcs or table.directory or nested:
-        direct = Direct(
-            url=_url(place, folder),
+        direct = DirectReference(
+            url=_read_url(place, folder),
             name=name,
             vcs=place.type,
             commit=place.commit_id,
@@ -168,56 +174,60 @@ def _package(table: Package, folder: Path) -> PipPackage:
             editable=place.editable,
         )
         return replace(package, direct=direct.line())
-    files = [_download(p, folder) for p in (*table.wheels, table.sdist, archive) if p]
+    files = [_read_download(p, folder) for p in (*table.wheels, table.sdist, archive) if p]
     wheels = tuple(file for file in files if file.filename.endswith(".whl"))
     sdist = next((file for file in files if file not in wheels), None)
     return replace(package, wheels=wheels, sdist=sdist)
 
 
-def _download(place: Place, folder: Path) -> Download:
-    filename = filename_of(place.name or absolute_url(place.path or place.url, folder))
-    return Download(filename, _url(place, folder), place.sha256, place.size)
+def _read_download(place: PylockPlace, folder: Path) -> Download:
+    filename = get_filename(place.name or make_absolute_url(place.path or place.url, folder))
+    return Download(filename, _read_url(place, folder), place.sha256, place.size)
 
 
-def _url(place: Place, folder: Path) -> str:
-    return without_credentials(absolute_url(place.path or place.url, folder))
+def _read_url(place: PylockPlace, folder: Path) -> str:
+    return strip_credentials(make_absolute_url(place.path or place.url, folder))
 
 
-def _table(package: PipPackage, folder: Path) -> Package:
-    table = Package(name=package.name, version=package.version)
+def _make_table(package: PipPackage, folder: Path) -> PylockPackage:
+    table = PylockPackage(name=package.name, version=package.version)
     if package.direct:
-        return _direct_table(table, Direct.parse(package.direct, folder), folder)
-    wheels = tuple(_file(wheel, folder) for wheel in package.wheels)
+        return _make_direct_table(table, DirectReference.parse(package.direct, folder), folder)
+    wheels = tuple(_make_file(wheel, folder) for wheel in package.wheels)
     if package.sdist and not _is_standard_sdist(package.sdist.filename, package):
         # The specification holds `sdist` to the standard's file names; `archive` takes any.
-        archive = None if wheels else replace(_file(package.sdist, folder), name="")
+        archive = None if wheels else replace(_make_file(package.sdist, folder), name="")
         return replace(table, wheels=wheels, archive=archive)
-    return replace(table, wheels=wheels, sdist=package.sdist and _file(package.sdist, folder))
+    return replace(table, wheels=wheels, sdist=package.sdist and _make_file(package.sdist, folder))
 
 
-def _direct_table(table: Package, direct: Direct, folder: Path) -> Package:
+def _make_direct_table(
+    table: PylockPackage, direct: DirectReference, folder: Path
+) -> PylockPackage:
     if direct.vcs:
         # Neither pip nor uv installs a repository that is given as a path.
-        place = Place(type=direct.vcs, url=direct.url, commit_id=direct.commit)
+        place = PylockPlace(type=direct.vcs, url=direct.url, commit_id=direct.commit)
         place = replace(place, subdirectory=direct.subdirectory)
         tool = PackageTools(OwnFacts(table.version)) if table.version else None
         return replace(table, version="", vcs=place, tool=tool)
-    place = replace(_place(direct.url, folder), subdirectory=direct.subdirectory)
+    place = replace(_make_place(direct.url, folder), subdirectory=direct.subdirectory)
     if direct.sha256:
         return replace(table, archive=replace(place, hashes={"sha256": direct.sha256}))
     # A folder's version can change, so the specification forbids recording it.
     return replace(table, version="", directory=replace(place, editable=direct.editable))
 
 
-def _file(file: Download, folder: Path) -> Place:
+def _make_file(file: Download, folder: Path) -> PylockPlace:
     name = "" if file.filename == file.url.rpartition("/")[2] else file.filename
     return replace(
-        _place(file.url, folder), name=name, size=file.size, hashes={"sha256": file.sha256}
+        _make_place(file.url, folder), name=name, size=file.size, hashes={"sha256": file.sha256}
     )
 
 
-def _place(url: str, folder: Path) -> Place:
-    return Place(path=relative_path(url, folder)) if is_local(url) else Place(url=url)
+def _make_place(url: str, folder: Path) -> PylockPlace:
+    return (
+        PylockPlace(path=make_relative_path(url, folder)) if is_local(url) else PylockPlace(url=url)
+    )
 
 
 def _is_standard_sdist(filename: str, package: PipPackage) -> bool:

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 LOCK_VERSION = "1.0"
 
 
-class Place(Struct, frozen=True, kw_only=True, rename="kebab", omit_defaults=True):
+class PylockPlace(Struct, frozen=True, kw_only=True, rename="kebab", omit_defaults=True):
     """The keys of the tables `wheels`, `sdist`, `archive`, `directory` and `vcs`."""
 
     type: str = ""
@@ -46,16 +46,16 @@ class PackageTools(Struct, frozen=True):
     gpufix: OwnFacts = OwnFacts()
 
 
-class Package(Struct, frozen=True, kw_only=True, rename="kebab", omit_defaults=True):
+class PylockPackage(Struct, frozen=True, kw_only=True, rename="kebab", omit_defaults=True):
     name: str
     version: str = ""
     marker: str = ""
     requires_python: str = ""
-    vcs: Place | None = None
-    directory: Place | None = None
-    archive: Place | None = None
-    sdist: Place | None = None
-    wheels: tuple[Place, ...] = ()
+    vcs: PylockPlace | None = None
+    directory: PylockPlace | None = None
+    archive: PylockPlace | None = None
+    sdist: PylockPlace | None = None
+    wheels: tuple[PylockPlace, ...] = ()
     tool: PackageTools | None = None
 
     def __post_init__(self) -> None:
@@ -66,14 +66,14 @@ class Package(Struct, frozen=True, kw_only=True, rename="kebab", omit_defaults=T
             raise ValueError(f"the repository of {self.name} has no type or no commit-id")
 
 
-class File(Struct, frozen=True, kw_only=True, rename="kebab"):
+class PylockFile(Struct, frozen=True, kw_only=True, rename="kebab"):
     lock_version: str
     environments: tuple[str, ...] = ()
     requires_python: str = ""
     extras: tuple[str, ...] = ()
     dependency_groups: tuple[str, ...] = ()
     default_groups: tuple[str, ...] = ()
-    packages: tuple[Package, ...] = ()
+    packages: tuple[PylockPackage, ...] = ()
     tool: dict[str, Any] = {}
 
     def __post_init__(self) -> None:

@@ -9,13 +9,13 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
-from gpufix.lockfiles.direct import Direct, filename_of, is_direct, is_local
-from gpufix.lockfiles.formats.header import header_comment, read_header
+from gpufix.lockfiles.direct import DirectReference, get_filename, is_direct, is_local
+from gpufix.lockfiles.formats.header import format_header, read_header
 from gpufix.lockfiles.model import Download, Lock, PipPackage
-from gpufix.lockfiles.pip_lines import logical_lines, split_line
-from gpufix.paths import path_of
+from gpufix.lockfiles.pip_lines import split_line, split_logical_lines
+from gpufix.paths import parse_file_url
 from gpufix.target import Target
-from gpufix.versions import normalised, pinned_version
+from gpufix.versions import find_pinned_version, normalise_name
 
 _HASH_OPTIONS = ("--hash", "--require-hashes", "--no-require-hashes")
 _SHA256 = re.compile(r"sha256:([0-9a-fA-F]{64})")
@@ -32,8 +32,8 @@ def dumps(lock: Lock, path: Path) -> str:
     # One --hash makes pip demand one of every line, and a commit or a folder can have none.
     # A hash in a URL is checked with no such demand.
     hash_options = not any(package.direct for package in lock.pip)
-    lines = [_line(package, path.parent, hash_options) for package in lock.pip]
-    return "\n".join([header_comment(lock.header, install), *lines, ""])
+    lines = [_format_line(package, path.parent, hash_options) for package in lock.pip]
+    return "\n".join([format_header(lock.header, install), *lines, ""])
 
 
 def loads(text: str, path: Path, target: Target | None = None) -> Lock | None:
@@ -43,7 +43,7 @@ def loads(text: str, path: Path, target: Target | None = None) -> Lock | None:
     variables = target.get_marker_variables() if target else None
     found: dict[str, PipPackage] = {}
     physical = ["", *text.split("\n")]
-    for number, line in logical_lines(text):
+    for number, line in split_logical_lines(text):
         words, options = split_line(line, f"{path}:{number}")
         hashes = [value for name, value in options if name == "--hash"]
         others = {name: value for name, value in options if name not in _HASH_OPTIONS}
@@ -57,7 +57,7 @@ def loads(text: str, path: Path, target: Target | None = None) -> Lock | None:
                 continue
             digests = [match[1].lower() for match in map(_SHA256.fullmatch, hashes) if match]
             label = physical[number - 1] if header else ""
-            package = _package(words.strip(), digests, label, path.parent)
+            package = _read_package(words.strip(), digests, label, path.parent)
         except ValueError:
             return None
         if package is None or found.setdefault(package.name, package) != package:
@@ -65,58 +65,65 @@ def loads(text: str, path: Path, target: Target | None = None) -> Lock | None:
     return Lock(header=header, pip=tuple(found.values())) if found or header else None
 
 
-def _line(package: PipPackage, folder: Path, hash_options: bool) -> str:
+def _format_line(package: PipPackage, folder: Path, hash_options: bool) -> str:
     files = package.wheels or tuple(filter(None, [package.sdist]))
     pin = f"{package.name}=={package.version}" if package.version else package.name
     if package.direct:
-        line = Direct.parse(package.direct, folder).line(folder)
+        line = DirectReference.parse(package.direct, folder).line(folder)
     elif hash_options and package.by_name:
-        return pin + _hash_options(files)
+        return pin + _format_hashes(files)
     elif hash_options:
-        line = Direct(name=package.name, url=files[0].url).line(folder) + _hash_options(files[:1])
+        line = DirectReference(name=package.name, url=files[0].url).line(folder) + _format_hashes(
+            files[:1]
+        )
     else:
-        line = Direct(name=package.name, url=files[0].url, sha256=files[0].sha256).line(folder)
+        line = DirectReference(name=package.name, url=files[0].url, sha256=files[0].sha256).line(
+            folder
+        )
     return line if package.wheels else f"# {pin}\n{line}"
 
 
-def _hash_options(files: Sequence[Download]) -> str:
+def _format_hashes(files: Sequence[Download]) -> str:
     return "".join(f" \\\n    --hash=sha256:{file.sha256}" for file in files)
 
 
-def _package(words: str, hashes: Sequence[str], label: str, folder: Path) -> PipPackage | None:
+def _read_package(words: str, hashes: Sequence[str], label: str, folder: Path) -> PipPackage | None:
     if is_direct(words):
-        return _placed(Direct.parse(words, folder), hashes, label)
+        return _read_direct(DirectReference.parse(words, folder), hashes, label)
     requirement = Requirement(words)
-    version = pinned_version(requirement)
+    version = find_pinned_version(requirement)
     if not (version and hashes):
         return None
     return PipPackage(
-        name=normalised(requirement.name),
+        name=normalise_name(requirement.name),
         version=str(version),
         wheels=tuple(Download("", "", digest) for digest in hashes),
         by_name=True,
     )
 
 
-def _placed(direct: Direct, hashes: Sequence[str], label: str) -> PipPackage | None:
+def _read_direct(direct: DirectReference, hashes: Sequence[str], label: str) -> PipPackage | None:
     """A line with a URL or a path. `label`, the comment above it, names its package."""
-    filename = filename_of(direct.url)
+    filename = get_filename(direct.url)
     file = Download(filename, direct.url, direct.sha256 or next(iter(hashes), ""))
     if filename.endswith(".whl"):
         name, release, _, _ = parse_wheel_filename(filename)
         wheel = PipPackage(name=name, version=str(release), wheels=(file,))
         return wheel if file.sha256 else None
     if labelled := _LABEL.fullmatch(label):
-        package = PipPackage(name=normalised(labelled[1]), version=labelled[2] or "")
+        package = PipPackage(name=normalise_name(labelled[1]), version=labelled[2] or "")
     elif direct.name:
-        package = PipPackage(name=normalised(direct.name), version="")
+        package = PipPackage(name=normalise_name(direct.name), version="")
     else:
         name, release = parse_sdist_filename(filename)
         package = PipPackage(name=name, version=str(release))
     if file.sha256 and not direct.subdirectory:
         return replace(package, sdist=file)
     folder = (
-        labelled and not direct.vcs and is_local(direct.url) and not path_of(direct.url).is_file()
+        labelled
+        and not direct.vcs
+        and is_local(direct.url)
+        and not parse_file_url(direct.url).is_file()
     )
     if file.sha256 or folder or _COMMIT.fullmatch(direct.commit):
         return replace(

@@ -15,11 +15,11 @@ from gpufix.catalog.packages import is_library, packages
 from gpufix.errors import InputError
 from gpufix.project.model import Entry, Origin, Selection
 from gpufix.project.readers import requirements
-from gpufix.project.readers.parts import chosen_parts
+from gpufix.project.readers.parts import choose_parts
 from gpufix.project.readers.requirements import parse_entry
 from gpufix.project.renames import rename_for_pip
-from gpufix.project.statements import Context, Edit, Setting, Statement, read_file
-from gpufix.project.syntax.markers import both, given_extras, group_as_extra
+from gpufix.project.statements import LineEdit, ProjectSetting, ReaderContext, Statement, read_file
+from gpufix.project.syntax.markers import evaluate_extras, join_markers, name_group_as_extra
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ Parts = dict[str, list[Line]]
 
 
 @dataclass
-class Declared:
+class Declarations:
     """The dependencies of one file, before its extras and groups are chosen."""
 
     path: Path
@@ -59,33 +59,35 @@ class Declared:
     """Where packages come from, by name. A source's `text` is only a specifier, such as ">=2"."""
 
 
-def read_declared(declared: Declared, context: Context) -> Generator[Statement, None, set[str]]:
+def read_declared(
+    declared: Declarations, context: ReaderContext
+) -> Generator[Statement, None, set[str]]:
     """The main dependencies and the chosen parts. Returns those parts, as markers name them."""
     file = Origin(str(declared.path))
-    yield from (Setting("extra", name, file) for name in declared.extras)
-    yield from (Setting("group", name, file) for name in declared.groups)
-    extras, groups = (_chosen(declared, kind, context.selection) for kind in ("extra", "group"))
+    yield from (ProjectSetting("extra", name, file) for name in declared.extras)
+    yield from (ProjectSetting("group", name, file) for name in declared.groups)
+    extras, groups = (_choose(declared, kind, context.selection) for kind in ("extra", "group"))
     lines = [*declared.main, *(line for name in groups for line in declared.groups[name])]
     lines += [line for name in extras for line in declared.extras[name]]
-    active = {*extras, *map(group_as_extra, groups)}
-    for one in list(_expanded(lines, declared, active, context)):
+    active = {*extras, *map(name_group_as_extra, groups)}
+    for one in list(_expand_own_extras(lines, declared, active, context)):
         yield from read_line(one, declared, active, context) if isinstance(one, Line) else [one]
     return active
 
 
 def read_line(
-    line: Line, declared: Declared, active: Collection[str], context: Context
+    line: Line, declared: Declarations, active: Collection[str], context: ReaderContext
 ) -> Iterator[Statement]:
     """`line` once for each of its sources, and as it is for the platforms that have no source."""
     entry, edits = _parse(line, declared, context)
     yield from edits
     everywhere = False
     for source in declared.sources.get(entry.name or "", ()):
-        marker = _settled(source.marker, active, source.origin)
+        marker = _evaluate_extras(source.marker, active, source.origin)
         if marker is not None and entry.requirement and not entry.requirement.url:
             wanted = Requirement(str(entry.requirement))
             wanted.specifier &= source.text
-            whole = both(line.marker, marker)
+            whole = join_markers(line.marker, marker)
             sourced = replace(source, text=str(wanted), marker=whole, origin=line.origin)
             parsed, _ = _parse(sourced, declared, context)
             yield from _complete(parsed, sourced, declared, active, context)
@@ -94,7 +96,9 @@ def read_line(
         yield from _complete(entry, line, declared, active, context)
 
 
-def read_listed(paths: Iterable[Path], context: Context) -> Generator[Statement, None, list[Line]]:
+def read_listed(
+    paths: Iterable[Path], context: ReaderContext
+) -> Generator[Statement, None, list[Line]]:
     """Returns the requirements of the files that `install_requires = file: base.txt` names.
 
     All else that they say, such as an index line, is yielded.
@@ -110,33 +114,39 @@ def read_listed(paths: Iterable[Path], context: Context) -> Generator[Statement,
     return lines
 
 
-def _parse(line: Line, declared: Declared, context: Context) -> tuple[Entry, list[Edit]]:
+def _parse(
+    line: Line, declared: Declarations, context: ReaderContext
+) -> tuple[Entry, list[LineEdit]]:
     editable = line.editable and not line.place  # Then the text is the place.
     start = declared.path.parent
     return parse_entry(line.text.strip(), line.origin, start, context, editable=editable)
 
 
 def _complete(
-    entry: Entry, line: Line, declared: Declared, active: Collection[str], context: Context
+    entry: Entry,
+    line: Line,
+    declared: Declarations,
+    active: Collection[str],
+    context: ReaderContext,
 ) -> Iterator[Statement]:
     """`entry` with the marker, place and index of `line`; nothing if its extra is not chosen."""
     if wanted := entry.requirement:
         own = str(wanted.marker or "")
-        marker = _settled(both(own, line.marker), active, line.origin)
+        marker = _evaluate_extras(join_markers(own, line.marker), active, line.origin)
         if marker is None:
             return
         if line.place or marker != own:
-            text = _spelled(wanted, line) + (f" ; {marker}" if marker else "")
+            text = _format_requirement(wanted, line) + (f" ; {marker}" if marker else "")
             start = declared.path.parent
             entry, _ = parse_entry(text, line.origin, start, context, editable=line.editable)
             if not entry.name:
-                text = f"{_spelled(wanted, replace(line, editable=False))} ; {marker}"
+                text = f"{_format_requirement(wanted, replace(line, editable=False))} ; {marker}"
                 named, _ = parse_entry(text.removesuffix(" ; "), line.origin, start, context)
                 entry = replace(entry, name=named.name, requirement=named.requirement)
     yield from rename_for_pip(replace(entry, index=line.index, alternatives=line.alternatives))
 
 
-def _spelled(wanted: Requirement, line: Line) -> str:
+def _format_requirement(wanted: Requirement, line: Line) -> str:
     extras = f"[{','.join(sorted(wanted.extras))}]" if wanted.extras else ""
     place = line.place or wanted.url
     if place and "://" not in place and not Path(place).is_absolute():
@@ -146,9 +156,9 @@ def _spelled(wanted: Requirement, line: Line) -> str:
     return wanted.name + extras + (f" @ {place}" if place else str(wanted.specifier))
 
 
-def _settled(marker: str, active: Collection[str], origin: Origin) -> str | None:
+def _evaluate_extras(marker: str, active: Collection[str], origin: Origin) -> str | None:
     try:
-        return given_extras(marker, active)
+        return evaluate_extras(marker, active)
     except (ValueError, RecursionError):
         remedy = "Write it as in PEP 508, such as sys_platform == 'linux'."
         raise InputError(
@@ -156,52 +166,58 @@ def _settled(marker: str, active: Collection[str], origin: Origin) -> str | None
         ) from None
 
 
-def _expanded(
-    lines: list[Line], declared: Declared, active: set[str], context: Context
-) -> Iterator[Line | Edit]:
+def _expand_own_extras(
+    lines: list[Line], declared: Declarations, active: set[str], context: ReaderContext
+) -> Iterator[Line | LineEdit]:
     """A line such as `myproject[gpu]` becomes the lines of that extra, which joins `active`."""
     waiting, seen = list(dict.fromkeys(lines)), {(name, "") for name in active}
     for line in waiting:
         if line.fault:
             raise line.fault
-        if not declared.name or _name(line) != canonicalize_name(declared.name):
+        if not declared.name or _get_name(line) != canonicalize_name(declared.name):
             yield line
         elif wanted := _parse(line, declared, context)[0].requirement:
             own = str(wanted.marker or "")
             for extra in sorted(map(canonicalize_name, wanted.extras)):
                 if extra not in declared.extras:
-                    yield Edit(wanted.name, line.text, "", f"it has no extra {extra}", line.origin)
+                    yield LineEdit(
+                        wanted.name, line.text, "", f"it has no extra {extra}", line.origin
+                    )
                 elif (extra, own) not in seen:
                     seen.add((extra, own))
                     active.add(extra)
-                    marker = both(line.marker, own)
+                    marker = join_markers(line.marker, own)
                     waiting += [
-                        replace(x, marker=both(x.marker, marker)) for x in declared.extras[extra]
+                        replace(x, marker=join_markers(x.marker, marker))
+                        for x in declared.extras[extra]
                     ]
 
 
-def _name(line: Line) -> str:
+def _get_name(line: Line) -> str:
     return canonicalize_name(re.split(r"[^\w.-]", line.text.strip())[0])
 
 
-def _chosen(declared: Declared, kind: str, selection: Selection) -> list[str]:
+def _choose(declared: Declarations, kind: str, selection: Selection) -> list[str]:
     parts = declared.extras if kind == "extra" else declared.groups
     defaults = declared.default_groups if kind == "group" else []
     rivals = {name for names in declared.conflicts for name in names}
-    chosen = chosen_parts(kind, parts, selection, defaults, rivals)
+    chosen = choose_parts(kind, parts, selection, defaults, rivals)
     for names in declared.conflicts:
         if len(clash := [name for name in names if name in chosen]) > 1:
             problem = f"the {kind}s {' and '.join(clash)} exclude each other"
             raise InputError(problem, where=str(declared.path), remedy="Choose one of them.")
     if left := [name for name in parts if name not in chosen]:
-        taken = {*map(_name, declared.main), *(_name(x) for name in chosen for x in parts[name])}
-        shown = (name + _gpu_packages(parts[name], besides=taken) for name in left)
+        taken = {
+            *map(_get_name, declared.main),
+            *(_get_name(x) for name in chosen for x in parts[name]),
+        }
+        shown = (name + _describe_gpu_packages(parts[name], besides=taken) for name in left)
         log.info("Left out, unless --%s names them: %s.", kind, ", ".join(shown))
     return chosen
 
 
-def _gpu_packages(lines: list[Line], besides: Collection[str]) -> str:
+def _describe_gpu_packages(lines: list[Line], besides: Collection[str]) -> str:
     """Such as " (has jax)". Some projects list their GPU packages only in an extra."""
-    names = (name for name in dict.fromkeys(map(_name, lines)) if name not in besides)
+    names = (name for name in dict.fromkeys(map(_get_name, lines)) if name not in besides)
     known = [name for name in names if name in packages() and not is_library(name)]
     return f" (has {known[0]})" if known else ""

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from gpufix.conda.specs import ARCHIVE_URL
 from gpufix.project.model import Entry, Origin
 from gpufix.project.readers.conda_lines import read_channels, read_spec
-from gpufix.project.statements import Edit, Setting, Statement
+from gpufix.project.statements import LineEdit, ProjectSetting, Statement
 
 TextLine = tuple[Origin, str]
 
@@ -42,24 +42,24 @@ def read_pip_list(lines: Iterable[TextLine]) -> Iterator[Statement | TextLine]:
             table = True
         elif _NOISE.fullmatch(line):
             if line[0] != "-":
-                yield Edit("pip", line[:80], "", "this is a message of pip's", origin)
+                yield LineEdit("pip", line[:80], "", "this is a message of pip's", origin)
         elif not (row := _ROW.fullmatch(line)):
             yield origin, line
         elif _FOLDER.match(row[3] or row[5] or ""):
-            yield Edit(row[1], " ".join(line.split()), "", _LOCAL, origin)
+            yield LineEdit(row[1], " ".join(line.split()), "", _LOCAL, origin)
         elif row[3] and not table:
             yield origin, line
         else:
             pin = f"{row[1]}=={row[2] or row[4]}"
             if not table and row[2]:
-                yield Edit(row[1], " ".join(line.split()), pin, "it has no operator", origin)
+                yield LineEdit(row[1], " ".join(line.split()), pin, "it has no operator", origin)
             yield origin, pin
 
 
 def read_conda_list(lines: Iterable[TextLine], file: Origin) -> Iterator[Statement | TextLine]:
     """The table that `conda list` prints, or its `--export` or `--explicit` form."""
     channels: list[str] = []
-    found: list[Statement | TextLine] = [Setting("conda", "", file)]
+    found: list[Statement | TextLine] = [ProjectSetting("conda", "", file)]
     for origin, line in lines:
         if _CONDA_HEADING.fullmatch(line):
             continue
@@ -71,7 +71,7 @@ def read_conda_list(lines: Iterable[TextLine], file: Origin) -> Iterator[Stateme
             if build.lower() in _OF_PIP and (row[4] or "").lower() != "<develop>":
                 found.append((origin, f"{name}=={version}"))
             elif build.lower() in ("dev_0", *_OF_PIP):
-                found.append(Edit(name, f"{name} {version}", "", _LOCAL, origin))
+                found.append(LineEdit(name, f"{name} {version}", "", _LOCAL, origin))
             else:
                 channels += [row[4] or "defaults"] if row[1] else []
                 found += read_spec(f"{name}={version}={build.lower()}", origin)

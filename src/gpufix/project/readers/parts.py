@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Collection, Sequence
 
-from gpufix.fit import runs_cuda
+from gpufix.fit import can_run_cuda
 from gpufix.project.model import Selection
 from gpufix.target import Target
 
@@ -15,7 +15,7 @@ _GPU = re.compile(r"(.*-)?(?:gpu|nvidia|cuda|cu(?=\d))-?(?P<cuda>\d[\d-]*)?x?(-\
 _CUDA = re.compile(r"(1\d|\d)-?(\d*)")
 
 
-def chosen_parts(
+def choose_parts(
     kind: str,
     names: Collection[str],
     selection: Selection,
@@ -32,30 +32,34 @@ def chosen_parts(
     for_gpu = [name for name in names if _GPU.fullmatch(name) and (for_cpu or name in rivals)]
     alternatives = {*for_cpu, *for_gpu} if for_gpu else set()
     if for_gpu and not alternatives.intersection(chosen):
-        chosen.append(_best(for_gpu, defaults, selection.target))
+        chosen.append(_choose_best(for_gpu, defaults, selection.target))
         log.info("Taking the %s %s, which chooses the GPU builds.", kind, chosen[-1])
     return chosen + [name for name in defaults if name not in {*chosen, *alternatives}]
 
 
-def _best(names: list[str], defaults: Sequence[str], target: Callable[[], Target] | None) -> str:
+def _choose_best(
+    names: list[str], defaults: Sequence[str], target: Callable[[], Target] | None
+) -> str:
     """Of those that the target can run, prefer a default, then fewer words, then a newer CUDA."""
     if target and len(names) > 1:
-        cudas = {name: ".".join(map(str, _cuda(name))) for name in names}
-        fitting = [name for name, cuda in cudas.items() if not cuda or runs_cuda(cuda, target())]
-        names = fitting or [name for name in names if _cuda(name) == min(map(_cuda, names))]
-    return max(names, key=lambda name: (name in defaults, -_words(name), _cuda(name)))
+        cudas = {name: ".".join(map(str, _parse_cuda(name))) for name in names}
+        fitting = [name for name, cuda in cudas.items() if not cuda or can_run_cuda(cuda, target())]
+        names = fitting or [
+            name for name in names if _parse_cuda(name) == min(map(_parse_cuda, names))
+        ]
+    return max(names, key=lambda name: (name in defaults, -_count_words(name), _parse_cuda(name)))
 
 
-def _digits(name: str) -> str:
+def _get_digits(name: str) -> str:
     found = _GPU.fullmatch(name)
     return (found and found["cuda"]) or ""
 
 
-def _cuda(name: str) -> tuple[int, ...]:
+def _parse_cuda(name: str) -> tuple[int, ...]:
     """(11, 8) for "cu118", (12,) for "cuda12", and () for "gpu"."""
-    found = _CUDA.match(_digits(name))
+    found = _CUDA.match(_get_digits(name))
     return tuple(int(part) for part in found.groups() if part) if found else ()
 
 
-def _words(name: str) -> int:
-    return name.replace(_digits(name), "").count("-")
+def _count_words(name: str) -> int:
+    return name.replace(_get_digits(name), "").count("-")

@@ -12,11 +12,11 @@ from packaging.utils import canonicalize_name
 from gpufix.catalog.sources import locate
 from gpufix.errors import InputError
 from gpufix.project.model import Origin
-from gpufix.project.readers.declarations import Declared, Line, read_declared
-from gpufix.project.statements import Context, Setting, Statement, parse_python_limit
-from gpufix.project.syntax.markers import both
-from gpufix.project.syntax.pip_specs import repository_url, with_subdirectory
-from gpufix.project.syntax.tables import Origins, Table, decoded
+from gpufix.project.readers.declarations import Declarations, Line, read_declared
+from gpufix.project.statements import ProjectSetting, ReaderContext, Statement, parse_python_limit
+from gpufix.project.syntax.markers import join_markers
+from gpufix.project.syntax.pip_specs import add_subdirectory, make_repository_url
+from gpufix.project.syntax.tables import FileTable, Origins, decode_table
 
 _MAIN = ("packages", "default")
 _DEVELOPMENT = ("dev-packages", "develop")
@@ -26,19 +26,19 @@ _NO_NAME = re.compile(r"(?=.*\d)[0-9a-f]{7}")
 _OTHER_REPOSITORIES = ("hg", "svn", "bzr")
 
 
-class _Source(Table, frozen=True):
+class _Source(FileTable, frozen=True):
     url: str
     name: str = ""
 
 
-class _Settings(Table, frozen=True):
+class _Settings(FileTable, frozen=True):
     source: tuple[_Source, ...] = ()
     sources: tuple[_Source, ...] = ()
     requires: dict[str, str] = {}  # noqa: RUF012
     pipenv: dict[str, object] = {}  # noqa: RUF012
 
 
-class _Package(Table, frozen=True):
+class _Package(FileTable, frozen=True):
     version: str = ""
     extras: tuple[str, ...] = ()
     markers: str = ""
@@ -51,8 +51,8 @@ class _Package(Table, frozen=True):
     editable: bool = False
 
 
-def read(path: Path, text: str, context: Context) -> Iterator[Statement]:
-    tables, origins = decoded(path, text, dict[str, Any]), Origins(path, text)
+def read(path: Path, text: str, context: ReaderContext) -> Iterator[Statement]:
+    tables, origins = decode_table(path, text, dict[str, Any]), Origins(path, text)
     try:
         settings = msgspec.convert(tables.get("_meta", tables), _Settings)
         sources = settings.source or settings.sources
@@ -60,7 +60,10 @@ def read(path: Path, text: str, context: Context) -> Iterator[Statement]:
         parts = msgspec.convert(listed, dict[str, dict[str, str | dict[str, Any]]])
         indexes = _name_indexes(sources)
         lines = {
-            key: [_line(name, value, indexes, origins.find(name)) for name, value in table.items()]
+            key: [
+                _make_line(name, value, indexes, origins.find(name))
+                for name, value in table.items()
+            ]
             for key, table in parts.items()
         }
     except msgspec.ValidationError as error:
@@ -68,21 +71,21 @@ def read(path: Path, text: str, context: Context) -> Iterator[Statement]:
         raise InputError(f"cannot be read: {error}", where=str(path), remedy=remedy) from None
     if not any(lines.values()):
         raise InputError("it lists no packages", where=str(path), remedy="Add [packages].")
-    yield from (Setting("index-url", source.url, origins.file) for source in sources[:1])
+    yield from (ProjectSetting("index-url", source.url, origins.file) for source in sources[:1])
     yield from (
-        Setting("extra-index-url", s.url, origins.file) for s in sources[1:] if locate(s.url)
+        ProjectSetting("extra-index-url", s.url, origins.file) for s in sources[1:] if locate(s.url)
     )
     python = settings.requires.get("python_full_version") or settings.requires.get("python_version")
     if python:
         python = re.sub(r"^(?=\d)", "==", re.sub(r"^\d$", r"\g<0>.*", python))
         yield parse_python_limit(python, origins.file)
     if settings.pipenv.get("allow_prereleases"):
-        yield Setting("pip-option", "--pre", origins.find("allow_prereleases"))
+        yield ProjectSetting("pip-option", "--pre", origins.find("allow_prereleases"))
     main = [line for key in _MAIN for line in lines.pop(key, ())]
     groups = {
         "dev" if k in _DEVELOPMENT else canonicalize_name(k): v for k, v in lines.items() if v
     }
-    yield from read_declared(Declared(path, main=main, groups=groups), context)
+    yield from read_declared(Declarations(path, main=main, groups=groups), context)
 
 
 def _name_indexes(sources: tuple[_Source, ...]) -> dict[str, str]:
@@ -90,7 +93,7 @@ def _name_indexes(sources: tuple[_Source, ...]) -> dict[str, str]:
     return {"": "", "pypi": ""} | {s.name: "" if s is sources[0] else s.url for s in sources}
 
 
-def _line(
+def _make_line(
     name: str, value: str | dict[str, Any], indexes: Mapping[str, str], origin: Origin
 ) -> Line:
     table = {"version": value} if isinstance(value, str) else value
@@ -101,7 +104,7 @@ def _line(
     version = re.sub(r"^(?=\d)", "==", package.version.strip().removeprefix("*"))
     extras = f"[{','.join(package.extras)}]" if package.extras else ""
     markers = (f"{key} {test}" for key, test in table.items() if key in default_environment())
-    marker, place = both(package.markers, *markers), _place(package, table)
+    marker, place = join_markers(package.markers, *markers), _get_place(package, table)
     editable = package.editable and bool(package.path)
     if place and _NO_NAME.fullmatch(name):
         return Line(place + extras, origin, marker, editable=editable)
@@ -109,9 +112,9 @@ def _line(
     return Line(name + extras + version, origin, marker, index, place, editable)
 
 
-def _place(package: _Package, table: Mapping[str, object]) -> str:
+def _get_place(package: _Package, table: Mapping[str, object]) -> str:
     if package.git:
-        return repository_url(package.git, package.ref, package.subdirectory)
+        return make_repository_url(package.git, package.ref, package.subdirectory)
     if kind := next((kind for kind in _OTHER_REPOSITORIES if kind in table), None):
-        return repository_url(str(table[kind]), package.ref, package.subdirectory, kind)
-    return with_subdirectory(package.file or package.path, package.subdirectory)
+        return make_repository_url(str(table[kind]), package.ref, package.subdirectory, kind)
+    return add_subdirectory(package.file or package.path, package.subdirectory)

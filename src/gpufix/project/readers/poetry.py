@@ -12,23 +12,27 @@ from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import locate
 from gpufix.errors import InputError
 from gpufix.project.model import Origin
-from gpufix.project.readers.declarations import Declared, Line
+from gpufix.project.readers.declarations import Declarations, Line
 from gpufix.project.statements import (
-    Edit,
-    Setting,
+    LineEdit,
+    ProjectSetting,
     SettingKind,
     Statement,
     parse_python_limit,
     read_login,
 )
-from gpufix.project.syntax.markers import both
-from gpufix.project.syntax.pip_specs import repository_url, with_subdirectory
-from gpufix.project.syntax.poetry_specs import platform_marker, python_marker, specifiers
-from gpufix.project.syntax.tables import Origins, Table
+from gpufix.project.syntax.markers import join_markers
+from gpufix.project.syntax.pip_specs import add_subdirectory, make_repository_url
+from gpufix.project.syntax.poetry_specs import (
+    make_platform_marker,
+    make_python_marker,
+    translate_constraint,
+)
+from gpufix.project.syntax.tables import FileTable, Origins
 from gpufix.system.variables import POETRY_LOGIN
 
 
-class Dependency(Table, frozen=True):
+class Dependency(FileTable, frozen=True):
     version: str = ""
     extras: tuple[str, ...] = ()
     optional: bool = False
@@ -50,19 +54,19 @@ class Dependency(Table, frozen=True):
 Dependencies = dict[str, str | Dependency | list[Dependency]]
 
 
-class _Group(Table, frozen=True):
+class _Group(FileTable, frozen=True):
     dependencies: Dependencies = {}  # noqa: RUF012
     include_groups: tuple[str, ...] = ()
 
 
-class _Source(Table, frozen=True):
+class _Source(FileTable, frozen=True):
     name: str
     url: str = ""
     priority: str = "primary"
     secondary: bool = False
 
 
-class Poetry(Table, frozen=True):
+class Poetry(FileTable, frozen=True):
     name: str = ""
     dependencies: Dependencies = {}  # noqa: RUF012
     dev_dependencies: Dependencies = {}  # noqa: RUF012
@@ -76,25 +80,25 @@ def read_settings(poetry: Poetry, origins: Origins) -> Iterator[Statement]:
     yield from _read_indexes(poetry.source, origins)
     groups = (group.dependencies for group in poetry.group.values())
     for table in (poetry.dependencies, *groups, poetry.dev_dependencies):
-        for name, wanted in _each(table):
+        for name, wanted in _list_dependencies(table):
             origin = origins.find(name)
-            ranges = specifiers(wanted.version, str(origin))
+            ranges = translate_constraint(wanted.version, str(origin))
             if name.lower() == "python" and table is poetry.dependencies:
                 yield parse_python_limit("|".join(ranges), origin)
             elif len(ranges) > 1 and canonicalize_name(name) not in packages():
                 reason = "uv takes one range, so of the alternatives gpufix gives it the last"
-                yield Edit(name, f"{name} {wanted.version}", name + ranges[-1], reason, origin)
+                yield LineEdit(name, f"{name} {wanted.version}", name + ranges[-1], reason, origin)
 
 
-def declare(poetry: Poetry, declared: Declared, origins: Origins, *, enriching: bool) -> None:
+def declare(poetry: Poetry, declared: Declarations, origins: Origins, *, enriching: bool) -> None:
     """With `enriching`, `[project]` lists the dependencies, and this table only adds to them."""
     indexes = {"pypi": ""} | {source.name.lower(): source.url for source in poetry.source}
     declared.name = declared.name or poetry.name
     optional: dict[str, list[Line]] = {}
-    for name, dependency in _each(poetry.dependencies):
+    for name, dependency in _list_dependencies(poetry.dependencies):
         if name.lower() == "python":
             continue
-        line = _line(name, dependency, indexes, origins.find(name))
+        line = _make_line(name, dependency, indexes, origins.find(name))
         if enriching:
             source = replace(line, text=line.text.removeprefix(name).rpartition("]")[2])
             declared.sources.setdefault(canonicalize_name(name), []).append(source)
@@ -107,8 +111,8 @@ def declare(poetry: Poetry, declared: Declared, origins: Origins, *, enriching: 
         declared.extras.setdefault(canonicalize_name(extra), []).extend(lines)
     groups = [(name, group.dependencies) for name, group in poetry.group.items()]
     for group, table in [*groups, ("dev", poetry.dev_dependencies)]:
-        for name, dependency in _each(table):
-            line = _line(name, dependency, indexes, origins.find(name))
+        for name, dependency in _list_dependencies(table):
+            line = _make_line(name, dependency, indexes, origins.find(name))
             into = (
                 declared.main
                 if group == "main"
@@ -117,37 +121,37 @@ def declare(poetry: Poetry, declared: Declared, origins: Origins, *, enriching: 
             into.append(line)
 
 
-def _each(table: Dependencies) -> Iterator[tuple[str, Dependency]]:
+def _list_dependencies(table: Dependencies) -> Iterator[tuple[str, Dependency]]:
     for name, value in table.items():
         for one in value if isinstance(value, list) else [value]:
             yield name, Dependency(version=one) if isinstance(one, str) else one
 
 
-def _line(name: str, wanted: Dependency, indexes: Mapping[str, str], origin: Origin) -> Line:
+def _make_line(name: str, wanted: Dependency, indexes: Mapping[str, str], origin: Origin) -> Line:
     if wanted.source and wanted.source.lower() not in indexes:
         remedy = "Add it as a [[tool.poetry.source]]."
         raise InputError(f"unknown source {wanted.source!r}", where=str(origin), remedy=remedy)
     extras = f"[{','.join(wanted.extras)}]" if wanted.extras else ""
     revision = wanted.rev or wanted.tag or wanted.branch
-    repository = wanted.git and repository_url(wanted.git, revision, wanted.subdirectory)
+    repository = wanted.git and make_repository_url(wanted.git, revision, wanted.subdirectory)
     archive = wanted.url or wanted.path or wanted.file
-    *others, last = specifiers(wanted.version, str(origin))
+    *others, last = translate_constraint(wanted.version, str(origin))
     return Line(
         name + extras + last,
         origin,
-        both(
+        join_markers(
             wanted.markers,
-            python_marker(wanted.python, str(origin)),
-            platform_marker(wanted.platform),
+            make_python_marker(wanted.python, str(origin)),
+            make_platform_marker(wanted.platform),
         ),
         index=indexes.get(wanted.source.lower(), ""),
-        place=repository or with_subdirectory(archive, wanted.subdirectory),
+        place=repository or add_subdirectory(archive, wanted.subdirectory),
         editable=wanted.develop and bool(wanted.path),
         alternatives=(*others, last) if others else (),
     )
 
 
-def _read_indexes(sources: tuple[_Source, ...], origins: Origins) -> Iterator[Setting]:
+def _read_indexes(sources: tuple[_Source, ...], origins: Origins) -> Iterator[ProjectSetting]:
     for source in sources:
         yield from read_login(source.url, source.name, POETRY_LOGIN, origins.find(source.url))
     shared = [source for source in sources if source.url and source.priority != "explicit"]
@@ -156,4 +160,4 @@ def _read_indexes(sources: tuple[_Source, ...], origins: Origins) -> Iterator[Se
     default = None if keeps_pypi else next((s for s in reversed(first) if not locate(s.url)), None)
     for source in shared:
         kind: SettingKind = "index-url" if source is default else "extra-index-url"
-        yield Setting(kind, source.url, origins.find(source.url))
+        yield ProjectSetting(kind, source.url, origins.find(source.url))

@@ -8,21 +8,21 @@ from packaging.utils import canonicalize_name
 
 from gpufix.errors import InputError
 from gpufix.project.model import Origin
-from gpufix.project.readers.declarations import Declared, Line, read_declared
-from gpufix.project.statements import Context, Statement, parse_python_limit
-from gpufix.project.syntax.pip_specs import repository_url
-from gpufix.project.syntax.poetry_specs import specifiers
-from gpufix.project.syntax.tables import Origins, Table, decoded
+from gpufix.project.readers.declarations import Declarations, Line, read_declared
+from gpufix.project.statements import ReaderContext, Statement, parse_python_limit
+from gpufix.project.syntax.pip_specs import make_repository_url
+from gpufix.project.syntax.poetry_specs import translate_constraint
+from gpufix.project.syntax.tables import FileTable, Origins, decode_table
 
 
-class _Source(Table, frozen=True, rename=None):
+class _Source(FileTable, frozen=True, rename=None):
     type: str = ""
     url: str = ""
     resolved_reference: str = ""
     subdirectory: str = ""
 
 
-class _Package(Table, frozen=True):
+class _Package(FileTable, frozen=True):
     name: str
     version: str
     optional: bool = False
@@ -33,52 +33,54 @@ class _Package(Table, frozen=True):
     source: _Source = _Source()
 
 
-class _Metadata(Table, frozen=True):
+class _Metadata(FileTable, frozen=True):
     python_versions: str = "*"
 
 
-class _File(Table, frozen=True):
+class _File(FileTable, frozen=True):
     package: tuple[_Package, ...]
     extras: dict[str, list[str]] = {}  # noqa: RUF012
     metadata: _Metadata = _Metadata()
 
 
-def read(path: Path, text: str, context: Context) -> Iterator[Statement]:
-    file, origins = decoded(path, text, _File), Origins(path, text)
+def read(path: Path, text: str, context: ReaderContext) -> Iterator[Statement]:
+    file, origins = decode_table(path, text, _File), Origins(path, text)
     unmarked = Counter(package.name for package in file.package if not package.markers)
     if twice := [name for name, count in unmarked.items() if count > 1]:
         problem = f"it has several versions of {twice[0]}, and does not say where each applies"
         remedy = "Give --for the pyproject.toml, or lock again with Poetry 2."
         raise InputError(problem, where=str(origins.find(twice[0])), remedy=remedy)
-    yield parse_python_limit(specifiers(file.metadata.python_versions, str(path))[-1], origins.file)
-    declared = Declared(path, extras={canonicalize_name(name): [] for name in file.extras})
+    yield parse_python_limit(
+        translate_constraint(file.metadata.python_versions, str(path))[-1], origins.file
+    )
+    declared = Declarations(path, extras={canonicalize_name(name): [] for name in file.extras})
     for package in file.package:
         for group in package.groups or (package.category,):
-            line = _line(package, group, origins.find(package.name))
+            line = _make_line(package, group, origins.find(package.name))
             if group != "main":
                 declared.groups.setdefault(canonicalize_name(group), []).append(line)
             elif line.marker or not package.optional:
                 declared.main.append(line)
             else:
-                for extra in _extras_with(package.name, file):
+                for extra in _find_extras(package.name, file):
                     declared.extras[extra].append(line)
     yield from read_declared(declared, context)
 
 
-def _extras_with(name: str, file: _File) -> Iterator[str]:
+def _find_extras(name: str, file: _File) -> Iterator[str]:
     """The extras list their packages as `name` or `name (>=1)`."""
     for extra, listed in file.extras.items():
         if canonicalize_name(name) in (canonicalize_name(item.split(" ")[0]) for item in listed):
             yield canonicalize_name(extra)
 
 
-def _line(package: _Package, group: str, origin: Origin) -> Line:
+def _make_line(package: _Package, group: str, origin: Origin) -> Line:
     source, markers = package.source, package.markers
     marker = markers if isinstance(markers, str) else markers.get(group, "")
     if source.type in ("", "legacy"):
         return Line(f"{package.name}=={package.version}", origin, marker, source.url)
     place = source.url
     if source.type == "git":
-        place = repository_url(place, source.resolved_reference, source.subdirectory)
+        place = make_repository_url(place, source.resolved_reference, source.subdirectory)
     editable = package.develop and source.type == "directory"
     return Line(package.name, origin, marker, place=place, editable=editable)

@@ -9,15 +9,27 @@ from packaging.utils import canonicalize_name
 
 from gpufix.errors import InputError
 from gpufix.project.readers import poetry, uv_table
-from gpufix.project.readers.declarations import Declared, Line, Parts, read_declared, read_listed
+from gpufix.project.readers.declarations import (
+    Declarations,
+    Line,
+    Parts,
+    read_declared,
+    read_listed,
+)
 from gpufix.project.readers.poetry import Poetry
 from gpufix.project.readers.requirements import INCLUDE_DEPTH
-from gpufix.project.statements import Context, Setting, SettingKind, Statement, parse_python_limit
-from gpufix.project.syntax.tables import Origins, Table, decoded
+from gpufix.project.statements import (
+    ProjectSetting,
+    ReaderContext,
+    SettingKind,
+    Statement,
+    parse_python_limit,
+)
+from gpufix.project.syntax.tables import FileTable, Origins, decode_table
 from gpufix.system.textfiles import read_text
 
 
-class _Project(Table, frozen=True):
+class _Project(FileTable, frozen=True):
     name: str = ""
     requires_python: str = ""
     dependencies: tuple[str, ...] | None = None
@@ -25,56 +37,56 @@ class _Project(Table, frozen=True):
     dynamic: tuple[str, ...] = ()
 
 
-class _Files(Table, frozen=True):
+class _Files(FileTable, frozen=True):
     file: str | tuple[str, ...] = ()
 
 
-class _Dynamic(Table, frozen=True):
+class _Dynamic(FileTable, frozen=True):
     dependencies: _Files | None = None
     optional_dependencies: dict[str, _Files] = {}  # noqa: RUF012
 
 
-class _Setuptools(Table, frozen=True):
+class _Setuptools(FileTable, frozen=True):
     dynamic: _Dynamic = _Dynamic()
 
 
-class _PdmSource(Table, frozen=True):
+class _PdmSource(FileTable, frozen=True):
     name: str = ""
     url: str = ""
     type: str = "index"
 
 
-class _Pdm(Table, frozen=True):
+class _Pdm(FileTable, frozen=True):
     """https://pdm-project.org/latest/usage/config/"""
 
     source: tuple[_PdmSource, ...] = ()
 
 
-class _Tools(Table, frozen=True):
+class _Tools(FileTable, frozen=True):
     uv: uv_table.Uv = uv_table.Uv()
     poetry: Poetry | None = None
     pdm: _Pdm = _Pdm()
     setuptools: _Setuptools = _Setuptools()
 
 
-class _File(Table, frozen=True):
+class _File(FileTable, frozen=True):
     project: _Project = _Project()
     dependency_groups: dict[str, list[object]] = {}  # noqa: RUF012
     tool: _Tools = _Tools()
 
 
-def read(path: Path, text: str, context: Context) -> Iterator[Statement]:
-    file, origins = decoded(path, text, _File), Origins(path, text)
+def read(path: Path, text: str, context: ReaderContext) -> Iterator[Statement]:
+    file, origins = decode_table(path, text, _File), Origins(path, text)
     declared = yield from _read_standard(file, path, origins, context)
     if file.tool.poetry:
         yield from poetry.read_settings(file.tool.poetry, origins)
         enriching = bool(file.project.dependencies)
         poetry.declare(file.tool.poetry, declared, origins, enriching=enriching)
     yield from _read_pdm_sources(file.tool.pdm, origins)
-    uv, members = _with_workspace(file.tool.uv, path)
+    uv, members = _add_workspace(file.tool.uv, path)
     uv_table.declare(uv, declared, members, origins)
     yield from uv_table.read_settings(uv, origins)
-    declared.groups = _flatten_groups(declared.groups, _includes(file), origins)
+    declared.groups = _flatten_groups(declared.groups, _list_includes(file), origins)
     if not file.project.name and file.tool.uv.workspace:
         origin = origins.find("members")
         declared.main += [Line(n, origin, place=str(p), editable=True) for n, p in members.items()]
@@ -94,8 +106,8 @@ def read(path: Path, text: str, context: Context) -> Iterator[Statement]:
 
 
 def _read_standard(
-    file: _File, path: Path, origins: Origins, context: Context
-) -> Generator[Statement, None, Declared]:
+    file: _File, path: Path, origins: Origins, context: ReaderContext
+) -> Generator[Statement, None, Declarations]:
     """Returns the dependencies of `[project]` and `[dependency-groups]`."""
 
     def make_lines(texts: Sequence[str]) -> list[Line]:
@@ -116,12 +128,12 @@ def _read_standard(
             problem, remedy = f"there are two groups named {key}", "Rename or merge them."
             raise InputError(problem, where=str(origins.find(name)), remedy=remedy)
         groups[key] = make_lines([item for item in items if isinstance(item, str)])
-        if not all(isinstance(item, str) or _included(item) for item in items):
+        if not all(isinstance(item, str) or _get_included_group(item) for item in items):
             problem = f"the group {key} has an item that is no requirement and no include-group"
             fault = InputError(problem, where=str(origins.find(name)), remedy="Correct it.")
             groups[key].append(Line("", origins.find(name), fault=fault))
     main = yield from read_listed(list_paths(dynamic.dependencies or _Files()), context)
-    return Declared(
+    return Declarations(
         path,
         project.name,
         make_lines(project.dependencies or ()) + main,
@@ -130,12 +142,12 @@ def _read_standard(
     )
 
 
-def _read_pdm_sources(pdm: _Pdm, origins: Origins) -> Iterator[Setting]:
+def _read_pdm_sources(pdm: _Pdm, origins: Origins) -> Iterator[ProjectSetting]:
     """Without them, a private package's name would be looked up on the default index."""
     for source in (source for source in pdm.source if source.url):
         kind: SettingKind = "index-url" if source.name == "pypi" else "extra-index-url"
         kind = "find-links" if source.type == "find_links" else kind
-        yield Setting(kind, source.url, origins.find(source.url))
+        yield ProjectSetting(kind, source.url, origins.find(source.url))
 
 
 def _flatten_groups(groups: Parts, includes: Iterable[tuple[str, str]], origins: Origins) -> Parts:
@@ -170,35 +182,39 @@ def _flatten_groups(groups: Parts, includes: Iterable[tuple[str, str]], origins:
     return {name: list(walk(name, (), set())) for name in {**groups, **included}}
 
 
-def _included(item: object) -> str:
+def _get_included_group(item: object) -> str:
     name = item.get("include-group") if isinstance(item, dict) else None
     return name if isinstance(name, str) else ""
 
 
-def _includes(file: _File) -> list[tuple[str, str]]:
+def _list_includes(file: _File) -> list[tuple[str, str]]:
     """Each group that includes another, with that one."""
-    pairs = [(n, _included(item)) for n, items in file.dependency_groups.items() for item in items]
+    pairs = [
+        (n, _get_included_group(item))
+        for n, items in file.dependency_groups.items()
+        for item in items
+    ]
     of_poetry = file.tool.poetry.group if file.tool.poetry else {}
     pairs += [(name, other) for name, group in of_poetry.items() for other in group.include_groups]
     return [(canonicalize_name(name), canonicalize_name(other)) for name, other in pairs if other]
 
 
-def _with_workspace(uv: uv_table.Uv, path: Path) -> tuple[uv_table.Uv, dict[str, Path]]:
+def _add_workspace(uv: uv_table.Uv, path: Path) -> tuple[uv_table.Uv, dict[str, Path]]:
     """`uv` with what it inherits from its workspace's root, and the workspace's packages."""
     here = Path(os.path.abspath(path.parent))  # noqa: PTH100
     for root in (here, *here.parents):
-        shared = uv if root == here else _file_in(root).tool.uv
+        shared = uv if root == here else _read_pyproject(root).tool.uv
         folders = list(shared.workspace.folders(root)) if shared.workspace else []
         if shared.workspace and here in (root, *folders):
             members = {
-                str(canonicalize_name(_file_in(f).project.name)): f for f in (root, *folders)
+                str(canonicalize_name(_read_pyproject(f).project.name)): f for f in (root, *folders)
             }
             members.pop("", None)
             if root == here:
                 return uv, members
             merged = replace(
                 uv,
-                sources=uv_table.rooted(shared, root) | uv.sources,
+                sources=uv_table.rebase_sources(shared, root) | uv.sources,
                 index=uv.index + shared.index,
                 constraint_dependencies=shared.constraint_dependencies,
                 override_dependencies=shared.override_dependencies,
@@ -207,6 +223,6 @@ def _with_workspace(uv: uv_table.Uv, path: Path) -> tuple[uv_table.Uv, dict[str,
     return uv, {}
 
 
-def _file_in(folder: Path) -> _File:
+def _read_pyproject(folder: Path) -> _File:
     path = folder / "pyproject.toml"
-    return decoded(path, read_text(path), _File) if path.is_file() else _File()
+    return decode_table(path, read_text(path), _File) if path.is_file() else _File()

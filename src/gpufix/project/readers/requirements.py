@@ -10,23 +10,23 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from gpufix.errors import InputError
-from gpufix.lockfiles.pip_lines import FILE_WIDE, check_length, logical_lines, split_line
+from gpufix.lockfiles.pip_lines import FILE_WIDE, check_length, split_line, split_logical_lines
 from gpufix.project.model import Entry, Origin
 from gpufix.project.readers.listings import CONDA_LISTING, TextLine, read_conda_list, read_pip_list
 from gpufix.project.renames import rename_for_pip
 from gpufix.project.statements import (
-    Context,
-    Edit,
-    Setting,
+    LineEdit,
+    ProjectSetting,
+    ReaderContext,
     SettingKind,
     Statement,
     make_constraints,
     read_file,
 )
-from gpufix.project.syntax.pip_specs import modernised, pip_entry, with_plain_variables
-from gpufix.system.redaction import without_credentials
+from gpufix.project.syntax.pip_specs import expand_plain_variables, modernise, parse_pip_entry
+from gpufix.system.redaction import strip_credentials
 from gpufix.system.textfiles import decode_text
-from gpufix.system.variables import expanded
+from gpufix.system.variables import expand_variables
 
 INCLUDE_DEPTH = 50
 _REMOTE = re.compile(r"(?i)https?://")
@@ -37,10 +37,10 @@ _INDEX_OPTIONS: dict[str, SettingKind] = {
 }
 
 
-class Scope(Struct, frozen=True):
+class IncludeScope(Struct, frozen=True):
     """Where lines are being read."""
 
-    context: Context
+    context: ReaderContext
     start: Path
     """What relative requirements start from. Unlike -r, they do not follow an include."""
     chain: tuple[str, ...] = ()
@@ -50,18 +50,18 @@ class Scope(Struct, frozen=True):
     """The files that were included so far, and whether by -c. Each is read only once."""
 
 
-def read(path: Path, text: str, context: Context) -> Iterator[Statement]:
-    return _read_text(text, str(path), Scope(context, path.parent, (str(path),)))
+def read(path: Path, text: str, context: ReaderContext) -> Iterator[Statement]:
+    return _read_text(text, str(path), IncludeScope(context, path.parent, (str(path),)))
 
 
-def _read_text(text: str, name: str, scope: Scope) -> Iterator[Statement]:
-    lines = ((Origin(name, number), line) for number, line in logical_lines(text))
+def _read_text(text: str, name: str, scope: IncludeScope) -> Iterator[Statement]:
+    lines = ((Origin(name, number), line) for number, line in split_logical_lines(text))
     conda = CONDA_LISTING.search(text) and not scope.constraints
     for one in read_conda_list(lines, Origin(name)) if conda else read_pip_list(lines):
         yield from read_lines([one], scope) if isinstance(one, tuple) else [one]
 
 
-def read_lines(lines: Iterable[TextLine], scope: Scope) -> Iterator[Statement]:
+def read_lines(lines: Iterable[TextLine], scope: IncludeScope) -> Iterator[Statement]:
     """Each of `lines` has no comment, and its continuations are joined."""
     for origin, line in lines:
         text, options = split_line(line, str(origin))
@@ -70,7 +70,7 @@ def read_lines(lines: Iterable[TextLine], scope: Scope) -> Iterator[Statement]:
             if name == "--editable":
                 text, editable = f"{value} {text}".strip(), True
             elif name == "--hash":
-                hashes.append(_checked_hash(value, text, origin))
+                hashes.append(_parse_hash(value, text, origin))
             else:
                 yield from _read_option(name, value, origin, scope)
         if text:
@@ -80,23 +80,25 @@ def read_lines(lines: Iterable[TextLine], scope: Scope) -> Iterator[Statement]:
 
 
 def parse_entry(
-    text: str, origin: Origin, start: Path, context: Context, *, editable: bool = False
-) -> tuple[Entry, list[Edit]]:
+    text: str, origin: Origin, start: Path, context: ReaderContext, *, editable: bool = False
+) -> tuple[Entry, list[LineEdit]]:
     """One requirement, whose relative path starts from `start`.
 
     It comes with an edit if its spelling had to be mended: `>=1.7.*` is now `>=1.7`.
     """
     check_length(text, str(origin))
-    text = with_plain_variables(text, str(origin))
-    modern = modernised(text)
-    entry = pip_entry(modern, origin, start=start, folder=context.folder, editable=editable)
+    text = expand_plain_variables(text, str(origin))
+    modern = modernise(text)
+    entry = parse_pip_entry(modern, origin, start=start, folder=context.folder, editable=editable)
     if modern == text:
         return entry, []
     name = re.split(r"[^\w.-]", text)[0]
-    return entry, [Edit(name, text, modern, "today's installers refuse the old spelling", origin)]
+    return entry, [
+        LineEdit(name, text, modern, "today's installers refuse the old spelling", origin)
+    ]
 
 
-def _checked_hash(value: str, requirement: str, origin: Origin) -> str:
+def _parse_hash(value: str, requirement: str, origin: Origin) -> str:
     if not requirement:
         remedy = "End the line before it with a backslash."
         raise InputError("--hash follows no requirement", where=str(origin), remedy=remedy)
@@ -107,26 +109,26 @@ def _checked_hash(value: str, requirement: str, origin: Origin) -> str:
     return value.lower()
 
 
-def _read_option(name: str, value: str, origin: Origin, scope: Scope) -> Iterator[Statement]:
+def _read_option(name: str, value: str, origin: Origin, scope: IncludeScope) -> Iterator[Statement]:
     written = f"{name} {value}".strip()
     if name in ("--requirement", "--constraint"):
         constraints = name == "--constraint"  # pip installs even a -r file that a -c file names.
         yield from _include(value, origin, replace(scope, constraints=constraints))
     elif name in _INDEX_OPTIONS:
-        yield Setting(_INDEX_OPTIONS[name], _place(value, scope), origin)
+        yield ProjectSetting(_INDEX_OPTIONS[name], _resolve_index(value, scope), origin)
     elif name in FILE_WIDE:
-        yield Setting("pip-option", written, origin)
+        yield ProjectSetting("pip-option", written, origin)
     else:
-        yield Edit(name, written, "", "a lock cannot hold this option", origin)
+        yield LineEdit(name, written, "", "a lock cannot hold this option", origin)
 
 
-def _place(value: str, scope: Scope) -> str:
+def _resolve_index(value: str, scope: IncludeScope) -> str:
     """A folder beside the file by its absolute path; anything else as it is."""
-    beside = _beside(value, scope)
+    beside = _resolve_place(value, scope)
     return os.path.realpath(beside) if os.path.exists(beside) else value  # noqa: PTH110
 
 
-def _beside(value: str, scope: Scope) -> str:
+def _resolve_place(value: str, scope: IncludeScope) -> str:
     """The path or URL that `value` means in the file that is being read."""
     current = scope.chain[-1] if scope.chain else ""
     if _REMOTE.match(value):
@@ -138,11 +140,11 @@ def _beside(value: str, scope: Scope) -> str:
     return str(Path(current).parent / value.replace("\\", "/"))
 
 
-def _include(value: str, origin: Origin, scope: Scope) -> Iterator[Statement]:
-    place = _beside(expanded(value, where=str(origin)), scope)
-    shown = without_credentials(value if _REMOTE.match(place) else place)
-    identity = _identity(place)
-    if identity in map(_identity, scope.chain):
+def _include(value: str, origin: Origin, scope: IncludeScope) -> Iterator[Statement]:
+    place = _resolve_place(expand_variables(value, where=str(origin)), scope)
+    shown = strip_credentials(value if _REMOTE.match(place) else place)
+    identity = _identify(place)
+    if identity in map(_identify, scope.chain):
         problem = f"{shown} includes itself, directly or through other files"
         raise InputError(problem, where=str(origin), remedy="Remove this line.")
     if len(scope.chain) > INCLUDE_DEPTH:
@@ -160,11 +162,11 @@ def _include(value: str, origin: Origin, scope: Scope) -> Iterator[Statement]:
         yield from _read_text(text, shown, replace(scope, chain=(*scope.chain, place)))
 
 
-def _identity(place: str) -> str:
+def _identify(place: str) -> str:
     return place if _REMOTE.match(place) else os.path.realpath(place)
 
 
-def _fetch_text(place: str, context: Context) -> tuple[str, list[Setting]]:
+def _fetch_text(place: str, context: ReaderContext) -> tuple[str, list[ProjectSetting]]:
     if not _REMOTE.match(place):
         text, record = read_file(Path(place))
         return text, [record]

@@ -8,35 +8,37 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from gpufix.errors import InputError
-from gpufix.lockfiles.pip_lines import logical_lines
+from gpufix.lockfiles.pip_lines import split_logical_lines
 from gpufix.project.model import Origin
-from gpufix.project.readers.declarations import Declared, Line, read_declared, read_listed
-from gpufix.project.statements import Context, Edit, Statement, parse_python_limit
+from gpufix.project.readers.declarations import Declarations, Line, read_declared, read_listed
+from gpufix.project.statements import LineEdit, ReaderContext, Statement, parse_python_limit
 
 _REFERENCE = re.compile(r"%\(([\w.-]+)\)s")
 _MARKER = r"[(\s]*(?:(?:python|sys|platform|os|implementation)[_.]|extra\b)"
 
 
-def read(path: Path, text: str, context: Context) -> Iterator[Statement]:
-    sections = _sections(path, text)
+def read(path: Path, text: str, context: ReaderContext) -> Iterator[Statement]:
+    sections = _parse_sections(path, text)
     options = {key.replace("-", "_"): value for key, value in sections.get("options", {}).items()}
     extras = sections.get("options.extras_require", {})
     if "install_requires" not in options and not extras:
         remedy = "Give --for the file that lists them, such as setup.py or requirements.txt."
         raise InputError("it lists no dependencies", where=str(path), remedy=remedy)
-    numbers = {line: number for number, line in reversed(list(logical_lines(text)))}
+    numbers = {line: number for number, line in reversed(list(split_logical_lines(text)))}
 
     def read_value(value: str) -> Generator[Statement, None, list[Line]]:
         if value.startswith("file:"):
             files = (path.parent / name.strip() for name in value[5:].split(","))
             return (yield from read_listed(files, context))
         value = value if "\n" in value else re.sub(rf";(?!{_MARKER})", "\n", value)
-        return [Line(t, Origin(str(path), numbers.get(t, 0))) for _, t in logical_lines(value)]
+        return [
+            Line(t, Origin(str(path), numbers.get(t, 0))) for _, t in split_logical_lines(value)
+        ]
 
     yield parse_python_limit(options.get("python_requires", ""), Origin(str(path)))
     for link in (yield from read_value(options.get("dependency_links", ""))):
-        yield Edit("dependency_links", link.text, "", "pip ignores it too", link.origin)
-    declared = Declared(path, sections.get("metadata", {}).get("name", ""))
+        yield LineEdit("dependency_links", link.text, "", "pip ignores it too", link.origin)
+    declared = Declarations(path, sections.get("metadata", {}).get("name", ""))
     for name in extras:
         lines = declared.extras[canonicalize_name(name)] = []
         for value in _list_values(name, extras):
@@ -53,7 +55,7 @@ def _list_values(name: str, extras: dict[str, str]) -> Iterator[str]:
         yield _REFERENCE.sub("", extras[one])
 
 
-def _sections(path: Path, text: str) -> dict[str, dict[str, str]]:
+def _parse_sections(path: Path, text: str) -> dict[str, dict[str, str]]:
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     try:
         parser.read_string(text.replace("\xa0", " "))

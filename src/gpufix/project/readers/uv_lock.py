@@ -9,26 +9,26 @@ from msgspec.structs import replace
 
 from gpufix.errors import InputError
 from gpufix.project.model import Entry
-from gpufix.project.readers.declarations import Declared, Line, read_declared, read_line
+from gpufix.project.readers.declarations import Declarations, Line, read_declared, read_line
 from gpufix.project.readers.lockfiles import find_usual_index
 from gpufix.project.readers.uv_table import Part
 from gpufix.project.statements import (
     ConstraintLine,
-    Context,
-    Setting,
+    ProjectSetting,
+    ReaderContext,
     Statement,
     parse_python_limit,
 )
-from gpufix.project.syntax.markers import both, given_extras, group_as_extra
-from gpufix.project.syntax.pip_specs import repository_url, with_subdirectory
-from gpufix.project.syntax.tables import Origins, Table, decoded
+from gpufix.project.syntax.markers import evaluate_extras, join_markers, name_group_as_extra
+from gpufix.project.syntax.pip_specs import add_subdirectory, make_repository_url
+from gpufix.project.syntax.tables import FileTable, Origins, decode_table
 
 # How uv names, in a marker, an extra or a group that is in conflict with another:
 # its kind, the length of its package's name, that name, and its own.
 _PART = re.compile(r"'(extra|group)-(\d+)-([^']*)'")
 
 
-class _Edge(Table, frozen=True):
+class _Edge(FileTable, frozen=True):
     name: str
     version: str = ""
     source: dict[str, str] | None = None
@@ -36,7 +36,7 @@ class _Edge(Table, frozen=True):
     marker: str = ""
 
 
-class _Package(Table, frozen=True):
+class _Package(FileTable, frozen=True):
     name: str
     source: dict[str, str]
     version: str = ""
@@ -46,12 +46,12 @@ class _Package(Table, frozen=True):
     dev_dependencies: dict[str, list[_Edge]] = {}  # noqa: RUF012
 
 
-class _Manifest(Table, frozen=True):
+class _Manifest(FileTable, frozen=True):
     members: tuple[str, ...] = ()
     overrides: tuple[_Edge, ...] = ()
 
 
-class _File(Table, frozen=True):
+class _File(FileTable, frozen=True):
     version: int
     requires_python: str = ""
     conflicts: tuple[tuple[Part, ...], ...] = ()
@@ -59,20 +59,20 @@ class _File(Table, frozen=True):
     package: tuple[_Package, ...] = ()
 
 
-def read(path: Path, text: str, context: Context) -> Iterator[Statement]:
-    text = _PART.sub(_plain_part, text)
-    file = decoded(path, text, _File)
+def read(path: Path, text: str, context: ReaderContext) -> Iterator[Statement]:
+    text = _PART.sub(_simplify_part, text)
+    file = decode_table(path, text, _File)
     if file.version > 1:
         problem = f"this is version {file.version} of the format, and gpufix reads version 1"
         raise InputError(problem, where=str(path), remedy="Give --for the pyproject.toml.")
     origins = Origins(path, text)
     index = find_usual_index(package.source.get("registry", "") for package in file.package)
     if index:
-        yield Setting("index-url", index, origins.file)
+        yield ProjectSetting("index-url", index, origins.file)
     graph = _Graph(file, origins, index)
     yield parse_python_limit(file.requires_python, origins.file)
     root = graph.root
-    declared = Declared(
+    declared = Declarations(
         path,
         main=[graph.make_line(edge) for edge in root.dependencies],
         extras={
@@ -91,9 +91,9 @@ def read(path: Path, text: str, context: Context) -> Iterator[Statement]:
                 yield one
 
 
-def _plain_part(found: re.Match[str]) -> str:
+def _simplify_part(found: re.Match[str]) -> str:
     name = found[3][int(found[2]) + 1 :]
-    return f"'{group_as_extra(name) if found[1] == 'group' else name}'"
+    return f"'{name_group_as_extra(name) if found[1] == 'group' else name}'"
 
 
 class _Graph:
@@ -117,10 +117,10 @@ class _Graph:
         if "git" in source:
             url = urlsplit(source["git"])
             folder = parse_qs(url.query).get("subdirectory", [""])[0]
-            place = repository_url(
+            place = make_repository_url(
                 url._replace(query="", fragment="").geturl(), url.fragment, folder
             )
-        place = with_subdirectory(place, source.get("subdirectory", ""))
+        place = add_subdirectory(place, source.get("subdirectory", ""))
         pin = f"=={package.version}" if index else ""
         index = "" if index == self._default else index
         origin = self._origins.find(package.name)
@@ -132,13 +132,13 @@ class _Graph:
         """The packages that the chosen dependencies need, directly or through others."""
         root = self.root
         parts = root.optional_dependencies | {
-            group_as_extra(n): e for n, e in root.dev_dependencies.items()
+            name_group_as_extra(n): e for n, e in root.dev_dependencies.items()
         }
         waiting = [*root.dependencies, *(e for name in sorted(active) for e in parts.get(name, ()))]
         own = len(waiting)
         seen: dict[int, set[str]] = {}
         for position, edge in enumerate(waiting):
-            if given_extras(edge.marker, active) is None:
+            if evaluate_extras(edge.marker, active) is None:
                 continue
             package = self._find_package(edge)
             forked = len(self._packages[edge.name]) > 1
@@ -146,7 +146,7 @@ class _Graph:
                 line = self.make_line(replace(edge, extra=()))
                 marked = forked or line.place or line.index
                 if position >= own or not marked:
-                    marker = both(line.marker, " or ".join(package.resolution_markers))
+                    marker = join_markers(line.marker, " or ".join(package.resolution_markers))
                     yield replace(line, marker=marker if marked else "")
             for extra in sorted({"", *edge.extra} - seen.setdefault(id(package), set())):
                 seen[id(package)].add(extra)

@@ -11,24 +11,24 @@ from packaging.utils import canonicalize_name
 
 from gpufix.errors import InputError
 from gpufix.project.model import Entry, Origin
-from gpufix.project.readers.declarations import Declared, Line, read_line
+from gpufix.project.readers.declarations import Declarations, Line, read_line
 from gpufix.project.statements import (
-    Context,
-    Edit,
+    LineEdit,
     Overrides,
-    Setting,
+    ProjectSetting,
+    ReaderContext,
     SettingKind,
     Statement,
     make_constraints,
     read_login,
 )
-from gpufix.project.syntax.markers import both, group_as_extra
-from gpufix.project.syntax.pip_specs import repository_url, with_subdirectory
-from gpufix.project.syntax.tables import Origins, Table
+from gpufix.project.syntax.markers import join_markers, name_group_as_extra
+from gpufix.project.syntax.pip_specs import add_subdirectory, make_repository_url
+from gpufix.project.syntax.tables import FileTable, Origins
 from gpufix.system.variables import UV_LOGIN
 
 
-class Part(Table, frozen=True):
+class Part(FileTable, frozen=True):
     extra: str = ""
     group: str = ""
 
@@ -51,7 +51,7 @@ class _Source(Part, frozen=True):
     workspace: bool = False
 
 
-class _Index(Table, frozen=True):
+class _Index(FileTable, frozen=True):
     url: str
     name: str = ""
     explicit: bool = False
@@ -59,7 +59,7 @@ class _Index(Table, frozen=True):
     format: str = "simple"
 
 
-class Workspace(Table, frozen=True):
+class Workspace(FileTable, frozen=True):
     members: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
 
@@ -72,7 +72,7 @@ class Workspace(Table, frozen=True):
         return (folder for folder in found if (folder / "pyproject.toml").is_file())
 
 
-class Uv(Table, frozen=True):
+class Uv(FileTable, frozen=True):
     sources: dict[str, _Source | list[_Source]] = {}  # noqa: RUF012
     index: tuple[_Index, ...] = ()
     index_url: str = ""
@@ -91,7 +91,7 @@ class Uv(Table, frozen=True):
     resolution: object = None
 
 
-def declare(uv: Uv, declared: Declared, members: dict[str, Path], origins: Origins) -> None:
+def declare(uv: Uv, declared: Declarations, members: dict[str, Path], origins: Origins) -> None:
     """`members` has the folders of the workspace's packages."""
     for text in uv.dev_dependencies:
         declared.groups.setdefault("dev", []).append(Line(text, origins.find(text)))
@@ -100,7 +100,7 @@ def declare(uv: Uv, declared: Declared, members: dict[str, Path], origins: Origi
     declared.conflicts = [[part.name for part in parts] for parts in uv.conflicts]
     for name, sources in uv.sources.items():
         declared.sources[canonicalize_name(name)] = [
-            _line(source, uv, members.get(canonicalize_name(name)), origins.find(name))
+            _make_line(source, uv, members.get(canonicalize_name(name)), origins.find(name))
             for source in (sources if isinstance(sources, list) else [sources])
         ]
 
@@ -109,20 +109,22 @@ def read_settings(uv: Uv, origins: Origins) -> Iterator[Statement]:
     """Its indexes and options, and the keys that gpufix does not follow."""
     yield from _read_indexes(uv, origins)
     if uv.prerelease == "allow":
-        yield Setting("pip-option", "--pre", origins.find("prerelease"))
+        yield ProjectSetting("pip-option", "--pre", origins.find("prerelease"))
     for field in ("exclude_newer", "exclude_dependencies", "dependency_metadata", "resolution"):
         if getattr(uv, field):
             key = field.replace("_", "-")
-            yield Edit(key, f"tool.uv.{key}", "", "gpufix does not follow it", origins.find(key))
+            yield LineEdit(
+                key, f"tool.uv.{key}", "", "gpufix does not follow it", origins.find(key)
+            )
 
 
 def read_limits(
-    uv: Uv, declared: Declared, active: set[str], origins: Origins, context: Context
+    uv: Uv, declared: Declarations, active: set[str], origins: Origins, context: ReaderContext
 ) -> Iterator[Statement]:
     """Its constraints and overrides."""
     for text in uv.constraint_dependencies:
         line = Line(text, origins.find(text))
-        yield from make_constraints(read_line(line, Declared(declared.path), active, context))
+        yield from make_constraints(read_line(line, Declarations(declared.path), active, context))
     key = "override-dependencies"
     found: list[Statement] = []
     for item in uv.override_dependencies:
@@ -130,12 +132,12 @@ def read_limits(
             found += read_line(Line(item, origins.find(item)), declared, active, context)
         else:
             reason = "gpufix follows only plain overrides"
-            found.append(Edit(key, str(item), "", reason, origins.find(key)))
+            found.append(LineEdit(key, str(item), "", reason, origins.find(key)))
     yield from (one for one in found if not isinstance(one, Entry))
     yield Overrides(tuple(one for one in found if isinstance(one, Entry)), origins.find(key))
 
 
-def _line(source: _Source, uv: Uv, member: Path | None, origin: Origin) -> Line:
+def _make_line(source: _Source, uv: Uv, member: Path | None, origin: Origin) -> Line:
     index = next((i.url for i in uv.index if source.index and i.name == source.index), "")
     if source.index and not index:
         remedy = "Add it as a [[tool.uv.index]]."
@@ -143,17 +145,17 @@ def _line(source: _Source, uv: Uv, member: Path | None, origin: Origin) -> Line:
     if source.workspace and member is None:
         remedy = "Check that its folder is there, and in `members` of [tool.uv.workspace]."
         raise InputError("the workspace has no such package", where=str(origin), remedy=remedy)
-    part = group_as_extra(source.name) if source.group else source.name
-    marker = both(source.marker, part and f'extra == "{part}"')
+    part = name_group_as_extra(source.name) if source.group else source.name
+    marker = join_markers(source.marker, part and f'extra == "{part}"')
     if source.workspace:
         return Line("", origin, marker, place=str(member), editable=source.editable is not False)
     revision = source.rev or source.tag or source.branch
-    repository = source.git and repository_url(source.git, revision, source.subdirectory)
-    place = repository or with_subdirectory(source.url or source.path, source.subdirectory)
+    repository = source.git and make_repository_url(source.git, revision, source.subdirectory)
+    place = repository or add_subdirectory(source.url or source.path, source.subdirectory)
     return Line("", origin, marker, index, place, bool(source.editable))
 
 
-def _read_indexes(uv: Uv, origins: Origins) -> Iterator[Setting]:
+def _read_indexes(uv: Uv, origins: Origins) -> Iterator[ProjectSetting]:
     lines: list[tuple[SettingKind, str]] = [("index-url", uv.index_url)] if uv.index_url else []
     for index in uv.index:
         yield from read_login(index.url, index.name, UV_LOGIN, origins.find(index.url))
@@ -162,10 +164,10 @@ def _read_indexes(uv: Uv, origins: Origins) -> Iterator[Setting]:
             lines.append(("find-links" if index.format == "flat" else kind, index.url))
     lines += [("extra-index-url", url) for url in uv.extra_index_url]
     lines += [("find-links", url) for url in uv.find_links]
-    yield from (Setting(kind, url, origins.find(url)) for kind, url in lines)
+    yield from (ProjectSetting(kind, url, origins.find(url)) for kind, url in lines)
 
 
-def rooted(uv: Uv, root: Path) -> dict[str, _Source | list[_Source]]:
+def rebase_sources(uv: Uv, root: Path) -> dict[str, _Source | list[_Source]]:
     """Its sources, with their paths starting from `root`."""
     return {
         name: [

@@ -7,27 +7,30 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, Specifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from gpufix.catalog.packages import name_for_conda
+from gpufix.catalog.packages import translate_conda_name
 from gpufix.conda.specs import parse_spec
 from gpufix.errors import InputError
 from gpufix.project.model import Entry, Origin
-from gpufix.system.redaction import without_credentials
+from gpufix.system.redaction import strip_credentials
 
 _SUBDIR = re.compile(r"/(noarch|(linux|osx|win)-\w+)$")
 
 
-def conda_entry(text: str, origin: Origin) -> Entry:
+def parse_conda_entry(text: str, origin: Origin) -> Entry:
     """Its requirement never allows more than `text` does, where PEP 440 can spell the version."""
     if not (spec := parse_spec(text)):
         text = " ".join(text.split())
         raise InputError(
-            f"not a conda package spec: {without_credentials(text)[:200]!r}",
+            f"not a conda package spec: {strip_credentials(text)[:200]!r}",
             where=str(origin),
             remedy="Write it as `numpy=1.26`. What only pip understands goes under `- pip:`.",
         )
     text, channel, conda_name, version, build = spec
-    name = name_for_conda(conda_name)
-    requirement, alternatives = None, [_specifier(one) for one in _alternatives(version)]
+    name = translate_conda_name(conda_name)
+    requirement, alternatives = (
+        None,
+        [_translate_version(one) for one in _list_alternatives(version)],
+    )
     with suppress(InvalidRequirement):  # conda also has names such as _libgcc_mutex.
         requirement = Requirement(name)
         requirement.specifier = SpecifierSet(alternatives[-1])
@@ -43,20 +46,22 @@ def conda_entry(text: str, origin: Origin) -> Entry:
     )
 
 
-def _alternatives(version: str) -> list[str]:
+def _list_alternatives(version: str) -> list[str]:
     """Without parentheses: "(1|2),<3" gives "1,<3" and "2,<3"."""
     if not (group := re.search(r"\(([^()]*)\)", version)):
         return re.sub(r"[()]", "", version).split("|")
     before, after = version[: group.start()], version[group.end() :]
-    found = (one for part in group[1].split("|") for one in _alternatives(before + part + after))
+    found = (
+        one for part in group[1].split("|") for one in _list_alternatives(before + part + after)
+    )
     return list(dict.fromkeys(found))
 
 
-def _specifier(version: str) -> str:
-    return str(SpecifierSet(",".join(filter(None, map(_clause, version.split(","))))))
+def _translate_version(version: str) -> str:
+    return str(SpecifierSet(",".join(filter(None, map(_translate_clause, version.split(","))))))
 
 
-def _clause(clause: str) -> str:
+def _translate_clause(clause: str) -> str:
     version = clause.lstrip("<>=!~")
     operator = clause.removesuffix(version)
     series = operator == "=" or version.endswith("*")

@@ -13,22 +13,24 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from gpufix.errors import InputError
 from gpufix.lockfiles.direct import NAME_AT_PLACE, URL_START, is_direct
 from gpufix.project.model import Entry, Origin
-from gpufix.system.redaction import without_credentials
-from gpufix.system.variables import VARIABLE, expanded
+from gpufix.system.redaction import strip_credentials
+from gpufix.system.variables import VARIABLE, expand_variables
 
 _MARKER = re.compile(r"\s+;|;\s|;(?=[(\s]*(?:python|sys|platform|os|implementation)[_.])")
 _EGG = re.compile(r"[#&]egg=([A-Za-z0-9][\w.-]*?)(?:-\d+\.[\w.]*|==[^&]*)?(\[[^\]]*\])?(?:&|$)")
 
 
-def pip_entry(text: str, origin: Origin, *, start: Path, folder: Path, editable: bool) -> Entry:
+def parse_pip_entry(
+    text: str, origin: Origin, *, start: Path, folder: Path, editable: bool
+) -> Entry:
     """A relative path in `text` starts from `start`; in the entry it starts from `folder`."""
     try:
         if editable or is_direct(text) or VARIABLE.fullmatch(text):
-            text, requirement = _direct(text, start, folder, str(origin))
+            text, requirement = _parse_direct(text, start, folder, str(origin))
         else:
             requirement = Requirement(text)
     except (ValueError, RecursionError) as error:
-        raise _invalid(text, error, str(origin)) from None
+        raise _make_error(text, error, str(origin)) from None
     return Entry(
         text=f"-e {text}" if editable else text,
         installer="pip",
@@ -38,7 +40,7 @@ def pip_entry(text: str, origin: Origin, *, start: Path, folder: Path, editable:
     )
 
 
-def named_entry(name: str, specifier: str, source: str) -> Entry:
+def make_entry(name: str, specifier: str, source: str) -> Entry:
     """One that gpufix adds itself, for `source`: "a repair". `name` is normalised."""
     text, origin = name + specifier, Origin(source)
     return Entry(
@@ -46,32 +48,32 @@ def named_entry(name: str, specifier: str, source: str) -> Entry:
     )
 
 
-def repository_url(
+def make_repository_url(
     address: str, revision: str = "", subdirectory: str = "", kind: str = "git"
 ) -> str:
     """How pip names the repository at `address`."""
     address = re.sub(r"^([\w.-]+@[\w.-]+):", r"ssh://\1/", address.removeprefix(f"{kind}+"))
-    return with_subdirectory(f"{kind}+{address}{'@' * bool(revision)}{revision}", subdirectory)
+    return add_subdirectory(f"{kind}+{address}{'@' * bool(revision)}{revision}", subdirectory)
 
 
-def with_subdirectory(place: str, subdirectory: str) -> str:
+def add_subdirectory(place: str, subdirectory: str) -> str:
     """How pip names a package that is not at the top of its repository or archive."""
     return f"{place}#subdirectory={subdirectory}" if place and subdirectory else place
 
 
-def with_plain_variables(text: str, origin: str) -> str:
+def expand_plain_variables(text: str, origin: str) -> str:
     """`text` with its variables filled in, unless they are or may be part of a URL or path."""
     if is_direct(text) or not VARIABLE.search(text):
         return text
-    filled = expanded(text, where=origin)
+    filled = expand_variables(text, where=origin)
     with suppress(InvalidRequirement):
         if not is_direct(filled):
-            Requirement(modernised(filled))
+            Requirement(modernise(filled))
             return filled
     return text
 
 
-def modernised(text: str) -> str:
+def modernise(text: str) -> str:
     """`text` with the specifiers that only pip before 24.1 took rewritten as PEP 440."""
     if is_direct(text):
         return text
@@ -84,7 +86,9 @@ def modernised(text: str) -> str:
     return spec + semicolon + marker
 
 
-def _direct(text: str, start: Path, folder: Path, origin: str) -> tuple[str, Requirement | None]:
+def _parse_direct(
+    text: str, start: Path, folder: Path, origin: str
+) -> tuple[str, Requirement | None]:
     place, *marker = (part.strip() for part in _MARKER.split(text, maxsplit=1))
     name = ""
     if not URL_START.match(place) and (named := NAME_AT_PLACE.match(place)):
@@ -93,7 +97,7 @@ def _direct(text: str, start: Path, folder: Path, origin: str) -> tuple[str, Req
     if not URL_START.match(place) and not VARIABLE.match(place):
         path, bracket, extras = place.partition("[")
         path = os.path.expanduser(path)  # noqa: PTH111
-        start = _start_of(path.partition("#")[0], start)
+        start = _find_start(path.partition("#")[0], start)
         absolute = Path(os.path.normpath(start.absolute() / path))
         url = absolute.as_uri()
         if start != folder:
@@ -101,7 +105,7 @@ def _direct(text: str, start: Path, folder: Path, origin: str) -> tuple[str, Req
     suffix = "".join(f" ; {condition}" for condition in marker)
     text = f"{name} @ {place}{suffix}" if name else place + suffix
 
-    wheel = _wheel_of(url)
+    wheel = _parse_wheel_name(url)
     if not name and (egg := _EGG.search(place)):
         name = egg[1] + (egg[2] or "")
     if not name and wheel:
@@ -114,7 +118,7 @@ def _direct(text: str, start: Path, folder: Path, origin: str) -> tuple[str, Req
     return text, requirement if name else None
 
 
-def _start_of(path: str, start: Path) -> Path:
+def _find_start(path: str, start: Path) -> Path:
     """pip starts a path from the working folder. So `-e .` in requirements/dev.txt means the
     project, which is the folder above."""
 
@@ -126,7 +130,7 @@ def _start_of(path: str, start: Path) -> Path:
     return above if above != start and not has_package(start) and has_package(above) else start
 
 
-def _wheel_of(url: str) -> tuple[str, str] | None:
+def _parse_wheel_name(url: str) -> tuple[str, str] | None:
     filename = unquote(re.split(r"[#?\[]", url.rpartition("]:")[2])[0]).rpartition("/")[2]
     try:
         name, version, _, _ = parse_wheel_filename(filename)
@@ -135,10 +139,10 @@ def _wheel_of(url: str) -> tuple[str, str] | None:
     return name, str(version)
 
 
-def _invalid(text: str, error: Exception, origin: str) -> InputError:
+def _make_error(text: str, error: Exception, origin: str) -> InputError:
     remedy = "Write one requirement a line, such as `torch==2.4.1`."
     if re.match(r"[\w.-]+\s*=\s*\d", text):
         remedy = "pip needs `==`. A single `=` is conda's spelling, for an environment.yml."
     why = str(error).partition("\n")[0]
-    shown = without_credentials(text)[:200]
+    shown = strip_credentials(text)[:200]
     return InputError(f"not a requirement: {shown!r} ({why})", where=origin, remedy=remedy)

@@ -8,18 +8,22 @@ import re
 from packaging.specifiers import InvalidSpecifier, Specifier, SpecifierSet
 
 from gpufix.errors import InputError
-from gpufix.project.syntax.markers import both
-from gpufix.project.syntax.pip_specs import modernised
+from gpufix.project.syntax.markers import join_markers
+from gpufix.project.syntax.pip_specs import modernise
 
 _CLAUSE = re.compile(r"(\^|~=?|[<>=!]=*)?\s*v?((?:\d+!(?!=))?[^\s,<>=!^~]+)")
 _OR = re.compile(r"\|\|?")
 
 
-def specifiers(constraint: str, origin: str) -> list[str]:
+def translate_constraint(constraint: str, origin: str) -> list[str]:
     """Each alternative of a constraint such as `^1.2 || 2.*`, as PEP 440."""
     try:
         return [
-            str(SpecifierSet(modernised(",".join(_clause(*c) for c in _CLAUSE.findall(part)))))
+            str(
+                SpecifierSet(
+                    modernise(",".join(_translate_clause(*c) for c in _CLAUSE.findall(part)))
+                )
+            )
             for part in _OR.split(constraint)
         ]
     except InvalidSpecifier:
@@ -27,30 +31,30 @@ def specifiers(constraint: str, origin: str) -> list[str]:
         raise InputError(problem, where=origin, remedy="Write it as ^1.2 or >=1.2,<2.") from None
 
 
-def python_marker(constraint: str, origin: str) -> str:
+def make_python_marker(constraint: str, origin: str) -> str:
     ranges = [
-        both(*sorted(map(_python_clause, SpecifierSet(specifier))))
-        for specifier in specifiers(constraint, origin)
+        join_markers(*sorted(map(_make_python_clause, SpecifierSet(specifier))))
+        for specifier in translate_constraint(constraint, origin)
     ]
     return " or ".join(ranges) if all(ranges) else ""
 
 
-def platform_marker(constraint: str) -> str:
+def make_platform_marker(constraint: str) -> str:
     """For a constraint such as `linux || darwin` or `!=win32`."""
     choices = [
-        both(*(f'sys_platform {"!=" if no else "=="} "{name}"' for no, name in clauses))
+        join_markers(*(f'sys_platform {"!=" if no else "=="} "{name}"' for no, name in clauses))
         for clauses in map(re.compile(r"(!?)=*\s*(\w+)").findall, _OR.split(constraint))
     ]
     return " or ".join(choices) if all(choices) else ""
 
 
-def _python_clause(clause: Specifier) -> str:
+def _make_python_clause(clause: Specifier) -> str:
     # To Poetry, ">3.9" admits 3.9.1, and "<=3.9" does not.
     exact = clause.version.count(".") > 1 or clause.operator in (">", "<=", "!=")
     return f'python_{"full_" * exact}version {clause.operator} "{clause.version}"'
 
 
-def _clause(operator: str, version: str) -> str:
+def _translate_clause(operator: str, version: str) -> str:
     version = re.sub(r"(\.[xX*])+$", ".*", version)
     if version in ("*", "x", "X"):
         return ""

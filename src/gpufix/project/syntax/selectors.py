@@ -18,23 +18,23 @@ _WORDS = set(" ".join(_PLATFORMS.values()).split())
 _LIMIT = 200
 
 
-def selector_marker(expression: str) -> str:
+def translate_selector(expression: str) -> str:
     """Empty if `expression` is not about platforms, or is true on none, like a mere comment."""
     try:
         tree = ast.parse(expression.strip()[:_LIMIT], mode="eval").body
-        true = [marker for marker, words in _PLATFORMS.items() if _holds(tree, words.split())]
+        true = [marker for marker, words in _PLATFORMS.items() if _is_true(tree, words.split())]
     except (SyntaxError, ValueError):
         return ""
     return " or ".join(true)
 
 
-def _holds(node: ast.expr, true: list[str]) -> bool:
+def _is_true(node: ast.expr, true: list[str]) -> bool:
     match node:
         case ast.Name(word) if word in _WORDS:
             return word in true
         case ast.UnaryOp(ast.Not(), operand):
-            return not _holds(operand, true)
+            return not _is_true(operand, true)
         case ast.BoolOp(operator, parts):
-            values = [_holds(part, true) for part in parts]
+            values = [_is_true(part, true) for part in parts]
             return all(values) if isinstance(operator, ast.And) else any(values)
     raise ValueError(node)

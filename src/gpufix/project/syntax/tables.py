@@ -8,23 +8,23 @@ import msgspec
 
 from gpufix.errors import InputError
 from gpufix.project.model import Origin
-from gpufix.system.redaction import without_credentials
+from gpufix.system.redaction import strip_credentials
 
 T = TypeVar("T")
 
 
-class Table(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
+class FileTable(msgspec.Struct, frozen=True, kw_only=True, rename="kebab"):
     """A TOML table or JSON object. Keys that it has no field for are ignored."""
 
 
-def decoded(path: Path, text: str, kind: type[T]) -> T:
+def decode_table(path: Path, text: str, kind: type[T]) -> T:
     text = text.replace("\xa0", " ")
     try:
         if text.lstrip().startswith("{"):
             return msgspec.json.decode(text, type=kind)
         return msgspec.toml.decode(text, type=kind)
     except (msgspec.DecodeError, RecursionError, ValueError) as error:
-        problem = without_credentials(str(error))[:300]
+        problem = strip_credentials(str(error))[:300]
         line = re.search(r"at line (\d+)", problem)
         where = f"{path}:{line[1]}" if line else str(path)
         remedy = "Correct it; the project's own tools refuse it too."

@@ -9,27 +9,27 @@ from functools import partial
 from msgspec import Struct
 from packaging.specifiers import SpecifierSet
 
-from gpufix.catalog.conda import names
+from gpufix.catalog.conda import load_conda_names
 from gpufix.conda.base import Conda
 from gpufix.conda.preferences import Preference, solve_preferring
-from gpufix.conda.records import CondaPackage, exact_spec
-from gpufix.conda.specs import pep440, spec_name, version_and_build
+from gpufix.conda.records import CondaPackage, format_exact_spec
+from gpufix.conda.specs import get_spec_name, parse_limits, parse_pep440
 from gpufix.conda.tools import find_conda
 from gpufix.conflicts import BuildsUnavailable, CondaConflict, LockConflict
 from gpufix.indexes.client import Indexes
 from gpufix.project.model import Project
 from gpufix.solver.conda.overlap import (
-    distributions,
-    pip_pins,
+    find_replaced_by_pip,
+    find_unmet,
+    list_pip_pins,
+    map_distributions,
     refuse_second_copies,
-    replaced_by_pip,
-    unmet,
 )
-from gpufix.solver.conda.pins import Fitting, Halving, broken
+from gpufix.solver.conda.pins import PinSolver, SpecSolver, find_broken
 from gpufix.solver.conda.priority import solve_by_priority
-from gpufix.stack.conda_request import Request, conda_request
+from gpufix.stack.conda_request import CondaRequest, make_conda_request
 from gpufix.stack.model import Resolution
-from gpufix.system.redaction import without_credentials
+from gpufix.system.redaction import strip_credentials
 from gpufix.target import Target
 
 log = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ def lock_conda(
     if the project has no solution otherwise, and SourceUnreachable.
     """
     conda = find_conda(indexes)
-    request = conda_request(project, resolution, sources, conda.list_channels)
+    request = make_conda_request(project, resolution, sources, conda.list_channels)
     log.info("Solving the conda packages with %s", conda.name)
     solve = partial(
         _solve_once, conda, project, channels=request.channels, target=resolution.target
@@ -82,19 +82,19 @@ def lock_conda(
         notes.append("conda pins have to move, so --exclude-newer limits only the pip packages.")
     elif exclude_newer:
         try:
-            solved = lock(partial(solve, exclude_newer=_moment(exclude_newer)))
+            solved = lock(partial(solve, exclude_newer=_parse_moment(exclude_newer)))
         except (LockConflict, BuildsUnavailable):
             notes.append("The stack needs conda packages from after --exclude-newer's date.")
     solved = solved or lock(solve)
     refuse_second_copies(solved, resolution)
-    replaced = replaced_by_pip(solved, project, resolution)
+    replaced = find_replaced_by_pip(solved, project, resolution)
     return CondaSide(
         packages=tuple(solved),
-        channels=tuple(without_credentials(conda.get_address(name)) for name in request.channels),
+        channels=tuple(strip_credentials(conda.get_address(name)) for name in request.channels),
         supplied={
             name: str(version)
-            for name, package in distributions(solved, resolution).items()
-            if name not in replaced and (version := pep440(package.version))
+            for name, package in map_distributions(solved, resolution).items()
+            if name not in replaced and (version := parse_pep440(package.version))
         },
         notes=(*notes, *replaced.values()),
     )
@@ -117,7 +117,7 @@ def _solve_once(
     )
 
 
-def _moment(date: datetime | str) -> datetime:
+def _parse_moment(date: datetime | str) -> datetime:
     moment = datetime.fromisoformat(str(date).replace("Z", "+00:00"))
     return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
 
@@ -126,32 +126,32 @@ def _solve_project(
     solve: Callable[..., list[CondaPackage]],
     project: Project,
     resolution: Resolution,
-    request: Request,
+    request: CondaRequest,
 ) -> list[CondaPackage]:
     """Solve, then limit what conda brought in by itself, until all that can be met is met.
 
     Only rattler has constraints that ask for nothing, so a limit is added once its package shows.
     """
-    specs, pins = _parted(project, request)
-    solver = Fitting(solve, specs, pins) if pins else Halving(solve, specs)
+    specs, pins = _split_specs(project, request)
+    solver = PinSolver(solve, specs, pins) if pins else SpecSolver(solve, specs)
     holds = [(hold.name, SpecifierSet(hold.specifier)) for hold in resolution.holds]
-    of_pip = pip_pins(project, resolution)
+    of_pip = list_pip_pins(project, resolution)
     try:
         solved = solver.first()
     except LockConflict as conflict:
         raise _blame(solve, request, resolution, conflict) from conflict
-    rough, tried = bool(broken(pins, solved)), set[str]()
+    rough, tried = bool(find_broken(pins, solved)), set[str]()
     while True:
-        if not project.loose_conda and (lost := broken(pins, solved)):
+        if not project.loose_conda and (lost := find_broken(pins, solved)):
             problem = f"these pins do not fit: {', '.join(lost)}"
-            raise _no_solution(request, LockConflict(problem, packages=map(spec_name, lost)))
-        found = distributions(solved, resolution)
+            raise _make_conflict(request, LockConflict(problem, packages=map(get_spec_name, lost)))
+        found = map_distributions(solved, resolution)
         by_conda_name = {package.name: package for package in solved}
-        needed = [*unmet(holds, by_conda_name | found), *_for_cpython(solved)]
+        needed = [*find_unmet(holds, by_conda_name | found), *_ask_for_cpython(solved)]
         needed = [spec for spec in needed if spec not in tried]
-        wished = [spec for spec in unmet(of_pip, found) if spec not in tried]
+        wished = [spec for spec in find_unmet(of_pip, found) if spec not in tried]
         wished = wished or [
-            spec for spec in _moved(project.kept_conda, solved) if spec not in tried
+            spec for spec in _find_moved(project.kept_conda, solved) if spec not in tried
         ]
         if not (needed or wished or rough):
             return solved
@@ -161,32 +161,32 @@ def _solve_project(
         try:
             solved, rough = solver.again(needed, wished), False
         except LockConflict as conflict:
-            raise _no_solution(request, conflict) from conflict
+            raise _make_conflict(request, conflict) from conflict
 
 
-def _parted(project: Project, request: Request) -> tuple[list[str], list[str]]:
+def _split_specs(project: Project, request: CondaRequest) -> tuple[list[str], list[str]]:
     """The specs that must be met, and the pins that are put to the solver as preferences."""
-    limits = {spec_name(spec): version_and_build(spec) for spec in request.others}
+    limits = {get_spec_name(spec): parse_limits(spec) for spec in request.others}
     pinned = {name: limit for name, limit in limits.items() if limit and limit != ("*", "")}
     many = sum(not build for _, build in pinned.values()) > _MANY_PINS
     loose = project.loose_conda or ({"python", *pinned} if many else ())
     return request.parted(loose) if loose else (request.specs, [])
 
 
-def _for_cpython(solved: Sequence[CondaPackage]) -> list[str]:
+def _ask_for_cpython(solved: Sequence[CondaPackage]) -> list[str]:
     """Pressed by pins, a solver takes another implementation, which runs no wheel of the lock."""
     other = any(p.name == "python" and re.search("pypy|graalpy", p.build) for p in solved)
     return ["python=*=*cpython"] if other else []
 
 
-def _moved(kept: Sequence[str], solved: Sequence[CondaPackage]) -> list[str]:
+def _find_moved(kept: Sequence[str], solved: Sequence[CondaPackage]) -> list[str]:
     """The specs of the last lock whose packages `solved` has in another version or build."""
-    same = {p.name: (exact_spec(p), f"{p.name}=={p.version}") for p in solved}
+    same = {p.name: (format_exact_spec(p), f"{p.name}=={p.version}") for p in solved}
     return [spec for spec in kept if spec not in same.get(spec.partition("=")[0], (spec,))]
 
 
 def _blame(
-    solve: Solve, request: Request, resolution: Resolution, conflict: LockConflict
+    solve: Solve, request: CondaRequest, resolution: Resolution, conflict: LockConflict
 ) -> BuildsUnavailable | LockConflict:
     """Tell a build that its channel cannot supply from a conflict, by solving for each alone."""
     series = resolution.target.python
@@ -199,22 +199,24 @@ def _blame(
             return False
         return True
 
-    channels = without_credentials(", ".join(request.channels))
+    channels = strip_credentials(", ".join(request.channels))
     if solvable(*(spec for _, spec in request.stack)):
-        return _no_solution(request, conflict)
+        return _make_conflict(request, conflict)
     if not solvable():
-        remedy = f"Choose another --python, or add {names().base_channels[0]} to the sources."
+        remedy = (
+            f"Choose another --python, or add {load_conda_names().base_channels[0]} to the sources."
+        )
         return LockConflict(
             f"conda finds no {python} in {channels}", packages=["python"], remedy=remedy
         )
     if lacking := {spec: build for build, spec in request.stack if not solvable(spec)}:
         problem = f"conda cannot install {', '.join(lacking)} with {python} from {channels}"
         return BuildsUnavailable(list(lacking.values()), f"{problem}:\n{conflict.message}")
-    return _no_solution(request, conflict)
+    return _make_conflict(request, conflict)
 
 
-def _no_solution(request: Request, conflict: LockConflict) -> CondaConflict:
-    channels = without_credentials(", ".join(request.channels))
+def _make_conflict(request: CondaRequest, conflict: LockConflict) -> CondaConflict:
+    channels = strip_credentials(", ".join(request.channels))
     remedy = " ".join([*request.notes, "Loosen or remove the conda pins that it names."])
     problem = f"conda finds no solution in {channels}:\n{conflict.message}"
     return CondaConflict(problem, packages=conflict.packages, remedy=remedy)

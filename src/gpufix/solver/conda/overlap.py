@@ -6,19 +6,19 @@ from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
 from gpufix.catalog.packages import packages
-from gpufix.conda.records import CondaPackage, dependency_names, distribution_of
-from gpufix.conda.specs import pep440, spec_from
+from gpufix.conda.records import CondaPackage, find_distribution_name, list_dependency_names
+from gpufix.conda.specs import make_spec, parse_pep440
 from gpufix.conflicts import LockConflict, SecondCopy
 from gpufix.lockfiles.direct import is_direct
 from gpufix.lockfiles.model import PipPackage
 from gpufix.project.model import Project
-from gpufix.project.syntax.pip_specs import named_entry
+from gpufix.project.syntax.pip_specs import make_entry
 from gpufix.stack.model import Resolution
-from gpufix.system.redaction import without_credentials
-from gpufix.versions import pinned_version
+from gpufix.system.redaction import strip_credentials
+from gpufix.versions import find_pinned_version
 
 
-def distributions(
+def map_distributions(
     solved: Sequence[CondaPackage], resolution: Resolution
 ) -> dict[str, CondaPackage]:
     """The package that installs each distribution. A build of the stack goes by its own name."""
@@ -26,12 +26,12 @@ def distributions(
     own = {build.conda.name: build.name for build in builds if build.conda}
     found = {}
     for package in solved:
-        if name := distribution_of(package):
+        if name := find_distribution_name(package):
             found[name] = found[own.get(package.name, name)] = package
     return found
 
 
-def pip_pins(project: Project, resolution: Resolution) -> list[tuple[str, SpecifierSet]]:
+def list_pip_pins(project: Project, resolution: Resolution) -> list[tuple[str, SpecifierSet]]:
     """The limits that the pip side puts on ordinary packages, on this target."""
     stack = {choice.build.name for choice in resolution.stack}
     environment = resolution.target.get_marker_variables()
@@ -45,33 +45,35 @@ def pip_pins(project: Project, resolution: Resolution) -> list[tuple[str, Specif
 
 
 def _meets(package: CondaPackage, specifier: SpecifierSet) -> bool:
-    version = pep440(package.version)
+    version = parse_pep440(package.version)
     return specifier.contains(version, prereleases=True) if version else not specifier
 
 
-def unmet(limits: Sequence[tuple[str, SpecifierSet]], found: dict[str, CondaPackage]) -> list[str]:
+def find_unmet(
+    limits: Sequence[tuple[str, SpecifierSet]], found: dict[str, CondaPackage]
+) -> list[str]:
     return sorted(
         {
-            spec_from(found[name].name, specifier)
+            make_spec(found[name].name, specifier)
             for name, specifier in limits
             if name in found and not _meets(found[name], specifier)
         }
     )
 
 
-def replaced_by_pip(
+def find_replaced_by_pip(
     solved: Sequence[CondaPackage], project: Project, resolution: Resolution
 ) -> dict[str, str]:
     """The distributions whose conda version is not what the project asks of pip, with a note."""
-    found = distributions(solved, resolution)
+    found = map_distributions(solved, resolution)
     stack = {choice.build.name for choice in resolution.stack}
     asked = {
         name: f"{name}{specifier}"
-        for name, specifier in pip_pins(project, resolution)
+        for name, specifier in list_pip_pins(project, resolution)
         if name in found and not _meets(found[name], specifier)
     }
     asked |= {
-        entry.name: without_credentials(entry.text)
+        entry.name: strip_credentials(entry.text)
         for entry in project.entries
         if entry.installer == "pip" and is_direct(entry.text)
         if entry.name and entry.name in found and entry.name not in stack
@@ -85,11 +87,11 @@ def replaced_by_pip(
 
 def refuse_second_copies(solved: Sequence[CondaPackage], resolution: Resolution) -> None:
     """A wheel of the stack must not be installed over a conda build of the same package."""
-    found, known = distributions(solved, resolution), packages()
+    found, known = map_distributions(solved, resolution), packages()
     for build in (choice.build for choice in resolution.stack if not choice.build.conda):
         same = (build.name, *(known[build.name].replaces if build.name in known else ()))
         if copy := next((found[name] for name in same if name in found), None):
-            users = ", ".join(p.name for p in solved if copy.name in dependency_names(p))
+            users = ", ".join(p.name for p in solved if copy.name in list_dependency_names(p))
             raise SecondCopy(
                 build.name,
                 f"the stack takes {build} as a wheel from {build.source}, but conda would install "
@@ -108,10 +110,10 @@ def find_pip_versions(
 ) -> dict[str, str]:
     """What uv would take of the packages in `conflict` that conda was free to choose."""
     fixed = {choice.build.name for choice in resolution.stack}
-    fixed |= {e.name for e in project.entries if e.name and pinned_version(e.requirement)}
+    fixed |= {e.name for e in project.entries if e.name and find_pinned_version(e.requirement)}
     held = replace(resolution, holds=tuple(replace(h, conda=False) for h in resolution.holds))
     ranges = tuple(
-        named_entry(entry.requirement.name, str(entry.requirement.specifier), "pip")
+        make_entry(entry.requirement.name, str(entry.requirement.specifier), "pip")
         for entry in project.entries
         if entry.installer == "conda" and entry.requirement and entry.name not in fixed
     )

@@ -9,15 +9,15 @@ has put in order, and it is not applied to one that gpufix has added or moved.
 from collections.abc import Sequence
 from datetime import datetime
 
-from gpufix.catalog.conda import names
+from gpufix.catalog.conda import load_conda_names
 from gpufix.conda.base import Conda
-from gpufix.conda.preferences import local_channel
-from gpufix.conda.records import CondaPackage, exact_spec, location
+from gpufix.conda.preferences import make_local_channel
+from gpufix.conda.records import CondaPackage, format_exact_spec, split_location
 from gpufix.conflicts import LockConflict
 from gpufix.errors import InputError
-from gpufix.lockfiles.files import written_by_gpufix
+from gpufix.lockfiles.files import is_written_by_gpufix
 from gpufix.project.model import Project
-from gpufix.system.redaction import without_credentials
+from gpufix.system.redaction import strip_credentials
 from gpufix.target import Target
 
 
@@ -38,25 +38,25 @@ def solve_by_priority(
             raise
     with conda.allow_flexible_priority():
         solved = conda.solve(specs, channels, target, exclude_newer=exclude_newer)
-    own = _in_users_order(conda, project, channels)
+    own = _select_users_channels(conda, project, channels)
     if len(own) > 1:
         others = [conda.get_address(channel) for channel in channels if channel not in own]
         added = [package for package in solved if _is_from(package, others)]
         # Stand-ins for what the other channels supply leave only the user's own to hide anything.
-        with local_channel((p.name, p.version, p.build, {}) for p in added) as stand_ins:
+        with make_local_channel((p.name, p.version, p.build, {}) for p in added) as stand_ins:
             try:
-                conda.solve(list(map(exact_spec, solved)), [stand_ins, *own], target)
+                conda.solve(list(map(format_exact_spec, solved)), [stand_ins, *own], target)
             except LockConflict as conflict:
-                raise _hidden(conda, own, conflict) from conflict
+                raise _explain_hidden(conda, own, conflict) from conflict
     return solved
 
 
-def _in_users_order(conda: Conda, project: Project, channels: Sequence[str]) -> list[str]:
+def _select_users_channels(conda: Conda, project: Project, channels: Sequence[str]) -> list[str]:
     """Those of `channels` that the user lists, less any that is ahead of its place in that list."""
-    if any(map(written_by_gpufix, project.files)):
+    if any(map(is_written_by_gpufix, project.files)):
         return []
     listed = [channel for channel in project.channels if channel in channels]
-    if not listed or set(listed) - set(names().gpu_channels):
+    if not listed or set(listed) - set(load_conda_names().gpu_channels):
         listed += [channel for channel in conda.list_channels() if channel in channels]
     return [
         channel
@@ -66,14 +66,14 @@ def _in_users_order(conda: Conda, project: Project, channels: Sequence[str]) -> 
 
 
 def _is_from(package: CondaPackage, addresses: Sequence[str]) -> bool:
-    url = f"/{location(package)[0]}"
-    return any(url.endswith(f"/{without_credentials(address)}") for address in addresses)
+    url = f"/{split_location(package)[0]}"
+    return any(url.endswith(f"/{strip_credentials(address)}") for address in addresses)
 
 
-def _hidden(conda: Conda, own: Sequence[str], conflict: LockConflict) -> InputError:
+def _explain_hidden(conda: Conda, own: Sequence[str], conflict: LockConflict) -> InputError:
     return InputError(
         "your conda settings have `channel_priority: strict`, and an earlier channel of "
-        f"{without_credentials(', '.join(own))} hides packages that are needed from a later one:\n"
+        f"{strip_credentials(', '.join(own))} hides packages that are needed from a later one:\n"
         f"{conflict.message}",
         remedy=f"It can be solved without that. Set {conda.priority_variable}=flexible in the "
         "environment, or `channel_priority: flexible` in your .condarc, and run this again.",

@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from gpufix.catalog.packages import packages
-from gpufix.conda.specs import pep440, spec_from, spec_name, split_spec
+from gpufix.conda.specs import get_spec_name, make_spec, parse_pep440, split_spec
 from gpufix.findings import Change
 from gpufix.lockfiles.direct import is_direct
 from gpufix.project.model import Entry, Project
@@ -22,7 +22,7 @@ from gpufix.solver.constraints import (
     RequireWheel,
 )
 from gpufix.stack.model import Resolution
-from gpufix.stack.spellings import rewritten, with_requirement
+from gpufix.stack.spellings import rewrite_project, set_requirement
 
 Moves = Mapping[str, str | None]
 """The new specifier of each ordinary package; None leaves the package out."""
@@ -31,8 +31,8 @@ Moves = Mapping[str, str | None]
 def constrain_project(constraints: Constraints, stack: Resolution) -> Project:
     """The project as uv and conda are to see it."""
     moves = {move.name: move for move in constraints.find(Move)}
-    project = amended(constraints.project, stack)
-    project = moved(project, {name: move.specifier for name, move in moves.items()})
+    project = amend_project(constraints.project, stack)
+    project = move_pins(project, {name: move.specifier for name, move in moves.items()})
     binary = {name for name, move in moves.items() if move.only_binary}
     binary |= {c.name for c in constraints.added if isinstance(c, RequireWheel | PreferWheel)}
     limits = {
@@ -46,35 +46,37 @@ def constrain_project(constraints: Constraints, stack: Resolution) -> Project:
     )
 
 
-def amended(project: Project, resolution: Resolution) -> Project:
+def amend_project(project: Project, resolution: Resolution) -> Project:
     """`project` with the lines that the stack rewrites, and the ordinary pins that it moves."""
-    project = rewritten(project, resolution.rewrites)
-    changes = {n: c for n, c in forced_changes(resolution).items() if c.kind != "python"}
+    project = rewrite_project(project, resolution.rewrites)
+    changes = {n: c for n, c in get_forced_changes(resolution).items() if c.kind != "python"}
     if any(move.kind == "python" for move in resolution.moves):
         project = replace(project, python="")
     # What only conda can spell, such as "9e" or "1.0=h0_0", comes from a lock that has it.
-    pins = {n: c.after for n, c in changes.items() if not c.after[:1].isdigit() or pep440(c.after)}
-    return moved(project, {name: as_specifier(pin) for name, pin in pins.items()})
+    pins = {
+        n: c.after for n, c in changes.items() if not c.after[:1].isdigit() or parse_pep440(c.after)
+    }
+    return move_pins(project, {name: make_specifier(pin) for name, pin in pins.items()})
 
 
-def forced_changes(resolution: Resolution) -> dict[str, Change]:
+def get_forced_changes(resolution: Resolution) -> dict[str, Change]:
     """The changes to the Python and to ordinary pins that the stack itself needs."""
     return {move.name: move for move in resolution.moves if move.name not in packages()}
 
 
-def as_specifier(pin: str) -> str:
+def make_specifier(pin: str) -> str:
     return f"=={pin}" if pin[:1].isdigit() else pin
 
 
-def moved(project: Project, moves: Moves) -> Project:
+def move_pins(project: Project, moves: Moves) -> Project:
     def each(entries: Iterable[Entry]) -> tuple[Entry, ...]:
-        return tuple(filter(None, (_moved(entry, moves) for entry in entries)))
+        return tuple(filter(None, (_move_entry(entry, moves) for entry in entries)))
 
     project = replace(project, python=moves.get("python", project.python) or "")
     return replace(project, entries=each(project.entries), constraints=each(project.constraints))
 
 
-def _moved(entry: Entry, moves: Moves) -> Entry | None:
+def _move_entry(entry: Entry, moves: Moves) -> Entry | None:
     if entry.name is None or entry.name not in moves or is_direct(entry.text):
         return entry
     if (after := moves[entry.name]) is None:
@@ -83,8 +85,8 @@ def _moved(entry: Entry, moves: Moves) -> Entry | None:
         requirement = Requirement(str(entry.requirement))
         requirement.specifier = SpecifierSet(after)
         if entry.installer == "pip":
-            return with_requirement(entry, requirement)
+            return set_requirement(entry, requirement)
         entry = replace(entry, requirement=requirement, alternatives=())
     channel = split_spec(entry.text)[0]
-    spec = spec_from(spec_name(entry.text), SpecifierSet(after))
+    spec = make_spec(get_spec_name(entry.text), SpecifierSet(after))
     return replace(entry, text=f"{channel}::{spec}" if channel else spec, build="")

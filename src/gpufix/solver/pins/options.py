@@ -8,15 +8,21 @@ from packaging.version import Version
 from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import locate
 from gpufix.conflicts import LockConflict
-from gpufix.indexes.client import concurrently
+from gpufix.indexes.client import map_concurrently
 from gpufix.solver.constraints import Move, RequireWheel
 from gpufix.solver.loop import Attempt
-from gpufix.solver.pins.model import Pin, find_involved, nearest, pins_of, series_between
-from gpufix.solver.pins.moves import as_specifier, forced_changes
-from gpufix.solver.pip.availability import compiled_on_request
-from gpufix.solver.pip.releases import Release, releases
-from gpufix.stack.remainder import index_lines
-from gpufix.system.typos import nearly
+from gpufix.solver.pins.model import (
+    Pin,
+    find_involved,
+    find_nearest,
+    find_pins,
+    list_series_between,
+)
+from gpufix.solver.pins.moves import get_forced_changes, make_specifier
+from gpufix.solver.pip.availability import select_no_binary
+from gpufix.solver.pip.releases import ListedRelease, list_releases
+from gpufix.stack.remainder import list_index_lines
+from gpufix.system.typos import find_near_match
 from gpufix.versions import admits
 
 
@@ -27,15 +33,15 @@ class PinOptions:
         self._binary = frozenset(constraint.name for constraint in known.find(RequireWheel))
         # What the default index lacks is gone, unless an index of the project was left out.
         self._sees_all = not known.settings.indexes_barred
-        self.forced = forced_changes(self._stack)
+        self.forced = get_forced_changes(self._stack)
         """The pins that the stack itself moves."""
 
     @cached_property
     def pins(self) -> dict[str, Pin]:
-        return pins_of(self._project, self._stack)
+        return find_pins(self._project, self._stack)
 
     def make_move(self, name: str, specifier: str | None, reason: str, evidence: str = "") -> Move:
-        options = [] if compiled_on_request(self._project, [name]) else self.list_candidates(name)
+        options = [] if select_no_binary(self._project, [name]) else self.list_candidates(name)
         only_binary = bool(options) and all(release.wheel for release in options)
         return Move(name, specifier, only_binary, evidence, reason=reason)
 
@@ -46,11 +52,11 @@ class PinOptions:
 
     def _move_unusable(self) -> Iterator[Move]:
         project = self._project
-        if any(not locate(url) for _, url in index_lines(project) if url != project.index_url):
+        if any(not locate(url) for _, url in list_index_lines(project) if url != project.index_url):
             return  # Another index may have what the default one lacks.
-        wanted = self.pins.keys() - compiled_on_request(project, self.pins)
+        wanted = self.pins.keys() - select_no_binary(project, self.pins)
         names = [name for name in sorted(wanted) if self._is_pips(name)]
-        concurrently(self._list_releases, names, self._indexes)
+        map_concurrently(self._list_releases, names, self._indexes)
         for name in names:
             if found := self._find_first_move(self.pins[name]):
                 yield self.make_move(name, *found)
@@ -58,8 +64,8 @@ class PinOptions:
     def _is_pips(self, name: str) -> bool:
         return name in self.pins and (not self.pins[name].conda_names or name in self.forced)
 
-    def _list_releases(self, name: str) -> list[Release]:
-        return releases(name, self._stack.target, self._indexes)
+    def _list_releases(self, name: str) -> list[ListedRelease]:
+        return list_releases(name, self._stack.target, self._indexes)
 
     def _find_first_move(self, pin: Pin) -> tuple[str | None, str] | None:
         """The nearest usable release and the reason, for a pin that has none of its own."""
@@ -69,10 +75,10 @@ class PinOptions:
             return None
         if not forced and self.is_missing(pin):
             lacks = "this release, and no other can stand in for it" if known else "this package"
-            meant = nearly(pin.name, packages())
+            meant = find_near_match(pin.name, packages())
             return None, f"the index lacks {lacks}" + (f" (did you mean {meant}?)" if meant else "")
-        options = self.list_candidates(pin.name, as_specifier(forced.after) if forced else "")
-        version = nearest(pin.specifier, [release.version for release in options])
+        options = self.list_candidates(pin.name, make_specifier(forced.after) if forced else "")
+        version = find_nearest(pin.specifier, [release.version for release in options])
         if version is None or not (own or forced or self._sees_all or "+" in pin.specifier):
             return None
         python = self._stack.target.python
@@ -81,7 +87,7 @@ class PinOptions:
         series = f"{version.major}.{version.minor}.*"
         return f"=={series if pin.conda_names else version}", why
 
-    def list_candidates(self, name: str, within: str = "") -> list[Release]:
+    def list_candidates(self, name: str, within: str = "") -> list[ListedRelease]:
         known = self._list_releases(name) if self._is_pips(name) else []
         options = [r for r in known if r.usable and r.stable and admits(within, str(r.version))]
         # Where its makers compile some releases, the sdists of the others need a compiler too.
@@ -91,7 +97,7 @@ class PinOptions:
     def list_bounds(self, pin: Pin, low: Version, high: Version) -> Sequence[str]:
         """Upper limits that rise from `low` to `high`."""
         if pin.conda_names:
-            return series_between(low, high)
+            return list_series_between(low, high)
         return [f"<={r.version}" for r in self.list_candidates(pin.name, f">={low},<{high}")]
 
     def is_missing(self, pin: Pin) -> bool:

@@ -8,9 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 
 from packaging.version import Version
 
-from gpufix.conda.specs import pep440
+from gpufix.conda.specs import parse_pep440
 from gpufix.conflicts import LockConflict
-from gpufix.solver.pins.model import Pin, edge_below, find_involved, floors, upward
+from gpufix.solver.pins.model import (
+    Pin,
+    drop_upper_limit,
+    find_edge_below,
+    find_involved,
+    list_floors,
+)
 from gpufix.solver.pins.moves import Moves
 from gpufix.versions import admits
 
@@ -85,7 +91,7 @@ class PinSearch:
         live = [pin for name, pin in self._pins.items() if moves.get(name, "") is not None]
         named = find_involved(failure, live)
         if fresh := [name for name in named if name not in self.causes]:
-            return {name: upward(self._held(name)) for name in fresh}
+            return {name: drop_upper_limit(self._held(name)) for name in fresh}
         if limited := [name for name in named if moves[name]]:
             return dict.fromkeys(limited, "")
         return {name: None for name in named if self._missing(self._pins[name])}
@@ -114,14 +120,14 @@ class PinSearch:
 
     def _narrow(self, name: str) -> None:
         """A freed pin gets the newest release. Bisect for the oldest above the pin that works."""
-        found = pep440(self._versions.get(name, ""))
-        edge = found and edge_below(self._held(name), found)
+        found = parse_pep440(self._versions.get(name, ""))
+        edge = found and find_edge_below(self._held(name), found)
         if not (found and edge):
             return
         bounds = self._bounds(self._pins[name], edge, found)
         low, high = 0, len(bounds)
         # The conflict usually tells where to look.
-        floor = max([edge, *floors(self.causes[name].bounds.get(name, ""))])
+        floor = max([edge, *list_floors(self.causes[name].bounds.get(name, ""))])
         likely = next((i for i, bound in enumerate(bounds) if admits(bound, str(floor))), high)
         while low < high:
             guesses = (guess for guess in (likely, likely - 1) if low <= guess < high)

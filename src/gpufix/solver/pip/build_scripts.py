@@ -8,17 +8,17 @@ from pathlib import Path
 from msgspec import Struct, field
 
 from gpufix.catalog.builds import Build
-from gpufix.catalog.source_packages import build_need, host
+from gpufix.catalog.source_packages import find_build_need, load_host
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.uv import run_uv
-from gpufix.indexes.uv_settings import uv_settings_in
-from gpufix.paths import cache_dir
+from gpufix.indexes.uv_settings import write_uv_settings
+from gpufix.paths import get_cache_dir
 
 _UNNAMED = ""
 _ANY_RELEASE = "99.0.0"
 
 
-class _Lacks(Struct):
+class _MissingTools(Struct):
     """What failed builds have shown. It lasts for the run, since each lesson costs a build."""
 
     needs: dict[str, list[str]] = field(default_factory=dict)
@@ -34,15 +34,15 @@ class BuildScripts:
     ) -> None:
         self._indexes, self._scratch, self._interpreter = indexes, scratch, interpreter
         self._host = locked_host
-        self._lacks = indexes.remember((_Lacks, interpreter), _Lacks)
+        self._lacks = indexes.remember((_MissingTools, interpreter), _MissingTools)
 
     def supply(self, name: str | None, said: str) -> bool:
         """Add what the failed build of `name` lacked. Was there anything?"""
-        if not self._lacks.host and re.search(f"No module named '?{host().name}\\b", said):
+        if not self._lacks.host and re.search(f"No module named '?{load_host().name}\\b", said):
             self._lacks.host = True
             return True
         needs = self._lacks.needs.setdefault(name or _UNNAMED, [])
-        if need := build_need(said, needs):
+        if need := find_build_need(said, needs):
             needs.append(need)
         return bool(need)
 
@@ -61,7 +61,7 @@ class BuildScripts:
             build = self._host
             facts = f"{build.full_version} {build.cuda or ''}" if build else _ANY_RELEASE
             # What a script says can depend on the host, so it stays out of uv's own cache.
-            cache = cache_dir() / "builds" / "-".join(["metadata", *facts.split()])
+            cache = get_cache_dir() / "builds" / "-".join(["metadata", *facts.split()])
             variables = {"GPUFIX_HOST": facts, "UV_CACHE_DIR": str(cache)}
         return variables | ({"PYTHONPATH": os.pathsep.join(map(str, folders))} if folders else {})
 
@@ -69,12 +69,12 @@ class BuildScripts:
         folder = self._scratch / f"tools-{len(needs)}"
         if not folder.exists():
             command = ["pip", "install", "--target", str(folder), "--project", str(self._scratch)]
-            command += ["--python", self._interpreter, *uv_settings_in(self._scratch, {})]
+            command += ["--python", self._interpreter, *write_uv_settings(self._scratch, {})]
             run_uv([*command, *needs], self._indexes, self._scratch)
         return folder
 
     def _stand_in(self) -> Path:
-        package = self._scratch / "stand-in" / host().name
+        package = self._scratch / "stand-in" / load_host().name
         package.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(Path(__file__).with_name("host_stand_in.py"), package / "__init__.py")
         return package.parent

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gpufix.catalog.sources import DEFAULT_SOURCE
-from gpufix.indexes.client import Indexes, concurrently
-from gpufix.indexes.uv_messages import Failure
+from gpufix.indexes.client import Indexes, map_concurrently
+from gpufix.indexes.uv_messages import UvFailure
 from gpufix.lockfiles.model import Lock, PipPackage
 from gpufix.project.model import Project
-from gpufix.solver.pip.releases import releases
-from gpufix.solver.pip.stack_files import release
+from gpufix.solver.pip.releases import list_releases
+from gpufix.solver.pip.stack_files import select_release
 from gpufix.stack.model import Resolution
 from gpufix.target import Target
-from gpufix.versions import admits, pinned_version
+from gpufix.versions import admits, find_pinned_version
 
 _NO_LIMIT = "2999-12-31"
 _SMALL_STEPS = 3
@@ -22,7 +22,9 @@ class Cutoffs:
     def __init__(self, day: str | None, project: Project, target: Target, indexes: Indexes) -> None:
         self._day, self._target, self._indexes = day, target, indexes
         pinned = (
-            e for e in (*project.entries, *project.constraints) if pinned_version(e.requirement)
+            e
+            for e in (*project.entries, *project.constraints)
+            if find_pinned_version(e.requirement)
         )
         self._later = {entry.name: _NO_LIMIT for entry in pinned if entry.name}
         self._steps: Counter[str] = Counter()
@@ -32,7 +34,7 @@ class Cutoffs:
             yield f"--exclude-newer={self._day}"
             yield from (f"--exclude-newer-package={n}={day}" for n, day in self._later.items())
 
-    def widen(self, failure: Failure) -> bool:
+    def widen(self, failure: UvFailure) -> bool:
         """Admit the next release that could mend what uv said. Was there one?"""
         if not self._day:
             return False
@@ -42,9 +44,9 @@ class Cutoffs:
         self._steps.update(later.keys())
         return bool(later)
 
-    def _next_day(self, name: str, usual: str, failure: Failure) -> str | None:
+    def _next_day(self, name: str, usual: str, failure: UvFailure) -> str | None:
         day = self._later.get(name, usual)
-        known = releases(name, self._target, self._indexes)
+        known = list_releases(name, self._target, self._indexes)
         newer = [release for release in known if release.usable and release.day > day]
         if newer and self._steps[name] >= _SMALL_STEPS:
             return _NO_LIMIT
@@ -53,18 +55,22 @@ class Cutoffs:
         return min((release.day for release in fitting or newer), default=None)
 
 
-def exemptions(
+def describe_exemptions(
     day: str, lock: Lock, project: Project, resolution: Resolution, indexes: Indexes
 ) -> Iterator[str]:
     """Notes on the pip packages outside the stack that came out after `day`."""
 
     def is_newer(package: PipPackage) -> bool:
-        files = release(indexes.list_files(DEFAULT_SOURCE, "", package.name), package.version)
+        files = select_release(
+            indexes.list_files(DEFAULT_SOURCE, "", package.name), package.version
+        )
         return min((file.upload_time[:10] for file in files), default="") > day
 
     stack = {choice.build.name for choice in resolution.stack}
     rest = [package for package in lock.pip if package.by_name and package.name not in stack]
-    newer = [p for p, new in zip(rest, concurrently(is_newer, rest, indexes), strict=True) if new]
+    newer = [
+        p for p, new in zip(rest, map_concurrently(is_newer, rest, indexes), strict=True) if new
+    ]
     entries = (*project.entries, *project.constraints)
     pinned = {entry.name for entry in entries if entry.requirement and entry.requirement.specifier}
     for why, group in (

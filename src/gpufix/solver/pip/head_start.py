@@ -9,13 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from gpufix.catalog.builds import Build
-from gpufix.catalog.requirements import extras_in, extras_of
+from gpufix.catalog.requirements import list_extras, parse_extras
 from gpufix.conflicts import LockConflict
 from gpufix.errors import GpufixError
-from gpufix.solver.pip.stack_files import Pinned
+from gpufix.solver.pip.stack_files import PinnedFile
 from gpufix.solver.pip.stubs import Stub
 from gpufix.target import Target
-from gpufix.versions import admits, requirement
+from gpufix.versions import admits, parse_requirement
 
 T = TypeVar("T")
 
@@ -23,15 +23,15 @@ _UNRECORDED = frozenset({"build", "dev", "doc", "docs", "test", "testing", "test
 """Common extras that the knowledge base leaves out. To ask for one fails the early run."""
 
 
-def with_head_start(
+def solve_with_head_start(
     builds: Sequence[Build],
     target: Target,
-    pin: Callable[[], list[Pinned]],
+    pin: Callable[[], list[PinnedFile]],
     solve: Callable[[Sequence[Stub]], T],
-) -> tuple[list[Pinned], T | None]:
+) -> tuple[list[PinnedFile], T | None]:
     """The files of `builds`, and the solution for them; None if that has to be sought again."""
 
-    def confirmed() -> tuple[list[Pinned], bool]:
+    def confirmed() -> tuple[list[PinnedFile], bool]:
         pinned = pin()
         pairs = zip(builds, pinned, strict=True)
         return pinned, all(_says_the_same(build, found.stub, target) for build, found in pairs)
@@ -39,7 +39,7 @@ def with_head_start(
     with ThreadPoolExecutor(1) as pool:
         looking_up = pool.submit(confirmed)
         try:
-            solution = solve([_recorded(build) for build in builds])
+            solution = solve([_make_recorded_stub(build) for build in builds])
         except GpufixError as error:
             if looking_up.result()[1] and not isinstance(error, LockConflict):
                 raise
@@ -48,19 +48,19 @@ def with_head_start(
     return pinned, solution if same else None
 
 
-def _recorded(build: Build) -> Stub:
-    unrecorded = sorted(_UNRECORDED - extras_of(build))
+def _make_recorded_stub(build: Build) -> Stub:
+    unrecorded = sorted(_UNRECORDED - list_extras(build))
     traps = (f'{build.name}<0; extra == "{extra}"' for extra in unrecorded)
-    extras = (*sorted(extras_of(build)), *unrecorded)
+    extras = (*sorted(list_extras(build)), *unrecorded)
     return Stub(build.name, build.full_version, (*build.requires, *traps), extras)
 
 
 def _says_the_same(build: Build, file: Stub, target: Target) -> bool:
-    unrecorded = _UNRECORDED - extras_of(build)
-    lines = (line for line in file.requires if not extras_in(line) & unrecorded)
+    unrecorded = _UNRECORDED - list_extras(build)
+    lines = (line for line in file.requires if not parse_extras(line) & unrecorded)
     python = target.get_marker_variables()["python_full_version"]
     try:
-        same = set(map(requirement, lines)) == set(map(requirement, build.requires))
+        same = set(map(parse_requirement, lines)) == set(map(parse_requirement, build.requires))
         return same and admits(file.requires_python, python)
     except ValueError:
         return False

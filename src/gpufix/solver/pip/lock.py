@@ -8,24 +8,30 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpufix.catalog.source_packages import host
+from gpufix.catalog.source_packages import load_host
 from gpufix.catalog.sources import DEFAULT_SOURCE, is_conda, locate
 from gpufix.findings import Hold
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.model import PipPackage
 from gpufix.project.model import Project
-from gpufix.solver.pip.head_start import with_head_start
+from gpufix.solver.pip.head_start import solve_with_head_start
 from gpufix.solver.pip.ordinary import lock_ordinary
-from gpufix.solver.pip.stack_files import Pinned, best_wheel, pin_builds, pin_wheel, release
+from gpufix.solver.pip.stack_files import (
+    PinnedFile,
+    find_best_wheel,
+    pin_builds,
+    pin_wheel,
+    select_release,
+)
 from gpufix.solver.pip.stubs import Stub
-from gpufix.solver.pip.uv_compile import Compiler
+from gpufix.solver.pip.uv_compile import UvCompile
 from gpufix.stack.model import Resolution
 from gpufix.stack.remainder import (
-    gpu_indexes,
-    local_pin,
-    ordinary_part,
-    replaced,
-    wheel_choices,
+    get_local_pin,
+    list_gpu_indexes,
+    list_wheel_choices,
+    map_replaced,
+    select_ordinary,
 )
 from gpufix.stack.request import applies
 from gpufix.target import Target
@@ -42,7 +48,7 @@ def lock_pip(
     sources: Collection[str] | None = None,
 ) -> tuple[PipPackage, ...]:
     """The pip side, by name. `supplied` has the versions of what conda installs."""
-    target, choices = resolution.target, wheel_choices(resolution)
+    target, choices = resolution.target, list_wheel_choices(resolution)
     named = {entry.name for entry in project.entries}
 
     def installs(hold: Hold) -> bool:
@@ -50,21 +56,21 @@ def lock_pip(
         wanted = hold.essential and hold.name not in named
         return wanted and bool(indexes.list_files(DEFAULT_SOURCE, "", hold.name))
 
-    rest = ordinary_part(project, resolution, installs)
+    rest = select_ordinary(project, resolution, installs)
     if not (choices or rest.entries):
         return ()
     log.info("Locking the pip packages with uv")
     builds = [choice.build for choice in choices]
     pin = partial(pin_builds, builds, target, indexes)
-    tagged = _from_gpu_indexes(rest, target, indexes, sources)
+    tagged = _pin_from_gpu_indexes(rest, target, indexes, sources)
 
     def solve(stack: Sequence[Stub]) -> list[PipPackage]:
         stubs = [*stack, *(found.stub for found in tagged)]
-        return _ordinary(rest, resolution, stubs, supplied, indexes, exclude_newer)
+        return _lock_around_stubs(rest, resolution, stubs, supplied, indexes, exclude_newer)
 
     measured = all(build.evidence == "measured" for build in builds)
     if measured and not all(indexes.has_listed(b.source, b.index, b.name) for b in builds):
-        pinned, ordinary = with_head_start(builds, target, pin, solve)
+        pinned, ordinary = solve_with_head_start(builds, target, pin, solve)
     else:
         pinned, ordinary = pin(), None
     if ordinary is None:
@@ -75,7 +81,7 @@ def lock_pip(
     return tuple(sorted(locked, key=lambda package: package.name))
 
 
-def _ordinary(
+def _lock_around_stubs(
     rest: Project,
     resolution: Resolution,
     wheels: Sequence[Stub],
@@ -84,15 +90,17 @@ def _ordinary(
     exclude_newer: str | None,
 ) -> list[PipPackage]:
     """What `rest` and the decided `wheels` need, beyond what conda has `supplied`."""
-    extras = {choice.build.name: ",".join(choice.extras) for choice in wheel_choices(resolution)}
+    extras = {
+        choice.build.name: ",".join(choice.extras) for choice in list_wheel_choices(resolution)
+    }
     of_conda = {c.build.name: c.build.version for c in resolution.stack if is_conda(c.build.source)}
-    whole = of_conda | replaced(resolution)
+    whole = of_conda | map_replaced(resolution)
     decided = {name: Stub(name, version) for name, version in {**whole, **supplied}.items()}
     decided |= {stub.name: stub for stub in wheels}
-    framework = next((c.build for c in resolution.stack if c.build.name == host().name), None)
+    framework = next((c.build for c in resolution.stack if c.build.name == load_host().name), None)
     with tempfile.TemporaryDirectory(prefix="gpufix-") as folder:
         scratch = Path(folder)
-        compiler = Compiler(rest, resolution.target, indexes, scratch, exclude_newer, framework)
+        compiler = UvCompile(rest, resolution.target, indexes, scratch, exclude_newer, framework)
         stubs = {name: stub.write(scratch) for name, stub in decided.items()}
         wanted = [f"{name}[{asked}] @ {stubs[name]}" for name, asked in extras.items()]
         open_ended = {n: v for n, v in supplied.items() if n not in whole and n not in extras}
@@ -100,28 +108,30 @@ def _ordinary(
         return lock_ordinary(compiler, wanted, stubs, rest, resolution.target, indexes)
 
 
-def _from_gpu_indexes(
+def _pin_from_gpu_indexes(
     project: Project, target: Target, indexes: Indexes, sources: Collection[str] | None
-) -> list[Pinned]:
+) -> list[PinnedFile]:
     """The ordinary entries whose local tag only one of the project's GPU indexes has.
 
     They are pinned as the stack is, so that uv is never given such an index.
     """
     found = {}
-    allowed = [place for place in gpu_indexes(project) if sources is None or place[0] in sources]
+    allowed = [
+        place for place in list_gpu_indexes(project) if sources is None or place[0] in sources
+    ]
     for entry in project.entries:
-        if entry.name and (version := local_pin(entry)) and applies(entry, target):
+        if entry.name and (version := get_local_pin(entry)) and applies(entry, target):
             for source, named in allowed:
                 index = named or version.local or ""
-                files = release(indexes.list_files(source, index, entry.name), str(version))
-                if wheel := best_wheel(files, target, index):
+                files = select_release(indexes.list_files(source, index, entry.name), str(version))
+                if wheel := find_best_wheel(files, target, index):
                     found[entry.name] = pin_wheel(entry.name, wheel, source, indexes)
                     break
     return list(found.values())
 
 
 def _add_extras(
-    compiler: Compiler,
+    compiler: UvCompile,
     wanted: Sequence[str],
     stubs: dict[str, str],
     supplied: dict[str, str],
@@ -140,7 +150,7 @@ def _add_extras(
             return
         for name in asked:
             version = waiting.pop(name)
-            files = release(indexes.list_files(DEFAULT_SOURCE, "", name), version)
+            files = select_release(indexes.list_files(DEFAULT_SOURCE, "", name), version)
             if wheel := next((file for file in files if file.filename.endswith(".whl")), None):
                 stub = pin_wheel(name, wheel, DEFAULT_SOURCE, indexes).stub
                 stubs[name] = replace(stub, version=version).only_extras().write(scratch)

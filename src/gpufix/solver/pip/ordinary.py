@@ -8,18 +8,18 @@ from gpufix.catalog.sources import locate
 from gpufix.conflicts import LockConflict
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.model import PipPackage
-from gpufix.lockfiles.tags import wheel_rank
+from gpufix.lockfiles.tags import rank_wheel
 from gpufix.project.model import Entry, Project
-from gpufix.solver.pip.availability import on_default_index
-from gpufix.solver.pip.stack_files import hashed
-from gpufix.solver.pip.uv_compile import Compiler
-from gpufix.stack.remainder import index_lines
+from gpufix.solver.pip.availability import check_default_index
+from gpufix.solver.pip.stack_files import add_hash
+from gpufix.solver.pip.uv_compile import UvCompile
+from gpufix.stack.remainder import list_index_lines
 from gpufix.stack.request import applies
 from gpufix.target import Target
 
 
 def lock_ordinary(
-    compiler: Compiler,
+    compiler: UvCompile,
     wanted: Sequence[str],
     stubs: Mapping[str, str],
     project: Project,
@@ -30,12 +30,12 @@ def lock_ordinary(
     constraints = [f"{name} @ {url}" for name, url in stubs.items()]
     locked = [p for p in compiler.packages(wanted, constraints) if p.name not in stubs]
     with_hashes = {e.name: e for e in project.entries if e.hashes and applies(e, target)}
-    locked = [_with_hashes_of(with_hashes.get(package.name), package) for package in locked]
-    locked = _named_where_possible(locked, project, indexes)
-    return [_with_final_files(package, target, indexes) for package in locked]
+    locked = [_apply_hashes(with_hashes.get(package.name), package) for package in locked]
+    locked = _mark_default_index(locked, project, indexes)
+    return [_choose_files(package, target, indexes) for package in locked]
 
 
-def _with_hashes_of(entry: Entry | None, package: PipPackage) -> PipPackage:
+def _apply_hashes(entry: Entry | None, package: PipPackage) -> PipPackage:
     """A line with `--hash` allows only those files."""
     if not entry or package.direct or not all(h.startswith("sha256:") for h in entry.hashes):
         return package
@@ -52,32 +52,32 @@ def _with_hashes_of(entry: Entry | None, package: PipPackage) -> PipPackage:
     return replace(package, wheels=wheels, sdist=sdist)
 
 
-def _named_where_possible(
+def _mark_default_index(
     locked: list[PipPackage], project: Project, indexes: Indexes
 ) -> list[PipPackage]:
     """With a second index in play, only the default one can say which files are its own."""
-    others = [url for _, url in index_lines(project) if not locate(url)]
+    others = [url for _, url in list_index_lines(project) if not locate(url)]
     others += [entry.index for entry in project.entries if entry.index]
     if not others and "UV_EXTRA_INDEX_URL" not in indexes.make_uv_variables():
         return locked
     asked = [p for p in locked if p.by_name and "--no-index" not in project.pip_options]
-    answers = zip(asked, on_default_index(asked, indexes), strict=True)
+    answers = zip(asked, check_default_index(asked, indexes), strict=True)
     named = {package.name for package, found in answers if found}
     return [replace(package, by_name=package.name in named) for package in locked]
 
 
-def _with_final_files(package: PipPackage, target: Target, indexes: Indexes) -> PipPackage:
+def _choose_files(package: PipPackage, target: Target, indexes: Indexes) -> PipPackage:
     """Its wheels, best first, or else its sdist. The best file is hashed if its index did not."""
     if package.direct:
         return package
     if package.wheels:
         best, *others = sorted(
-            package.wheels, key=lambda w: (wheel_rank(w.filename, target), w.url)
+            package.wheels, key=lambda w: (rank_wheel(w.filename, target), w.url)
         )
-        wheels = (hashed(best, indexes), *(wheel for wheel in others if wheel.sha256))
+        wheels = (add_hash(best, indexes), *(wheel for wheel in others if wheel.sha256))
         return replace(package, wheels=wheels, sdist=None)
     if package.sdist:
-        return replace(package, sdist=hashed(package.sdist, indexes))
+        return replace(package, sdist=add_hash(package.sdist, indexes))
     raise LockConflict(
         f"{package.name} {package.version} has no file for Python {target.python} with glibc "
         f"{target.glibc} on {target.platform}",

@@ -11,12 +11,12 @@ from gpufix.catalog.sources import locate
 from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.direct import is_direct
 from gpufix.project.model import Entry, Project
-from gpufix.solver.pip.uv_compile import Compiler
+from gpufix.solver.pip.uv_compile import UvCompile
 from gpufix.target import Target
-from gpufix.versions import pinned_version
+from gpufix.versions import find_pinned_version
 
 
-def discover(
+def find_plain_versions(
     project: Project,
     target: Target,
     indexes: Indexes,
@@ -27,20 +27,20 @@ def discover(
     """The versions that uv alone gives the project's pip entries, less their choice of build."""
 
     def plain(entries: Sequence[Entry]) -> tuple[Entry, ...]:
-        return tuple(_without_build(entry) for entry in entries if entry.installer == "pip")
+        return tuple(_drop_build(entry) for entry in entries if entry.installer == "pip")
 
     rest = replace(project, entries=plain(project.entries), constraints=plain(project.constraints))
     if not rest.entries:
         return {}
     with tempfile.TemporaryDirectory(prefix="gpufix-") as folder:
-        compiler = Compiler(rest, target, indexes, Path(folder), exclude_newer)
+        compiler = UvCompile(rest, target, indexes, Path(folder), exclude_newer)
         found = compiler.versions([], constraints)
     return {name: version for name, (version, _) in found.items() if version}
 
 
-def _without_build(entry: Entry) -> Entry:
+def _drop_build(entry: Entry) -> Entry:
     """`entry` without its local tag; a wheel of a GPU index becomes a pin of its version."""
-    wanted, version = entry.requirement, pinned_version(entry.requirement)
+    wanted, version = entry.requirement, find_pinned_version(entry.requirement)
     if not is_direct(entry.text):
         specifier, semicolon, marker = entry.text.partition(";")
         return replace(entry, text=re.sub(r"\+[\w.*-]+", "", specifier) + semicolon + marker)

@@ -10,13 +10,13 @@ from packaging.version import Version
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.pages import IndexFile
-from gpufix.lockfiles.tags import wheel_rank
+from gpufix.lockfiles.tags import rank_wheel
 from gpufix.target import Target
 
 _PLATFORM_WORDS = {"linux-64": "x86_64", "linux-aarch64": "aarch64", "win-64": "win_amd64"}
 
 
-class Release(Struct, frozen=True, kw_only=True):
+class ListedRelease(Struct, frozen=True, kw_only=True):
     version: Version
     wheel: bool
     """It has one for the target."""
@@ -31,12 +31,14 @@ class Release(Struct, frozen=True, kw_only=True):
         return self.wheel or self.plain_sdist
 
 
-def releases(name: str, target: Target, indexes: Indexes) -> list[Release]:
+def list_releases(name: str, target: Target, indexes: Indexes) -> list[ListedRelease]:
     """Oldest first."""
-    return indexes.remember((Release, name, target), lambda: _read_releases(name, target, indexes))
+    return indexes.remember(
+        (ListedRelease, name, target), lambda: _read_releases(name, target, indexes)
+    )
 
 
-def _read_releases(name: str, target: Target, indexes: Indexes) -> list[Release]:
+def _read_releases(name: str, target: Target, indexes: Indexes) -> list[ListedRelease]:
     by_version = defaultdict(list)
     for file in indexes.list_files(DEFAULT_SOURCE, "", name):
         parse = parse_wheel_filename if file.filename.endswith(".whl") else parse_sdist_filename
@@ -44,15 +46,15 @@ def _read_releases(name: str, target: Target, indexes: Indexes) -> list[Release]
             by_version[parse(file.filename)[1]].append(file)
         except ValueError:
             continue
-    return [_release(version, by_version[version], target) for version in sorted(by_version)]
+    return [_make_release(version, by_version[version], target) for version in sorted(by_version)]
 
 
-def _release(version: Version, files: list[IndexFile], target: Target) -> Release:
-    wheels = [file for file in files if installs(file, target)]
+def _make_release(version: Version, files: list[IndexFile], target: Target) -> ListedRelease:
+    wheels = [file for file in files if is_installable(file, target)]
     sdists = [f for f in files if not f.filename.endswith(".whl") and _allows_python(f, target)]
     ending = f"{_PLATFORM_WORDS[target.platform]}.whl"
     compiled = any(f.filename.endswith(ending) and "macosx" not in f.filename for f in files)
-    return Release(
+    return ListedRelease(
         version=version,
         wheel=bool(wheels),
         plain_sdist=bool(sdists) and not compiled,
@@ -61,9 +63,9 @@ def _release(version: Version, files: list[IndexFile], target: Target) -> Releas
     )
 
 
-def installs(file: IndexFile, target: Target) -> bool:
+def is_installable(file: IndexFile, target: Target) -> bool:
     """Whether it is a wheel for the target."""
-    return wheel_rank(file.filename, target) is not None and _allows_python(file, target)
+    return rank_wheel(file.filename, target) is not None and _allows_python(file, target)
 
 
 def _allows_python(file: IndexFile, target: Target) -> bool:

@@ -21,7 +21,7 @@ _WANTED = re.compile(
 _SETS_REQUIREMENTS = re.compile(r"install_requires|extras_require|\bpbr\b|\*\*")
 
 
-class Stated(Struct, frozen=True, kw_only=True, rename="kebab", omit_defaults=True):
+class SdistMetadata(Struct, frozen=True, kw_only=True, rename="kebab", omit_defaults=True):
     """One entry of uv's `dependency-metadata`."""
 
     name: str
@@ -31,21 +31,24 @@ class Stated(Struct, frozen=True, kw_only=True, rename="kebab", omit_defaults=Tr
     provides_extra: tuple[str, ...] = ()
 
 
-def texts_in(archive: Path) -> dict[str, str]:
+def read_texts(archive: Path) -> dict[str, str]:
     """The files that describe an sdist or a source folder, by path; none if it is damaged."""
     try:
-        return {path: file.read(_LIMIT).decode(errors="replace") for path, file in _files(archive)}
+        return {
+            path: file.read(_LIMIT).decode(errors="replace")
+            for path, file in _iterate_files(archive)
+        }
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, OSError):
         return {}
 
 
-def stated_in(texts: Mapping[str, str], name: str, version: str) -> Stated | None:
+def read_metadata(texts: Mapping[str, str], name: str, version: str) -> SdistMetadata | None:
     """None where only its build backend can tell its requirements."""
     from packaging.metadata import parse_email
 
     fields, _ = parse_email(texts.get("PKG-INFO", ""))
     try:
-        lines = fields.get("requires_dist") or _requirements(texts, name)
+        lines = fields.get("requires_dist") or _parse_requirements(texts, name)
         if lines is None:
             return None
         requires = tuple(str(Requirement(line)) for line in lines)
@@ -53,7 +56,7 @@ def stated_in(texts: Mapping[str, str], name: str, version: str) -> Stated | Non
     except (ValueError, configparser.Error):
         return None
     extras = re.findall(r'extra == "([^"]+)"', "\n".join(requires))
-    return Stated(
+    return SdistMetadata(
         name=name,
         version=version,
         requires_dist=requires,
@@ -62,15 +65,15 @@ def stated_in(texts: Mapping[str, str], name: str, version: str) -> Stated | Non
     )
 
 
-def build_requirements_in(texts: Mapping[str, str]) -> list[Requirement]:
+def read_build_requirements(texts: Mapping[str, str]) -> list[Requirement]:
     try:
-        lines = _pyproject(texts).get("build-system", {}).get("requires", ())
+        lines = _read_pyproject(texts).get("build-system", {}).get("requires", ())
         return [Requirement(line) for line in lines]
     except ValueError:
         return []
 
 
-def _files(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
+def _iterate_files(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
     if archive.is_dir():
         for child in filter(Path.is_file, archive.iterdir()):
             if _WANTED.fullmatch(child.name):
@@ -80,63 +83,63 @@ def _files(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
     if zipfile.is_zipfile(archive):
         with zipfile.ZipFile(archive) as zipped:
             for name in zipped.namelist():
-                if path := _wanted(name):
+                if path := _is_wanted(name):
                     yield path, zipped.open(name)
         return
     with tarfile.open(archive, "r|*") as tar:
         for member in tar:
-            path = _wanted(member.name)
+            path = _is_wanted(member.name)
             if path and member.isfile() and (file := tar.extractfile(member)):
                 yield path, file
 
 
-def _wanted(member: str) -> str | None:
+def _is_wanted(member: str) -> str | None:
     path = member.removeprefix("./").partition("/")[2]
     return path if _WANTED.fullmatch(path) else None
 
 
-def _requirements(texts: Mapping[str, str], name: str) -> list[str] | None:
+def _parse_requirements(texts: Mapping[str, str], name: str) -> list[str] | None:
     for path in sorted(texts, key=len):
         folder = Path(path).parent
         if folder.suffix == ".egg-info" and canonicalize_name(folder.stem) == name:
             # setuptools writes no such file for a package that requires nothing.
-            return list(_from_egg_info(texts.get(f"{folder.as_posix()}/requires.txt", "")))
+            return list(_read_egg_info(texts.get(f"{folder.as_posix()}/requires.txt", "")))
     # uv reads a static [project] table by itself.
     script = texts.get("setup.py")
-    if "project" in _pyproject(texts) or _SETS_REQUIREMENTS.search(script or ""):
+    if "project" in _read_pyproject(texts) or _SETS_REQUIREMENTS.search(script or ""):
         return None
-    return _from_setup_cfg(texts["setup.cfg"]) if "setup.cfg" in texts else [] if script else None
+    return _read_setup_cfg(texts["setup.cfg"]) if "setup.cfg" in texts else [] if script else None
 
 
-def _from_egg_info(text: str) -> Iterator[str]:
+def _read_egg_info(text: str) -> Iterator[str]:
     """Its sections are `[extra]`, `[:marker]` or `[extra:marker]`."""
     extra = marker = ""
-    for line in _lines(text):
+    for line in _split_lines(text):
         if line.startswith("["):
             extra, _, marker = line[1:-1].partition(":")
         else:
-            yield _conditional(line, extra, marker)
+            yield _add_markers(line, extra, marker)
 
 
-def _from_setup_cfg(text: str) -> list[str] | None:
+def _read_setup_cfg(text: str) -> list[str] | None:
     settings = configparser.ConfigParser(interpolation=None)
     settings.read_string(text)
     section = "options.extras_require"
     extras = settings[section] if section in settings else dict[str, str]()
     always = settings.get("options", "install_requires", fallback="")
-    optional = [_conditional(line, name) for name in extras for line in _lines(extras[name])]
-    return [*_lines(always), *optional]
+    optional = [_add_markers(line, name) for name in extras for line in _split_lines(extras[name])]
+    return [*_split_lines(always), *optional]
 
 
-def _conditional(line: str, extra: str, marker: str = "") -> str:
+def _add_markers(line: str, extra: str, marker: str = "") -> str:
     wanted, _, own = line.partition(";")
     markers = [f"({m})" for m in (own, marker, extra and f'extra == "{extra}"') if m.strip()]
     return f"{wanted} ; {' and '.join(markers)}" if markers else wanted
 
 
-def _lines(text: str) -> list[str]:
+def _split_lines(text: str) -> list[str]:
     return [line for line in map(str.strip, text.splitlines()) if line and line[0] != "#"]
 
 
-def _pyproject(texts: Mapping[str, str]) -> dict[str, Any]:
+def _read_pyproject(texts: Mapping[str, str]) -> dict[str, Any]:
     return msgspec.toml.decode(texts.get("pyproject.toml", ""), type=dict[str, Any])

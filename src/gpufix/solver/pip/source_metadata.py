@@ -25,16 +25,16 @@ from gpufix.errors import OutsideError
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.pages import IndexFile
 from gpufix.indexes.uv import run_uv
-from gpufix.indexes.uv_messages import NO_SETUPTOOLS, Failure, read_failure
-from gpufix.indexes.uv_settings import uv_settings_in
-from gpufix.lockfiles.formats.pylock import packages_in
+from gpufix.indexes.uv_messages import NO_SETUPTOOLS, UvFailure, read_failure
+from gpufix.indexes.uv_settings import write_uv_settings
+from gpufix.lockfiles.formats.pylock import parse_uv_packages
 from gpufix.lockfiles.model import Download
-from gpufix.paths import cache_dir, large_scratch
-from gpufix.project.syntax.pip_specs import modernised
+from gpufix.paths import get_cache_dir, make_large_scratch
+from gpufix.project.syntax.pip_specs import modernise
 from gpufix.solver.pip.build_scripts import BuildScripts
-from gpufix.solver.pip.sdists import Stated, stated_in, texts_in
-from gpufix.solver.pip.stack_files import best_wheel, pin_wheel, release
-from gpufix.system.redaction import without_credentials
+from gpufix.solver.pip.sdists import SdistMetadata, read_metadata, read_texts
+from gpufix.solver.pip.stack_files import find_best_wheel, pin_wheel, select_release
+from gpufix.system.redaction import strip_credentials
 from gpufix.system.textfiles import remember
 from gpufix.system.tools import ToolFailed
 from gpufix.target import Target
@@ -67,20 +67,18 @@ class SourceMetadata:
         self._extra_indexes = indexes.make_uv_variables().get("UV_EXTRA_INDEX_URL")
         # Where another target has a wheel, that wheel's own metadata has to count.
         sources = (indexes.get_url(DEFAULT_SOURCE), self._extra_indexes, places.lines, places.apart)
-        key = without_credentials(
-            repr((gpufix.__version__, sources, target.python, target.platform))
-        )
+        key = strip_credentials(repr((gpufix.__version__, sources, target.python, target.platform)))
         # A folder's sdist can be made again under its old name, and a variable can change.
-        root = scratch if _CHANGING_PLACE.search(key) else cache_dir()
+        root = scratch if _CHANGING_PLACE.search(key) else get_cache_dir()
         self._cache = root / "sdists" / hashlib.sha256(key.encode()).hexdigest()[:16]
-        self._stated: dict[tuple[str, str], Stated] = {}
+        self._stated: dict[tuple[str, str], SdistMetadata] = {}
         self._looked_at: set[tuple[str, str]] = set()
         self._may_build = False
         # For this run only: uv passes over such a release where it can, whatever ran before.
-        self._mended = indexes.remember((Stated, key), dict[tuple[str, str], Stated])
+        self._mended = indexes.remember((SdistMetadata, key), dict[tuple[str, str], SdistMetadata])
         for path in sorted(self._cache.glob("*.json")):
             with suppress(OSError, msgspec.DecodeError):
-                stated = msgspec.json.decode(path.read_bytes(), type=Stated)
+                stated = msgspec.json.decode(path.read_bytes(), type=SdistMetadata)
                 self._stated[stated.name, stated.version] = stated
 
     def ask_scripts(self) -> None:
@@ -96,7 +94,7 @@ class SourceMetadata:
                 if not self._learn(read_failure(failure.stderr)):
                     raise
 
-    def _learn(self, failure: Failure) -> bool:
+    def _learn(self, failure: UvFailure) -> bool:
         """Whether another run could get past this failure."""
         malformed = [found for found in failure.malformed if found not in self._mended]
         if mended := {found: stated for found in malformed if (stated := self._mend(*found))}:
@@ -116,14 +114,14 @@ class SourceMetadata:
             return True
         return self._scripts.supply(name, failure.output)
 
-    def _mend(self, name: str, version: str) -> Stated | None:
-        files = release(self._indexes.list_files(DEFAULT_SOURCE, "", name), version)
-        wheel = best_wheel(files, self._target)
+    def _mend(self, name: str, version: str) -> SdistMetadata | None:
+        files = select_release(self._indexes.list_files(DEFAULT_SOURCE, "", name), version)
+        wheel = find_best_wheel(files, self._target)
         if not wheel or name in self._places.apart:
             return None
         stub = pin_wheel(name, wheel, DEFAULT_SOURCE, self._indexes).stub
         try:
-            requires = tuple(str(Requirement(modernised(line))) for line in stub.requires)
+            requires = tuple(str(Requirement(modernise(line))) for line in stub.requires)
         except ValueError:
             return None
         log.info(
@@ -132,17 +130,17 @@ class SourceMetadata:
             name,
             version,
         )
-        return Stated(
+        return SdistMetadata(
             name=name, version=version, requires_dist=requires, provides_extra=stub.extras
         )
 
-    def _read(self, name: str, version: str) -> Stated | None:
+    def _read(self, name: str, version: str) -> SdistMetadata | None:
         """None also if the file cannot be had: uv then tries for itself, and says why."""
-        with suppress(OutsideError), large_scratch() as folder:
+        with suppress(OutsideError), make_large_scratch() as folder:
             if sdist := self._sdist(name, version, folder):
                 log.info("Reading the requirements of %s", sdist.filename)
                 self._indexes.download(sdist.url, folder / "sdist", sdist.sha256 or None)
-                return stated_in(texts_in(folder / "sdist"), name, version)
+                return read_metadata(read_texts(folder / "sdist"), name, version)
         return None
 
     def _sdist(self, name: str, version: str, folder: Path) -> Download | IndexFile | None:
@@ -150,20 +148,25 @@ class SourceMetadata:
         if name in self._places.apart:
             return None
         if not (self._places.lines or self._extra_indexes):
-            files = release(self._indexes.list_files(DEFAULT_SOURCE, "", name), version)
+            files = select_release(self._indexes.list_files(DEFAULT_SOURCE, "", name), version)
             return next((file for file in files if not file.filename.endswith(".whl")), None)
         request = folder / "requirements.in"
         request.write_text("\n".join([*self._places.lines, f"{name}=={version}"]), "utf-8")
         blank = {"dependency-metadata": [{"name": name, "version": version}]}
         command = ["pip", "compile", str(request), "--format", "pylock.toml"]
-        command += ["--project", str(folder), *self._places.options, *uv_settings_in(folder, blank)]
-        found = packages_in(run_uv(command, self._indexes, folder), folder, self._target)
+        command += [
+            "--project",
+            str(folder),
+            *self._places.options,
+            *write_uv_settings(folder, blank),
+        ]
+        found = parse_uv_packages(run_uv(command, self._indexes, folder), folder, self._target)
         return next((package.sdist for package in found), None)
 
     def _options(self) -> list[str]:
         known = list((self._stated | self._mended).values())
         stated = {"dependency-metadata": msgspec.to_builtins(known)}
-        options = uv_settings_in(self._scratch, stated | self._scripts.settings())
+        options = write_uv_settings(self._scratch, stated | self._scripts.settings())
         if not self._may_build:
             limits = self._scratch / "no-builds.in"
             limits.write_text(NO_SETUPTOOLS, "utf-8")

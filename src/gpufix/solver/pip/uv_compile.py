@@ -15,23 +15,23 @@ from gpufix.environment.interpreters import find_interpreter
 from gpufix.errors import GpufixError
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.logins import Logins
-from gpufix.indexes.uv_messages import explained, read_failure
-from gpufix.lockfiles.direct import absolute_url, is_fixed
-from gpufix.lockfiles.formats.pylock import packages_in
+from gpufix.indexes.uv_messages import explain_failure, read_failure
+from gpufix.lockfiles.direct import is_fixed, make_absolute_url
+from gpufix.lockfiles.formats.pylock import parse_uv_packages
 from gpufix.lockfiles.model import PipPackage
-from gpufix.lockfiles.tags import uv_platform
-from gpufix.output.header import places_of
-from gpufix.paths import cache_dir
+from gpufix.lockfiles.tags import get_uv_platform
+from gpufix.output.header import list_places
+from gpufix.paths import get_cache_dir
 from gpufix.project.model import Entry, Project
 from gpufix.solver.pip.build_scripts import BuildScripts
 from gpufix.solver.pip.cutoffs import Cutoffs
 from gpufix.solver.pip.source_metadata import Places, SourceMetadata
-from gpufix.stack.remainder import index_lines, with_own_index
+from gpufix.stack.remainder import list_index_lines, select_with_own_index
 from gpufix.system.textfiles import remember
 from gpufix.system.tools import ToolFailed
-from gpufix.system.variables import expanded
+from gpufix.system.variables import expand_variables
 from gpufix.target import Target
-from gpufix.versions import numbers
+from gpufix.versions import parse_numbers
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ _EDITABLE_URL = re.compile(r"^-e\s+(?=(?!file:)[a-z+]+://)")
 _PINNED = re.compile(r"^([\w.-]+)(?:\[(.*)\])?(?:==(\S+)| @ )", re.MULTILINE)
 
 
-class Compiler:
+class UvCompile:
     """Resolves the entries of one project, as often as needed, in the private folder `scratch`."""
 
     def __init__(
@@ -57,10 +57,13 @@ class Compiler:
         """The packages whose sdist did not build."""
         self._project, self._target = project, target
         self._indexes, self._scratch = indexes, scratch
-        indexes.logins.add(places_of(project))
-        interpreter = _interpreter(target.python)
-        self._options = [*_target_options(target, interpreter), *_project_options(project)]
-        lines = tuple(map(indexes.logins.fill_credentials, _option_lines(project)))
+        indexes.logins.add(list_places(project))
+        interpreter = _choose_interpreter(target.python)
+        self._options = [
+            *_list_target_options(target, interpreter),
+            *_list_project_options(project),
+        ]
+        lines = tuple(map(indexes.logins.fill_credentials, _list_option_lines(project)))
         apart = tuple(entry.name for entry in project.entries if entry.index and entry.name)
         places = Places(lines, apart, self._options)
         scripts = BuildScripts(indexes, scratch, interpreter, host)
@@ -84,7 +87,7 @@ class Compiler:
             found = self.versions(extra, constraints).items()
             constraints = [*constraints, *(f"{name}=={v}" for name, (v, _) in found if v)]
         said = self._compile(extra, constraints, ["--format", "pylock.toml"])
-        return packages_in(said, self._project.folder, self._target)
+        return parse_uv_packages(said, self._project.folder, self._target)
 
     def run_scripts(self, lines: Sequence[str]) -> None:
         """Ask the packages of `lines` for their metadata, and resolve nothing."""
@@ -96,13 +99,13 @@ class Compiler:
         requirements, limits = self._scratch / "requirements.in", self._scratch / "constraints.in"
         logins = self._indexes.logins
         logins.add(extra)
-        _write(requirements, map(logins.fill_credentials, [*_lines(self._project), *extra]))
+        _write(requirements, map(logins.fill_credentials, [*_list_lines(self._project), *extra]))
         own = self._project.constraints
         _write(limits, [*(entry.text for entry in own if not entry.overrides), *constraints])
         # --project keeps the project's own uv settings, with their GPU indexes, out of it.
         command = ["pip", "compile", str(requirements), "-c", str(limits), "--no-header"]
         command += ["--project", str(self._scratch), "--color", "never", *self._options, *options]
-        command[3:3] = uv_inputs(self._project, self._target, self._scratch, logins)
+        command[3:3] = _write_own_indexes(self._project, self._target, self._scratch, logins)
         if overrides := [entry.text for entry in own if entry.overrides]:
             _write(self._scratch / "overrides.in", overrides)
             command += ["--overrides", str(self._scratch / "overrides.in")]
@@ -121,15 +124,15 @@ class Compiler:
                 first = first or failure
                 unbuilt, version = read.unbuilt or ("", "")
                 if not (version and read.backend_failed) or unbuilt in self._only_binary:
-                    raise explained(first, self._scratch, self._indexes) from failure
+                    raise explain_failure(first, self._scratch, self._indexes) from failure
                 log.info("%s does not build here; looking for a release with a wheel", unbuilt)
                 self._only_binary.add(unbuilt)
 
 
 def fails_to_build(sdists: Sequence[PipPackage], target: Target, indexes: Indexes) -> bool:
     """Whether the first step of some build fails. Under a newer Python that would prove nothing."""
-    if _interpreter(target.python) == sys.executable and (
-        sys.version_info[:2] > numbers(target.python or "3")
+    if _choose_interpreter(target.python) == sys.executable and (
+        sys.version_info[:2] > parse_numbers(target.python or "3")
     ):
         return False
     # Asked by version, uv would take the metadata of another Python's wheel.
@@ -139,7 +142,7 @@ def fails_to_build(sdists: Sequence[PipPackage], target: Target, indexes: Indexe
         log.info("Trying the build scripts of %s", ", ".join(p.name for p in sdists))
         with tempfile.TemporaryDirectory(prefix="gpufix-") as folder:
             try:
-                Compiler(Project(), target, indexes, Path(folder)).run_scripts(lines)
+                UvCompile(Project(), target, indexes, Path(folder)).run_scripts(lines)
             except GpufixError as error:
                 return isinstance(error, LockConflict)
         return False
@@ -147,20 +150,20 @@ def fails_to_build(sdists: Sequence[PipPackage], target: Target, indexes: Indexe
     return indexes.remember((fails_to_build, target.python, *lines), fails)
 
 
-def _target_options(target: Target, interpreter: str) -> Iterator[str]:
+def _list_target_options(target: Target, interpreter: str) -> Iterator[str]:
     # Left alone, uv would download the target's Python, which most locks never run.
     yield from ("--no-python-downloads", "--python", interpreter)
-    yield from ("--python-platform", uv_platform(target))
+    yield from ("--python-platform", get_uv_platform(target))
     if target.python:
         yield from ("--python-version", target.get_marker_variables()["python_full_version"])
 
 
-def _interpreter(version: str | None) -> str:
+def _choose_interpreter(version: str | None) -> str:
     """The Python that runs the build scripts of sdists: the target's version, if there is one."""
     if version in (None, f"{sys.version_info.major}.{sys.version_info.minor}"):
         return sys.executable
     # The search starts every Python on PATH, which can take as long as the lock.
-    remembered = cache_dir() / "interpreters" / str(version)
+    remembered = get_cache_dir() / "interpreters" / str(version)
     with suppress(OSError):
         stamp, _, known = remembered.read_text("utf-8").partition(" ")
         # An upgrade of the system puts another Python under the same name.
@@ -172,7 +175,7 @@ def _interpreter(version: str | None) -> str:
     return str(found or sys.executable)
 
 
-def _project_options(project: Project) -> Iterator[str]:
+def _list_project_options(project: Project) -> Iterator[str]:
     """The options that uv takes only on its command line."""
     for line in project.pip_options:
         option, *value = re.split(r"[\s=]+", line, maxsplit=1)
@@ -182,20 +185,22 @@ def _project_options(project: Project) -> Iterator[str]:
             yield f"--allow-insecure-host={value[0]}"
 
 
-def _option_lines(project: Project) -> Iterator[str]:
-    for option, address in index_lines(project):
+def _list_option_lines(project: Project) -> Iterator[str]:
+    for option, address in list_index_lines(project):
         # `Indexes` has the default index, where a mirror outranks the project's.
         if option != "--index-url" and not locate(address):
-            expanded(address)  # uv fills variables in, but says nothing of one that is not set.
-            url = address if is_fixed(address) else absolute_url(address, project.folder)
+            expand_variables(
+                address
+            )  # uv fills variables in, but says nothing of one that is not set.
+            url = address if is_fixed(address) else make_absolute_url(address, project.folder)
             yield f"{option} {url}"
     yield from (line for line in project.pip_options if line.startswith(_FILE_OPTIONS))
 
 
-def _lines(project: Project) -> Iterator[str]:
-    yield from _option_lines(project)
+def _list_lines(project: Project) -> Iterator[str]:
+    yield from _list_option_lines(project)
     for entry in project.entries:
-        expanded(entry.text, where=str(entry.origin))
+        expand_variables(entry.text, where=str(entry.origin))
         if _EDITABLE_URL.match(entry.text):
             log.info("%s: locked to a commit, which is not editable", entry.origin)
         yield _EDITABLE_URL.sub("", entry.text)
@@ -205,15 +210,17 @@ def _write(path: Path, lines: Iterable[str]) -> None:
     path.write_text("".join(f"{' '.join(line.splitlines())}\n" for line in lines), "utf-8")
 
 
-def uv_inputs(project: Project, target: Target, scratch: Path, logins: Logins) -> list[str]:
+def _write_own_indexes(
+    project: Project, target: Target, scratch: Path, logins: Logins
+) -> list[str]:
     """Further input files for `uv pip compile`. Only a pyproject.toml can say this to uv."""
-    if not (tied := with_own_index(project, target)):
+    if not (tied := select_with_own_index(project, target)):
         return []
     import tomli_w
 
     def address(entry: Entry) -> str:
-        index = logins.with_login(expanded(entry.index, where=str(entry.origin)))
-        return index if is_fixed(index) else absolute_url(index, project.folder)
+        index = logins.with_login(expand_variables(entry.index, where=str(entry.origin)))
+        return index if is_fixed(index) else make_absolute_url(index, project.folder)
 
     names = {url: f"own-{n}" for n, url in enumerate(dict.fromkeys(map(address, tied.values())))}
     uv = {

@@ -5,14 +5,14 @@ from dataclasses import replace as with_fields
 
 from msgspec.structs import replace
 
-from gpufix.catalog.packages import is_library, name_for_conda, packages
+from gpufix.catalog.packages import is_library, packages, translate_conda_name
 from gpufix.conflicts import LockConflict
 from gpufix.environment.verdict import judge_lock
 from gpufix.findings import Finding
 from gpufix.lockfiles.builds import identify
 from gpufix.lockfiles.model import Lock, PipPackage
 from gpufix.project.model import Entry, Project
-from gpufix.project.syntax.pip_specs import named_entry
+from gpufix.project.syntax.pip_specs import make_entry
 from gpufix.solver.constraints import (
     Accept,
     Avoid,
@@ -24,12 +24,12 @@ from gpufix.solver.constraints import (
     PinCarrier,
 )
 from gpufix.solver.loop import Attempt, Result, Rule, Step, Trial
-from gpufix.solver.pins.moves import moved
-from gpufix.solver.pip.plain_versions import discover
+from gpufix.solver.pins.moves import move_pins
+from gpufix.solver.pip.plain_versions import find_plain_versions
 from gpufix.solver.rules import pins, releases, sources
 from gpufix.stack.model import Resolution
 from gpufix.stack.pool import Pool
-from gpufix.versions import pinned_version
+from gpufix.versions import find_pinned_version
 
 _BROUGHT = "a dependency of the project"
 
@@ -49,13 +49,13 @@ def _bring(attempt: Attempt, lock: Lock, names: Iterable[str]) -> list[Constrain
     wanted = set(names) - {entry.name for entry in attempt.constraints.stack_project().entries}
     wanted -= {choice.build.name for choice in attempt.stack.stack}
     entries = {p.name: _make_entry(p.name) for p in lock.pip if p.name in wanted}
-    for name in (name_for_conda(package.name) for package in lock.conda):
+    for name in (translate_conda_name(package.name) for package in lock.conda):
         entries |= {name: replace(_make_entry(name), installer="conda")} if name in wanted else {}
     return [Bring(entry, reason="other packages require it") for entry in entries.values()]
 
 
 def _make_entry(name: str, specifier: str = "") -> Entry:
-    return named_entry(name, specifier, _BROUGHT)
+    return make_entry(name, specifier, _BROUGHT)
 
 
 def pin_carriers(attempt: Attempt) -> Iterator[Step]:
@@ -105,8 +105,8 @@ def accept_older_stack(attempt: Attempt) -> Iterator[Step]:
     searched = known.find(GiveUp) or any(move.evidence for move in known.find(Move))
     if not isinstance(conflict, LockConflict) or known.find(Accept) or searched:
         return
-    earlier: dict[tuple[Project, Resolution], Result] = attempt.indexes.remember(_draft_lock, dict)
-    drafts = with_fields(attempt.solver, lock=_draft_lock, results=earlier)
+    earlier: dict[tuple[Project, Resolution], Result] = attempt.indexes.remember(_lock_draft, dict)
+    drafts = with_fields(attempt.solver, lock=_lock_draft, results=earlier)
     draft, rules = Attempt(drafts, known), KEEPING
     if not draft.lock and _involves_open_range(attempt, conflict):
         draft, rules = drafts.solve(known, (pins.move_conflicting,)), MOVING
@@ -126,12 +126,14 @@ def accept_older_stack(attempt: Attempt) -> Iterator[Step]:
 
 def _involves_open_range(attempt: Attempt, conflict: LockConflict) -> bool:
     """Whether the conflict is about a GPU package that has no exact pin."""
-    pinned = {e.name for e in attempt.constraints.project.entries if pinned_version(e.requirement)}
+    pinned = {
+        e.name for e in attempt.constraints.project.entries if find_pinned_version(e.requirement)
+    }
     stack = {choice.build.name for choice in attempt.stack.stack}
     return any(map(_runs_on_gpu, (stack - pinned).intersection(conflict.packages)))
 
 
-def _draft_lock(attempt: Attempt) -> Lock:
+def _lock_draft(attempt: Attempt) -> Lock:
     """Versions only: uv's choice, among the releases of which some build fits the target."""
     stack, settings = attempt.stack, attempt.constraints.stack_settings()
     decided = {choice.build.name: f"=={choice.build.version}" for choice in stack.stack}
@@ -139,8 +141,8 @@ def _draft_lock(attempt: Attempt) -> Lock:
     relaxed = {name: decided.get(name, "") for name in changed if stack.status == "relaxed"}
     pool = Pool(attempt.catalog, stack.target, settings)
     unfit = {name: pool.exclude_unfit(name) for name in filter(_runs_on_gpu, packages())}
-    found = discover(
-        moved(attempt.project, relaxed),
+    found = find_plain_versions(
+        move_pins(attempt.project, relaxed),
         stack.target,
         attempt.indexes,
         constraints=[name + releases for name, releases in unfit.items() if releases],

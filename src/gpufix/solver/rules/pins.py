@@ -4,18 +4,18 @@ import logging
 from collections.abc import Iterator
 from functools import partial
 
-from gpufix.conda.records import distribution_of
+from gpufix.conda.records import find_distribution_name
 from gpufix.conflicts import CondaConflict, LockConflict, SecondCopy
 from gpufix.lockfiles.model import PipPackage
-from gpufix.solver.conda.changes import objection_to_pip
+from gpufix.solver.conda.changes import find_objection_to_pip
 from gpufix.solver.constraints import Constraint, GiveUp, LoosenConda, Move, RequireWheel
 from gpufix.solver.loop import Attempt, Step, Trial
 from gpufix.solver.pins.changes import list_versions
-from gpufix.solver.pins.model import nearest
+from gpufix.solver.pins.model import find_nearest
 from gpufix.solver.pins.moves import Moves
 from gpufix.solver.pins.options import PinOptions
 from gpufix.solver.pins.search import PinSearch
-from gpufix.solver.pip.availability import outdated_sdists
+from gpufix.solver.pip.availability import find_outdated_sdists
 from gpufix.solver.pip.uv_compile import fails_to_build
 from gpufix.solver.rules import releases
 
@@ -52,14 +52,14 @@ def move_outgrown(attempt: Attempt) -> Iterator[Step]:
     if not ((lock := attempt.lock) and attempt.project.loose_conda):
         return
     options, versions = PinOptions(attempt), list_versions(lock)
-    objection, moves = partial(objection_to_pip, attempt.project, lock), []
-    twice = {package.name for package in lock.pip} & set(map(distribution_of, lock.conda))
+    objection, moves = partial(find_objection_to_pip, attempt.project, lock), []
+    twice = {package.name for package in lock.pip} & set(map(find_distribution_name, lock.conda))
     moved = {move.name for move in attempt.constraints.find(Move)}
     for name in sorted(twice & options.pins.keys() - moved):
         if reason := objection(name, versions[name]):
             candidates = (release.version for release in options.list_candidates(name))
             accepted = [version for version in candidates if not objection(name, str(version))]
-            if near := nearest(options.pins[name].specifier, accepted):
+            if near := find_nearest(options.pins[name].specifier, accepted):
                 moves.append(options.make_move(name, f"=={near}", reason))
     yield Step(moves)
 
@@ -130,7 +130,7 @@ def avoid_compiling(attempt: Attempt) -> Iterator[Step]:
 def find_outdated(attempt: Attempt) -> list[PipPackage]:
     locked = attempt.lock.pip if attempt.lock else ()
     project, target = attempt.constraints.project, attempt.stack.target
-    return outdated_sdists(locked, project, target, attempt.indexes)
+    return find_outdated_sdists(locked, project, target, attempt.indexes)
 
 
 def describe_compiling(attempt: Attempt) -> Iterator[str]:

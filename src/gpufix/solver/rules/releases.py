@@ -6,11 +6,11 @@ from functools import partial
 
 from gpufix.conflicts import CondaChoseBadly
 from gpufix.lockfiles.model import Lock
-from gpufix.project.syntax.pip_specs import named_entry
+from gpufix.project.syntax.pip_specs import make_entry
 from gpufix.solver.constraints import AskConda, HoldBack, PreferWheel
 from gpufix.solver.loop import Attempt, Step, Trial
-from gpufix.solver.pip.availability import avoidable_builds
-from gpufix.solver.unstated import breaches
+from gpufix.solver.pip.availability import find_avoidable_builds
+from gpufix.solver.unstated import find_breaches
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ def ask_conda(attempt: Attempt) -> Iterator[Step]:
     """conda solves first, and takes numpy 2 without knowing that a pip package needs numpy 1."""
     if isinstance(conflict := attempt.result, CondaChoseBadly):
         asked = {constraint.entry.name for constraint in attempt.constraints.find(AskConda)}
-        pins = [named_entry(name, f"=={text}", "pip") for name, text in conflict.versions.items()]
+        pins = [make_entry(name, f"=={text}", "pip") for name, text in conflict.versions.items()]
         if not asked.issuperset(conflict.versions):
             yield Step([AskConda(entry, reason="the pip packages need it") for entry in pins])
 
@@ -29,7 +29,7 @@ def prefer_wheels(attempt: Attempt) -> Iterator[Step]:
     if lock := attempt.lock:
         stack = {choice.build.name for choice in attempt.stack.stack}
         rest = [package for package in lock.pip if package.name not in stack]
-        names = avoidable_builds(rest, attempt.project, attempt.stack.target, attempt.indexes)
+        names = find_avoidable_builds(rest, attempt.project, attempt.stack.target, attempt.indexes)
         wheels = [PreferWheel(name, reason="another release needs no compiler") for name in names]
         yield Step(wheels, Trial([ask_conda], is_good=partial(_has_wheels, attempt), halves=True))
 
@@ -45,14 +45,14 @@ def _has_wheels(before: Attempt, tried: Attempt) -> bool:
 
 def hold_back(attempt: Attempt) -> Iterator[Step]:
     """diffusers 0.27 allows any huggingface-hub, and does not import with 0.26."""
-    found = breaches(attempt.lock) if attempt.lock else ()
+    found = find_breaches(attempt.lock) if attempt.lock else ()
     holds = [HoldBack(b, reason=b.hold.reason) for b in found if not b.on_stack(attempt.stack)]
     yield Step(holds, Trial([ask_conda], halves=True))
 
 
 def describe_holds(attempt: Attempt, lock: Lock) -> list[str]:
     """A project's own pin outranks an unstated limit. Either way, a note tells."""
-    known, left = attempt.constraints, set(breaches(lock))
+    known, left = attempt.constraints, set(find_breaches(lock))
     tried = [c.breach for c in (*known.find(HoldBack), *known.find_declined(HoldBack))]
     # One note does for a limit that is kept, however many packages need it.
     kept = {c.breach.limit.hold: c.breach for c in known.find(HoldBack) if c.breach not in left}

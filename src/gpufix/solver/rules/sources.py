@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from gpufix.catalog.sources import DEFAULT_SOURCE, wheel_sources
+from gpufix.catalog.sources import DEFAULT_SOURCE, load_wheel_sources
 from gpufix.conflicts import BuildsUnavailable, MetadataDiffers, SecondCopy
 from gpufix.errors import SourceUnreachable
 from gpufix.fit import label
@@ -12,7 +12,7 @@ from gpufix.solver.corrections import find_listed_builds
 from gpufix.solver.loop import Attempt, Step
 from gpufix.solver.new_releases import learn_pinned
 from gpufix.stack.pool import Pool
-from gpufix.stack.request import request_of
+from gpufix.stack.request import make_request
 
 
 def measure_pinned(attempt: Attempt) -> Iterator[Step]:
@@ -31,7 +31,7 @@ def add_listed_builds(attempt: Attempt) -> Iterator[Step]:
     # If the answer needs a source that is down, locking it will say so.
     with suppress(SourceUnreachable):
         if known == known.on_stack():
-            request = request_of(known.stack_project(), stack.target)
+            request = make_request(known.stack_project(), stack.target)
             pool = Pool(attempt.catalog, stack.target, known.stack_settings())
             found = find_listed_builds(stack, request, pool, attempt.indexes)
     yield Step([Correct(build, inferred=True, reason="its index lists it") for build in found])
@@ -60,7 +60,7 @@ def leave_out_source(attempt: Attempt) -> Iterator[Step]:
     if not isinstance(error, SourceUnreachable) or settings.sources is not None:
         return
     needed = {DEFAULT_SOURCE, *(build.source for build in settings.kept)}
-    if error.source in wheel_sources().keys() - needed:
+    if error.source in load_wheel_sources().keys() - needed:
         reason = f"This answer is from the other sources, since gpufix {error.message}. "
         reason += "Once that source answers, --upgrade chooses again."
         without = [LeaveOut(error.source, reason=reason)]

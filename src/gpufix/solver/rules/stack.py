@@ -6,17 +6,17 @@ from gpufix.catalog.packages import is_library, packages
 from gpufix.conflicts import LockConflict
 from gpufix.findings import Change
 from gpufix.fit import family
-from gpufix.project.syntax.pip_specs import named_entry
+from gpufix.project.syntax.pip_specs import make_entry
 from gpufix.solver.constraints import Follow, HoldStack, NeedWheel, SkipSeries
 from gpufix.solver.loop import Attempt, Rule, Step, Trial
 from gpufix.solver.pins.changes import settle_pins
-from gpufix.solver.pins.model import pins_of
-from gpufix.solver.pip.releases import releases
+from gpufix.solver.pins.model import find_pins
+from gpufix.solver.pip.releases import list_releases
 from gpufix.solver.rules import dependents, pins
-from gpufix.solver.unstated import breaches
+from gpufix.solver.unstated import find_breaches
 from gpufix.stack.model import Resolution
-from gpufix.stack.request import request_of
-from gpufix.versions import admits, numbers
+from gpufix.stack.request import make_request
+from gpufix.versions import admits, parse_numbers
 
 _MOST_SERIES = 3
 
@@ -30,14 +30,17 @@ def skip_series(attempt: Attempt) -> Iterator[Step]:
     skipped = {constraint.specifier for constraint in known.find(SkipSeries)}
     if not isinstance(conflict, LockConflict) or len(skipped) >= _MOST_SERIES:
         return
-    written = request_of(known.project, stack.target).pins
+    written = make_request(known.project, stack.target).pins
     for build in (choice.build for choice in stack.stack if choice.build.name in conflict.packages):
         folder = family(build).owns
         names = [
             n for n, p in packages().items() if n == build.name or (folder and p.owns == folder)
         ]
         if not all(admits(written.get(name, ""), build.version) for name in names):
-            series, reason = "!={}.{}.*".format(*numbers(build.version), 0), "nothing locks with it"
+            series, reason = (
+                "!={}.{}.*".format(*parse_numbers(build.version), 0),
+                "nothing locks with it",
+            )
             limits = [SkipSeries(name, series, reason=reason) for name in names]
             yield Step(limits, _make_trial(_is_proposal))
             return
@@ -49,7 +52,7 @@ def change_python(attempt: Attempt) -> Iterator[Step]:
         return
     before, reason = settle_pins(attempt), "it has no wheel for the Python that was tried"
     tried = {constraint.entry.name for constraint in attempt.constraints.find(NeedWheel)}
-    entries = (named_entry(p.name, f"=={p.version}", reason) for p in outdated)
+    entries = (make_entry(p.name, f"=={p.version}", reason) for p in outdated)
 
     def is_good(other: Resolution) -> bool:
         return other.target.python != before.target.python and _moves_no_more(other, before)
@@ -60,7 +63,7 @@ def change_python(attempt: Attempt) -> Iterator[Step]:
 
 def hold_stack(attempt: Attempt) -> Iterator[Step]:
     """basicsr allows any torchvision, and imports only with 0.16 or older. No pin moves for it."""
-    for breach in breaches(attempt.lock) if attempt.lock else ():
+    for breach in find_breaches(attempt.lock) if attempt.lock else ():
         if breach.on_stack(attempt.stack):
             notes = {"reason": breach.note(mended=True), "if_declined": breach.note(mended=False)}
             hold = HoldStack(breach.hold.name, breach.hold.specifier, **notes)
@@ -76,17 +79,17 @@ def move_followers(attempt: Attempt) -> Iterator[Step]:
 
     Where the project itself pins both sides of a limit, both stay.
     """
-    found = breaches(attempt.lock) if attempt.lock else ()
+    found = find_breaches(attempt.lock) if attempt.lock else ()
     if not found or (proposal := settle_pins(attempt)).status != "relaxed":
         return
-    written = pins_of(attempt.constraints.project, proposal)
+    written = find_pins(attempt.constraints.project, proposal)
     moved, followers = {change.name for change in proposal.changes}, {}
     for breach in found:
         pin, later, held = written.get(breach.package), breach.later_releases, breach.hold.name
         as_written = held in written and moved.isdisjoint((held, breach.package))
         if not pin or pin.conda_names or pin.name in packages() or as_written or not later:
             continue
-        known = releases(pin.name, proposal.target, attempt.indexes)
+        known = list_releases(pin.name, proposal.target, attempt.indexes)
         if any(r.usable and r.stable and admits(later, str(r.version)) for r in known):
             followers[pin.name] = Change(pin.name, pin.written, later, breach.hold.reason)
     yield Step([Follow(c, reason=c.reason) for c in followers.values()], _make_trial(_is_proposal))
