@@ -148,6 +148,7 @@ def test_without_settings_nothing_is_parsed():
     Path("pyproject.toml").write_text("[project\n")
     code = (
         "import sys, gpufix.settings as s;"
-        "sys.exit(bool(s.load_settings() or {'tomllib', 'tomli', 'platformdirs'} & set(sys.modules)))"
+        "sys.exit(bool(s.load_settings() or "
+        "{'tomllib', 'tomli', 'platformdirs'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

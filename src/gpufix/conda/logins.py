@@ -50,7 +50,8 @@ def provide_netrc(urls: Iterable[str], logins: Logins) -> Iterator[dict[str, str
     """The variable that names a netrc for requests to `urls`, which is in memory for the block."""
     known = [urlsplit(login) for url in urls if (login := logins.find_login(url))]
     lines = "".join(
-        f"machine {host} login {_quote_word(url.username or '')} password {_quote_word(url.password or '')}\n"
+        f"machine {host} login {_quote_word(url.username or '')} "
+        f"password {_quote_word(url.password or '')}\n"
         for host, url in {url.hostname: url for url in reversed(known)}.items()
     )
     if not lines:

@@ -69,7 +69,8 @@ def is_waiting_for_conda(plan: Plan) -> bool:
 def check_host(name: str, setting: BuildSetting) -> None:
     if not setting.host:
         raise InputError(
-            f"{name} builds against {load_host().name}, which neither the lock nor the environment has.",
+            f"{name} builds against {load_host().name}, "
+            "which neither the lock nor the environment has.",
             remedy=f"Add {load_host().name} to the project, and resolve it again.",
         )
 
@@ -133,7 +134,8 @@ def choose_toolkit(setting: BuildSetting, prefix: Path) -> Toolkit | MissingTool
         return Toolkit(nvcc.parents[1], release, tuple(sorted(set(archs.values()))))
     wanted = f"CUDA {cuda}" if cuda else "CUDA"
     return MissingTool(
-        f"{setting.host} needs the nvcc of {f'CUDA {parse_numbers(cuda)[0]}' if cuda else 'its CUDA'}, "
+        f"{setting.host} needs the nvcc of "
+        f"{f'CUDA {parse_numbers(cuda)[0]}' if cuda else 'its CUDA'}, "
         f"and {' and '.join(refused) or 'there is none'}",
         f"Install the {wanted} toolkit from https://developer.nvidia.com/cuda-toolkit-archive, "
         "and set CUDA_HOME to its folder.",

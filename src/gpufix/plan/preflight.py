@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from gpufix.environment import listings
 from gpufix.environment.model import Environment
 from gpufix.errors import InputError, OutsideError
@@ -67,8 +69,6 @@ def check_own_environment(steps: Iterable[PackageStep], env: Environment) -> Non
     if env.prefix.resolve() != Path(sys.prefix).resolve():
         return
     from importlib import metadata
-
-    from packaging.requirements import Requirement
 
     own = metadata.distributions(name="gpufix")
     stated = (Requirement(line) for dist in own for line in dist.requires or ())

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from gpufix.conflicts import CondaChoseBadly, LockConflict
 from gpufix.lockfiles.model import Lock
 from gpufix.output.header import list_places, make_header
+from gpufix.solver.conda.lock import lock_conda
 from gpufix.solver.conda.overlap import find_pip_versions
 from gpufix.solver.corrections import check_metadata
 from gpufix.solver.loop import Attempt
@@ -32,8 +33,6 @@ def lock_both_sides(attempt: Attempt) -> Lock:
     if not (settings.conda or any(choice.build.conda for choice in stack.stack)):
         require_pip_only(project, stack)
         return Lock(header=make_header(stack), pip=pip_side(project, stack, supplied={}))
-    from gpufix.solver.conda.lock import lock_conda  # It loads conda's tools.
-
     side = lock_conda(project, stack, indexes, day, sources)
     question = (select_ordinary(project, stack), stack, tuple(sorted(side.supplied.items())), day)
     try:

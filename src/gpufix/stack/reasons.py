@@ -215,8 +215,8 @@ def explain_other_python(
     there = f"For Python {other.target.python} there is {', '.join(map(label, main))}."
     return Finding(
         cause=faults[0].cause,
-        summary=f"The project needs {_join_names(main)}, and nothing for Python {pool.target.python} "
-        f"fits this target. {there}",
+        summary=f"The project needs {_join_names(main)}, and nothing for Python "
+        f"{pool.target.python} fits this target. {there}",
         packages=tuple(build.name for build in main),
     )
 

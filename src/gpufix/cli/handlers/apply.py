@@ -187,7 +187,7 @@ def _verify(
     if env is None or args.no_verify:
         return None
     from gpufix.cli.views import verify as verify_view
-    from gpufix.verification.applied import verify_applied
+    from gpufix.commands.apply.verification import verify_applied
 
     try:
         with output.show_progress("Verifying"):
