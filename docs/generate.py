@@ -14,12 +14,12 @@ from typing import get_args
 from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import packages
-from gpufix.catalog.rules import rules
-from gpufix.catalog.sources import wheel_sources
-from gpufix.catalog.symptoms import Case, Symptom, context, symptoms_by_title
-from gpufix.cli.main import whole_parser
-from gpufix.cli.usage import example_lines
-from gpufix.paths import shipped
+from gpufix.catalog.rules import load_rules
+from gpufix.catalog.sources import load_wheel_sources
+from gpufix.catalog.symptoms import Case, Symptom, load_explain_tables, load_symptoms_by_title
+from gpufix.cli.main import make_parsers
+from gpufix.cli.usage import format_examples
+from gpufix.paths import locate_shipped
 from gpufix.target import Platform
 from gpufix.versions import version
 
@@ -46,7 +46,7 @@ STATUSES = {
 
 
 def coverage() -> Iterator[str]:
-    catalog = Catalog([shipped("knowledge")])
+    catalog = Catalog([locate_shipped("knowledge")])
     known = {
         name: [build for platform in get_args(Platform) for build in catalog.builds(name, platform)]
         for name in sorted(packages())
@@ -68,13 +68,13 @@ def coverage() -> Iterator[str]:
     yield "Besides these, `conda-forge` and `conda:CHANNEL` name conda channels.\n"
     sources = [
         [f"`{source.name}`", source.title, f"`{source.root}`" if source.root else "Its URL"]
-        for source in wheel_sources().values()
+        for source in load_wheel_sources().values()
     ]
     yield from table(["Source", "What it is", "A mirror replaces"], sources)
     yield "\n## Rules\n"
     yield row(["Build", "Fault", "Symptom", "Source"])
     yield row(["---"] * 4)
-    for rule in rules():
+    for rule in load_rules():
         selected = f"`{', '.join(rule.build.packages)}{rule.build.versions}`"
         yield row([selected, f"{rule.severity}: {rule.summary}", code(rule.symptom), rule.cite])
 
@@ -92,7 +92,7 @@ def troubleshooting() -> Iterator[str]:
     yield f"# Troubleshooting by error message\n\n{GENERATED}\n"
     yield "Search it for your message; `*` and `...` stand for text that varies. The causes come"
     yield "likeliest first. [`explain`](../explain.md) also weighs your GPU, driver and builds."
-    for title, group in symptoms_by_title().items():
+    for title, group in load_symptoms_by_title().items():
         yield f"\n## {title}"
         for symptom in group:
             first, *others = (code(phrase.strip("^$")) for phrase in symptom.phrases)
@@ -110,7 +110,7 @@ def meaning(entry: Symptom | Case) -> Iterator[str]:
     first, *others = (f"`{cause}`" for cause in entry.causes)
     rarer = f" Otherwise {', '.join(others[:3])}." if others else ""
     yield f"Cause: {first}. {entry.says}{rarer}"
-    yield f"Fix: {entry.step or context().causes[next(iter(entry.causes))].step}"
+    yield f"Fix: {entry.step or load_explain_tables().causes[next(iter(entry.causes))].step}"
 
 
 def circumstances(case: Case) -> str:
@@ -128,12 +128,12 @@ def commands() -> Iterator[str]:
     yield "The fields of `--json` are [listed by command](../api.md#json)."
     yield "\n## Exit status\n"
     yield from table(["Status", "Meaning"], [[str(n), text] for n, text in STATUSES.items()])
-    for parser in whole_parser(configured=True)[1].values():
+    for parser in make_parsers(configured=True)[1].values():
         yield f"\n## {parser.prog}\n\n{parser.description}\n"
         actions = (action for action in parser._actions if action.dest != "help")
         yield from table(["Argument", "Meaning"], [argument_row(action) for action in actions])
         yield "\n```sh"
-        yield from (line.strip() for line in example_lines(parser.prog)[1:])
+        yield from (line.strip() for line in format_examples(parser.prog)[1:])
         yield "```"
 
 
