@@ -11,7 +11,7 @@ from gpufix.catalog.sources import locate
 from gpufix.indexes.client import Indexes
 from gpufix.measurement.learner import Learner
 from gpufix.output import pins
-from gpufix.solver.as_written import lock_project
+from gpufix.solver.lock import lock_project
 from gpufix.stack.model import Choice
 from support import locking
 from support.compilers import cuda_library

@@ -11,8 +11,8 @@ from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
 from gpufix.output import environment_yml
 from gpufix.project.files import read_project
-from gpufix.solver.as_written import lock_project
 from gpufix.solver.conda.lock import lock_conda
+from gpufix.solver.lock import lock_project
 from gpufix.stack.model import Resolution
 from support.channels import Channel, base_channel, pytorch_channel
 from support.conda import TURING, project, resolved, use_tool

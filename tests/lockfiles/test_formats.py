@@ -13,7 +13,7 @@ from gpufix.lockfiles.files import detect_format, is_written_by_gpufix, read_loc
 from gpufix.lockfiles.model import Download, Lock, PipPackage
 from gpufix.output.files import check_writable, write_lock
 from gpufix.output.header import make_header
-from gpufix.solver.as_written import lock_project
+from gpufix.solver.lock import lock_project
 from support.locking import (
     TAG,
     choice,

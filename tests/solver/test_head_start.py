@@ -1,7 +1,7 @@
 import pytest
 
 from gpufix.conflicts import BuildsUnavailable, LockConflict
-from gpufix.solver.as_written import lock_project
+from gpufix.solver.lock import lock_project
 from support.locking import TAG, choice, isolate, project, resolution, site_in, versions
 
 FOR_TESTS = 'checker; extra == "tests"'

@@ -8,10 +8,10 @@ from gpufix.errors import InputError, SourceUnreachable
 from gpufix.findings import Change, Hold
 from gpufix.indexes.client import Indexes
 from gpufix.output.files import write_lock
-from gpufix.solver.as_written import lock_project
+from gpufix.solver.lock import lock_project
 from gpufix.solver.pip.availability import find_wheel_pythons
 from gpufix.solver.pip.lock import lock_pip
-from gpufix.solver.pip.plain_versions import find_plain_versions
+from gpufix.solver.pip.uv_compile import find_plain_versions
 from support.locking import (
     PYTORCH,
     TAG,

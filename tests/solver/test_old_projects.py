@@ -12,7 +12,7 @@ from gpufix.conflicts import LockConflict
 from gpufix.findings import Change
 from gpufix.solver.pins.model import Pin
 from gpufix.solver.pins.search import PinSearch
-from gpufix.stack.breaks import find_crossed_breaks
+from gpufix.stack.proposal import find_crossed_breaks
 from gpufix.versions import admits
 from support.cli import gpufix
 from support.locking import PYTHON, TAG, site_in

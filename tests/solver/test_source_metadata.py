@@ -6,10 +6,9 @@ from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
 from gpufix.indexes.client import Indexes
-from gpufix.solver.as_written import lock_project
-from gpufix.solver.pip.plain_versions import find_plain_versions
+from gpufix.solver.lock import lock_project
 from gpufix.solver.pip.sdists import read_metadata, read_texts
-from gpufix.solver.pip.uv_compile import fails_to_build
+from gpufix.solver.pip.uv_compile import fails_to_build, find_plain_versions
 from support.locking import BACKEND, isolate, project, resolution, site_in, target
 from support.sdists import make_sdist
 from support.servers import lay_out_pypi

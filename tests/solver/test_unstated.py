@@ -8,7 +8,7 @@ import pytest
 from gpufix.catalog.rules import load_limits
 from gpufix.environment.interpreters import find_interpreter
 from gpufix.indexes.uv_settings import find_uv
-from gpufix.solver.as_written import lock_project
+from gpufix.solver.lock import lock_project
 from gpufix.versions import admits, split_requirement
 from support.locking import isolate, project, resolution, site_in, versions
 

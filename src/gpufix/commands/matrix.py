@@ -20,8 +20,7 @@ from gpufix.fit import family, judge_machine, label
 from gpufix.indexes.client import Indexes
 from gpufix.project.model import Entry, Project
 from gpufix.stack.decision import KnownStack, StackFinder
-from gpufix.stack.pythons import list_pythons
-from gpufix.stack.request import StackSettings
+from gpufix.stack.request import StackSettings, list_pythons
 from gpufix.target import Target
 
 CellVerdict = Literal["works", "resolve", "relax", "nothing", "fails", "unknown", "no-such-machine"]

@@ -32,8 +32,7 @@ from gpufix.machine.model import Machine
 from gpufix.project.files import read_project
 from gpufix.project.model import Project, Selection
 from gpufix.project.syntax.pip_specs import make_entry
-from gpufix.stack.pythons import list_pythons
-from gpufix.stack.request import StackSettings
+from gpufix.stack.request import StackSettings, list_pythons
 from gpufix.system.textfiles import read_text
 from gpufix.target import Target
 from gpufix.versions import admits

@@ -14,9 +14,9 @@ from gpufix.project.index_policy import limit_to_sources
 from gpufix.project.model import Project
 from gpufix.solver import refusals
 from gpufix.solver.constraints import Accept, Constraints, Correct, Exclude, Follow, NeedWheel
+from gpufix.solver.corrections import describe_newer_releases
 from gpufix.solver.lock import lock_checked
 from gpufix.solver.loop import Attempt, BudgetSpent, Solver
-from gpufix.solver.new_releases import describe_newer_releases
 from gpufix.solver.pins.changes import settle_pins
 from gpufix.solver.pip.availability import find_wheel_pythons
 from gpufix.solver.pip.cutoffs import describe_exemptions

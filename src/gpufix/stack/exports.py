@@ -17,8 +17,7 @@ from gpufix.fit import label
 from gpufix.project.bystanders import find_bystander
 from gpufix.project.model import Entry, Project
 from gpufix.stack.model import Resolution, Rewrite
-from gpufix.stack.pythons import project_allows
-from gpufix.stack.request import StackSettings, select_applicable
+from gpufix.stack.request import StackSettings, project_allows, select_applicable
 from gpufix.stack.spellings import set_requirement
 from gpufix.versions import agree
 

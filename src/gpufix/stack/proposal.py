@@ -1,22 +1,22 @@
 """Answers a request that cannot be met: the reasons, the smallest change, and other ways out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import product
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gpufix.catalog.packages import packages
-from gpufix.findings import Change
+from gpufix.catalog.rules import load_api_breaks
+from gpufix.findings import Change, Finding
 from gpufix.fit import family, judge_machine, label
 from gpufix.project.model import Project
 from gpufix.stack import reasons
 from gpufix.stack.answer import make_resolution
 from gpufix.stack.model import Resolution
 from gpufix.stack.pool import Pool
-from gpufix.stack.pythons import list_nearest_pythons
 from gpufix.stack.relaxation import Proposal, Relaxation, propose_driver
-from gpufix.stack.request import make_request
+from gpufix.stack.request import list_nearest_pythons, make_request
 from gpufix.stack.scope import find_unknown, select_essential, select_judgeable
 from gpufix.stack.search import StackSearch
 from gpufix.stack.spellings import (
@@ -26,7 +26,7 @@ from gpufix.stack.spellings import (
     list_spellings,
     rewrite_project,
 )
-from gpufix.versions import find_exact_version, parse_numbers
+from gpufix.versions import find_exact_version, overlap, parse_numbers
 
 Served = Callable[[], Sequence[str] | None]
 """Gives the Pythons that the ordinary pins have wheels for; None for no known limit."""
@@ -168,3 +168,31 @@ def _describe_other_ways(project: Project, pool: Pool, changes: Sequence[Change]
         if all(map(search.domain, request.roots)) and search.feasible() is not None:
             yield f"Your pins fit as they are with --python {python}."
             return
+
+
+def find_crossed_breaks(changes: Iterable[Change]) -> Iterator[Finding]:
+    """A warning for each of `api-breaks.toml` that the old pin kept out and the new one admits."""
+    moves = {change.name: change for change in changes}
+    for known in load_api_breaks() if moves else ():
+        for move in (moves[name] for name in known.packages if name in moves):
+            if _allows(move.before, f">={known.version}") is False and (
+                _allows(move.after, f"<{known.version}") is False
+            ):
+                yield Finding(
+                    cause="package-mismatch",
+                    severity="warning",
+                    confidence="possible",
+                    summary=f"{move.name} {known.version} {known.summary}. "
+                    f"Code written for {move.before} may break.",
+                    evidence=(known.cite,),
+                    fix=known.fix,
+                    packages=(move.name,),
+                )
+
+
+def _allows(pin: str, releases: str) -> bool | None:
+    """None for a side of a change that is no version or specifier, such as a build's name."""
+    try:
+        return overlap(f"=={pin}" if pin[:1].isdigit() else pin, releases)
+    except ValueError:
+        return None

@@ -19,7 +19,7 @@ from gpufix.lockfiles.model import Lock
 from gpufix.output.keys import can_drift, make_lock_key, read_local_state
 from gpufix.paths import get_cache_dir, parse_file_url
 from gpufix.project.model import Entry, Origin, Project
-from gpufix.solver.as_written import lock_project
+from gpufix.solver.lock import lock_project
 from gpufix.stack.model import Resolution
 from gpufix.system.textfiles import remember
 from gpufix.system.trees import sha256

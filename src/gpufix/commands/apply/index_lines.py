@@ -16,7 +16,7 @@ from gpufix.indexes.client import Indexes
 from gpufix.lockfiles.direct import is_direct
 from gpufix.lockfiles.tags import rank_wheel
 from gpufix.project.model import Project
-from gpufix.solver.pip.plain_versions import find_plain_versions
+from gpufix.solver.pip.uv_compile import find_plain_versions
 from gpufix.stack.model import Choice
 from gpufix.stack.remainder import get_local_pin, list_gpu_indexes
 from gpufix.target import Target

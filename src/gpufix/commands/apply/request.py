@@ -118,7 +118,7 @@ def _read_project_request(
 ) -> ApplyRequest:
     from gpufix.commands.apply.as_written import lock_as_written
     from gpufix.project.files import read_project
-    from gpufix.stack.pythons import project_allows
+    from gpufix.stack.request import project_allows
 
     project = read_project([file], fetch=options.indexes(None).fetch_content)
     destination = destination or choose_destination(

@@ -13,8 +13,8 @@ from gpufix.catalog.packages import packages, translate_conda_name
 from gpufix.errors import OutsideError
 from gpufix.lockfiles.model import Lock
 from gpufix.project.model import Project
-from gpufix.stack.breaks import find_crossed_breaks
 from gpufix.stack.model import Resolution
+from gpufix.stack.proposal import find_crossed_breaks
 from gpufix.stack.request import StackSettings
 from gpufix.stack.spellings import find_gpu_spelling
 

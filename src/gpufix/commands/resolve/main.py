@@ -39,8 +39,7 @@ from gpufix.paths import use_cache
 from gpufix.project.model import Project
 from gpufix.seals import check_unedited
 from gpufix.stack.model import Resolution, Share
-from gpufix.stack.pythons import project_allows
-from gpufix.stack.request import StackSettings, select_applicable
+from gpufix.stack.request import StackSettings, project_allows, select_applicable
 from gpufix.target import Target
 
 log = logging.getLogger(__name__)

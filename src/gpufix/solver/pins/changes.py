@@ -1,15 +1,18 @@
 """Reports the ordinary pins that a lock does not keep, each with the version that it locks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from gpufix.catalog.conda import load_conda_names
 from gpufix.catalog.packages import translate_conda_name
-from gpufix.conda.records import find_distribution_name
+from gpufix.conda.records import CondaPackage, find_distribution_name, matches_spec
+from gpufix.conda.specs import get_spec_name, make_spec, parse_limits, split_spec
 from gpufix.findings import Change, make_pin_change
 from gpufix.lockfiles.model import Lock
-from gpufix.solver.conda.changes import list_conda_changes
+from gpufix.project.model import Project
 from gpufix.solver.constraints import Move
 from gpufix.solver.loop import Attempt
 from gpufix.solver.pins.model import find_pins
@@ -54,3 +57,76 @@ def list_versions(lock: Lock) -> dict[str, str]:
         | {canonicalize_name(p.name): p.version for p in lock.conda}
         | {package.name: package.version for package in lock.pip}
     )
+
+
+def list_conda_changes(project: Project, lock: Lock) -> Iterator[Change]:
+    """A change for each loosened conda pin that is not kept, and one for all lost build strings."""
+    locked, specs = {package.name: package for package in lock.conda}, _group_specs(project)
+    listed = [package for package in lock.conda if package.name in specs]
+    if "|" not in project.python:
+        specs = {"python": [make_spec("python", SpecifierSet(project.python))]} | specs
+    moved, rebuilt = [], []
+    for name, own in specs.items():
+        if name not in project.loose_conda:
+            continue
+        written = " and ".join(split_spec(spec)[2].lstrip("=") for spec in own)
+        if not (package := locked.get(name)):
+            yield Change(name, written, "", _explain_absence(name, lock))
+        elif version := _find_broken_limit(own, package):
+            reason = _find_objection(listed, replace(package, version=version.strip("=.*")))
+            reason = reason or "the channels in use have no such release that fits"
+            moved.append(make_pin_change(name, written, package.version, reason))
+        elif any(matches_spec(spec, package) is False for spec in own):
+            rebuilt.append(name)
+    yield from moved
+    if rebuilt:
+        reason = "the channels in use lack them, or they do not fit; the versions stay"
+        yield Change(
+            "build strings", f"of {', '.join(rebuilt)}", "removed", reason, "build-strings"
+        )
+
+
+def find_objection_to_pip(project: Project, lock: Lock, name: str, version: str) -> str:
+    """Why pip may not put `version` over conda's copy of `name`; empty if it may.
+
+    Only a conda package that is not at a version which the project pins can object: what the
+    project itself puts together stays so.
+    """
+    specs = _group_specs(project)
+    chosen = [p for p in lock.conda if p.name not in specs or _find_broken_limit(specs[p.name], p)]
+    copies = (replace(p, version=version) for p in lock.conda if find_distribution_name(p) == name)
+    return next(filter(None, (_find_objection(chosen, copy) for copy in copies)), "")
+
+
+def _explain_absence(name: str, lock: Lock) -> str:
+    """Channels name some distributions differently: numpy-base is conda-forge's numpy."""
+    distribution = load_conda_names().distributions.get(name)
+    if twin := next(
+        (p for p in lock.conda if find_distribution_name(p) == (distribution or name)), None
+    ):
+        return f"{twin.name} {twin.version} takes its place"
+    offer = f"; under `pip:` it is {distribution}" if distribution else ""
+    return f"no release of it in the channels in use fits{offer}"
+
+
+def _group_specs(project: Project) -> dict[str, list[str]]:
+    specs: dict[str, list[str]] = {}
+    for entry in project.entries:
+        if entry.installer == "conda":
+            specs.setdefault(get_spec_name(entry.text), []).append(entry.text)
+    return specs
+
+
+def _find_broken_limit(specs: Iterable[str], package: CondaPackage) -> str:
+    """The first limit on the version in `specs` that `package` does not meet."""
+    versions = (limits[0] for spec in specs if (limits := parse_limits(spec)))
+    return next((v for v in versions if matches_spec(f"{package.name} {v}", package) is False), "")
+
+
+def _find_objection(users: Iterable[CondaPackage], wanted: CondaPackage) -> str:
+    """Which of `users` rules out the version of `wanted`; empty if none is known to."""
+    for user in users if wanted.version[:1].isdigit() else ():
+        needs = [spec for spec in user.depends if get_spec_name(spec) == wanted.name]
+        if limit := _find_broken_limit(needs, wanted):
+            return f"{user.name} {user.version} needs {wanted.name} {limit}"
+    return ""

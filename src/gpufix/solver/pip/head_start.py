@@ -12,8 +12,7 @@ from gpufix.catalog.builds import Build
 from gpufix.catalog.requirements import list_extras, parse_extras
 from gpufix.conflicts import LockConflict
 from gpufix.errors import GpufixError
-from gpufix.solver.pip.stack_files import PinnedFile
-from gpufix.solver.pip.stubs import Stub
+from gpufix.solver.pip.stack_files import PinnedFile, Stub
 from gpufix.target import Target
 from gpufix.versions import admits, parse_requirement
 

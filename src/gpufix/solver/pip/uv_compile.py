@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gpufix.catalog.builds import Build
 from gpufix.catalog.sources import locate
 from gpufix.conflicts import LockConflict
@@ -16,7 +18,7 @@ from gpufix.errors import GpufixError
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.logins import Logins
 from gpufix.indexes.uv_messages import explain_failure, read_failure
-from gpufix.lockfiles.direct import is_fixed, make_absolute_url
+from gpufix.lockfiles.direct import is_direct, is_fixed, make_absolute_url
 from gpufix.lockfiles.formats.pylock import parse_uv_packages
 from gpufix.lockfiles.model import PipPackage
 from gpufix.lockfiles.tags import get_uv_platform
@@ -31,7 +33,7 @@ from gpufix.system.textfiles import remember
 from gpufix.system.tools import ToolFailed
 from gpufix.system.variables import expand_variables
 from gpufix.target import Target
-from gpufix.versions import parse_numbers
+from gpufix.versions import find_pinned_version, parse_numbers
 
 log = logging.getLogger(__name__)
 
@@ -232,3 +234,38 @@ def _write_own_indexes(
     path.parent.mkdir(exist_ok=True)
     path.write_text(tomli_w.dumps({"project": table, "tool": {"uv": uv}}), "utf-8")
     return [str(path)]
+
+
+def find_plain_versions(
+    project: Project,
+    target: Target,
+    indexes: Indexes,
+    *,
+    constraints: Sequence[str] = (),
+    exclude_newer: str | None = None,
+) -> dict[str, str]:
+    """The versions that uv alone gives the project's pip entries, less their choice of build."""
+
+    def plain(entries: Sequence[Entry]) -> tuple[Entry, ...]:
+        return tuple(_drop_build(entry) for entry in entries if entry.installer == "pip")
+
+    rest = replace(project, entries=plain(project.entries), constraints=plain(project.constraints))
+    if not rest.entries:
+        return {}
+    with tempfile.TemporaryDirectory(prefix="gpufix-") as folder:
+        compiler = UvCompile(rest, target, indexes, Path(folder), exclude_newer)
+        found = compiler.versions([], constraints)
+    return {name: version for name, (version, _) in found.items() if version}
+
+
+def _drop_build(entry: Entry) -> Entry:
+    """`entry` without its local tag; a wheel of a GPU index becomes a pin of its version."""
+    wanted, version = entry.requirement, find_pinned_version(entry.requirement)
+    if not is_direct(entry.text):
+        specifier, semicolon, marker = entry.text.partition(";")
+        return replace(entry, text=re.sub(r"\+[\w.*-]+", "", specifier) + semicolon + marker)
+    if wanted and version and locate(wanted.url or ""):
+        marker = f" ; {wanted.marker}" if wanted.marker else ""
+        extras = ",".join(sorted(wanted.extras))
+        return replace(entry, text=f"{wanted.name}[{extras}]=={version.public}{marker}")
+    return entry

@@ -25,7 +25,7 @@ from gpufix.solver.constraints import (
 )
 from gpufix.solver.loop import Attempt, Result, Rule, Step, Trial
 from gpufix.solver.pins.moves import move_pins
-from gpufix.solver.pip.plain_versions import find_plain_versions
+from gpufix.solver.pip.uv_compile import find_plain_versions
 from gpufix.solver.rules import pins, releases, sources
 from gpufix.stack.model import Resolution
 from gpufix.stack.pool import Pool

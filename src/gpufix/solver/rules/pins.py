@@ -7,10 +7,9 @@ from functools import partial
 from gpufix.conda.records import find_distribution_name
 from gpufix.conflicts import CondaConflict, LockConflict, SecondCopy
 from gpufix.lockfiles.model import PipPackage
-from gpufix.solver.conda.changes import find_objection_to_pip
 from gpufix.solver.constraints import Constraint, GiveUp, LoosenConda, Move, RequireWheel
 from gpufix.solver.loop import Attempt, Step, Trial
-from gpufix.solver.pins.changes import list_versions
+from gpufix.solver.pins.changes import find_objection_to_pip, list_versions
 from gpufix.solver.pins.model import find_nearest
 from gpufix.solver.pins.moves import Moves
 from gpufix.solver.pins.options import PinOptions
