@@ -17,7 +17,7 @@ from gpufix.doctor.checks.damage import (
     check_emptied_stand_ins,
     describe_altered_libraries,
 )
-from gpufix.doctor.checks.judgement import judge_installed, select_used
+from gpufix.doctor.checks.judgement import judge_installed, select_unknowns, select_used
 from gpufix.doctor.checks.shadows import add_shadows
 from gpufix.doctor.checks.toolchain import check_libdevice, check_nvcc
 from gpufix.doctor.checks.unknown_packages import (
@@ -28,7 +28,7 @@ from gpufix.doctor.checks.unknown_packages import (
 )
 from gpufix.doctor.coverage import describe_unchecked
 from gpufix.doctor.fixes import add_fix, mark_for_repair
-from gpufix.doctor.report import Report, list_unknowns
+from gpufix.doctor.report import Report, describe_no_gpu
 from gpufix.doctor.simulation.environment import LoadReport, simulate_imports
 from gpufix.doctor.simulation.program import examine_program
 from gpufix.environment.inventory import Inventory
@@ -92,12 +92,12 @@ def diagnose(
         [*theirs, *infer_builds_from_names(not_checked, target)], target, "warning"
     )
     altered = describe_altered_libraries(found, {build.name for build in used} - damaged)
-    unknown = [*_check_base_python(env), *found.gpu.unknown, *altered, *verdict.unknown]
-    unknown += describe_unchecked(not_checked)
+    unknown = [*_check_base_python(env), *found.gpu.unknown, *altered]
+    unknown += (*select_unknowns(verdict, target), *describe_unchecked(not_checked))
     return Report(
         target=target,
         findings=(*_list_driver_errors(problem), *findings),
-        unknown=list_unknowns(target, problem, unknown),
+        unknown=(*describe_no_gpu(target, problem), *unknown),
         not_checked=not_checked,
         stack=tuple(used),
         shortfalls=loading.shortfalls,
@@ -118,7 +118,7 @@ def diagnose_program(
     return Report(
         target=replace(target, python=None),
         findings=(*_list_driver_errors(problem), *sort_errors_first(program.findings)),
-        unknown=list_unknowns(target, problem, program.unknown),
+        unknown=(*describe_no_gpu(target, problem), *program.unknown),
         stack=program.builds,
         libraries=program.libraries,
     )

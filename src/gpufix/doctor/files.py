@@ -13,11 +13,11 @@ from gpufix.conda.records import find_distribution_name
 from gpufix.conda.specs import parse_pep440
 from gpufix.doctor.causes import find_root_causes
 from gpufix.doctor.checks.cpu_builds import check_cpu_stand_ins, grade_cpu_builds
-from gpufix.doctor.checks.judgement import select_relevant, select_used
+from gpufix.doctor.checks.judgement import select_relevant, select_unknowns, select_used
 from gpufix.doctor.checks.unknown_packages import infer_builds_from_names, judge_alone
 from gpufix.doctor.coverage import describe_unchecked, list_unchecked_in_lock
 from gpufix.doctor.plain_install import Prediction, predict_install
-from gpufix.doctor.report import Report, list_unknowns
+from gpufix.doctor.report import Report, describe_no_gpu
 from gpufix.environment.verdict import describe_unknown_builds
 from gpufix.errors import InputError
 from gpufix.findings import Finding, sort_errors_first
@@ -73,7 +73,7 @@ def diagnose_file(
     return replace(
         report,
         findings=tuple(_add_fix(f, command) if f in faults else f for f in report.findings),
-        unknown=list_unknowns(target, machine.problem, report.unknown),
+        unknown=(*describe_no_gpu(target, machine.problem), *report.unknown),
     )
 
 
@@ -86,10 +86,11 @@ def judge_prediction(found: Prediction, target: Target, *, locked: bool) -> Repo
     findings += [] if locked else _check_open_limits(builds, found.pins, target)
     roots, others = find_root_causes(findings), _judge_unused(found, builds, target, locked=locked)
     told = {finding.cause for finding in roots if finding.severity == "error"}
+    unknown = (*found.unknown.values(), *select_unknowns(verdict, target))
     return Report(
         target=target,
         findings=sort_errors_first((*roots, *(f for f in others if f.cause not in told))),
-        unknown=(*found.unknown.values(), *verdict.unknown, *describe_unchecked(found.not_checked)),
+        unknown=(*unknown, *describe_unchecked(found.not_checked)),
         not_checked=found.not_checked,
         stack=tuple(builds or found.builds),
     )

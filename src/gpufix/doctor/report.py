@@ -1,12 +1,9 @@
 """What `doctor` answers."""
 
-from collections.abc import Iterable
-
 from gpufix.catalog.builds import Build
 from gpufix.doctor.simulation.loaded_files import LoadedLibrary
 from gpufix.doctor.simulation.owners import Shortfall
 from gpufix.findings import Finding, Findings
-from gpufix.fit import ABOUT_THE_MACHINE
 from gpufix.target import Target
 
 _NO_GPU = (
@@ -50,12 +47,7 @@ class Report(Findings, frozen=True, kw_only=True):
         )
 
 
-def list_unknowns(
-    target: Target, problem: Finding | None, unknown: Iterable[str]
-) -> tuple[str, ...]:
-    """`unknown`, with one sentence in place of those that follow from having no GPU."""
-    if target.gpus:
-        return tuple(unknown)
+def describe_no_gpu(target: Target, problem: Finding | None) -> tuple[str, ...]:
+    """One sentence, or none if `target` has a GPU."""
     why = f" {problem.summary}" if problem and problem.severity != "error" else ""
-    others = (sentence for sentence in unknown if sentence not in ABOUT_THE_MACHINE)
-    return (_NO_GPU.format(why=why), *others)
+    return () if target.gpus else (_NO_GPU.format(why=why),)

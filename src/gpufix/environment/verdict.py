@@ -10,7 +10,7 @@ from gpufix.conda.records import find_distribution_name
 from gpufix.conda.specs import parse_pep440
 from gpufix.environment.model import Environment
 from gpufix.environment.preload import list_supplied_libraries
-from gpufix.fit import ABOUT_THE_MACHINE, Verdict, find_unmet_needs, judge
+from gpufix.fit import Verdict, find_unmet_needs, judge
 from gpufix.loader.process import Process
 from gpufix.lockfiles.builds import LockedBuilds
 from gpufix.lockfiles.model import Lock
@@ -32,11 +32,9 @@ def judge_lock(lock: Lock, found: LockedBuilds, target: Target, env: Environment
     unknown = list(describe_unknown_builds(found).values())
     if target.gpus or not (found.builds or unknown):
         return Verdict(verdict.findings, (*unknown, *verdict.unknown))
-    unknown += (sentence for sentence in verdict.unknown if sentence not in ABOUT_THE_MACHINE)
     warnings = tuple(replace(finding, severity="warning") for finding in verdict.findings)
-    return Verdict(
-        warnings, (_describe_recorded_target(meant) if meant.gpus else _NO_GPU, *unknown)
-    )
+    no_gpu = _describe_recorded_target(meant) if meant.gpus else _NO_GPU
+    return Verdict(warnings, (no_gpu, *unknown, *verdict.unknown_of_builds))
 
 
 def describe_unknown_builds(found: LockedBuilds) -> dict[str, str]:

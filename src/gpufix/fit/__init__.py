@@ -15,7 +15,6 @@ from gpufix.fit.pair import judge_pair
 from gpufix.fit.rules import judge_pins, list_rule_holds
 from gpufix.fit.stack import find_unmet_needs, judge, report_missing_library
 from gpufix.fit.verdict import (
-    ABOUT_THE_MACHINE,
     LAST_RESORT,
     Verdict,
     describe_gpu,
@@ -24,7 +23,6 @@ from gpufix.fit.verdict import (
 )
 
 __all__ = [
-    "ABOUT_THE_MACHINE",
     "LAST_RESORT",
     "Verdict",
     "can_run_cuda",

@@ -8,14 +8,7 @@ from gpufix.catalog.builds import Build
 from gpufix.catalog.gpus import advise_jetpack, is_jetson
 from gpufix.findings import Cause, Finding, sort_errors_first
 from gpufix.fit.rules import apply_build_rules
-from gpufix.fit.verdict import (
-    DRIVER_UNKNOWN,
-    GPU_UNKNOWN,
-    Verdict,
-    describe_gpu,
-    family,
-    label,
-)
+from gpufix.fit.verdict import Verdict, describe_gpu, family, label
 from gpufix.target import Gpu, Target
 from gpufix.versions import admits, parse_numbers
 
@@ -29,7 +22,9 @@ def judge_build(build: Build, target: Target) -> Verdict:
         if build.cuda or build.code:
             findings += filter(None, [_judge_code(build, gpu), _judge_driver(build, gpu, target)])
     findings += _judge_python_and_glibc(build, target)
-    return Verdict(sort_errors_first(dict.fromkeys(findings)), tuple(_list_unknowns(build, target)))
+    own = tuple(_list_unknowns(build, target))
+    unknown = (*own, *_list_machine_unknowns(build, target))
+    return Verdict(sort_errors_first(dict.fromkeys(findings)), unknown, own)
 
 
 def judge_machine(target: Target) -> Iterator[Finding]:
@@ -197,7 +192,13 @@ def _list_unknowns(build: Build, target: Target) -> Iterator[str]:
         yield f"Which GPUs {label(build)} has code for is unknown."
     if cuda.find_least_driver(build.cuda, target.platform) is None:
         yield f"Which driver CUDA {build.cuda} needs is unknown."
-    elif any(not (gpu.driver or target.driver) for gpu in target.gpus):
-        yield DRIVER_UNKNOWN
+
+
+def _list_machine_unknowns(build: Build, target: Target) -> Iterator[str]:
+    if not build.cuda:
+        return
+    driverless = any(not (gpu.driver or target.driver) for gpu in target.gpus)
+    if driverless and cuda.find_least_driver(build.cuda, target.platform) is not None:
+        yield "The driver is unknown."
     if not target.gpus:
-        yield GPU_UNKNOWN
+        yield "The GPU is unknown."

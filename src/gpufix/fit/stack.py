@@ -38,8 +38,9 @@ def judge(
     ]
     findings += _add_missing_libraries(paired, find_unmet_needs(builds, reachable))
     findings += (finding for build in builds for finding in judge_pins(build, pins, target))
-    unknown = (sentence for verdict in alone for sentence in verdict.unknown)
-    return Verdict(sort_errors_first(dict.fromkeys(findings)), tuple(dict.fromkeys(unknown)))
+    unknown = dict.fromkeys(sentence for one in alone for sentence in one.unknown)
+    of_builds = dict.fromkeys(sentence for one in alone for sentence in one.unknown_of_builds)
+    return Verdict(sort_errors_first(dict.fromkeys(findings)), tuple(unknown), tuple(of_builds))
 
 
 def find_unmet_needs(

@@ -7,11 +7,12 @@ from gpufix.target import Gpu
 
 LAST_RESORT = "side-by-side"
 """The `rule` of the warning that two CUDAs or cuDNNs share a process. It works, but is avoided."""
-GPU_UNKNOWN, DRIVER_UNKNOWN = ABOUT_THE_MACHINE = ("The GPU is unknown.", "The driver is unknown.")
-"""The sentences of `unknown` that are about the machine, not about a build."""
 
 
 class Verdict(Findings, frozen=True):
+    unknown_of_builds: tuple[str, ...] = ()
+    """`unknown`, less the sentences that are about the machine."""
+
     @property
     def fits(self) -> bool:
         return not self.errors and not self.unknown

@@ -45,7 +45,12 @@ def judge_installed(
     verdict = judge(present, target, dict(_list_held_versions(builds, found)), reachable=reachable)
     real = (finding for finding in verdict.findings if not _is_foreseen(finding))
     findings = select_relevant(real, {copy.name for copy in found.copies})
-    return Verdict(tuple(add_near_misses(findings, found.builds, reachable)), verdict.unknown)
+    return replace(verdict, findings=tuple(_add_near_misses(findings, found.builds, reachable)))
+
+
+def select_unknowns(verdict: Verdict, target: Target) -> tuple[str, ...]:
+    """With no GPU, doctor has its own sentence about the machine."""
+    return verdict.unknown if target.gpus else verdict.unknown_of_builds
 
 
 def _is_foreseen(finding: Finding) -> bool:
@@ -71,7 +76,7 @@ def select_relevant(findings: Iterable[Finding], present: Collection[str]) -> li
     return [finding for finding in findings if finding.rule not in idle]
 
 
-def add_near_misses(
+def _add_near_misses(
     findings: Iterable[Finding], builds: Sequence[Build], reachable: Collection[str]
 ) -> Iterator[Finding]:
     """To a missing library, add the release that is there: libcudnn.so.9 for libcudnn.so.8."""

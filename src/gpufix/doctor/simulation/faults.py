@@ -98,7 +98,7 @@ class FaultReporter:
     def find_conflicts(self, outcome: ImportResult) -> Iterator[Finding]:
         """A finding for each loaded library that breaks the package, such as too old a cuDNN."""
         for fault in outcome.unresolved:
-            says = f"lacks symbols that {fault.user.name} needs"
+            says = f"which lacks symbols that {fault.user.name} needs."
             yield self._describe_conflict(
                 outcome, fault.provider, says, fault.evidence(), fault.user
             )
@@ -113,9 +113,9 @@ class FaultReporter:
             elif says := _check_cudnn_age(file, outcome.package):
                 yield self._describe_conflict(outcome, file, says, ())
             elif get_core_role(file.name) and self._target.gpus and self.is_outside(file):
-                for found in judge_file(make_build(file, self._target), self._target):
-                    says = found.summary.removeprefix(f"{file.path} ").removesuffix(".")
-                    yield self._describe_conflict(outcome, file, says, found.evidence)
+                build = make_build(file, self._target)
+                for found in judge_file(build, self._target, "which").findings:
+                    yield self._describe_conflict(outcome, file, found.summary, found.evidence)
 
     def _describe_conflict(
         self,
@@ -125,6 +125,7 @@ class FaultReporter:
         evidence: tuple[str, ...],
         user: LoadedFile | None = None,
     ) -> Finding:
+        """`says` ends the summary, and starts with "which"."""
         package, owner = outcome.package, self._libraries.find_owner(file.path)
         needer = self._libraries.find_owner(user.path) if user else None
         name = (file.native.soname or file.name).lower()
@@ -151,8 +152,7 @@ class FaultReporter:
         place = f"{owner.name} {owner.version}" if owner else file.path.parent
         return Finding(
             cause="package-mismatch" if owner and not better else "library-conflict",
-            summary=f"{package.name} {package.version} loads {file.name} from {place}, "
-            f"which {says}.",
+            summary=f"{package} loads {file.name} from {place}, {says}",
             evidence=evidence,
             fix=fix,
             packages=(owner.name, package.name) if owner and not better else (package.name,),
@@ -220,7 +220,7 @@ def _check_floor(
         version = owner.version if owner and is_library(owner.name) else ""
     least = floor.least or package.build.cuda or ""
     if version and least and parse_numbers(version)[:2] < parse_numbers(least)[:2]:
-        return f"is older than the {least} that it insists on"
+        return f"which is older than the {least} that it insists on."
     return ""
 
 
@@ -232,7 +232,7 @@ def _check_cudnn_age(file: LoadedFile, package: InstalledPackage) -> str:
     version = find_version(file)
     has, wants = parse_numbers(version)[:2], parse_numbers(built)[:2]
     if packages()[package.name].cudnn_floor and len(has) > 1 and has[0] == wants[0] and has < wants:
-        return f"is cuDNN {version}, older than the {built} that it was built with"
+        return f"which is cuDNN {version}, older than the {built} that it was built with."
     return ""
 
 

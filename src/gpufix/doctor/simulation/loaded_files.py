@@ -11,8 +11,7 @@ from gpufix.binaries.fatbin import read_sized_containers
 from gpufix.binaries.image import Unreadable
 from gpufix.catalog.builds import Build, Code
 from gpufix.catalog.libraries import get_core_role, parse_library
-from gpufix.findings import Finding
-from gpufix.fit import judge_build, label
+from gpufix.fit import Verdict, judge_build
 from gpufix.loader.model import LoadedFile, SearchStep
 from gpufix.measurement.binary import find_general_archs
 from gpufix.target import Target
@@ -80,9 +79,6 @@ def make_build(file: LoadedFile, target: Target, cuda: str | None = None) -> Bui
     )
 
 
-def judge_file(build: Build, target: Target) -> list[Finding]:
-    """Judge a build from `as_build`. The findings name the file's path."""
-    return [
-        replace(finding, summary=finding.summary.replace(label(build), build.cite))
-        for finding in judge_build(build, target).findings
-    ]
+def judge_file(build: Build, target: Target, subject: str) -> Verdict:
+    """Judge a build from `make_build`. Its sentences call it `subject`, such as its path."""
+    return judge_build(replace(build, name=subject, version=""), target)

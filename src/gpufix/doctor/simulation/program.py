@@ -13,6 +13,7 @@ from gpufix.binaries.native import read_native
 from gpufix.catalog.builds import Build
 from gpufix.catalog.imports import is_driver_library
 from gpufix.catalog.libraries import RUNTIME, get_core_role, parse_library, parse_runtime_cuda
+from gpufix.doctor.checks.judgement import select_unknowns
 from gpufix.doctor.simulation.links import (
     check_library_symbols,
     describe_absent,
@@ -28,7 +29,7 @@ from gpufix.doctor.simulation.loaded_files import (
 )
 from gpufix.errors import InputError
 from gpufix.findings import Finding
-from gpufix.fit import judge_build, judge_machine, label
+from gpufix.fit import judge_machine
 from gpufix.loader.model import LoadedFile
 from gpufix.loader.process import Process
 from gpufix.loader.symbols import SymbolTables
@@ -86,11 +87,8 @@ def examine_program(path: Path, target: Target, environ: Mapping[str, str]) -> P
     else:
         findings += _check_symbols(process, variable)
     cudnns = [one.version for one in libraries if get_core_role(one.name) == "cudnn"]
-    unknown = (
-        sentence.replace(label(build), build.cite)
-        for build in builds
-        for sentence in judge_build(build, target).unknown
-    )
+    verdicts = (judge_file(build, target, build.cite) for build in builds)
+    unknown = (sentence for one in verdicts for sentence in select_unknowns(one, target))
     by_name = () if absent else _describe_dlopen_names(path, files, bool(builds))
     return ProgramReport(
         path=path,
@@ -158,10 +156,10 @@ def _judge_files(builds: Sequence[Build], target: Target) -> Iterator[Finding]:
     """One finding for each cause, however many files show it."""
     by_cause: dict[str, list[Finding]] = {}
     for build in builds:
-        found = judge_file(build, target)
+        found = judge_file(build, target, build.cite).findings
         # No driver helps a file that cannot serve the GPU.
         for finding in [f for f in found if f.cause == "gpu-arch-unsupported"] or found:
-            by_cause.setdefault(finding.cause, []).append(finding)
+            by_cause.setdefault(finding.cause, []).append(replace(finding, packages=(build.name,)))
     for first, *others in by_cause.values():
         yield replace(first, evidence=(*first.evidence, *(other.summary for other in others)))
 
