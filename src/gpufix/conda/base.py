@@ -9,6 +9,7 @@ from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpufix.catalog.sources import is_conda
@@ -39,6 +40,16 @@ log = logging.getLogger(__name__)
 
 REMEDY = "Install micromamba, mamba 2 or conda (https://conda-forge.org/download/)"
 _SOLVE_LIMIT = "GPUFIX_SOLVE_SECONDS"
+
+
+class SolveRequest(Struct, frozen=True):
+    """What a tool is asked to solve. Its specs and addresses may hold tokens: never show them."""
+
+    specs: list[str]
+    addresses: dict[str, str]
+    """By channel."""
+    target: Target
+    exclude_newer: datetime | None = None
 
 
 class Conda(ABC):
@@ -79,9 +90,9 @@ class Conda(ABC):
 
         Raises LockConflict, or SourceUnreachable for a channel that does not answer.
         """
-        located, addresses = self._locate(specs, channels)
-        with self._forget_tokens(addresses.values()):
-            solved = self._solve(located, addresses, target, exclude_newer)
+        request = SolveRequest(*self._locate(specs, channels), target, exclude_newer)
+        with self._forget_tokens(request):
+            solved = self._solve(request)
         return sorted(solved, key=lambda package: package.name)
 
     def solve_within(
@@ -100,18 +111,15 @@ class Conda(ABC):
         """
         present = [package for package in read_installed(prefix) if package.name not in without]
         fixed = [format_exact_spec(package) for package in present if package.name == "python"]
-        located, addresses = self._locate(specs, channels)
-        with (
-            copy_records(prefix, without=without, pins=fixed) as copy,
-            self._forget_tokens(addresses.values()),
-        ):
+        request = SolveRequest(*self._locate(specs, channels), target)
+        with copy_records(prefix, without, pins=fixed) as copy, self._forget_tokens(request):
             try:
-                solved = self._solve_within(copy, located, addresses, target)
+                solved = self._solve_within(copy, request)
             except LockConflict:
                 if not self.has_strict_priority:
                     raise
                 with self.allow_flexible_priority():  # gpufix chose this order, not the user.
-                    solved = self._solve_within(copy, located, addresses, target)
+                    solved = self._solve_within(copy, request)
         kept = {get_stem(package): package for package in present}
         after = (kept.get(get_stem(package), package) for package in solved)
         return sorted(after, key=lambda package: package.name)
@@ -123,9 +131,8 @@ class Conda(ABC):
         located = []
         for spec in specs:
             channel = split_spec(spec)[0]
-            located.append(
-                self.get_address(channel) + spec.removeprefix(channel) if channel else spec
-            )
+            address = self.get_address(channel) if channel else ""
+            located.append(address + spec.removeprefix(channel))
         return located, {channel: self.get_address(channel) for channel in channels}
 
     def fetch(self, packages: Sequence[CondaPackage]) -> None:
@@ -240,13 +247,13 @@ class Conda(ABC):
         return replace(package, url=strip_login(package.url))
 
     @contextmanager
-    def _forget_tokens(self, addresses: Iterable[str]) -> Iterator[None]:
+    def _forget_tokens(self, request: SolveRequest) -> Iterator[None]:
         """After the block, the tool's cache has nothing of a channel with a token."""
         try:
             yield
         finally:
             # A channel's name can stand for a URL of the settings.
-            known = map(strip_login, [*addresses, *self.logins.urls])
+            known = map(strip_login, [*request.addresses.values(), *self.logins.urls])
             if secret := [url.rstrip("/") for url in known if holds_token(url)]:
                 forget_indexes(self._list_index_caches(), secret)
 
@@ -255,18 +262,10 @@ class Conda(ABC):
         """The folders in which it keeps the channels' lists of packages."""
 
     @abstractmethod
-    def _solve(
-        self,
-        specs: list[str],
-        addresses: dict[str, str],
-        target: Target,
-        exclude_newer: datetime | None,
-    ) -> list[CondaPackage]: ...
+    def _solve(self, request: SolveRequest) -> list[CondaPackage]: ...
 
     @abstractmethod
-    def _solve_within(
-        self, prefix: Path, specs: list[str], addresses: dict[str, str], target: Target
-    ) -> list[CondaPackage]: ...
+    def _solve_within(self, prefix: Path, request: SolveRequest) -> list[CondaPackage]: ...
 
     @abstractmethod
     def _fetch(self, packages: list[CondaPackage]) -> None: ...

@@ -2,7 +2,6 @@
 
 import json
 import re
-from functools import cached_property
 from pathlib import Path
 
 from gpufix.conda.base import get_solve_limit
@@ -33,16 +32,11 @@ except Exception as error:
 
 class CondaProgram(Program):
     _read_failure = staticmethod(read_conda_failure)
+    _show_option = "--show"
 
     def list_channels(self) -> tuple[str, ...]:
-        channels = self._run_json("config", "--show", "channels").get("channels") or ()
-        # It masks a token, which `address` finds again in the settings.
-        return tuple(re.sub(r"(/t/)?<TOKEN>", "", channel) for channel in channels)
-
-    @cached_property
-    def has_strict_priority(self) -> bool:
-        settings = self._run_json("config", "--show", "channel_priority")
-        return settings.get("channel_priority") == "strict"
+        # It masks a token, which `get_address` finds again in the settings.
+        return tuple(re.sub(r"(/t/)?<TOKEN>", "", channel) for channel in super().list_channels())
 
     def _plan(self, arguments: list[str], target: Target, env: dict[str, str]) -> Report:
         # conda prints a whole record only if no cache has the package, so it gets one that holds
@@ -54,14 +48,12 @@ class CondaProgram(Program):
         if any(self.path.resolve().parents[1].glob("conda-meta/conda-libmamba-solver-*.json")):
             env["CONDA_SOLVER"] = "libmamba"
         bare = ["--no-default-packages"] if arguments[0] == "create" else []
-        actions: Report = self._run_json(*arguments, *bare, env=env, seconds=get_solve_limit()).get(
-            "actions", {}
-        )
+        report = self._run_json(*arguments, *bare, env=env, seconds=get_solve_limit())
+        actions: Report = report.get("actions", {})
         whole = {record["name"]: record for record in actions.get("FETCH", ())}
         linked = actions.get("LINK", ())
-        return actions | {
-            "LINK": [whole.get(r["name"]) or self._read_cached(r["dist_name"]) for r in linked]
-        }
+        records = [whole.get(r["name"]) or self._read_cached(r["dist_name"]) for r in linked]
+        return actions | {"LINK": records}
 
     def _read_cached(self, dist_name: str) -> Report:
         for folder in self.list_package_caches():
@@ -73,15 +65,12 @@ class CondaProgram(Program):
     def _fetch(self, packages: list[CondaPackage]) -> None:
         wanted = [(p.url, _identify(p)) for p in packages]
         env = {"CONDA_QUIET": "1"} | ({"CONDA_OFFLINE": "1"} if self.indexes.offline else {})
-        with (
-            make_scratch() as folder,
-            provide_netrc((p.url for p in packages), self.logins) as netrc,
-        ):
+        urls = [package.url for package in packages]
+        with make_scratch() as folder, provide_netrc(urls, self.logins) as netrc:
             (file := folder / "wanted.json").write_text(json.dumps(wanted))
             try:
-                run_tool(
-                    [self._info["sys.executable"], "-I", "-c", _CONDA_FETCH, file], env=env | netrc
-                )
+                python = self._info["sys.executable"]
+                run_tool([python, "-I", "-c", _CONDA_FETCH, file], env=env | netrc)
             except ToolFailed as failure:
                 problem = f"conda could not download: {failure.stderr.strip()}"
                 raise OutsideError(problem) from failure

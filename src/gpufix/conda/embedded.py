@@ -4,17 +4,18 @@ import asyncio
 import json
 import tempfile
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 import rattler
+from msgspec.structs import replace
 from rattler import exceptions
 from rattler.networking import middleware
 
-from gpufix.conda.base import REMEDY, Conda, get_solve_limit, make_timeout_error
+from gpufix.conda.base import REMEDY, Conda, SolveRequest, get_solve_limit, make_timeout_error
 from gpufix.conda.logins import make_login_headers
 from gpufix.conda.messages import CondaFailure, explain_solve, is_timeout, make_unreachable_error
 from gpufix.conda.prefixes import read_pins
@@ -66,23 +67,19 @@ class Rattler(Conda):
         return rattler.Client(steps, timeout=timeout)  # type: ignore[arg-type]
 
     def _solve(
-        self,
-        specs: list[str],
-        addresses: dict[str, str],
-        target: Target,
-        exclude_newer: datetime | None,
-        present: Sequence[rattler.PrefixRecord] = (),
+        self, request: SolveRequest, present: Sequence[rattler.PrefixRecord] = ()
     ) -> list[CondaPackage]:
+        addresses, target = request.addresses, request.target
         solving = rattler.solve(
             [name for url in addresses.values() for name in _ALIASES.get(url, [url])],
-            [_parse_match_spec(spec) for spec in specs],
+            [_parse_match_spec(spec) for spec in request.specs],
             gateway=self.make_gateway(),
             locked_packages=present,
             platforms=[target.platform, "noarch"],
             virtual_packages=_make_virtual_packages(target),
             channel_priority=rattler.ChannelPriority.Flexible,
             timeout=timedelta(seconds=get_solve_limit(), microseconds=1),  # To it, 0 is no limit.
-            exclude_newer=exclude_newer,
+            exclude_newer=request.exclude_newer,
             timestamp_policy="allow-missing",
         )
         try:
@@ -94,18 +91,13 @@ class Rattler(Conda):
             raise explain_solve(self.name, failure, addresses) from error
         except exceptions.GatewayError as error:
             raise make_unreachable_error(addresses, " ".join(str(error).split())) from error
-        return [
-            msgspec.json.decode(record.to_json(), type=PackageRecord).package()
-            for record in records
-        ]
+        return [msgspec.json.decode(r.to_json(), type=PackageRecord).package() for r in records]
 
-    def _solve_within(
-        self, prefix: Path, specs: list[str], addresses: dict[str, str], target: Target
-    ) -> list[CondaPackage]:
+    def _solve_within(self, prefix: Path, request: SolveRequest) -> list[CondaPackage]:
         present = list(map(rattler.PrefixRecord.from_path, prefix.glob("conda-meta/*.json")))
         names = [record.name.normalized for record in present]
         pins = [pin for pin in read_pins(prefix) if get_spec_name(pin) in names]
-        return self._solve([*specs, *pins, *names], addresses, target, None, present)
+        return self._solve(replace(request, specs=[*request.specs, *pins, *names]), present)
 
     def _fetch(self, packages: list[CondaPackage]) -> None:
         _locate_store().mkdir(parents=True, exist_ok=True)

@@ -50,7 +50,7 @@ def record_revision(
 
 
 @contextmanager
-def copy_records(prefix: Path, *, without: Collection[str], pins: Sequence[str]) -> Iterator[Path]:
+def copy_records(prefix: Path, without: Collection[str], pins: Sequence[str]) -> Iterator[Path]:
     """A temporary copy of conda-meta alone, for a tool to solve against.
 
     The packages `without` are taken out of it, and `pins` are added to its own.
@@ -62,10 +62,9 @@ def copy_records(prefix: Path, *, without: Collection[str], pins: Sequence[str])
             if is_record or path.name == "history":
                 shutil.copyfile(path, meta / path.name)
         (meta / "pinned").write_text("\n".join([*read_pins(prefix), *pins, ""]), "utf-8")
+        removal = f"\n{_make_heading()}\n# remove specs: {sorted(without)}\n" if without else ""
         with (meta / "history").open("a", encoding="utf-8") as history:
-            history.write(
-                f"\n{_make_heading()}\n# remove specs: {sorted(without)}\n" if without else ""
-            )
+            history.write(removal)
         yield Path(folder)
 
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 
-from gpufix.conda.base import get_solve_limit
+from gpufix.conda.base import SolveRequest, get_solve_limit
 from gpufix.conda.logins import provide_netrc
 from gpufix.conda.messages import Report, read_mamba_failure
 from gpufix.conda.prefixes import read_installed, start_prefix
@@ -17,37 +16,26 @@ from gpufix.target import Target
 class Mamba(Program):
     _read_failure = staticmethod(read_mamba_failure)
     priority_variable = "MAMBA_CHANNEL_PRIORITY"
-
-    def list_channels(self) -> tuple[str, ...]:
-        return tuple(self._run_json("config", "list", "channels").get("channels") or ())
-
-    @cached_property
-    def has_strict_priority(self) -> bool:
-        settings = self._run_json("config", "list", "channel_priority")
-        return settings.get("channel_priority") in ("strict", 2)  # 2.9 prints its number.
+    _show_option = "list"
 
     def _plan(self, arguments: list[str], target: Target, env: dict[str, str]) -> Report:
         options = ["--platform", target.platform, "--log-level=error"]
         report = self._run_json(*arguments, *options, env=env, seconds=get_solve_limit())
         return dict(report.get("actions", {}))
 
-    def _solve_within(
-        self, prefix: Path, specs: list[str], addresses: dict[str, str], target: Target
-    ) -> list[CondaPackage]:
+    def _solve_within(self, prefix: Path, request: SolveRequest) -> list[CondaPackage]:
         # With pip on record it would run the prefix's Python, which this copy lacks.
         pip = [package for package in read_installed(prefix) if package.name == "pip"]
         for package in pip:
             (prefix / "conda-meta" / f"{get_stem(package)}.json").unlink()
-        solved = super()._solve_within(prefix, specs, addresses, target)
+        solved = super()._solve_within(prefix, request)
         return [*pip, *(package for package in solved if not (pip and package.name == "pip"))]
 
     def _fetch(self, packages: list[CondaPackage]) -> None:
         lines = [f"{p.url}#{p.sha256 or p.md5}" for p in packages]
         offline = ["--offline"] if self.indexes.offline else []
-        with (
-            write_explicit_file(lines) as file,
-            provide_netrc((p.url for p in packages), self.logins) as netrc,
-        ):
+        urls = [package.url for package in packages]
+        with write_explicit_file(lines) as file, provide_netrc(urls, self.logins) as netrc:
             # `create` would add this folder to the user's list of environments.
             start_prefix(prefix := file.with_name("env"))
             command = ["install", "--download-only", "--prefix", str(prefix)]

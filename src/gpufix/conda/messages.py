@@ -38,9 +38,8 @@ def read_conda_failure(failure: ToolFailed) -> CondaFailure:
     said = "\n".join(dict.fromkeys(errors)) or failure.stderr
     unsolvable = bool(re.search("Unsatisfiable|Packages?NotFound|SpecsConfigurationConf", kind))
     said = said.partition("To search for alternate channels")[0]
-    return CondaFailure(
-        (said.removeprefix(f"{kind}: ") if unsolvable else said).strip(), unsolvable
-    )
+    said = said.removeprefix(f"{kind}: ") if unsolvable else said
+    return CondaFailure(said.strip(), unsolvable)
 
 
 def read_mamba_failure(failure: ToolFailed) -> CondaFailure:

@@ -41,9 +41,8 @@ def solve_preferring(
     if not preferences:
         return solve(specs, channels)
     named = {f"{_PREFIX}{place:05}": each for place, each in enumerate(preferences)}
-    with make_local_channel(
-        r for name, each in named.items() for r in _list_records(name, each)
-    ) as channel:
+    records = (record for name, each in named.items() for record in _list_records(name, each))
+    with make_local_channel(records) as channel:
         solved = solve([*named, *specs], [*channels, channel])
     return [package for package in solved if package.name not in named]
 

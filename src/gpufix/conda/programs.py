@@ -4,13 +4,13 @@ import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from gpufix.conda.base import Conda, make_timeout_error
+from gpufix.conda.base import Conda, SolveRequest, make_timeout_error
 from gpufix.conda.logins import provide_netrc
 from gpufix.conda.messages import CondaFailure, Report, explain_solve, parse_report
 from gpufix.conda.prefixes import is_prefix, read_installed
@@ -25,6 +25,8 @@ from gpufix.target import Target
 
 class Program(Conda):
     _read_failure: Callable[[ToolFailed], CondaFailure]
+    _show_option: str
+    """What follows `config` to print a setting."""
 
     def __init__(self, path: Path, indexes: Indexes) -> None:
         super().__init__(indexes)
@@ -35,6 +37,16 @@ class Program(Conda):
     def _info(self) -> Report:
         return self._run_json("info")
 
+    def _read_setting(self, name: str) -> Any:
+        return self._run_json("config", self._show_option, name).get(name)
+
+    def list_channels(self) -> tuple[str, ...]:
+        return tuple(self._read_setting("channels") or ())
+
+    @cached_property
+    def has_strict_priority(self) -> bool:
+        return self._read_setting("channel_priority") in ("strict", 2)  # mamba 2.9 prints a number.
+
     def list_package_caches(self) -> list[Path]:
         try:
             folders = self._info.get("pkgs_dirs") or self._info.get("package cache", ())
@@ -43,57 +55,41 @@ class Program(Conda):
         return list(map(Path, folders))
 
     def _list_index_caches(self) -> list[Path]:
-        return [
-            folder / "cache"
-            for folder in (*self.list_package_caches(), get_cache_dir() / "repodata")
-        ]
+        folders = [*self.list_package_caches(), get_cache_dir() / "repodata"]
+        return [folder / "cache" for folder in folders]
 
     @abstractmethod
     def _plan(self, arguments: list[str], target: Target, env: dict[str, str]) -> Report:
         """The actions of a dry run, with the whole record of each package under "LINK".
 
-        It is ended after `solve_seconds()`.
+        It is ended after `get_solve_limit()` seconds.
         """
 
-    def _solve(
-        self,
-        specs: list[str],
-        addresses: dict[str, str],
-        target: Target,
-        exclude_newer: datetime | None,
-    ) -> list[CondaPackage]:
+    def _solve(self, request: SolveRequest) -> list[CondaPackage]:
         with make_scratch() as folder:
-            return self._dry_run("create", folder / "env", specs, addresses, target)
+            return self._dry_run("create", folder / "env", request)
 
-    def _solve_within(
-        self, prefix: Path, specs: list[str], addresses: dict[str, str], target: Target
-    ) -> list[CondaPackage]:
-        return self._dry_run("install", prefix, specs, addresses, target)
+    def _solve_within(self, prefix: Path, request: SolveRequest) -> list[CondaPackage]:
+        return self._dry_run("install", prefix, request)
 
-    def _dry_run(
-        self, verb: str, prefix: Path, specs: list[str], addresses: dict[str, str], target: Target
-    ) -> list[CondaPackage]:
+    def _dry_run(self, verb: str, prefix: Path, request: SolveRequest) -> list[CondaPackage]:
         """What `prefix` would hold afterwards."""
+        addresses, target = request.addresses, request.target
         env = {f"CONDA_OVERRIDE_{k.upper()}": v for k, v in list_virtual_packages(target).items()}
         channels = [f"--channel={address}" for address in addresses.values()]
-        wanted = [*channels, *specs]
         offline = ["--offline"] if self.indexes.offline else []
         command = [verb, "--dry-run", "--prefix", str(prefix), *offline, "--override-channels"]
         try:
             with provide_netrc(addresses.values(), self.logins) as netrc:
-                actions = self._plan([*command, *wanted], target, env | netrc)
+                actions = self._plan([*command, *channels, *request.specs], target, env | netrc)
         except TimedOut as error:
             raise make_timeout_error(self.name) from error
         except ToolFailed as failure:
             raise explain_solve(self.name, self._read_failure(failure), addresses) from failure
-        linked = [
-            msgspec.convert(record, PackageRecord).package() for record in actions.get("LINK", ())
-        ]
+        linked = msgspec.convert(actions.get("LINK", ()), list[PackageRecord])
         gone = {record["name"] for record in actions.get("UNLINK", ())}
-        return [
-            *(package for package in read_installed(prefix) if package.name not in gone),
-            *linked,
-        ]
+        staying = [package for package in read_installed(prefix) if package.name not in gone]
+        return staying + [record.package() for record in linked]
 
     def _run_json(
         self, *arguments: str | Path, env: Mapping[str, str] = {}, seconds: int | None = None
@@ -109,9 +105,8 @@ class Program(Conda):
 
     def _unlink(self, prefix: Path, packages: Sequence[CondaPackage]) -> None:
         if names := [package.name for package in packages]:
-            self._do(
-                "remove packages", "remove", "--prefix", prefix, "--offline", "--force", *names
-            )
+            command = ["remove", "--prefix", str(prefix), "--offline", "--force"]
+            self._do("remove packages", *command, *names)
 
     def _link(self, prefix: Path, lines: Sequence[str], *creating: str) -> None:
         if lines:

@@ -9,8 +9,7 @@ from gpufix.catalog.builds import Build
 from gpufix.catalog.conda import load_conda_names
 from gpufix.catalog.packages import translate_conda_name
 from gpufix.catalog.sources import get_source_channel
-from gpufix.conda.specs import get_spec_name, parse_limits
-from gpufix.conda.versions import meets
+from gpufix.conda.specs import get_spec_name, meets, parse_limits
 from gpufix.system.redaction import strip_credentials
 from gpufix.versions import normalise_name
 
@@ -92,7 +91,7 @@ def format_exact_spec(package: CondaPackage) -> str:
 
 
 def matches_spec(spec: str, package: CondaPackage) -> bool | None:
-    """Whether the version and build of `package` match `spec`; None as for `version_and_build`."""
+    """Whether the version and build of `package` match `spec`; None as for `parse_limits`."""
     if not (limits := parse_limits(spec)):
         return None
     versions, build = limits
@@ -104,14 +103,10 @@ def matches_spec(spec: str, package: CondaPackage) -> bool | None:
 
 def find_distribution_name(package: CondaPackage) -> str | None:
     """The distribution that it installs, such as "torch" for pytorch. None if it has none."""
-    if (
-        "python" not in list_dependency_names(package)
-        or package.name in load_conda_names().not_distributions
-    ):
+    names, name = load_conda_names(), package.name
+    if "python" not in list_dependency_names(package) or name in names.not_distributions:
         return None
-    return normalise_name(
-        load_conda_names().distributions.get(package.name) or translate_conda_name(package.name)
-    )
+    return normalise_name(names.distributions.get(name) or translate_conda_name(name))
 
 
 def match_conda_builds(package: CondaPackage, known: Sequence[Build]) -> list[Build]:

@@ -43,7 +43,6 @@ def find_conda(indexes: Indexes | None = None) -> Conda:
 
 def _open_program(path: Path, indexes: Indexes) -> Conda | None:
     """The tool at `path`; None for mamba and micromamba before 2.0, and for anything else."""
-
     if "mamba" not in path.stem:
         return CondaProgram(path, indexes) if "conda" in path.stem else None
     version = re.match(r"(\d+)\.", run_tool([path, "--version"]))

@@ -93,11 +93,8 @@ class Indexes:
 
     def _get_page_url(self, source: str, index: str, name: str) -> str:
         url = self.get_url(source, index)
-        return (
-            url
-            if url.endswith(".html") or load_wheel_sources()[source].one_page
-            else f"{url}/{name}/"
-        )
+        is_one_page = url.endswith(".html") or load_wheel_sources()[source].one_page
+        return url if is_one_page else f"{url}/{name}/"
 
     def remember(self, question: Hashable, answer: Callable[[], T]) -> T:
         """What `answer` gave for `question` earlier in this run, or the conflict that it raised.
@@ -129,7 +126,6 @@ class Indexes:
         An index whose address ends in ".html" is one page of links for all its packages. Some
         mirrors have such a page in place of each index. Raises SourceUnreachable.
         """
-
         name, url = normalise_name(name), self.get_url(source, index)
         page = self._get_page_url(source, index, name)
         files = self._read_page(source, url, page)
@@ -149,8 +145,7 @@ class Indexes:
     def probe(self, source: str, url: str) -> SourceUnreachable | None:
         """The failure, if any, of a request for a page or for the start of a file."""
         from gpufix.indexes.downloads import sample
-        from gpufix.indexes.listings import fetch_listing
-        from gpufix.indexes.pages import is_archive
+        from gpufix.indexes.pages import fetch_listing, is_archive
 
         if url not in self._probed:
             try:
@@ -203,12 +198,12 @@ class Indexes:
 
     @cached_property
     def session(self) -> requests.Session:
-        from gpufix.indexes.session import make_offline_session, make_session
+        from gpufix.indexes.session import ConfiguredAdapter, OfflineAdapter, make_session
 
         if self.offline:
-            return make_offline_session()
+            return make_session(OfflineAdapter())
         urls = [*self.mirrors.values(), self._project_index, *self._settings.logins]
-        return make_session(self._settings, urls, self.logins)
+        return make_session(ConfiguredAdapter(self._settings, urls, self.logins))
 
     @property
     def read_seconds(self) -> int:
@@ -229,16 +224,12 @@ class Indexes:
     @property
     def _project_index(self) -> str:
         # An index line that names another source chooses a build, not where all else comes from.
-        given = self._index_url
-        return (
-            parse_address(self.logins.fill_credentials(expand_variables(given)))
-            if given and not locate(given)
-            else ""
-        )
+        if not self._index_url or locate(self._index_url):
+            return ""
+        return parse_address(self.logins.fill_credentials(expand_variables(self._index_url)))
 
     @cached_property
     def _default(self) -> str:
-
         chosen = self.mirrors.get(DEFAULT_SOURCE) or self._project_index
         return parse_address(chosen or self._settings.find_default_index())
 
@@ -246,11 +237,9 @@ class Indexes:
         from gpufix.indexes.downloads import read_local_chunks, read_remote_chunks
 
         url = self.logins.with_token(url)
-        return (
-            read_local_chunks(url)
-            if url.startswith("file:")
-            else read_remote_chunks(self.session, url)
-        )
+        if url.startswith("file:"):
+            return read_local_chunks(url)
+        return read_remote_chunks(self.session, url)
 
     def _read_page(self, source: str, index_url: str, url: str) -> list[IndexFile] | None:
         if url not in self._pages:
@@ -265,7 +254,7 @@ class Indexes:
         return self._pages[url]
 
     def _fetch(self, source: str, url: str) -> list[IndexFile] | None:
-        from gpufix.indexes.listings import fetch_listing, point_at_mirror, read_local_listing
+        from gpufix.indexes.pages import fetch_listing, point_at_mirror, read_local_listing
 
         known, root = load_wheel_sources()[source], self._join_root(source, "", "")
         if url.startswith("file:"):
@@ -294,7 +283,6 @@ class Indexes:
 
     def _list_landmarks(self, source: str) -> Iterator[str]:
         """Pages that must exist. A mirror may copy only some indexes, so all are listed for it."""
-
         index, name = load_wheel_sources()[source].landmark or ("", "")
         yield self._get_page_url(source, index, name)
         if source in self.mirrors:

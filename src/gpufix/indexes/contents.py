@@ -27,9 +27,8 @@ def describe_wheel(wheel: IndexFile, indexes: Indexes) -> tuple[IndexFile, str]:
     if kept_files.is_sha256(wheel.sha256):
         if wheel.url.startswith("file:"):
             path = parse_file_url(wheel.url)
-            return replace(wheel, size=path.stat().st_size), _read_local_metadata(
-                path, wheel.filename
-            )
+            sized = replace(wheel, size=path.stat().st_size)
+            return sized, _read_local_metadata(path, wheel.filename)
         if known := _recall(wheel) or _read_remote_metadata(wheel, indexes):
             return known
     with fetch_file(wheel, indexes) as (whole, path):
@@ -61,10 +60,8 @@ def _take_fingerprint(file: IndexFile, indexes: Indexes) -> str:
     from gpufix.indexes.downloads import fetch_fingerprint
 
     with suppress(OSError):  # The download then says what is wrong.
-        return (
-            fetch_fingerprint(indexes.session, indexes.logins.with_token(file.url))
-            or indexes.run_id
-        )
+        url = indexes.logins.with_token(file.url)
+        return fetch_fingerprint(indexes.session, url) or indexes.run_id
     return indexes.run_id
 
 

@@ -11,11 +11,7 @@ from urllib.parse import urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter, Retry
-from requests.utils import (
-    DEFAULT_CA_BUNDLE_PATH,
-    get_auth_from_url,
-    should_bypass_proxies,
-)
+from requests.utils import DEFAULT_CA_BUNDLE_PATH, get_auth_from_url, should_bypass_proxies
 
 from gpufix.errors import GpufixError, OutsideError
 from gpufix.indexes.addresses import parse_address, strip_login
@@ -38,17 +34,6 @@ _RETRY = Retry(
 _LOADING = threading.Lock()
 
 
-def make_session(
-    settings: IndexSettings, known_urls: Sequence[str], project: Logins
-) -> requests.Session:
-    """The credentials in `known_urls` go with every request to the same scheme, host and port."""
-    return _mount(_ConfiguredAdapter(settings, known_urls, project))
-
-
-def make_offline_session() -> requests.Session:
-    return _mount(_OfflineAdapter())
-
-
 def describe_failure(error: Exception) -> str:
     """Why a request failed, in a few words."""
     if isinstance(error, requests.HTTPError) and error.response is not None:
@@ -61,7 +46,7 @@ def describe_failure(error: Exception) -> str:
     return strip_credentials(getattr(cause, "strerror", None) or str(cause))
 
 
-def _mount(adapter: HTTPAdapter) -> requests.Session:
+def make_session(adapter: HTTPAdapter) -> requests.Session:
     session = requests.Session()
     session.headers["User-Agent"] = "gpufix"
     session.mount("http://", adapter)
@@ -69,14 +54,17 @@ def _mount(adapter: HTTPAdapter) -> requests.Session:
     return session
 
 
-class _OfflineAdapter(HTTPAdapter):
+class OfflineAdapter(HTTPAdapter):
     def send(self, request: requests.PreparedRequest, *_: Any, **__: Any) -> requests.Response:
         problem = f"this needs the network: a request to {urlsplit(request.url or '').hostname}"
         raise OutsideError(problem, remedy="Run it again without --offline.")
 
 
-class _ConfiguredAdapter(HTTPAdapter):
-    """Applies the settings to each hop of a request, so no password follows a redirect."""
+class ConfiguredAdapter(HTTPAdapter):
+    """Applies the settings to each hop of a request, so no password follows a redirect.
+
+    The credentials in `known_urls` go with every request to the same scheme, host and port.
+    """
 
     def __init__(self, settings: IndexSettings, known_urls: Sequence[str], project: Logins) -> None:
         super().__init__(max_retries=_RETRY, pool_maxsize=32)
@@ -110,10 +98,9 @@ class _ConfiguredAdapter(HTTPAdapter):
         """Connections share one TLS context: loading the certificates costs more than a page."""
         host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
         if verify and not cert and host["scheme"] == "https":
+            certificates = DEFAULT_CA_BUNDLE_PATH if verify is True else verify
             with _LOADING:
-                pool["ssl_context"] = _make_tls_context(
-                    DEFAULT_CA_BUNDLE_PATH if verify is True else verify
-                )
+                pool["ssl_context"] = _make_tls_context(certificates)
         return host, pool
 
     def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:

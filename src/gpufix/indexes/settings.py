@@ -84,9 +84,7 @@ def read_index_settings() -> IndexSettings:
         extra_indexes=tuple(u for u in dict.fromkeys(extras) if u[:4] == "http" and not locate(u)),
         logins=(*defaults, *extras, *(url for layer in uv for url in layer.logins)),
         certificates=_expand_path(pip.get("cert") or _find_bundle(uv)),
-        client_certificate=_expand_path(
-            _pick_first([env.get("SSL_CLIENT_CERT"), pip.get("client-cert")])
-        ),
+        client_certificate=_expand_path(env.get("SSL_CLIENT_CERT") or pip.get("client-cert", "")),
         proxies={scheme: proxy for scheme, proxy in proxies.items() if proxy},
         trusted_hosts=tuple(host.rpartition("://")[2].rstrip("/").lower() for host in hosts),
         timeout=int(seconds[0]) if seconds else None,

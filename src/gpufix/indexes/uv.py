@@ -13,17 +13,11 @@ from urllib.parse import urlsplit
 
 from gpufix.catalog.sources import DEFAULT_SOURCE, INDEX_PREFIX, has_default_layout, locate
 from gpufix.errors import GpufixError, OutsideError, SourceUnreachable
+from gpufix.indexes import uv_messages
 from gpufix.indexes.addresses import strip_login
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.pace import REPORT_SECONDS, TooSlow
 from gpufix.indexes.pages import FalseAnswer, SignInPage, is_archive
-from gpufix.indexes.uv_messages import (
-    LOG_REQUESTS,
-    has_unreadable_answer,
-    is_progress,
-    list_absent_packages,
-    read_request,
-)
 from gpufix.indexes.uv_settings import find_uv
 from gpufix.system.tools import ToolFailed
 
@@ -71,13 +65,13 @@ def start_uv(
     """
     # With a torch backend, uv would choose GPU builds by itself.
     unset = dict.fromkeys(_OVERRULED if installs else ["UV_TORCH_BACKEND"])
-    merged = {**os.environ, **variables, **(LOG_REQUESTS if indexes else {}), **unset}
+    merged = {**os.environ, **variables, **(uv_messages.LOG_REQUESTS if indexes else {}), **unset}
 
     def finish() -> str:
         watch, said = Watch(process, indexes) if indexes else None, ""
         for line in watch.read_lines(process.stderr or ()) if watch else process.stderr or ():
             said += line
-            if installs and is_progress(line.strip()):
+            if installs and uv_messages.is_progress(line.strip()):
                 log.info("  %s", line.strip())
         status = process.wait()
         if watch and (status or not installs):
@@ -131,7 +125,7 @@ class Watch:
         try:
             for line in output:
                 self._last_line = monotonic()
-                if (url := read_request(line)) is None:
+                if (url := uv_messages.read_request(line)) is None:
                     yield line
                 elif url:
                     self._requested.append(url)
@@ -145,8 +139,8 @@ class Watch:
         """Raise SourceUnreachable if an index misled uv. `error` is empty if uv succeeded."""
         pages = [url for url in self._requested if not is_archive(url)]
         last_pages = {url.rstrip("/").rpartition("/")[0]: url for url in pages}.values()
-        lacking = {f"/{name}/" for name in list_absent_packages(error)}
-        if lacking or has_unreadable_answer(error):
+        lacking = {f"/{name}/" for name in uv_messages.list_absent_packages(error)}
+        if lacking or uv_messages.has_unreadable_answer(error):
             files = {urlsplit(u).netloc: u for u in self._requested if is_archive(u)}.values()
             named = (url for url in pages if url.endswith(tuple(lacking)))
             for url in dict.fromkeys([*named, *last_pages, *files]):

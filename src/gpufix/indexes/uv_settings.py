@@ -77,10 +77,8 @@ class UvSettings(_PipTable, frozen=True, rename="kebab"):
 
 def read_uv_settings() -> list[UvSettings]:
     """In falling priority."""
-    return [
-        _read_variables(),
-        *map(_read_file, filter(os.path.isfile, list_settings_files(Path.cwd()))),
-    ]
+    files = filter(os.path.isfile, list_settings_files(Path.cwd()))
+    return [_read_variables(), *map(_read_file, files)]
 
 
 def _read_variables() -> UvSettings:
@@ -175,13 +173,9 @@ def find_built_in_index() -> str:
     kept = get_cache_dir() / "uv-index" / f"{program.st_size}-{program.st_mtime_ns}"
     if kept.is_file():
         return kept.read_text("utf-8")
-    remember(kept, address := _ask_for_index())
-    return address
-
-
-def _ask_for_index() -> str:
     command = ["pip", "compile", "-", "--emit-index-url", "--no-header", "--python", sys.executable]
     unset = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_CONSTRAINT", "UV_OVERRIDE")
     alone = ["--no-config", "--no-cache", "--offline"]
     words = run_tool([find_uv(), *command, *alone], env=dict.fromkeys(unset, "")).split()
-    return words[words.index("--index-url") + 1]
+    remember(kept, address := words[words.index("--index-url") + 1])
+    return address

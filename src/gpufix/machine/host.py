@@ -12,6 +12,7 @@ from msgspec import Struct
 from gpufix.errors import InputError
 from gpufix.machine.values import parse_platform
 from gpufix.system.libc import get_c_library
+from gpufix.system.textfiles import read_or_empty
 from gpufix.target import Platform
 
 _NVIDIA_VENDOR = "0x10de"
@@ -86,7 +87,4 @@ def _search(pattern: str, text: str) -> str | None:
 
 
 def _read(path: Path) -> str:
-    try:
-        return path.read_text(encoding="ascii", errors="replace")
-    except OSError:
-        return ""
+    return read_or_empty(path).decode("ascii", errors="replace")

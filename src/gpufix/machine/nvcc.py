@@ -6,6 +6,8 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from gpufix.system.textfiles import read_or_empty
+
 _NAME = "nvcc.exe" if sys.platform == "win32" else "nvcc"
 USUAL_HOME = Path("/usr/local/cuda")
 _RELEASE = re.compile(rb"Cuda compilation tools, release (\d+\.\d+)")
@@ -29,7 +31,7 @@ def list_nvccs(prefix: Path, environ: Mapping[str, str]) -> list[Path]:
 
 
 def read_nvcc_release(nvcc: Path) -> str | None:
-    banner = _RELEASE.search(_read_bytes(_unwrap(nvcc)))
+    banner = _RELEASE.search(read_or_empty(_unwrap(nvcc)))
     return banner[1].decode() if banner else None
 
 
@@ -40,13 +42,5 @@ def _list_default_places(prefix: Path, environ: Mapping[str, str]) -> list[Path]
 
 def _unwrap(nvcc: Path) -> Path:
     """Distributions put a link or a script on PATH that leads to the toolkit's own."""
-    wrapped = _WRAPPED.search(_read_bytes(nvcc, 4096))
+    wrapped = _WRAPPED.search(read_or_empty(nvcc, 4096))
     return (Path(wrapped[1].decode()) if wrapped else nvcc).resolve()
-
-
-def _read_bytes(path: Path, limit: int = -1) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(limit)
-    except OSError:
-        return b""

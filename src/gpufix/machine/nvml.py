@@ -29,20 +29,14 @@ class Device(Struct, frozen=True, kw_only=True):
     """Those of the instances that this process may use. None unless it is in MIG mode."""
 
 
-class NvmlAnswer(Struct, frozen=True, kw_only=True):
-    driver: str | None
-    devices: tuple[Device, ...]
-    """In the order of the PCI bus, as nvidia-smi lists them."""
+def ask_nvml(root: Path) -> tuple[str | None, list[Device]]:
+    """The driver's version, and the GPUs in the order of the PCI bus, as nvidia-smi lists them.
 
-
-def ask_nvml(root: Path) -> NvmlAnswer:
-    """Raises `pynvml.NVMLError` if the driver or one of its GPUs does not work."""
+    Raises `pynvml.NVMLError` if the driver or one of its GPUs does not work.
+    """
     _start(root)
     try:
-        return NvmlAnswer(
-            driver=_read_driver(),
-            devices=tuple(map(_read_device, _list_handles())),
-        )
+        return _read_driver(), list(map(_read_device, _list_handles()))
     finally:
         with suppress(pynvml.NVMLError):
             pynvml.nvmlShutdown()

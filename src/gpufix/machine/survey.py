@@ -76,9 +76,8 @@ def survey(named: NamedTarget) -> Machine:
         machine = _survey_this_machine(named)
     for note in machine.notes:
         log.info("%s", note)
-    return replace(
-        machine, target=replace(machine.target, glibc=_choose_glibc(machine.target, named))
-    )
+    glibc = _choose_glibc(machine.target, named)
+    return replace(machine, target=replace(machine.target, glibc=glibc))
 
 
 def _survey_this_machine(named: NamedTarget) -> Machine:

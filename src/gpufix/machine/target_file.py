@@ -77,7 +77,15 @@ def read_target(path: Path) -> Target:
     """The target in a file from `detect -o` or `detect --json`, or one written by hand."""
     document = _read_document(path)
     try:
-        return _convert_target(msgspec.convert(document, _File))
+        file = msgspec.convert(document, _File)
+        python = None if file.python_from == RUNNING_INTERPRETER else file.python
+        return Target(
+            gpus=tuple(map(_convert_gpu, file.gpus)),
+            driver=parse_driver(file.driver) if file.driver else None,
+            platform=parse_platform(file.platform),
+            glibc=parse_glibc(file.glibc) if file.glibc else None,
+            python=parse_python(python) if python else None,
+        )
     except msgspec.ValidationError as error:
         message = f"This does not describe a machine with a GPU: {error}."
         raise InputError(message, where=str(path), remedy=_REMEDY) from error
@@ -113,17 +121,6 @@ def _is_replaceable(path: Path) -> bool:
         )
     except InputError:
         return False
-
-
-def _convert_target(file: _File) -> Target:
-    python = None if file.python_from == RUNNING_INTERPRETER else file.python
-    return Target(
-        gpus=tuple(map(_convert_gpu, file.gpus)),
-        driver=parse_driver(file.driver) if file.driver else None,
-        platform=parse_platform(file.platform),
-        glibc=parse_glibc(file.glibc) if file.glibc else None,
-        python=parse_python(python) if python else None,
-    )
 
 
 def _convert_gpu(entry: _Gpu) -> Gpu:

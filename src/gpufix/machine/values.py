@@ -69,7 +69,6 @@ def parse_glibc(text: str) -> str:
 
 def parse_day(text: str) -> str:
     """YYYY-MM-DD, or empty for no day."""
-
     try:
         return text and date.fromisoformat(text.strip()[:10]).isoformat()
     except ValueError:

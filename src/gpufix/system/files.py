@@ -64,7 +64,6 @@ def has_files_in_memory() -> bool:
 @contextmanager
 def open_in_memory(content: bytes) -> Iterator[str]:
     """A path by which this user's programs can read `content`, which is on no disk."""
-
     # Pythons that were built for an old glibc lack the call. The other file has no name either.
     create = getattr(os, "memfd_create", None)
     with os.fdopen(create("gpufix"), "wb") if create else TemporaryFile(dir="/dev/shm") as file:

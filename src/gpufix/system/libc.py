@@ -5,6 +5,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from gpufix.system.textfiles import read_or_empty
+
 
 def get_c_library() -> str:
     """Such as "glibc 2.28"; empty with another library, and on other systems."""
@@ -19,6 +21,4 @@ def read_own_mappings() -> bytes:
 
     Empty on other systems.
     """
-    with suppress(OSError):
-        return Path("/proc/self/maps").read_bytes()
-    return b""
+    return read_or_empty(Path("/proc/self/maps"))

@@ -46,6 +46,13 @@ def _decode(data: bytes) -> str | None:
     return None if best is None else str(best)
 
 
+def read_or_empty(path: Path, limit: int = -1) -> bytes:
+    """Up to `limit` bytes of a file that may be missing or unreadable, such as one in /proc."""
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(limit)
+    return b""
+
+
 def write_atomically(path: Path, text: str) -> None:
     """Write `text` as UTF-8. On any failure, `path` is as it was."""
     try:

@@ -1,7 +1,7 @@
 """The `${NAME}` variables that pip allows in a requirements file, and conda in a channel.
 
-Any of them may hold a secret. So `expanded` remembers each URL that it has filled in, and
-`concealed` puts the names back, also in the URLs of the files that such an index serves.
+Any of them may hold a secret. So `expand_variables` remembers each URL that it has filled in, and
+`conceal_variables` puts the names back, also in the URLs of the files that such an index serves.
 """
 
 import os
@@ -66,7 +66,7 @@ def escape_login(login: str) -> str:
 
 
 def conceal_variables(text: str) -> str:
-    """`text` with `${NAME}` wherever one of its URLs holds the value that `expanded` gave."""
+    """`text` with `${NAME}` wherever one of its URLs holds a value from `expand_variables`."""
     if not _filled_in or "://" not in text:
         return text
     values = tuple((name, os.environ.get(name, "")) for name in _list_names())
@@ -92,7 +92,7 @@ def _list_names() -> list[str]:
 
 
 def _is_concealed(address: str) -> bool:
-    """Whether `concealed` already restores `address`, as for a file of a known index."""
+    """Whether `conceal_variables` already restores `address`, as for a known index's file."""
     return conceal_variables(_fill_in(address, os.environ)) == address
 
 
