@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from gpufix.conda.base import Conda
-from gpufix.conda.meta import CondaPaths
+from gpufix.conda.prefixes import CondaPaths
 from gpufix.conda.records import CondaPackage, get_stem, split_location
 from gpufix.environment.listings import read_listed_files
 from gpufix.environment.model import Environment

@@ -16,8 +16,7 @@ from gpufix.fit import family, judge_machine, label
 from gpufix.lockfiles.files import detect_format
 from gpufix.lockfiles.inputs import list_resolve_words
 from gpufix.machine.flags import format_flags
-from gpufix.machine.fleet import join
-from gpufix.machine.survey import NamedTarget, survey
+from gpufix.machine.survey import NamedTarget, join, survey
 from gpufix.stack.decision import KnownStack, StackFinder
 from gpufix.stack.model import Share
 from gpufix.target import Gpu, Target
