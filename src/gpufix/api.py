@@ -1,8 +1,8 @@
 """The Python API, which the commands of the same names call. docs/api.md has examples.
 
 Only the signatures are here. Each function imports and calls its module of `gpufix.commands`.
-A keyword is the command's option of that name. Nothing prints: progress goes to the logger
-"gpufix", and a failure is a `GpufixError`.
+A keyword is the command's option of that name, and is passed on under that name by `locals()`.
+Nothing prints: progress goes to the logger "gpufix", and a failure is a `GpufixError`.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -54,29 +54,11 @@ def resolve(
     With no specs, files or recipe, it repeats the inputs that the lock records.
     Pins that cannot work are no exception: the status is then "impossible", with a proposal.
     """
+    arguments = _convert_env(locals())
     from gpufix.commands.resolve.main import resolve
     from gpufix.commands.resolve.request import ResolveArguments
 
-    arguments = ResolveArguments(
-        specs=specs,
-        files=files,
-        recipe=recipe,
-        extra=extra,
-        group=group,
-        output=output,
-        relax=relax,
-        upgrade=upgrade,
-        discard_edits=discard_edits,
-        stack_only=stack_only,
-        dry_run=dry_run,
-        exclude_newer=exclude_newer,
-        env=_as_text(env),
-        source=source,
-        mirror=mirror,
-        offline=offline,
-        target=target,
-    )
-    return resolve(arguments)
+    return resolve(ResolveArguments(**arguments))
 
 
 def diagnose(
@@ -95,19 +77,10 @@ def diagnose(
 
     With none named, it is the active environment. None of their code is run.
     """
+    arguments = _convert_env(locals())
     from gpufix.commands.doctor import diagnose
 
-    return diagnose(
-        env=_as_text(env),
-        program=program,
-        file=file,
-        extra=extra,
-        group=group,
-        source=source,
-        mirror=mirror,
-        offline=offline,
-        target=target,
-    )
+    return diagnose(**arguments)
 
 
 def explain(
@@ -124,12 +97,13 @@ def explain(
 
     This machine is asked nothing, unless `env` says that the error is from here.
     """
+    arguments = _convert_env(locals())
     from gpufix.commands.explain import explain
 
-    return explain(
-        log, files=files, recipe=recipe, extra=extra, group=group, env=_as_text(env), target=target
-    )
+    return explain(**arguments)
 
 
-def _as_text(word: Word | None) -> str | None:
-    return None if word is None else os.fspath(word)
+def _convert_env(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A copy in which `env` is text, since the commands take no Path for it."""
+    env = arguments["env"]
+    return arguments | {"env": None if env is None else os.fspath(env)}

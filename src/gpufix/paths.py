@@ -48,7 +48,6 @@ def get_cache_dir() -> Path:
 @contextmanager
 def make_large_scratch() -> Iterator[Path]:
     """A temporary folder for what may take gigabytes: in the chosen cache, if that is writable."""
-
     folder = None
     if cache := get_chosen_cache():
         with suppress(OSError):
@@ -92,7 +91,6 @@ def use_cache(folder: Path | None = None, *, keep: bool = True) -> Iterator[None
 @contextmanager
 def _make_temporary_cache() -> Iterator[Path]:
     """A temporary cache. The builds that `gpufix learn` has measured are copied into it."""
-
     # An environment must not be left with symbolic links into it.
     linking = {
         "UV_LINK_MODE": "copy" if os.environ.get("UV_LINK_MODE") == "copy" else "hardlink",

@@ -52,9 +52,7 @@ def load_settings() -> list[SettingsFile]:
     project, user = find_project_file(), locate_user_file()
     paths = [project] if project and _mentions_gpufix(project) else []
     paths += [user] if os.path.isfile(user) else []  # noqa: PTH113 (Path's fails on a closed home)
-    if not paths:
-        return []
-    return list(map(read_settings, paths))
+    return [_parse(path, read_text(path)) for path in paths]
 
 
 def _mentions_gpufix(path: Path) -> bool:
@@ -67,9 +65,8 @@ def _mentions_gpufix(path: Path) -> bool:
 
 def find_cache_folder() -> Path | None:
     """The folder that a file sets. `gpufix.paths` puts the flag and the variable before it."""
-    return next(
-        (f.locate(f.values.cache_dir) for f in load_settings() if f.values.cache_dir.strip()), None
-    )
+    files = (file for file in load_settings() if file.values.cache_dir.strip())
+    return next((file.locate(file.values.cache_dir) for file in files), None)
 
 
 EXAMPLES = {
@@ -115,10 +112,6 @@ def blame(where: str) -> Iterator[None]:
         raise InputError(str(error), where=where, remedy=error.remedy) from error
 
 
-def read_settings(path: Path) -> SettingsFile:
-    return _parse(path, read_text(path))
-
-
 @lru_cache(maxsize=4)
 def _parse(path: Path, text: str) -> SettingsFile:
     import tomli
@@ -155,9 +148,8 @@ def _check_keys(table: dict[str, Any], shape: type[Struct], path: Path, text: st
 
             hint = "This file needs no [tool.gpufix] line. " if key == "tool" else ""
             remedy = f"{hint or suggest_spelling(key, known)}The keys here are {', '.join(known)}."
-            raise InputError(
-                f"unknown setting {key!r}", where=_locate_key(key, path, text), remedy=remedy
-            )
+            where = _locate_key(key, path, text)
+            raise InputError(f"unknown setting {key!r}", where=where, remedy=remedy)
 
 
 def _locate_key(key: str, path: Path, text: str) -> str:

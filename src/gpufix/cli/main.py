@@ -7,7 +7,6 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -46,7 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except GpufixError as error:
         return _report(error, words)
     except BrokenPipeError:
-        _discard_output()
+        # The reader has gone, as `head` does. Python would fail again as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return OutsideError.exit_status
     except OSError as error:
         return _report(_convert_os_error(error), words)
@@ -66,7 +66,7 @@ def _run(words: list[str]) -> int:
     else:
         args = parse(words)
         settings.load_settings()  # A misspelt key fails now, and not halfway through the work.
-        with _use_cache(args):
+        with use_cache(args.cache_dir, keep=not args.no_cache):
             return int(args.run(args))
     return 0
 
@@ -108,7 +108,10 @@ def _configure(command: Parser, name: str) -> Parser:
     module = import_module(f"gpufix.cli.handlers.{name}")
     module.configure(command)
     if name != "completion":
-        _add_cache_options(command)
+        purpose = "keep every download here, uv's and conda's too (also GPUFIX_CACHE_DIR)"
+        command.add_argument("--cache-dir", type=Path, metavar="DIR", help=purpose)
+        purpose = "keep no download afterwards, as in an image"
+        command.add_argument("--no-cache", action="store_true", help=purpose)
         command.add_argument("--offline", action="store_true", help="use no network")
         command.add_argument("--json", action="store_true", help="print one JSON object")
     command.set_defaults(run=module.run)
@@ -124,11 +127,6 @@ def _convert_os_error(error: OSError) -> GpufixError:
     return OutsideError(error.strerror if where and error.strerror else str(error), where=where)
 
 
-def _discard_output() -> None:
-    """The reader has gone, as `head` does. Python would fail again as it flushes at exit."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
 def _report(error: GpufixError, words: Sequence[str]) -> int:
     output.say(f"error: {error}")
     if error.remedy:
@@ -136,19 +134,3 @@ def _report(error: GpufixError, words: Sequence[str]) -> int:
     if "--json" in words:
         output.show_json({"error": str(error), "remedy": error.remedy})
     return error.exit_status
-
-
-def _add_cache_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--cache-dir",
-        type=Path,
-        metavar="DIR",
-        help="keep every download here, uv's and conda's too (also GPUFIX_CACHE_DIR)",
-    )
-    parser.add_argument(
-        "--no-cache", action="store_true", help="keep no download afterwards, as in an image"
-    )
-
-
-def _use_cache(args: argparse.Namespace) -> AbstractContextManager[None]:
-    return use_cache(args.cache_dir, keep=not args.no_cache)

@@ -2,7 +2,9 @@
 
 import argparse
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
@@ -16,42 +18,34 @@ _FILE_NAME = re.compile(
 )
 
 
+def add_switch(parser: argparse.ArgumentParser, name: str, purpose: str) -> None:
+    parser.add_argument(name, action="store_true", help=purpose)
+
+
+def add_repeatable(parser: argparse._ActionsContainer, *names: str, **details: Any) -> None:
+    parser.add_argument(*names, action="append", default=[], **details)
+
+
+def read_keywords(args: argparse.Namespace, function: Callable[..., object]) -> dict[str, Any]:
+    """The keywords for a function of `gpufix.api`. Each is the option of the same name."""
+    names = [*(function.__kwdefaults__ or ()), *TargetWords.__annotations__]
+    return {name: getattr(args, name) for name in names}
+
+
 def add_target_options(parser: argparse.ArgumentParser, default: str = "this machine") -> None:
     group = parser.add_argument_group(f"target (default: {default})")
-    group.add_argument(
-        "--gpu",
-        action="append",
-        default=[],
-        metavar="NAME_OR_CC",
-        help='such as "RTX 3090", 8.6 or sm_86; repeat it for several GPUs',
-    )
+    purpose = 'such as "RTX 3090", 8.6 or sm_86; repeat it for several GPUs'
+    add_repeatable(group, "--gpu", metavar="NAME_OR_CC", help=purpose)
     group.add_argument("--driver", metavar="VERSION", help="such as 550.54.14 or 550")
     group.add_argument("--python", metavar="X.Y", help="such as 3.10")
     group.add_argument("--platform", help="linux-64, linux-aarch64 or win-64")
     group.add_argument("--glibc", metavar="X.Y", help="such as 2.28")
-    group.add_argument(
-        "--target",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="FILE",
-        help="a file from `gpufix detect -o`; repeat it for a fleet",
-    )
-
-
-def read_target_words(args: argparse.Namespace) -> TargetWords:
-    return TargetWords(
-        gpu=args.gpu,
-        driver=args.driver,
-        python=args.python,
-        platform=args.platform,
-        glibc=args.glibc,
-        target=args.target,
-    )
+    purpose = "a file from `gpufix detect -o`; repeat it for a fleet"
+    add_repeatable(group, "--target", type=Path, metavar="FILE", help=purpose)
 
 
 def read_named(args: argparse.Namespace) -> NamedTarget:
-    return parse_named(**read_target_words(args))
+    return parse_named(**{name: getattr(args, name) for name in TargetWords.__annotations__})
 
 
 def read_target(args: argparse.Namespace) -> Target | None:
@@ -67,13 +61,8 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
         metavar="LIST",
         help="take builds only from these: pypi, pytorch, onnxruntime, conda-forge, conda:CHANNEL",
     )
-    group.add_argument(
-        "--mirror",
-        action="append",
-        default=[],
-        metavar="SOURCE=URL",
-        help="reach a source at this address (repeatable; also GPUFIX_MIRRORS)",
-    )
+    purpose = "reach a source at this address (repeatable; also GPUFIX_MIRRORS)"
+    add_repeatable(group, "--mirror", metavar="SOURCE=URL", help=purpose)
 
 
 def read_sources(args: argparse.Namespace) -> tuple[str, ...] | None:
@@ -89,25 +78,11 @@ def add_project_options(
     parser: argparse.ArgumentParser,
     purpose: str = "the project's dependency file or folder (repeatable); it is never edited",
 ) -> None:
-    parser.add_argument(
-        "--for",
-        "-r",
-        dest="files",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="FILE",
-        help=purpose,
-    )
+    add_repeatable(parser, "--for", "-r", dest="files", type=Path, metavar="FILE", help=purpose)
     parser.add_argument("--recipe", metavar="NAME", help="a stack that ships with gpufix")
     for kind, part in (("extra", "an extra"), ("group", "a dependency group")):
-        parser.add_argument(
-            f"--{kind}",
-            action="append",
-            default=[],
-            metavar="NAME",
-            help=f"add {part} of the project (repeatable)",
-        )
+        adds = f"add {part} of the project (repeatable)"
+        add_repeatable(parser, f"--{kind}", metavar="NAME", help=adds)
 
 
 def read_specs(args: argparse.Namespace) -> list[str]:
@@ -123,19 +98,13 @@ def _is_file(spec: str) -> bool:
 
 
 def add_env_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--env",
-        metavar="ENV",
-        help="a folder, a conda name or an interpreter (default: the active one, then ./.venv)",
-    )
+    purpose = "a folder, a conda name or an interpreter (default: the active one, then ./.venv)"
+    parser.add_argument("--env", metavar="ENV", help=purpose)
 
 
 def add_markdown_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--markdown",
-        action="store_true",
-        help="print a report for a bug tracker, without user names, host names or credentials",
-    )
+    purpose = "print a report for a bug tracker, without user names, host names or credentials"
+    add_switch(parser, "--markdown", purpose)
 
 
 def check_one_format(args: argparse.Namespace) -> None:

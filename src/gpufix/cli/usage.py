@@ -103,9 +103,8 @@ class Parser(argparse.ArgumentParser):
     def make_error(self, message: str, word: str = "", known: Iterable[str] = ()) -> InputError:
         from gpufix.system.typos import suggest_spelling
 
-        return InputError(
-            message, remedy=f"{suggest_spelling(word, known)}See `{self.prog} --help`."
-        )
+        remedy = f"{suggest_spelling(word, known)}See `{self.prog} --help`."
+        return InputError(message, remedy=remedy)
 
     def parse(self, words: Sequence[str]) -> argparse.Namespace:
         """Arguments may stand between options."""

@@ -47,9 +47,8 @@ def diagnose(
 ) -> Diagnosis:
     """Each kind of subject imports only its own code, since `doctor` has to start fast."""
     if sum(subject is not None for subject in (env, program, file)) > 1:
-        raise InputError(
-            "doctor examines one thing at a time.", remedy="Give BINARY, --for or --env."
-        )
+        remedy = "Give BINARY, --for or --env."
+        raise InputError("doctor examines one thing at a time.", remedy=remedy)
     sources = choose_sources(source)
     given = dict(target, source=source, mirror=mirror, extra=extra, group=group)
     flags = format_flags(given, "gpu", "driver", "glibc", "target", "source", "mirror")
@@ -61,10 +60,8 @@ def diagnose(
 
         path, machine = find_project_file(Path(file)), survey(apply_default(named))
         flags += format_flags(given, "python", "platform", "extra", "group")
-        indexes = choose_indexes(mirror, offline)
-        report = diagnose_file(
-            path, machine, indexes, flags, parse_selection(extra, group), sources
-        )
+        indexes, selection = choose_indexes(mirror, offline), parse_selection(extra, group)
+        report = diagnose_file(path, machine, indexes, flags, selection, sources)
         return Diagnosis(report=report, file=path)
 
     from gpufix.doctor import examination, subjects

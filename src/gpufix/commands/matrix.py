@@ -1,6 +1,5 @@
 """`gpufix matrix`: a project's verdict on every common GPU generation and driver branch."""
 
-from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
@@ -13,13 +12,13 @@ from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import packages
 from gpufix.catalog.targets import load_matrix_machines
 from gpufix.doctor.files import judge_prediction, list_curable_by_resolve, predict_from_lock
-from gpufix.doctor.plain_install import Prediction, predict_install
+from gpufix.doctor.plain_install import predict_install
 from gpufix.doctor.report import Report
 from gpufix.findings import Finding
 from gpufix.fit import family, judge_machine, label
 from gpufix.indexes.client import Indexes
 from gpufix.project.model import Entry, Project
-from gpufix.stack.decision import KnownStack, StackFinder
+from gpufix.stack.decision import StackFinder
 from gpufix.stack.request import StackSettings, list_pythons
 from gpufix.target import Target
 
@@ -38,7 +37,7 @@ class MatrixCell(Struct, frozen=True, kw_only=True):
     """The frameworks of a stack that would work."""
 
 
-class MatrixRow(Struct, frozen=True, kw_only=True):
+class MatrixRow(Struct, frozen=True):
     generation: str
     compute_capability: str
     example: str
@@ -63,37 +62,38 @@ def make_matrix(
     """`base` has the platform, and may have a Python and a glibc."""
     catalog = Catalog()
     settings = StackSettings(sources=sources, conda=project.conda)
-    lock = (
-        predict_from_lock(project.files[0], base, catalog, indexes)
-        if len(project.files) == 1
-        else None
-    )
+    files = project.files
+    lock = predict_from_lock(files[0], base, catalog, indexes) if len(files) == 1 else None
     if lock:
         found, plain = lock
     else:
         plain = replace(base, python=base.python or list_pythons(project, base, catalog, None)[0])
         found = predict_install(project, plain, catalog)
-    judge = _Judge(
-        installed=found,
-        locked=bool(lock),
-        used=list_curable_by_resolve(found),
-        python=base.python,
-        ways={
-            "resolve": StackFinder(project, settings, catalog),
-            "relax": StackFinder(_unpin_project(project), settings, catalog),
-        },
-    )
+    curable = list_curable_by_resolve(found)
+    finders: dict[CellVerdict, StackFinder] = {  # The smallest change first.
+        "resolve": StackFinder(project, settings, catalog),
+        "relax": StackFinder(_unpin_project(project), settings, catalog),
+    }
+
+    def judge(target: Target, driver: str, ways: dict[CellVerdict, StackFinder]) -> MatrixCell:
+        target = replace(target, driver=driver)
+        if impossible := tuple(judge_machine(target)):
+            return MatrixCell(driver=driver, verdict="no-such-machine", findings=impossible)
+        report = judge_prediction(found, target, locked=bool(lock))
+        if any(error.packages[0] not in curable for error in report.errors if error.packages):
+            return _make_cell(driver, report, "fails")
+        if report.errors:  # gpufix's own answer may have another Python, unless one is named.
+            way_out = _find_way_out(replace(target, python=base.python), ways)
+            return _make_cell(driver, report, *way_out)
+        return _make_cell(driver, report, "works" if report.healthy else "unknown")
+
     rows = []
     for gpu, drivers in load_matrix_machines():
-        cells = judge.cells(replace(plain, gpus=(gpu,)), drivers)
-        rows.append(
-            MatrixRow(
-                generation=load_capabilities()[gpu.compute_capability].generation,
-                compute_capability=gpu.compute_capability,
-                example=gpu.name,
-                cells=tuple(cells)[::-1],
-            )
-        )
+        # Newest driver first: if no stack fits driver 550, none is searched for with 535.
+        target, ways = replace(plain, gpus=(gpu,)), dict(finders)
+        cells = tuple(judge(target, driver, ways) for driver in reversed(drivers))
+        generation = load_capabilities()[gpu.compute_capability].generation
+        rows.append(MatrixRow(generation, gpu.compute_capability, gpu.name, cells[::-1]))
     return Matrix(
         platform=base.platform,
         python=plain.python,
@@ -105,55 +105,27 @@ def make_matrix(
     )
 
 
-class _Judge(Struct, frozen=True, kw_only=True):
-    installed: Prediction
-    locked: bool
-    used: frozenset[str]
-    """The packages that `resolve` would decide."""
-    python: str | None
-    """The Python that gpufix's own answers must have, if the user named one."""
-    ways: dict[CellVerdict, StackFinder]
-    """What to try where the plain install fails, the smallest change first."""
-
-    def cells(self, plain: Target, drivers: tuple[str, ...]) -> Iterator[MatrixCell]:
-        """Newest driver first: if no stack fits driver 550, none is searched for with 535."""
-        ways = dict(self.ways)
-        for driver in reversed(drivers):
-            target = replace(plain, driver=driver)
-            if impossible := tuple(judge_machine(target)):
-                yield MatrixCell(driver=driver, verdict="no-such-machine", findings=impossible)
-                continue
-            report = judge_prediction(self.installed, target, locked=self.locked)
-            verdict: CellVerdict = "works" if report.healthy else "unknown"
-            stack = None
-            if any(found.packages[0] not in self.used for found in report.errors if found.packages):
-                verdict = "fails"
-            elif report.errors:
-                verdict, stack = _find_way_out(replace(target, python=self.python), ways)
-            yield _make_cell(driver, verdict, report, stack.builds if stack else ())
-
-
 def _find_way_out(
     target: Target, ways: dict[CellVerdict, StackFinder]
-) -> tuple[CellVerdict, KnownStack | None]:
+) -> tuple[CellVerdict, tuple[Build, ...]]:
+    """The first of `ways` that has a stack. Those that have none are deleted from it."""
     for verdict, stacks in list(ways.items()):
         if stack := stacks.for_target(target):
-            return verdict, stack
+            return verdict, stack.builds
         del ways[verdict]
-    return "nothing", None
+    return "nothing", ()
 
 
 def _make_cell(
-    driver: str, verdict: CellVerdict, report: Report, better: tuple[Build, ...]
+    driver: str, report: Report, verdict: CellVerdict, better: tuple[Build, ...] = ()
 ) -> MatrixCell:
+    only_unchecked = bool(report.stack and report.not_checked) and len(report.unknown) == 1
     return MatrixCell(
         driver=driver,
         verdict=verdict,
         findings=report.findings,
         unknown=report.unknown,
-        rest_fits=verdict == "unknown"
-        and bool(report.stack and report.not_checked)
-        and len(report.unknown) == 1,
+        rest_fits=verdict == "unknown" and only_unchecked,
         better=tuple(label(build) for build in better if family(build).kind == "framework"),
     )
 

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -100,21 +100,12 @@ def repair(
         resolve = shlex.join(["gpufix", "resolve", *words])
         return make_error_check(env, target, _list_foreseen(result), resolve)
 
-    result = run_plan(
-        env,
-        user,
-        options,
-        unplanned=RepairResult(status="unchanged", target=target),
-        prepare=prepare,
-        review=review,
-        make_check=make_check,
-    )
+    unplanned = RepairResult(status="unchanged", target=target)
+    result = run_plan(env, user, options, unplanned, prepare, review, make_check)
     if result.status != "applied":
         return result
     report = diagnose(env, target)
-    return replace(
-        result, findings=_replace_repair_fixes(report.findings, report), unknown=report.unknown
-    )
+    return replace(result, findings=_replace_repair_fixes(report), unknown=report.unknown)
 
 
 def _plan_repair(
@@ -122,48 +113,30 @@ def _plan_repair(
 ) -> RepairResult:
     target, found = machine.target, Inventory(env, os.environ)
     report = diagnose(env, target, machine.problem, os.environ, found=found)
-    findings = _replace_repair_fixes(report.findings, report)
+    findings = _replace_repair_fixes(report, _AFTER_THE_DRIVER if machine.broken else "")
     as_it_is = RepairResult(
         status="unchanged", target=target, findings=findings, unknown=report.unknown
     )
-    if machine.broken:  # Which builds fit cannot be told before the driver is mended.
-        return replace(
-            as_it_is, findings=_replace_repair_fixes(report.findings, report, _AFTER_THE_DRIVER)
-        )
-    if not any(finding.remedy == "repair" for finding in report.findings):
+    # Which builds fit cannot be told before the driver is mended.
+    if machine.broken or not any(finding.remedy == "repair" for finding in report.findings):
         return as_it_is
     from gpufix.repair.request import RepairRequest
 
     check_suits(Destination.of(env), target, brings_python=False)
     cure = RepairRequest(env, target, sources, indexes).run()
+    manual = tuple(finding for finding in report.errors if finding.remedy != "repair")
     if cure.resolution.status == "impossible":
-        return replace(
-            as_it_is, status="refused", cure=cure, findings=_explain_refusal(cure, report)
-        )
+        # The solver may give, as its reason, a fault that doctor has found too.
+        seen = {(f.cause, f.packages, f.rule) for f in manual}
+        own = (f for f in cure.resolution.findings if (f.cause, f.packages, f.rule) not in seen)
+        reasons = (*dict.fromkeys(own), *manual) or as_it_is.errors
+        return replace(as_it_is, status="refused", cure=cure, findings=reasons)
     if cure.plan.is_empty:
         return as_it_is
-    return replace(
-        as_it_is,
-        status="planned",
-        plan=cure.plan,
-        cure=cure,
-        findings=_select_manual_errors(report),
-    )
+    return replace(as_it_is, status="planned", plan=cure.plan, cure=cure, findings=manual)
 
 
-def _select_manual_errors(report: Report) -> tuple[Finding, ...]:
-    """The errors that no install cures."""
-    return tuple(finding for finding in report.errors if finding.remedy != "repair")
-
-
-def _explain_refusal(cure: Cure, report: Report) -> tuple[Finding, ...]:
-    reasons = {f.summary: f for f in (*cure.resolution.findings, *_select_manual_errors(report))}
-    return tuple(reasons.values()) or _replace_repair_fixes(report.errors, report)
-
-
-def _replace_repair_fixes(
-    findings: Iterable[Finding], report: Report, step: str = ""
-) -> tuple[Finding, ...]:
+def _replace_repair_fixes(report: Report, step: str = "") -> tuple[Finding, ...]:
     """Where a fix says to run `apply --repair`, put `step` or what a person can do by hand."""
 
     def by_hand(finding: Finding) -> Finding:
@@ -171,7 +144,7 @@ def _replace_repair_fixes(
         fix = own or (_NO_CURE if finding.severity == "error" else "")
         return replace(finding, remedy="advice", fix=fix)
 
-    return tuple(by_hand(f) if f.remedy == "repair" else f for f in findings)
+    return tuple(by_hand(f) if f.remedy == "repair" else f for f in report.findings)
 
 
 def _list_foreseen(result: RepairResult) -> list[FaultKey]:

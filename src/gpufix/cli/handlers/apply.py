@@ -4,10 +4,10 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from gpufix.cli import options, output
-from gpufix.cli.questions import TerminalUser
+from gpufix.cli.output import TerminalUser
 from gpufix.cli.views import apply as apply_view
 from gpufix.cli.views.text import format_target
 from gpufix.commands.apply.main import apply
@@ -33,35 +33,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a lock, requirements or environment file (default: the one that gpufix wrote here)",
     )
-    parser.add_argument(
+    options.add_switch(
+        parser,
         "--repair",
-        action="store_true",
-        help="fix what doctor finds, with the smallest change (the default where there is no lock)",
+        "fix what doctor finds, with the smallest change (the default where there is no lock)",
     )
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
-    parser.add_argument("--dry-run", action="store_true", help="show the plan and change nothing")
-    parser.add_argument(
+    options.add_switch(parser, "--dry-run", "show the plan and change nothing")
+    options.add_switch(
+        parser,
         "--download-only",
-        action="store_true",
-        help="change no environment, and fill the cache for a later apply --offline",
+        "change no environment, and fill the cache for a later apply --offline",
     )
-    parser.add_argument(
-        "--system", action="store_true", help="allow --env to name an externally managed Python"
-    )
-    parser.add_argument("--no-undo", action="store_true", help="keep no undo data, as in an image")
-    parser.add_argument(
+    options.add_switch(parser, "--system", "allow --env to name an externally managed Python")
+    options.add_switch(parser, "--no-undo", "keep no undo data, as in an image")
+    options.add_switch(
+        parser,
         "--allow-breaks",
-        action="store_true",
-        help="go ahead though packages outside the file would have unmet requirements",
+        "go ahead though packages outside the file would have unmet requirements",
     )
-    parser.add_argument(
+    options.add_switch(
+        parser,
         "--no-check",
-        action="store_true",
-        help="keep a change in which doctor finds new errors (implies --allow-breaks)",
+        "keep a change in which doctor finds new errors (implies --allow-breaks)",
     )
-    parser.add_argument(
-        "--no-verify", action="store_true", help="do not end by running operations on the GPU"
-    )
+    options.add_switch(parser, "--no-verify", "do not end by running operations on the GPU")
     options.add_env_option(parser)
     options.add_target_options(parser)
     options.add_source_options(parser)
@@ -76,20 +72,15 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(problem, remedy="Name the file, and leave out --repair and --no-cache.")
     activity = "Downloading" if args.download_only else "Downloading and installing"
     user = TerminalUser(args, activity)
-    plan_options = PlanOptions(
-        dry_run=args.dry_run,
-        system=args.system,
-        check=not args.no_check,
-        keep_undo=not args.no_undo,
-    )
-    return (
-        _apply_file(file, args, plan_options, user) if file else _repair(args, plan_options, user)
-    )
+    return _apply_file(file, args, user) if file else _repair(args, user)
 
 
-def _apply_file(
-    file: Path, args: argparse.Namespace, plan_options: PlanOptions, user: TerminalUser
-) -> int:
+def _read_plan_options(args: argparse.Namespace) -> PlanOptions:
+    check, keep_undo = not args.no_check, not args.no_undo
+    return PlanOptions(dry_run=args.dry_run, system=args.system, check=check, keep_undo=keep_undo)
+
+
+def _apply_file(file: Path, args: argparse.Namespace, user: TerminalUser) -> int:
     machine = options.read_target(args)
     arguments = ApplyArguments(
         env=args.env,
@@ -104,7 +95,7 @@ def _apply_file(
     try:
         result = apply(
             request,
-            plan_options,
+            _read_plan_options(args),
             user,
             lambda plan: user.tell(apply_view.format_review(plan)),
             download_only=args.download_only,
@@ -124,9 +115,8 @@ def _apply_file(
         user.tell([f"  {_repeat_command(file, args, '--offline')}"])
     verified = None
     if result.status == "applied":
-        verified = _verify(
-            request.destination.env or read_environment(request.destination.prefix), args, user
-        )
+        env = request.destination.env or read_environment(request.destination.prefix)
+        verified = _verify(env, args, user)
     if args.json:
         more = {"out_of_date": stale, "verification": verified}
         output.show_json(apply_view.make_json(request, result) | more)
@@ -154,7 +144,7 @@ def _repeat_command(file: Path, args: argparse.Namespace, *flags: str) -> str:
     return format_command(words, get_host_platform() or "")
 
 
-def _repair(args: argparse.Namespace, plan_options: PlanOptions, user: TerminalUser) -> int:
+def _repair(args: argparse.Namespace, user: TerminalUser) -> int:
     from gpufix.cli.views import repair as repair_view
     from gpufix.commands.repair import choose_environment, choose_machine, repair
 
@@ -168,11 +158,11 @@ def _repair(args: argparse.Namespace, plan_options: PlanOptions, user: TerminalU
         machine,
         sources,
         options.read_indexes(args),
-        plan_options,
+        _read_plan_options(args),
         user,
         lambda plan: user.tell(repair_view.format_review(plan)),
     )
-    user.tell(repair_view.format_closing(env, result, undoable=plan_options.keep_undo))
+    user.tell(repair_view.format_closing(env, result, undoable=not args.no_undo))
     verified = _verify(env, args, user) if result.status == "applied" else None
     if args.json:
         more = {"target_as_applied": machine.applied, "verification": verified}
@@ -187,7 +177,7 @@ def _verify(
     if env is None or args.no_verify:
         return None
     from gpufix.cli.views import verify as verify_view
-    from gpufix.commands.apply.verification import verify_applied
+    from gpufix.commands.verify import verify_applied
 
     try:
         with output.show_progress("Verifying"):
@@ -201,4 +191,4 @@ def _verify(
     if found.status == "faulty":
         lines += ["The change stays.", *([] if args.no_undo else [apply_view.format_undo(env)])]
     user.tell(lines)
-    return verify_view.make_json(found)
+    return asdict(found)

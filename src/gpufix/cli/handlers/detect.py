@@ -17,15 +17,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FILE", help="save the target, for --target FILE"
     )
-    parser.add_argument(
-        "--discard-edits", action="store_true", help="replace that file even if it was edited"
-    )
+    options.add_switch(parser, "--discard-edits", "replace that file even if it was edited")
     options.add_env_option(parser)
     options.add_target_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    machine = api.detect(**options.read_target_words(args))
+    machine = api.detect(**options.read_keywords(args, api.detect))
     python = find_python(machine.target.python, args.env)
     saved = bool(args.output and machine.target.gpus)
     if saved:

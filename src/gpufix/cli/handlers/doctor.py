@@ -5,7 +5,6 @@ from pathlib import Path
 
 from gpufix import api
 from gpufix.cli import options, output
-from gpufix.cli.output import show_progress
 from gpufix.cli.views import doctor as doctor_view
 from gpufix.cli.views.text import summarise_environment
 from gpufix.commands.doctor import Diagnosis
@@ -25,19 +24,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options.check_one_format(args)
-    file = _find_file(args)
-    with show_progress("Examining"):
-        found = api.diagnose(
-            args.env,
-            program=args.binary,
-            file=file,
-            extra=args.extra,
-            group=args.group,
-            source=args.source,
-            mirror=args.mirror,
-            offline=args.offline,
-            **options.read_target_words(args),
-        )
+    args.program, args.file = args.binary, _find_file(args)
+    with output.show_progress("Examining"):
+        found = api.diagnose(args.env, **options.read_keywords(args, api.diagnose))
     (heading, subject), report = _describe_subject(found), found.report
     if args.json:
         output.show_json(doctor_view.make_json(subject, report))
@@ -54,10 +43,8 @@ def _find_file(args: argparse.Namespace) -> Path | None:
         return None
     from gpufix.project.discovery import find_project_file, find_recipe
 
-    files = [
-        *map(find_project_file, args.files),
-        *([find_recipe(args.recipe)] if args.recipe else []),
-    ]
+    files = list(map(find_project_file, args.files))
+    files += [find_recipe(args.recipe)] if args.recipe else []
     if len(files) > 1:
         raise InputError("this takes one file at a time.", remedy="Give one --for or --recipe.")
     return files[0]

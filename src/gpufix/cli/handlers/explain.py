@@ -25,15 +25,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options.check_one_format(args)
-    explanation = api.explain(
-        _open_standard_input() if args.file in (None, "-") else Path(args.file),
-        files=args.files,
-        recipe=args.recipe,
-        extra=args.extra,
-        group=args.group,
-        env=args.env,
-        **options.read_target_words(args),
-    )
+    log = _open_standard_input() if args.file in (None, "-") else Path(args.file)
+    explanation = api.explain(log, **options.read_keywords(args, api.explain))
     if args.json:
         output.show_json(explanation)
     elif args.markdown:

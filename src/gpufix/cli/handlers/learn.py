@@ -7,7 +7,6 @@ from gpufix.catalog.builds import Build
 from gpufix.catalog.cuda import describe_archs
 from gpufix.catalog.lookup import get_user_knowledge
 from gpufix.cli import options, output
-from gpufix.cli.output import show_progress
 from gpufix.errors import InputError
 from gpufix.fit import label
 from gpufix.machine.values import parse_platform
@@ -17,17 +16,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "what", nargs="*", metavar="SPEC_OR_WHEEL", help="such as torch==2.4.1, or a .whl file"
     )
-    parser.add_argument("--all", action="store_true", help="bring every family up to date")
-    parser.add_argument("--again", action="store_true", help="measure known builds again")
+    options.add_switch(parser, "--all", "bring every family up to date")
+    options.add_switch(parser, "--again", "measure known builds again")
     parser.add_argument(
         "--into", type=Path, metavar="DIR", help="the knowledge folder (default: in your cache)"
     )
-    parser.add_argument(
-        "--platform",
-        action="append",
-        default=[],
-        help="linux-64, linux-aarch64 or win-64 (repeatable; default: this one, or all with --all)",
-    )
+    purpose = "linux-64, linux-aarch64 or win-64 (repeatable; default: this one, or all with --all)"
+    options.add_repeatable(parser, "--platform", help=purpose)
     parser.add_argument("--index", metavar="NAME", help="one index of the source, such as cu121")
     options.add_source_options(parser)
 
@@ -41,13 +36,11 @@ def run(args: argparse.Namespace) -> int:
     if args.all == bool(args.what):
         remedy = "For example: gpufix learn torch==2.4.1"
         raise InputError("name what to measure, or give --all alone", remedy=remedy)
-    scope = LearnScope(
-        tuple(map(parse_platform, args.platform)), options.read_sources(args) or (), args.index
-    )
-    learner = Learner(
-        options.read_indexes(args), args.into or get_user_knowledge(), again=args.again
-    )
-    with show_progress("Measuring"):
+    platforms = tuple(map(parse_platform, args.platform))
+    scope = LearnScope(platforms, options.read_sources(args) or (), args.index)
+    root = args.into or get_user_knowledge()
+    learner = Learner(options.read_indexes(args), root, again=args.again)
+    with output.show_progress("Measuring"):
         if args.all:
             learn_all(learner, scope, offline=args.offline)
         else:

@@ -3,7 +3,6 @@
 import argparse
 
 from gpufix.cli import options, output
-from gpufix.cli.output import show_progress
 from gpufix.cli.views import matrix as matrix_view
 from gpufix.commands.matrix import make_matrix
 from gpufix.machine.host import get_host_platform
@@ -17,30 +16,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_project_options(parser)
     parser.add_argument("--python", metavar="X.Y", help="default: one that the pins allow")
     parser.add_argument("--platform", help="linux-64, linux-aarch64 or win-64")
-    parser.add_argument("--markdown", action="store_true", help="print a table for a README")
+    options.add_switch(parser, "--markdown", "print a table for a README")
     options.add_source_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     indexes = options.read_indexes(args)
-    base = Target(
-        gpus=(),
-        driver=None,
-        platform=parse_platform(args.platform)
-        if args.platform
-        else get_host_platform() or "linux-64",
-        python=parse_python(args.python) if args.python else None,
-    )
+    platform = parse_platform(args.platform) if args.platform else get_host_platform()
+    python = parse_python(args.python) if args.python else None
+    base = Target(gpus=(), driver=None, platform=platform or "linux-64", python=python)
     specs = options.read_specs(args)
     project = read_named_project(
         args.files, args.recipe, args.extra, args.group, specs, indexes.fetch_content
     )
-    with show_progress("Judging each GPU generation"):
+    with output.show_progress("Judging each GPU generation"):
         found = make_matrix(project, base, options.read_sources(args), indexes)
     if args.json:
         output.show_json(found)
+    elif args.markdown:
+        output.show(matrix_view.make_markdown(found))
     else:
-        output.show(
-            (matrix_view.make_markdown if args.markdown else matrix_view.format_text)(found)
-        )
+        output.show(matrix_view.format_text(found))
     return 0

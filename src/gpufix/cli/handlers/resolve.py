@@ -5,7 +5,6 @@ from pathlib import Path
 
 from gpufix import api
 from gpufix.cli import options, output
-from gpufix.cli.output import show_progress
 from gpufix.cli.views import resolve as resolve_view
 from gpufix.project.discovery import describe_recipes
 
@@ -13,7 +12,7 @@ from gpufix.project.discovery import describe_recipes
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("specs", nargs="*", metavar="SPEC", help='such as torch or "torch==2.4.1"')
     options.add_project_options(parser)
-    parser.add_argument("--list-recipes", action="store_true", help="show those stacks, and stop")
+    options.add_switch(parser, "--list-recipes", "show those stacks, and stop")
     parser.add_argument(
         "-o",
         "--output",
@@ -21,17 +20,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="pylock.toml, NAME.txt, conda-lock.yml or NAME.yml: the name picks the format",
     )
-    parser.add_argument("--relax", action="store_true", help="accept the smallest change of pins")
-    parser.add_argument("--upgrade", action="store_true", help="keep no version for being locked")
-    parser.add_argument(
-        "--discard-edits", action="store_true", help="replace the output even if it was edited"
-    )
-    parser.add_argument(
+    options.add_switch(parser, "--relax", "accept the smallest change of pins")
+    options.add_switch(parser, "--upgrade", "keep no version for being locked")
+    options.add_switch(parser, "--discard-edits", "replace the output even if it was edited")
+    options.add_switch(
+        parser,
         "--stack-only",
-        action="store_true",
-        help="write just the GPU stack, as pip constraints (default: constraints.txt)",
+        "write just the GPU stack, as pip constraints (default: constraints.txt)",
     )
-    parser.add_argument("--dry-run", action="store_true", help="write nothing")
+    options.add_switch(parser, "--dry-run", "write nothing")
     parser.add_argument(
         "--exclude-newer",
         default="",
@@ -48,26 +45,8 @@ def run(args: argparse.Namespace) -> int:
         resolve_view.show_recipes(describe_recipes(), args.json)
         return 0
     specs = options.read_specs(args)
-    with show_progress("Resolving"):
-        result = api.resolve(
-            *specs,
-            files=args.files,
-            recipe=args.recipe,
-            extra=args.extra,
-            group=args.group,
-            output=args.output,
-            relax=args.relax,
-            upgrade=args.upgrade,
-            discard_edits=args.discard_edits,
-            stack_only=args.stack_only,
-            dry_run=args.dry_run,
-            exclude_newer=args.exclude_newer,
-            env=args.env,
-            source=args.source,
-            mirror=args.mirror,
-            offline=args.offline,
-            **options.read_target_words(args),
-        )
+    with output.show_progress("Resolving"):
+        result = api.resolve(*specs, **options.read_keywords(args, api.resolve))
     if args.json:
         output.show_json(resolve_view.make_json(result))
     else:

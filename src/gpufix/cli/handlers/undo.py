@@ -3,7 +3,7 @@
 import argparse
 
 from gpufix.cli import options, output
-from gpufix.cli.questions import TerminalUser
+from gpufix.cli.output import TerminalUser
 from gpufix.cli.views import undo as undo_view
 from gpufix.commands.undo import choose_environment, drop, undo
 from gpufix.transactions.journal import Journal
@@ -11,11 +11,9 @@ from gpufix.transactions.journal import Journal
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask, if nothing is lost")
-    parser.add_argument(
-        "--force", action="store_true", help="do not ask, even if later changes are lost"
-    )
-    parser.add_argument("--dry-run", action="store_true", help="show the plan and change nothing")
-    parser.add_argument("--drop", action="store_true", help="delete the undo data, to free space")
+    options.add_switch(parser, "--force", "do not ask, even if later changes are lost")
+    options.add_switch(parser, "--dry-run", "show the plan and change nothing")
+    options.add_switch(parser, "--drop", "delete the undo data, to free space")
     options.add_env_option(parser)
 
 

@@ -3,8 +3,9 @@
 import argparse
 import math
 
+from msgspec.structs import asdict
+
 from gpufix.cli import options, output
-from gpufix.cli.output import show_progress
 from gpufix.cli.views import verify as verify_view
 from gpufix.cli.views.text import summarise_environment
 from gpufix.commands.verify import verify_environment
@@ -15,9 +16,7 @@ from gpufix.verification.model import DEFAULT_TIME_LIMIT
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_env_option(parser)
-    parser.add_argument(
-        "--cpu", action="store_true", help="run on the CPU, which proves nothing about the GPU"
-    )
+    options.add_switch(parser, "--cpu", "run on the CPU, which proves nothing about the GPU")
     parser.add_argument(
         "--timeout",
         type=parse_seconds,
@@ -37,12 +36,10 @@ def parse_seconds(text: str) -> float:
 def run(args: argparse.Namespace) -> int:
     env, why = choose_examined_environment(args.env, NamedTarget())
     (output.say if args.json else output.show)(f"Environment: {env}{why}")
-    with show_progress("Verifying"):
+    with output.show_progress("Verifying"):
         verification = verify_environment(env, cpu=args.cpu, limit=args.timeout)
     if args.json:
-        output.show_json(
-            {**verify_view.make_json(verification), "environment": summarise_environment(env)}
-        )
+        output.show_json(asdict(verification) | {"environment": summarise_environment(env)})
     else:
         output.show("\n".join(verify_view.format_lines(verification)))
     return int(verification.status in ("faulty", "unverified"))

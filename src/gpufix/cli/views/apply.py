@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpufix.cli.views.text import format_finding, format_paragraph, format_table, join_blocks
+from gpufix.cli.views import text
 from gpufix.commands.apply.main import ApplyResult
 from gpufix.commands.apply.request import ApplyRequest
 from gpufix.commands.common.recovery import format_list
@@ -52,10 +52,10 @@ def format_environment(request: ApplyRequest) -> str:
 def format_review(result: ApplyResult) -> list[str]:
     """Warnings come after the plan, so that they stand right above the question."""
     plan = result.plan
-    return join_blocks(
+    return text.join_blocks(
         format_steps(plan.steps),
-        [line for finding in result.findings for line in format_finding(finding)],
-        [line for sentence in result.unknown for line in format_paragraph(sentence)],
+        [line for finding in result.findings for line in text.format_finding(finding)],
+        text.format_paragraphs(result.unknown),
         format_summary(plan, result.downloads_python) if result.status == "planned" else [],
         format_edits(plan),
         _format_breaks("Left from an earlier lock, and no longer satisfied:", result.leftovers),
@@ -98,7 +98,7 @@ def format_closing(request: ApplyRequest, result: ApplyResult, *, undoable: bool
             f"Nothing was changed. For versions that go together, add {names} to the project's "
             "requirements, and resolve again if this file is a lock. To go ahead and break them:"
         )
-        return [*format_paragraph(advice, ""), f"  {result.remedy}"]
+        return [*text.format_paragraph(advice, ""), f"  {result.remedy}"]
     if result.status == "refused":
         return [
             f"{request.file} would not work here, so nothing was changed. For builds that fit:",
@@ -135,7 +135,7 @@ def _format_size(size: int) -> str:
 
 
 def format_steps(steps: tuple[PackageStep, ...]) -> list[str]:
-    return format_table([_format_row(step) for step in steps]) if steps else []
+    return text.format_table([_format_row(step) for step in steps])
 
 
 def _format_row(step: PackageStep) -> list[str]:

@@ -4,42 +4,31 @@ from msgspec.structs import asdict, replace
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.packages import is_library
-from gpufix.cli.views.text import (
-    format_finding,
-    format_markdown,
-    format_paragraph,
-    format_table,
-    format_target,
-    join_blocks,
-)
+from gpufix.cli.views import text
 from gpufix.doctor.report import Report
 from gpufix.findings import Finding
 
 _EVIDENCE = {"error": 6, "warning": 1}
+_BUILD_FIELDS = ("name", "version", "local", "source", "cuda", "cudnn", "evidence")
 
 
 def format_lines(subject: str, report: Report) -> list[str]:
     blocks = [
-        [subject, *format_target(report.target, report.as_applied)],
+        [subject, *text.format_target(report.target, report.as_applied)],
         _format_stack(report),
-        *(format_finding(_shorten(finding)) for finding in report.findings),
-        [
-            line
-            for sentence in report.unknown
-            for line in format_paragraph(f"not checked: {sentence}")
-        ],
+        *(text.format_finding(_shorten(finding)) for finding in report.findings),
+        text.format_paragraphs(f"not checked: {sentence}" for sentence in report.unknown),
         [_format_conclusion(report)],
     ]
-    return join_blocks(*blocks)[1:]
+    return text.join_blocks(*blocks)[1:]
 
 
 def make_markdown(subject: str, report: Report) -> str:
-    facts = [subject, *format_target(report.target, report.as_applied), *_format_stack(report)]
-    closing = [
-        *(f"not checked: {sentence}" for sentence in report.unknown),
-        _format_conclusion(report),
-    ]
-    return format_markdown("doctor", facts, report.findings, closing)
+    target = text.format_target(report.target, report.as_applied)
+    facts = [subject, *target, *_format_stack(report)]
+    closing = [f"not checked: {sentence}" for sentence in report.unknown]
+    closing.append(_format_conclusion(report))
+    return text.format_markdown("doctor", facts, report.findings, closing)
 
 
 def make_json(subject: dict[str, object], report: Report) -> dict[str, object]:
@@ -49,7 +38,7 @@ def make_json(subject: dict[str, object], report: Report) -> dict[str, object]:
         "status": status,
         "unknown": report.unknown,
         "not_checked": report.not_checked,
-        "stack": [_summarise_build(build) for build in report.stack],
+        "stack": [{name: getattr(build, name) for name in _BUILD_FIELDS} for build in report.stack],
         "libraries": [{**asdict(one), "path": str(one.path)} for one in report.libraries],
         "target": report.target,
         "target_as_applied": report.as_applied,
@@ -57,14 +46,9 @@ def make_json(subject: dict[str, object], report: Report) -> dict[str, object]:
     }
 
 
-def _summarise_build(build: Build) -> dict[str, object]:
-    fields = ("name", "version", "local", "source", "cuda", "cudnn", "evidence")
-    return {field: getattr(build, field) for field in fields}
-
-
 def _format_stack(report: Report) -> list[str]:
     if report.libraries:
-        return format_table([(one.name, one.version, str(one.path)) for one in report.libraries])
+        return text.format_table([(so.name, so.version, str(so.path)) for so in report.libraries])
     shown = [build for build in report.stack if build.carries or not is_library(build.name)]
     rows = [
         (build.name, build.full_version, _format_runtime(build), build.source or "measured here")
@@ -72,7 +56,7 @@ def _format_stack(report: Report) -> list[str]:
     ]
     hidden = len(report.stack) - len(shown)
     more = [f"  and {hidden} more {'library' if hidden == 1 else 'libraries'}"] if hidden else []
-    return format_table(rows) + more if rows else []
+    return text.format_table(rows) + more if rows else []
 
 
 def _format_runtime(build: Build) -> str:

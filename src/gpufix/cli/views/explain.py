@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from gpufix.catalog.symptoms import is_judged
-from gpufix.cli.views.text import format_finding, format_markdown, format_paragraph, join_blocks
+from gpufix.cli.views.text import format_finding, format_markdown, format_paragraphs, join_blocks
 from gpufix.explanation import Explanation, Facts
 from gpufix.findings import Finding
 from gpufix.fit import describe_gpu
@@ -13,13 +13,9 @@ from gpufix.fit import describe_gpu
 
 def format_lines(explanation: Explanation) -> list[str]:
     blocks = [
-        [line for fact in _format_facts(explanation.facts) for line in format_paragraph(fact, "")],
+        format_paragraphs(_format_facts(explanation.facts), ""),
         *map(format_finding, _drop_repeats(explanation.findings)),
-        [
-            line
-            for sentence in _format_closing(explanation)
-            for line in format_paragraph(sentence, "")
-        ],
+        format_paragraphs(_format_closing(explanation), ""),
     ]
     return join_blocks(*blocks)[1:]
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from gpufix.cli.views.text import format_paragraph, format_table
+from gpufix.cli.views.text import format_paragraph, format_paragraphs, format_table
 from gpufix.commands.matrix import Matrix, MatrixCell, MatrixRow
 from gpufix.fit import describe_gpu
 from gpufix.target import Gpu
@@ -21,14 +21,9 @@ _LEGEND: dict[str, tuple[str, str]] = {
 
 
 def format_text(matrix: Matrix) -> str:
-    legend = format_table([list(meaning) for meaning in _make_legend(matrix)])
-    reasons = [line for reason in _list_reasons(matrix) for line in format_paragraph(reason)]
-    blocks = [
-        format_paragraph(_format_title(matrix), ""),
-        format_table(_make_grid(matrix)),
-        legend,
-        reasons,
-    ]
+    title = format_paragraph(_format_title(matrix), "")
+    tables = format_table(_make_grid(matrix)), format_table(_make_legend(matrix))
+    blocks = [title, *tables, format_paragraphs(_list_reasons(matrix))]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
@@ -37,12 +32,8 @@ def make_markdown(matrix: Matrix) -> str:
     grid = [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows)]
     legend = [f"- `{mark}`: {meaning}" for mark, meaning in _make_legend(matrix)]
     reasons = [f"- {_escape(reason)}" for reason in _list_reasons(matrix)]
-    blocks = [
-        [_escape(_format_title(matrix))],
-        grid,
-        legend,
-        reasons and ["Reasons:", "", *reasons],
-    ]
+    title = [_escape(_format_title(matrix))]
+    blocks = [title, grid, legend, reasons and ["Reasons:", "", *reasons]]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
@@ -58,7 +49,7 @@ def _format_title(matrix: Matrix) -> str:
 
 def _make_grid(matrix: Matrix) -> list[list[str]]:
     rows = [
-        [_name_row(row), *(_LEGEND[_classify(cell)][0] for cell in row.cells)]
+        [f"{row.generation} ({row.example})", *(_LEGEND[_classify(cell)][0] for cell in row.cells)]
         for row in matrix.rows
     ]
     return [["GPU / driver", *matrix.drivers], *rows]
@@ -66,10 +57,6 @@ def _make_grid(matrix: Matrix) -> list[list[str]]:
 
 def _classify(cell: MatrixCell) -> str:
     return "rest-fits" if cell.rest_fits else cell.verdict
-
-
-def _name_row(row: MatrixRow) -> str:
-    return f"{row.generation} ({row.example})"
 
 
 def _make_legend(matrix: Matrix) -> list[tuple[str, str]]:

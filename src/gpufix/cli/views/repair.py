@@ -1,19 +1,6 @@
 """Shows what `apply --repair` plans and did."""
 
-from gpufix.cli.views.apply import (
-    format_commands,
-    format_edits,
-    format_saved,
-    format_steps,
-    format_summary,
-    format_undo,
-)
-from gpufix.cli.views.text import (
-    format_finding,
-    format_paragraph,
-    join_blocks,
-    summarise_environment,
-)
+from gpufix.cli.views import apply, text
 from gpufix.commands.repair import RepairResult
 from gpufix.environment.model import Environment
 from gpufix.repair.cure import Cure
@@ -27,7 +14,7 @@ def make_json(env: Environment, result: RepairResult) -> dict[str, object]:
     return {
         "status": result.status,
         "file": None,
-        "environment": summarise_environment(env) | {"new": False},
+        "environment": text.summarise_environment(env) | {"new": False},
         "target": result.target,
         "faults": cure.faults if cure else (),
         "changes": result.plan.steps,
@@ -47,34 +34,31 @@ def format_review(result: RepairResult) -> list[str]:
     """The faults, the plan, and then the warnings, which so stand right above the question."""
     if not (cure := result.cure) or result.status != "planned":
         return []
-    return join_blocks(
-        [line for fault in cure.faults for line in format_finding(fault, fix=False)],
-        format_steps(result.plan.steps),
-        format_summary(result.plan),
-        format_edits(result.plan),
-        format_paragraph(cure.other_way, "") if cure.other_way else [],
-        [
-            line
-            for name, host in cure.breaks.items()
-            for line in format_paragraph(
-                f"warning: {name} was compiled for {host}, and has to be compiled or installed "
-                "again after this change.",
-                "",
-            )
-        ],
+    warnings = (
+        f"warning: {name} was compiled for {host}, and has to be compiled or installed "
+        "again after this change."
+        for name, host in cure.breaks.items()
+    )
+    return text.join_blocks(
+        [line for fault in cure.faults for line in text.format_finding(fault, fix=False)],
+        apply.format_steps(result.plan.steps),
+        apply.format_summary(result.plan),
+        apply.format_edits(result.plan),
+        text.format_paragraph(cure.other_way, "") if cure.other_way else [],
+        text.format_paragraphs(warnings, ""),
     )
 
 
 def format_closing(env: Environment, result: RepairResult, *, undoable: bool) -> list[str]:
     cure, refused = result.cure, result.status == "refused"
     hints = _format_proposal(cure) if cure and refused else []
-    undo = [format_undo(env)] if undoable and result.status == "applied" else []
-    saved = format_saved(result.plan) if result.status == "applied" else []
-    return join_blocks(
-        *map(format_finding, result.findings),
-        [line for sentence in (*hints, *result.unknown) for line in format_paragraph(sentence)],
+    undo = [apply.format_undo(env)] if undoable and result.status == "applied" else []
+    saved = apply.format_saved(result.plan) if result.status == "applied" else []
+    return text.join_blocks(
+        *map(text.format_finding, result.findings),
+        text.format_paragraphs([*hints, *result.unknown]),
         _format_project_lines(cure) if cure and result.status != "declined" else [],
-        format_commands(result.commands, result.plan),
+        apply.format_commands(result.commands, result.plan),
         [_format_verdict(result), *saved, *undo],
     )
 
@@ -92,7 +76,7 @@ def _format_project_lines(cure: Cure) -> list[str]:
         f"The next {_NEXT_SYNC[lasting.manager]} would take this repair back. To keep it, put this "
         f"in {lasting.file}, in place of what that says of these packages:"
     )
-    return [*format_paragraph(words, ""), "", *lasting.lines]
+    return [*text.format_paragraph(words, ""), "", *lasting.lines]
 
 
 def _format_verdict(result: RepairResult) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gpufix.catalog.sources import get_source_channel
 from gpufix.cli import output
-from gpufix.cli.views.text import describe_target, format_finding, format_paragraph, format_table
+from gpufix.cli.views import text
 from gpufix.commands.resolve.main import ResolveResult
 from gpufix.doctor.coverage import describe_unchecked
 from gpufix.findings import Change
@@ -42,14 +42,14 @@ def format_text(result: ResolveResult, flags: Sequence[str], *, dry_run: bool) -
     impossible = resolution.status == "impossible"
     unchecked = () if impossible else describe_unchecked(result.not_checked)
     blocks = [
-        [describe_target(resolution.target)],
+        [text.describe_target(resolution.target)],
         *(_format_impossible(resolution) if impossible else _format_stack(resolution)),
-        *(format_paragraph(f"not checked against the GPU: {sentence}") for sentence in unchecked),
+        *(text.format_paragraph(f"not checked against the GPU: {names}") for names in unchecked),
         _format_removed(result),
         *_format_advice(result.split, result.pyproject),
     ]
-    text = "".join("\n".join(block) + "\n\n" for block in blocks if block)
-    return text[:-1] if impossible else text + _format_closing(result, flags, dry_run)
+    body = "".join("\n".join(block) + "\n\n" for block in blocks if block)
+    return body[:-1] if impossible else body + _format_closing(result, flags, dry_run)
 
 
 def _format_removed(result: ResolveResult) -> list[str]:
@@ -57,7 +57,7 @@ def _format_removed(result: ResolveResult) -> list[str]:
         return []
     title = f"Removed from {result.written}" if result.written else "Would leave the lock"
     names = ", ".join("==".join(filter(None, [p.name, p.version])) for p in result.removed)
-    lines = [f"{title} ({len(result.removed)}):", *format_paragraph(names)]
+    lines = [f"{title} ({len(result.removed)}):", *text.format_paragraph(names)]
     if result.keep_command:
         lines += ["To keep them, name the earlier inputs too:", f"  {result.keep_command}"]
     return lines
@@ -69,7 +69,7 @@ def _format_advice(shares: Sequence[Share], lines: Sequence[str]) -> Iterator[li
         yield ["No one stack serves them all. With your pins kept, split them like this:"]
     for share in shares:
         has = ", ".join(share.stack) or "the pins cannot work; this shows the smallest change"
-        yield [*format_paragraph(f"{', '.join(share.members)}: {has}"), f"    {share.command}"]
+        yield [*text.format_paragraph(f"{', '.join(share.members)}: {has}"), f"    {share.command}"]
     if lines:
         title = "To install this stack with the project's own tool, merge into pyproject.toml:"
         yield [title, "", *lines]
@@ -91,25 +91,24 @@ def show_recipes(recipes: Mapping[str, str], as_json: bool) -> None:
     if as_json:
         output.show_json({"recipes": recipes})
     else:
-        output.show(
-            "\n".join([*format_table(list(recipes.items())), "", "Use one with --recipe NAME."])
-        )
+        table = text.format_table(list(recipes.items()))
+        output.show("\n".join([*table, "", "Use one with --recipe NAME."]))
 
 
 def _format_stack(resolution: Resolution) -> list[list[str]]:
     holds = (f"{hold.name}{hold.specifier} is held: {hold.reason}" for hold in resolution.holds)
-    stack = format_table([_format_row(choice) for choice in resolution.stack])
+    stack = text.format_table([_format_row(choice) for choice in resolution.stack])
     reasons = [
         f"{choice.build.name}: {choice.reason}."
         for choice in resolution.stack
         if family(choice.build).kind != "library"
     ]
     return [
-        _format_paragraphs(resolution.notes),
-        stack or format_paragraph("The project names no GPU package that gpufix knows."),
-        _format_paragraphs([*reasons, *holds]),
+        text.format_paragraphs(resolution.notes),
+        stack or text.format_paragraph("The project names no GPU package that gpufix knows."),
+        text.format_paragraphs([*reasons, *holds]),
         _format_changes("Changed from what you wrote:", resolution.changes),
-        *map(format_finding, resolution.findings),
+        *map(text.format_finding, resolution.findings),
     ]
 
 
@@ -119,9 +118,9 @@ def _format_impossible(resolution: Resolution) -> list[list[str]]:
     acceptable = any(change.kind != "driver" for change in resolution.changes)
     return [
         [outcome],
-        *(format_finding(finding, fix=not proposal) for finding in resolution.findings),
+        *(text.format_finding(finding, fix=not proposal) for finding in resolution.findings),
         proposal,
-        _format_paragraphs(resolution.notes),
+        text.format_paragraphs(resolution.notes),
         ["Nothing was written." + (" Add --relax to accept the change." if acceptable else "")],
     ]
 
@@ -141,12 +140,8 @@ def _format_row(choice: Choice) -> list[str]:
     ]
 
 
-def _format_paragraphs(texts: Sequence[str]) -> list[str]:
-    return [line for text in texts for line in format_paragraph(text)]
-
-
 def _format_changes(title: str, changes: Sequence[Change]) -> list[str]:
-    lines = _format_paragraphs([_format_change(change) for change in changes])
+    lines = text.format_paragraphs([_format_change(change) for change in changes])
     return [title, *lines] if lines else []
 
 

@@ -4,7 +4,7 @@ import re
 import shutil
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from gpufix.environment.model import Environment
 from gpufix.findings import Finding
@@ -26,6 +26,10 @@ def format_paragraph(text: str, indent: str = "  ") -> list[str]:
     )
 
 
+def format_paragraphs(texts: Iterable[str], indent: str = "  ") -> list[str]:
+    return [line for text in texts for line in format_paragraph(text, indent)]
+
+
 def format_table(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     padded = ((cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows)
@@ -35,7 +39,7 @@ def format_table(rows: Sequence[Sequence[str]]) -> list[str]:
 def format_finding(finding: Finding, *, fix: bool = True) -> list[str]:
     doubt = "" if finding.confidence == "certain" else f", {finding.confidence}"
     lines = format_paragraph(f"{finding.severity} ({finding.cause}{doubt}): {finding.summary}")
-    lines += [line for item in finding.evidence for line in format_paragraph(f"- {item}", "    ")]
+    lines += format_paragraphs((f"- {item}" for item in finding.evidence), "    ")
     # A fix is often a command, and is left on one line so that it can be copied.
     return [*lines, f"    Fix: {finding.fix}"] if fix and finding.fix else lines
 

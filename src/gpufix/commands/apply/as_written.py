@@ -3,24 +3,30 @@
 import contextlib
 import logging
 from collections.abc import Collection, Iterator
-from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 from packaging.requirements import Requirement
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
 
-from gpufix.commands.apply.index_lines import find_index_builds
+from gpufix.catalog.builds import Build
+from gpufix.catalog.packages import packages
+from gpufix.catalog.sources import locate
 from gpufix.conda.specs import parse_pep440
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.direct import is_local
+from gpufix.lockfiles.direct import is_direct, is_local
 from gpufix.lockfiles.model import Lock
+from gpufix.lockfiles.tags import rank_wheel
 from gpufix.output.keys import can_drift, make_lock_key, read_local_state
 from gpufix.paths import get_cache_dir, parse_file_url
 from gpufix.project.model import Entry, Origin, Project
 from gpufix.solver.lock import lock_project
-from gpufix.stack.model import Resolution
+from gpufix.solver.pip.uv_compile import find_plain_versions
+from gpufix.stack.model import Choice, Resolution
+from gpufix.stack.remainder import get_local_pin, list_gpu_indexes
 from gpufix.system.textfiles import remember
 from gpufix.system.trees import sha256
 from gpufix.target import Target
@@ -37,21 +43,19 @@ def lock_as_written(
 ) -> Lock:
     """The lock is cached. While `env` still matches it, a second run asks no index."""
     choices = [sources, read_local_state(project) if can_drift(project) else None]
-    memory = _get_cache_file(make_lock_key(project, target, indexes, choices))
     # Offline, a compute node takes what a login node with no GPU has downloaded for it.
-    anywhere = _get_cache_file(
-        make_lock_key(project, replace(target, gpus=(), driver=None), indexes, choices)
-    )
+    targets = (target, replace(target, gpus=(), driver=None))
+    keys = (make_lock_key(project, each, indexes, choices) for each in targets)
+    memory, anywhere = (get_cache_dir() / "locks" / f"{key}.json" for key in keys)
     for path in (memory, anywhere) if indexes.offline else (memory,):
         with contextlib.suppress(OSError, msgspec.DecodeError):
             lock = msgspec.json.decode(path.read_bytes(), type=Lock)
-            if (indexes.offline or (env and _has_locked_versions(env, lock))) and _has_its_files(
-                lock
-            ):
+            current = indexes.offline or (env and _has_locked_versions(env, lock))
+            if current and _has_its_files(lock):
                 return lock
     for change in project.changes:
         log.info("%s: %s", " -> ".join(filter(None, [change.before, change.after])), change.reason)
-    stack = tuple(find_index_builds(project, target, indexes))
+    stack = tuple(_find_index_builds(project, target, indexes))
     resolution = Resolution(status="resolved", target=target, stack=stack)
     kept = tuple(_list_installed_versions(project, env)) if env and not project.conda else ()
     lock = lock_project(
@@ -103,5 +107,49 @@ def _has_its_files(lock: Lock) -> bool:
     return all(sha256(str(parse_file_url(file.url))) == file.sha256 for file in local)
 
 
-def _get_cache_file(key: str) -> Path:
-    return get_cache_dir() / "locks" / f"{key}.json"
+def _find_index_builds(project: Project, target: Target, indexes: Indexes) -> Iterator[Choice]:
+    """For each GPU package, the build on the first of the project's own indexes that has one.
+
+    uv is never given a GPU index, so `torch==2.0.1` under `--index-url .../cu118` would otherwise
+    be locked as the default index's torch, which is another build.
+    """
+    named = [(source, index) for source, index in list_gpu_indexes(project) if index]
+    if not named:
+        return
+    entries = [entry for entry in project.entries if entry.name in packages()]
+    settled = {
+        entry.name
+        for entry in entries
+        if entry.installer == "conda" or get_local_pin(entry) or is_direct(entry.text)
+    }
+
+    def offered(name: str, place: tuple[str, str]) -> dict[str, Version]:
+        if name in settled or name not in packages() or packages()[name].kind == "library":
+            return {}
+        names = (file.filename for file in indexes.list_files(*place, name))
+        usable = (filename for filename in names if rank_wheel(filename, target) is not None)
+        return {v.public: v for v in (parse_wheel_filename(filename)[1] for filename in usable)}
+
+    # As the only index, it also limits the versions: pip would see no newer one.
+    only = locate(project.index_url or "") if not project.extra_index_urls else None
+    limits = [
+        f"{entry.name}<={max(found.values()).public}"
+        for entry in entries
+        if only in named and only and (found := offered(str(entry.name), only))
+    ]
+    for name, public in find_plain_versions(project, target, indexes, constraints=limits).items():
+        for source, index in named:
+            if version := offered(name, (source, index)).get(public):
+                build = Build(
+                    name=name,
+                    version=public,
+                    local=version.local or "",
+                    source=source,
+                    index=index,
+                    platform=target.platform,
+                    evidence="documented",
+                )
+                asked = (e.requirement for e in entries if e.name == name and e.requirement)
+                extras = tuple(sorted({extra for wanted in asked for extra in wanted.extras}))
+                yield Choice(build, "The file names this index.", extras)
+                break

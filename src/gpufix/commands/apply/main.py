@@ -62,7 +62,17 @@ def apply(
         review(refused)
         return refused
     if download_only and not options.dry_run:
-        return _download(request, _make_installation(request, found, base), judged, user, review)
+        # The environment is only read, so it need not be writable, and nothing is asked.
+        work = _make_installation(request, found, base)
+        if work.destination.env and work.plan.is_empty:
+            return judged
+        check_build_tools(work.plan, work.destination)
+        review(replace(judged, status="planned", plan=work.plan))
+        stack = work.plan.stack
+        whole = partial(make_plan, request.lock, stack, None, request.target, request.indexes)
+        with user.show_progress():
+            prefetch(work, whole)
+        return replace(judged, status="downloaded", plan=work.plan)
 
     def prepare() -> tuple[ApplyResult, Installation]:
         now = _reload_environment(request)
@@ -74,15 +84,8 @@ def apply(
         planned = replace(judged, status="planned", plan=work.plan, downloads_python=no_python)
         return _add_breaks(planned, now), work
 
-    return run_plan(
-        request.destination.env or request.destination.prefix,
-        user,
-        options,
-        unplanned=judged,
-        prepare=prepare,
-        review=review,
-        make_check=partial(_make_check, request),
-    )
+    place = request.destination.env or request.destination.prefix
+    return run_plan(place, user, options, judged, prepare, review, partial(_make_check, request))
 
 
 def _start_python_search(request: ApplyRequest) -> Callable[[], Path | None]:
@@ -103,25 +106,6 @@ def _make_installation(
     destination = replace(destination, base=base()) if destination.is_new_venv else destination
     target = choose_lock_target(request.lock, request.target)
     return Installation(plan, destination, target, request.indexes, request.logins)
-
-
-def _download(
-    request: ApplyRequest,
-    work: Installation,
-    judged: ApplyResult,
-    user: User,
-    review: Callable[[ApplyResult], None],
-) -> ApplyResult:
-    """The environment is only read, so it need not be writable, and nothing is asked."""
-    if work.destination.env and work.plan.is_empty:
-        return judged
-    check_build_tools(work.plan, work.destination)
-    result = replace(judged, status="planned", plan=work.plan)
-    review(result)
-    whole = partial(make_plan, request.lock, work.plan.stack, None, request.target, request.indexes)
-    with user.show_progress():
-        prefetch(work, whole)
-    return replace(result, status="downloaded")
 
 
 def _add_breaks(result: ApplyResult, request: ApplyRequest) -> ApplyResult:
@@ -168,9 +152,8 @@ def _suggest_resolve(request: ApplyRequest, found: LockedBuilds) -> str:
     file, sources, ours = request.file, request.sources, is_written_by_gpufix(request.file)
     recorded = request.lock.header and request.lock.header.inputs
     inputs = [] if recorded else _guess_inputs(file, found, ours)
-    words = (
-        list_resolve_words(recorded, file.parent) if recorded else ["gpufix", "resolve", *inputs]
-    )
+    words = ["gpufix", "resolve", *inputs]
+    words = list_resolve_words(recorded, file.parent) if recorded else words
     words += list_target_flags(request.target)
     words += ["--env", str(request.destination.prefix)] if request.destination.env else []
     words += ["--source", ",".join(sources)] if sources and "--source" not in words else []

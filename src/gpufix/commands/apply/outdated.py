@@ -1,8 +1,8 @@
 """Whether the files that a lock was resolved from have changed since."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -61,10 +61,8 @@ def find_outdated(
                 if hash_project(project) != header.project:
                     files = _list_unmet_files(project, lock, header)
                     by_variable = bool(files)
-    if rebuilt := [
-        name_relative_to(Path(), p) for p in find_rebuilt(lock.pip, file.stat().st_mtime)
-    ]:
-        files, by_variable = files + rebuilt, False
+    if rebuilt := list(find_rebuilt(lock.pip, file.stat().st_mtime)):
+        files, by_variable = files + [name_relative_to(Path(), p) for p in rebuilt], False
     # With no inputs of its own, the command repeats the recorded ones and the recorded target.
     remedy = format_resolve_command(Inputs(), file, flags)
     return Outdated(tuple(files), remedy, by_variable) if files else None
@@ -87,9 +85,7 @@ def _list_changed_files(folder: Path, inputs: Inputs, header: Header, fetch: Fet
 def _list_unmet_files(project: Project, lock: Lock, header: Header) -> list[str]:
     """The files with a line that `lock` breaks. It needs no hashes, which gpufix 0.2 lacks."""
     unmet = [entry for entry in project.entries if _is_unmet(entry, lock, header, needed=True)]
-    unmet += [
-        entry for entry in project.constraints if _is_unmet(entry, lock, header, needed=False)
-    ]
+    unmet += [e for e in project.constraints if _is_unmet(e, lock, header, needed=False)]
     files = dict.fromkeys(entry.origin.file for entry in unmet)
     return [file for file in files if Path(file).is_file()]
 
@@ -125,19 +121,13 @@ def _read_recorded_project(inputs: Inputs, header: Header, fetch: Fetch) -> Proj
     said = parse_options(inputs)
     recipe, specs = next(iter(said.get("recipe", ())), None), said.get("specs", ())
     extra, group = said.get("extra", ()), said.get("group", ())
-    with _silence_readers():
-        return read_named_project(
-            inputs.files, recipe, extra, group, specs, fetch, lambda: header.target
-        )
-
-
-@contextmanager
-def _silence_readers() -> Iterator[None]:
-    """The readers' notes, such as "Reading requirements.txt", would mislead in `apply`."""
+    # The readers' notes, such as "Reading requirements.txt", would mislead in `apply`.
     logger = logging.getLogger("gpufix.project")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
-        yield
+        return read_named_project(
+            inputs.files, recipe, extra, group, specs, fetch, lambda: header.target
+        )
     finally:
         logger.setLevel(level)

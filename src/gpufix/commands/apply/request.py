@@ -33,7 +33,7 @@ class ApplyArguments(Struct, frozen=True, kw_only=True):
     """Makes the indexes, given the file's own --index-url if it has one."""
 
 
-class ApplyRequest(Struct, frozen=True, kw_only=True):
+class ApplyRequest(Struct, frozen=True):
     file: Path
     lock: Lock
     destination: Destination
@@ -57,19 +57,13 @@ def read_request(file: Path, options: ApplyArguments) -> ApplyRequest:
         return _read_project_request(file, read_header(text, str(file)), here, destination, options)
     destination = destination or choose_destination(options.env, conda=True, conda_name=lock.name)
     target = replace(here, python=_get_locked_python(lock) or python)
-    _check(file, lock.header, target, destination, options, brings_python=bool(lock.conda))
+    _check_target(file, lock.header, target, options.python)
+    check_suits(destination, target, brings_python=bool(lock.conda))
     _check_files(file, lock, target)
     indexes = options.indexes(None)
     indexes.logins.add(read_login_texts(file, lock.header))
-    return ApplyRequest(
-        file=file,
-        lock=lock,
-        destination=destination,
-        target=target,
-        indexes=indexes,
-        sources=options.sources,
-        logins=indexes.logins.list_indexes(),
-    )
+    logins = indexes.logins.list_indexes()
+    return ApplyRequest(file, lock, destination, target, indexes, options.sources, logins)
 
 
 def _make_host_target(machine: Target | None) -> Target:
@@ -121,9 +115,8 @@ def _read_project_request(
     from gpufix.stack.request import project_allows
 
     project = read_project([file], fetch=options.indexes(None).fetch_content)
-    destination = destination or choose_destination(
-        options.env, conda=True, conda_name=project.name
-    )
+    if destination is None:
+        destination = choose_destination(options.env, conda=True, conda_name=project.name)
     env = destination.env
     wishes = [header and header.target.python, options.python, env and env.python, *_list_pythons()]
     python = next((p for p in wishes if p and project_allows(project, p)), None)
@@ -131,43 +124,30 @@ def _read_project_request(
         problem = f"it asks for Python {project.python}, which gpufix does not support"
         raise InputError(problem, where=str(file), remedy="Ask for Python 3.6 or newer.")
     target = replace(here, python=python)
-    _check(file, header, target, destination, options, brings_python=project.conda)
+    _check_target(file, header, target, options.python)
+    check_suits(destination, target, brings_python=project.conda)
     indexes = options.indexes(project.index_url)
     indexes.add_project([*list_places(project), *read_login_texts(file, header)])
     # conda takes a CUDA build only if it is told of a driver, so it gets the recorded one.
     solved_for = replace(header.target, glibc=here.glibc, python=python) if header else target
     lock = lock_as_written(project, solved_for, env, indexes, options.sources)
-    return ApplyRequest(
-        file=file,
-        lock=replace(lock, header=header),
-        destination=destination,
-        target=target,
-        indexes=indexes,
-        sources=options.sources,
-        logins=tuple(url for url in map(expand_variables, project.extra_index_urls) if "@" in url),
-    )
+    lock = replace(lock, header=header)
+    logins = tuple(url for url in map(expand_variables, project.extra_index_urls) if "@" in url)
+    return ApplyRequest(file, lock, destination, target, indexes, options.sources, logins)
 
 
-def _check(
-    file: Path,
-    header: Header | None,
-    target: Target,
-    destination: Destination,
-    options: ApplyArguments,
-    *,
-    brings_python: bool,
-) -> None:
+def _check_target(file: Path, header: Header | None, target: Target, python: str | None) -> None:
+    """`python` is the one that the user named, if any."""
     if header and header.target.platform != target.platform:
         problem = f"it is for {header.target.platform}, and this machine is {target.platform}"
         raise InputError(problem, where=str(file), remedy=_suggest_resolve(file, header, target))
-    if options.python not in (None, target.python):
-        remedy = f"Leave out --python, or resolve with --python {options.python}."
-        problem = f"it is for Python {target.python}, not {options.python}"
+    if python not in (None, target.python):
+        remedy = f"Leave out --python, or resolve with --python {python}."
+        problem = f"it is for Python {target.python}, not {python}"
         raise InputError(problem, where=str(file), remedy=remedy)
     if parse_numbers(target.python or "0") < (3, 6):
         problem = f"gpufix cannot install for Python {target.python}"
         raise InputError(problem, where=str(file), remedy="Use Python 3.6 or newer.")
-    check_suits(destination, target, brings_python=brings_python)
 
 
 def _suggest_resolve(file: Path, header: Header | None, target: Target) -> str:

@@ -27,11 +27,8 @@ def make_error_check(
     known = {*accepted, *(_find_errors(env, target, os.environ) if env else ())}
 
     def check(changed: Environment) -> None:
-        new = {
-            key: f
-            for key, f in _find_errors(changed, target, os.environ).items()
-            if key not in known
-        }
+        errors = _find_errors(changed, target, os.environ)
+        new = {key: finding for key, finding in errors.items() if key not in known}
         own = _find_errors(changed, target, _NO_SHELL) if new else {}
         if summaries := [finding.summary for key, finding in new.items() if key in own]:
             raise GpufixError(

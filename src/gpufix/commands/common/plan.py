@@ -48,7 +48,6 @@ def run_plan(
     env: Environment | Path,
     user: User,
     options: PlanOptions,
-    *,
     unplanned: R,
     prepare: Callable[[], tuple[R, Installation]],
     review: Callable[[R], None],

@@ -19,7 +19,7 @@ _MOST_LISTED = 20
 
 
 class User(Protocol):
-    """The person who runs the command. `gpufix.cli.questions` asks on a terminal."""
+    """The person who runs the command. `gpufix.cli.output` asks on a terminal."""
 
     def agrees(self, question: str) -> bool: ...
 
@@ -33,7 +33,7 @@ class User(Protocol):
 
 
 def offer_recovery(env: Environment | Path, user: User, *, dry_run: bool) -> bool:
-    """Offer to take back an interrupted change. False if one remains. Hold `exclusive` for it."""
+    """Offer to undo an interrupted change, under `lock_environment`. False if one remains."""
     journal = Journal.of(env)
     if not was_interrupted(env):
         if not dry_run:

@@ -45,9 +45,8 @@ class FleetGroup(Struct, frozen=True):
 def list_shares(request: ResolveRequest) -> list[Share]:
     """The groups of the request's target, each with the command that resolves it."""
     named, settings = request.named, request.settings
-    groups = split(
-        _list_members(request.target, named), StackFinder(request.project, settings, Catalog())
-    )
+    stacks = StackFinder(request.project, settings, Catalog())
+    groups = _split(_list_members(request.target, named), stacks)
     shared = {"python": named.python, "platform": named.platform, "glibc": named.glibc}
     flags = [*format_flags(shared, *shared), *request.flags]
     flags += ["--driver", named.driver] if named.driver else []
@@ -86,28 +85,25 @@ def _name_gpu(gpu: Gpu) -> str:
 def _number_path(path: Path, number: int) -> Path:
     """pylock.toml becomes pylock.group1.toml, and lock.txt becomes group1-lock.txt."""
     if detect_format(path) == "pylock":
-        return path.with_name(
-            "-".join([f"pylock.group{number}", *path.name.split(".")[1:-1]]) + ".toml"
-        )
+        stem = "-".join([f"pylock.group{number}", *path.name.split(".")[1:-1]])
+        return path.with_name(f"{stem}.toml")
     return path.with_name(f"group{number}-{path.name}")
 
 
-def split(members: Sequence[FleetMember], stacks: StackFinder) -> list[FleetGroup]:
+def _split(members: Sequence[FleetMember], stacks: StackFinder) -> list[FleetGroup]:
     """Empty if no member has a stack, since splitting then does not help."""
-    kinds = sorted(
-        dict.fromkeys(_drop_gpu_names(member.target) for member in members), key=_rank_by_age
-    )
+    kinds = sorted(dict.fromkeys(_drop_gpu_names(m.target) for m in members), key=_rank_by_age)
     if len(kinds) < 2:
         return []
     fleet = _Fleet(kinds, stacks)
-    served = [n for n in range(len(kinds)) if fleet.stack_for(frozenset({n}))]
+    served = [n for n in range(len(kinds)) if fleet.find_stack(frozenset({n}))]
     parts = _find_fewest_groups(served, fleet)
 
     def group(part: _Set, stack: KnownStack | None) -> FleetGroup:
         wanted = {kinds[n] for n in part}
         return FleetGroup(tuple(m for m in members if _drop_gpu_names(m.target) in wanted), stack)
 
-    groups = [group(part, fleet.stack_for(part)) for part in parts]
+    groups = [group(part, fleet.find_stack(part)) for part in parts]
     rest = frozenset(range(len(kinds))) - frozenset(served)
     return [*groups, group(rest, None)] if groups and rest else groups
 
@@ -118,9 +114,8 @@ def _drop_gpu_names(target: Target) -> Target:
 
 
 def _rank_by_age(target: Target) -> tuple[object, ...]:
-    return min(parse_numbers(g.compute_capability) for g in target.gpus), parse_numbers(
-        target.driver or "0"
-    )
+    oldest = min(parse_numbers(gpu.compute_capability) for gpu in target.gpus)
+    return oldest, parse_numbers(target.driver or "0")
 
 
 class _Fleet:
@@ -129,7 +124,7 @@ class _Fleet:
         self._fits = cache(lambda stack, n: stacks.found[stack].fits(kinds[n]))
         self._hopeless = [frozenset({n}) for n, k in enumerate(kinds) if any(judge_machine(k))]
 
-    def stack_for(self, part: _Set) -> KnownStack | None:
+    def find_stack(self, part: _Set) -> KnownStack | None:
         """A stack that fits every kind in `part`.
 
         A search is slow, so it starts with the newest kind alone. If its stack fails on another
@@ -165,7 +160,7 @@ def _find_fewest_groups(kinds: Sequence[int], fleet: _Fleet) -> list[_Set]:
             yield parts
             return
         for place, part in enumerate([*parts, frozenset[int]()]):
-            if fleet.stack_for(wider := part | {kinds[done]}):
+            if fleet.find_stack(wider := part | {kinds[done]}):
                 yield from splits(done + 1, [*parts[:place], wider, *parts[place + 1 :]])
 
     for parts in splits(0, []):

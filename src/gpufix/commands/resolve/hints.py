@@ -10,12 +10,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpufix.catalog.packages import packages, translate_conda_name
+from gpufix.commands.resolve.request import ResolveRequest
 from gpufix.errors import OutsideError
 from gpufix.lockfiles.model import Lock
 from gpufix.project.model import Project
 from gpufix.stack.model import Resolution
 from gpufix.stack.proposal import find_crossed_breaks
-from gpufix.stack.request import StackSettings
 from gpufix.stack.spellings import find_gpu_spelling
 
 _OLD = timedelta(days=365)
@@ -26,26 +26,17 @@ _MOST_FILES = 100
 _HEAD = 8192
 
 
-def add_hints(
-    resolution: Resolution,
-    project: Project,
-    settings: StackSettings,
-    lock: Lock | None,
-    *,
-    offline: bool,
-) -> Resolution:
+def add_hints(resolution: Resolution, request: ResolveRequest, lock: Lock | None) -> Resolution:
+    project = request.project
     proposes = resolution.status != "resolved"
     moves = [change for change in resolution.changes if proposes and change.kind != "driver"]
     ordinary = any(entry.name not in packages() for entry in project.entries)
-    notes = [_UNCHECKED] if offline and moves and ordinary else []
-    notes += [] if settings.exclude_newer else _suggest_date(project)
+    notes = [_UNCHECKED] if request.indexes.offline and moves and ordinary else []
+    notes += [] if request.settings.exclude_newer else _suggest_date(project)
     if resolution.status != "impossible":
         notes += _list_gaps(resolution, project, lock)
-    return replace(
-        resolution,
-        findings=(*resolution.findings, *find_crossed_breaks(moves)),
-        notes=(*resolution.notes, *notes),
-    )
+    findings = (*resolution.findings, *find_crossed_breaks(moves))
+    return replace(resolution, findings=findings, notes=(*resolution.notes, *notes))
 
 
 def _suggest_date(project: Project) -> Iterator[str]:
@@ -83,11 +74,8 @@ def _list_gaps(resolution: Resolution, project: Project, lock: Lock | None) -> I
         if other := find_gpu_spelling(name, cuda.partition(".")[0]):
             yield f"{name} will run on the CPU only. For the GPU, ask for {other}."
     if lock:
-        there = {
-            *served,
-            *(p.name for p in lock.pip),
-            *(translate_conda_name(p.name) for p in lock.conda),
-        }
+        there = served | {package.name for package in lock.pip}
+        there |= {translate_conda_name(package.name) for package in lock.conda}
         yield from _list_unrequired(project, there)
 
 

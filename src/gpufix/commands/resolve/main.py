@@ -9,12 +9,14 @@ from msgspec.structs import replace
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
-from gpufix.commands.resolve.departures import Removed, join_inputs, list_removed
 from gpufix.commands.resolve.hints import add_hints
 from gpufix.commands.resolve.previous import (
     Previous,
+    Removed,
+    join_inputs,
     keep_reasons,
     list_locked_builds,
+    list_removed,
     prefer_locked,
     read_previous,
     record_answer,
@@ -39,7 +41,7 @@ from gpufix.paths import use_cache
 from gpufix.project.model import Project
 from gpufix.seals import check_unedited
 from gpufix.stack.model import Resolution, Share
-from gpufix.stack.request import StackSettings, project_allows, select_applicable
+from gpufix.stack.request import project_allows, select_applicable
 from gpufix.target import Target
 
 log = logging.getLogger(__name__)
@@ -85,59 +87,52 @@ def resolve(arguments: ResolveArguments) -> ResolveResult:
 
 def _update_file(request: ResolveRequest) -> ResolveResult:
     """Nothing is written unless a stack fits and, with the network, the whole project locks."""
-    target = _fill_in_python(request)
-    project, catalog = _override_python(request.project, target), Catalog()
-    offline, dry_run = request.indexes.offline, request.arguments.dry_run
+    target, catalog = _fill_in_python(request), Catalog()
     replaced = _open_replaced(request)
     previous = replaced if replaced and _can_keep_versions(replaced, request) else None
-    digest = partial(_make_digest, request, project, target)
     # The files are hashed now, since one may be saved while the solver runs.
     place = request.output or get_default_output(request.settings.conda)
     header = record_inputs(Header(target=target, stack=()), request.project, request.inputs, place)
+    project, dry_run = _override_python(request.project, target), request.arguments.dry_run
+    request = replace(request, project=project, target=target)
+    digest = partial(_make_digest, request)
     same = previous if previous and previous.header.digest == digest(previous.header) else None
     if same and same.untouched and _has_same_names(same.header, header) and not can_drift(project):
         written = None if dry_run else same.path
         if answer := restore_answer(same, project, catalog):
             return ResolveResult(resolution=answer, written=written, unchanged=True)
-    settings = replace(request.settings, kept=_list_kept_builds(request, previous, target, catalog))
-    if previous and not offline:
+    settings = replace(request.settings, kept=_list_kept_builds(request, previous, catalog))
+    if previous and not request.indexes.offline:
         project = prefer_locked(project, previous, target)
-    resolution, lock = _solve(request, project, target, settings)
-    resolution = add_hints(resolution, project, settings, lock, offline=offline)
+    request = replace(request, project=project, settings=settings)
+    resolution, lock = _solve(request)
+    resolution = add_hints(resolution, request, lock)
     output = request.output or (lock and get_default_output(settings.conda or bool(lock.conda)))
     result = ResolveResult(resolution=resolution)
     if not output or resolution.status == "impossible":
         return result
     if replaced and replaced.path == output:
-        result = _add_removed(result, request, replaced, project, lock)
+        result = _add_removed(result, request, replaced, lock)
     if dry_run:
         return result
     resolution = keep_reasons(same, resolution) if same else resolution
     header = record_answer(resolution, project, header)
     _check_unedited(output, request)  # Again, since solving can take minutes.
-    _write(output, request, project, resolution, lock, replace(header, digest=digest(header)))
+    _write(output, request, resolution, lock, replace(header, digest=digest(header)))
     return replace(result, resolution=resolution, written=output)
 
 
 def _has_same_names(recorded: Header, fresh: Header) -> bool:
     """Whether both name the same files and target, so that the record need not be renewed."""
     old, new = recorded.inputs or Inputs(), fresh.inputs or Inputs()
-    return (old.files, old.machine, set(recorded.read or ())) == (
-        new.files,
-        new.machine,
-        set(fresh.read or ()),
-    )
+    same_read = set(recorded.read or ()) == set(fresh.read or ())
+    return same_read and old.files == new.files and old.machine == new.machine
 
 
 def _add_removed(
-    result: ResolveResult,
-    request: ResolveRequest,
-    replaced: Previous,
-    project: Project,
-    lock: Lock | None,
+    result: ResolveResult, request: ResolveRequest, replaced: Previous, lock: Lock | None
 ) -> ResolveResult:
-    if request.inputs.stack_only:
-        project, lock = Project(), None
+    project, lock = (Project(), None) if request.inputs.stack_only else (request.project, lock)
     removed = list_removed(replaced, project, result.resolution, lock)
     joined = join_inputs(replaced, request.inputs) if removed else None
     command = request.suggest_command(joined, replaced.path) if joined else ""
@@ -145,11 +140,8 @@ def _add_removed(
 
 
 def _check_unedited(path: Path, request: ResolveRequest) -> None:
-    if (
-        request.arguments.discard_edits
-        or request.arguments.dry_run
-        or not is_written_by_gpufix(path)
-    ):
+    given = request.arguments
+    if given.discard_edits or given.dry_run or not is_written_by_gpufix(path):
         return
     command = request.suggest_command(request.inputs, path, "--discard-edits")
     remedy = (
@@ -159,9 +151,8 @@ def _check_unedited(path: Path, request: ResolveRequest) -> None:
     check_unedited(path, remedy)
 
 
-def _solve(
-    request: ResolveRequest, project: Project, target: Target, settings: StackSettings
-) -> tuple[Resolution, Lock | None]:
+def _solve(request: ResolveRequest) -> tuple[Resolution, Lock | None]:
+    project, target, settings = request.project, request.target, request.settings
     indexes, relax = request.indexes, request.arguments.relax
     if indexes.offline:
         from gpufix.stack.decision import decide
@@ -173,16 +164,11 @@ def _solve(
 
 
 def _write(
-    output: Path,
-    request: ResolveRequest,
-    project: Project,
-    resolution: Resolution,
-    lock: Lock | None,
-    header: Header,
+    output: Path, request: ResolveRequest, resolution: Resolution, lock: Lock | None, header: Header
 ) -> None:
     from gpufix.solver.pins.moves import amend_project
 
-    indexes, sources = request.indexes, request.settings.sources
+    project, indexes, sources = request.project, request.indexes, request.settings.sources
     if request.inputs.stack_only:
         write_stack(output, resolution, lock, header, indexes, sources)
     elif lock:
@@ -221,10 +207,10 @@ def _can_keep_versions(previous: Previous, request: ResolveRequest) -> bool:
 
 
 def _list_kept_builds(
-    request: ResolveRequest, previous: Previous | None, target: Target, catalog: Catalog
+    request: ResolveRequest, previous: Previous | None, catalog: Catalog
 ) -> tuple[Build, ...]:
     """The locked builds and, of other packages, those in the environment that was named."""
-    kept = list_locked_builds(previous, target, catalog) if previous else []
+    kept = list_locked_builds(previous, request.target, catalog) if previous else []
     if request.environment and request.arguments.env is not None and not request.arguments.upgrade:
         from gpufix.environment.inventory import Inventory
 
@@ -234,7 +220,7 @@ def _list_kept_builds(
     return tuple(kept)
 
 
-def _make_digest(request: ResolveRequest, project: Project, target: Target, header: Header) -> str:
+def _make_digest(request: ResolveRequest, header: Header) -> str:
     # A pylock.toml answers the request whether or not -o demanded that format.
     choices = [
         replace(request.settings, wheels_only=False),
@@ -242,9 +228,8 @@ def _make_digest(request: ResolveRequest, project: Project, target: Target, head
         request.inputs.stack_only,
         request.indexes.offline,
     ]
-    return make_lock_key(
-        project, target, request.indexes, choices, (entry.name for entry in header.stack)
-    )
+    names = (entry.name for entry in header.stack)
+    return make_lock_key(request.project, request.target, request.indexes, choices, names)
 
 
 def _fill_in_python(request: ResolveRequest) -> Target:

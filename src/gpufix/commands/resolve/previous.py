@@ -1,6 +1,7 @@
-"""What an earlier `resolve` wrote: whether it still answers the request, and what to keep of it."""
+"""What an earlier `resolve` wrote: whether it still holds, what to keep of it, and what leaves."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -9,13 +10,23 @@ from msgspec.structs import replace
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
+from gpufix.catalog.packages import translate_conda_name
 from gpufix.errors import InputError
 from gpufix.lockfiles.files import read_file_header, read_lock
-from gpufix.lockfiles.inputs import name_relative_to, rebase_to_lock
+from gpufix.lockfiles.inputs import (
+    MACHINE_OPTIONS,
+    PROJECT_OPTIONS,
+    name_relative_to,
+    parse_options,
+    rebase_from_lock,
+    rebase_to_lock,
+)
 from gpufix.lockfiles.model import Header, Inputs, Lock, RecordedAnswer, StackEntry
+from gpufix.machine.flags import format_flags
 from gpufix.output.header import find_variable_logins, make_header
 from gpufix.output.keys import hash_project, hash_text
 from gpufix.paths import locate_shipped
+from gpufix.project.discovery import describe_recipes, find_recipe
 from gpufix.project.files import read_project
 from gpufix.project.model import Project
 from gpufix.seals import BLANK, is_untouched
@@ -23,6 +34,9 @@ from gpufix.stack.model import Choice, Resolution
 from gpufix.system.redaction import scrub
 from gpufix.system.textfiles import read_text
 from gpufix.target import Target
+from gpufix.versions import normalise_name
+
+_NAME = re.compile(r"\w[\w.-]*(?=\s*(?:[\[<>=!~;@]|$))")
 
 
 class Previous(Struct, frozen=True):
@@ -63,7 +77,7 @@ def record_inputs(header: Header, project: Project, inputs: Inputs, path: Path) 
 
 
 def record_answer(resolution: Resolution, project: Project, request: Header) -> Header:
-    """`request`, which is from `with_inputs`, with the answer. It still lacks its digest."""
+    """`request`, which is from `record_inputs`, with the answer. It still lacks its digest."""
     answer = RecordedAnswer(
         relaxed=resolution.status == "relaxed",
         changes=tuple(change for change in resolution.changes if change not in project.changes),
@@ -124,9 +138,8 @@ def _find_build(entry: StackEntry, target: Target, catalog: Catalog) -> Build | 
     wanted = (entry.version, entry.local, entry.source, entry.index, entry.cuda, entry.cudnn)
     known = catalog.builds(entry.name, target.platform)
     same = [b for b in known if (b.version, b.local, b.source, b.index, b.cuda, b.cudnn) == wanted]
-    return next(
-        (b for b in same if not b.pythons or target.python in b.pythons), next(iter(same), None)
-    )
+    fitting = [build for build in same if not build.pythons or target.python in build.pythons]
+    return next(iter(fitting or same), None)
 
 
 def prefer_locked(project: Project, previous: Previous, target: Target) -> Project:
@@ -157,3 +170,70 @@ def keep_reasons(previous: Previous, resolution: Resolution) -> Resolution:
         return replace(choice, reason=reasons.get(key, choice.reason))
 
     return replace(resolution, stack=tuple(map(as_before, resolution.stack)))
+
+
+class Removed(Struct, frozen=True):
+    name: str
+    version: str
+    """Empty if the file did not pin it."""
+
+
+def list_removed(
+    previous: Previous, project: Project, resolution: Resolution, lock: Lock | None
+) -> tuple[Removed, ...]:
+    """The packages of `previous` that the new file lacks. `lock` is None if that is no lock."""
+    before = _list_versions(previous.lock or read_project([previous.path]))
+    names = [*(c.build.name for c in resolution.stack), *(hold.name for hold in resolution.holds)]
+    staying = set(map(_normalise_name, [*names, *_list_versions(lock or project)]))
+    return tuple(Removed(n, before[n]) for n in sorted(before) if _normalise_name(n) not in staying)
+
+
+def join_inputs(previous: Previous, given: Inputs) -> Inputs | None:
+    """`given` and the recorded inputs together; None if `given` leaves none of those out."""
+    if not previous.header.inputs:
+        return None
+    recorded = rebase_from_lock(previous.path.parent, previous.header.inputs)
+    before, now = parse_options(recorded), parse_options(given)
+    restated = set(map(_parse_spec_name, now.get("specs", ())))
+    before["specs"] = [s for s in before.get("specs", ()) if _parse_spec_name(s) not in restated]
+    files = [file for file in recorded.files if file not in given.files]
+    if "recipe" in now:  # The option takes one recipe, and a recipe is a file.
+        others = [name for name in before.pop("recipe", ()) if name not in now["recipe"]]
+        files += [str(find_recipe(name)) for name in others if name in describe_recipes()]
+    both = {
+        name: list(dict.fromkeys([*before[name], *now.get(name, ())]))
+        for name in ("specs", "recipe", "extra", "group")
+        if set(before.get(name, ())) - set(now.get(name, ()))
+    }
+    joined = replace(set_options(given, now | both), files=(*files, *given.files))
+    return joined if files or both else None
+
+
+def set_options(inputs: Inputs, options: Mapping[str, object]) -> Inputs:
+    """The reverse of `parse_options`."""
+    specs = options.get("specs")
+    words = [*(specs if isinstance(specs, list) else ()), *format_flags(options, *PROJECT_OPTIONS)]
+    return replace(
+        inputs,
+        words=(*words, "--relax") if "relax" in options else tuple(words),
+        machine=tuple(format_flags(options, *MACHINE_OPTIONS)),
+    )
+
+
+def _list_versions(source: Lock | Project) -> dict[str, str]:
+    if isinstance(source, Lock):
+        return {p.name: p.version for p in source.conda} | {p.name: p.version for p in source.pip}
+    specifiers = {e.name: str(e.requirement.specifier) for e in source.entries if e.requirement}
+    return {
+        name: text.lstrip("=") if text.startswith("==") else ""
+        for name, text in specifiers.items()
+        if name
+    }
+
+
+def _normalise_name(name: str) -> str:
+    return normalise_name(translate_conda_name(name))
+
+
+def _parse_spec_name(spec: str) -> str:
+    return normalise_name(found[0]) if (found := _NAME.match(spec)) else spec

@@ -1,19 +1,17 @@
 """A `resolve` that names no packages, files or recipe repeats what its lock was resolved from."""
 
 import logging
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpufix.commands.resolve.previous import Previous, read_previous
+from gpufix.commands.resolve.previous import Previous, read_previous, set_options
 from gpufix.errors import InputError
 from gpufix.lockfiles.files import is_written_by_gpufix, list_written_files
 from gpufix.lockfiles.inputs import (
     MACHINE_OPTIONS,
-    PROJECT_OPTIONS,
     list_resolve_words,
     parse_options,
     rebase_from_lock,
@@ -47,9 +45,8 @@ def find_repeat(given: Inputs, output: Path | None, *, env: bool, offline: bool)
     if not previous or not (recorded := previous.header.inputs):
         return None
     target, recorded = previous.header.target, rebase_from_lock(previous.path.parent, recorded)
-    inputs = _merge_inputs(
-        given, replace(recorded, machine=_list_machine_words(recorded, target)), env
-    )
+    recorded = replace(recorded, machine=_list_machine_words(recorded, target))
+    inputs = _merge_inputs(given, recorded, env)
     words = [*list_resolve_words(inputs), *(inputs.machine or ())]
     log.info("Repeating what %s records: %s", previous.path, _format_command(words))
     return Repeat(previous.path, inputs, target)
@@ -65,17 +62,6 @@ def choose_repeat_target(named: NamedTarget, repeat: Repeat | None) -> Target:
     target = override_target(replace(repeat.target, python=None), named)
     glibc = None if target.platform == "win-64" else named.glibc or target.glibc
     return replace(target, glibc=glibc)
-
-
-def set_options(inputs: Inputs, options: Mapping[str, object]) -> Inputs:
-    """The reverse of `options_in`."""
-    specs = options.get("specs")
-    words = [*(specs if isinstance(specs, list) else ()), *format_flags(options, *PROJECT_OPTIONS)]
-    return replace(
-        inputs,
-        words=(*words, "--relax") if "relax" in options else tuple(words),
-        machine=tuple(format_flags(options, *MACHINE_OPTIONS)),
-    )
 
 
 def _list_machine_words(recorded: Inputs, target: Target) -> tuple[str, ...]:

@@ -7,7 +7,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpufix.commands.resolve.repeat import Repeat, choose_repeat_target, find_repeat, set_options
+from gpufix.commands.resolve.previous import set_options
+from gpufix.commands.resolve.repeat import Repeat, choose_repeat_target, find_repeat
 from gpufix.environment.discovery import find_environment
 from gpufix.environment.model import Environment
 from gpufix.errors import InputError
