@@ -1,6 +1,6 @@
 """Finds the knowledge base's builds for the packages of a lock, from the packages themselves."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -8,12 +8,7 @@ from msgspec import Struct
 from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import packages, translate_conda_name
-from gpufix.catalog.sources import (
-    DEFAULT_SOURCE,
-    has_default_layout,
-    load_wheel_sources,
-    locate,
-)
+from gpufix.catalog.sources import DEFAULT_SOURCE, has_default_layout, load_wheel_sources, locate
 from gpufix.conda.records import match_conda_builds
 from gpufix.fit import can_run_on_python, find_unmet_needs
 from gpufix.indexes.client import Indexes
@@ -44,9 +39,7 @@ def identify(lock: Lock, target: Target, catalog: Catalog, indexes: Indexes) -> 
             shown[name] = f"{conda.name} {conda.version} ({conda.build})"
     for wheel in lock.pip:
         if (name := wheel.name) in packages():
-            namesakes[name] = list(
-                _list_namesakes(wheel, catalog.builds(name, target.platform), target)
-            )
+            namesakes[name] = _list_namesakes(wheel, catalog.builds(name, target.platform), target)
             origin = _find_origin(wheel, recorded.get(name), indexes)
             choices[name] = _match_wheel_builds(wheel, namesakes[name], origin)
             shown[name] = f"{name} {wheel.version}".strip()
@@ -65,14 +58,14 @@ def identify(lock: Lock, target: Target, catalog: Catalog, indexes: Indexes) -> 
     )
 
 
-def _list_namesakes(wheel: PipPackage, known: Sequence[Build], target: Target) -> Iterator[Build]:
-    for build in known:
-        if build.conda or not wheel.version or not can_run_on_python(build, target.python or ""):
-            continue
-        if bool(build.local) == ("+" in wheel.version) and admits(
-            f"=={build.full_version}", wheel.version
-        ):
-            yield build
+def _list_namesakes(wheel: PipPackage, known: Sequence[Build], target: Target) -> list[Build]:
+    return [
+        build
+        for build in known
+        if wheel.version and not build.conda and can_run_on_python(build, target.python or "")
+        if bool(build.local) == ("+" in wheel.version)
+        if admits(f"=={build.full_version}", wheel.version)
+    ]
 
 
 def _find_origin(

@@ -71,9 +71,8 @@ class DirectReference(Struct, frozen=True, kw_only=True):
         if self.vcs:
             place = f"{self.vcs}+{place}@{quote(self.commit)}"
         elif folder is not None and is_local(self.url):
-            place = format_path_argument(
-                make_relative_path(self.url, folder), as_url=bool(fragment)
-            )
+            path = make_relative_path(self.url, folder)
+            place = format_path_argument(path, as_url=bool(fragment))
         place += f"#{fragment}" if fragment else ""
         if self.editable:
             return f"-e {place}"

@@ -85,9 +85,8 @@ def is_written_by_gpufix(path: Path) -> bool:
         text = read_text(path) if path.is_file() else ""
     except InputError:
         return False
-    return any(
-        line.startswith((RECORD_PREFIX + "{", pylock.SIGNATURE)) for line in text.split("\n")
-    )
+    signs = (RECORD_PREFIX + "{", pylock.SIGNATURE)
+    return any(line.startswith(signs) for line in text.split("\n"))
 
 
 def list_written_files(folder: Path) -> list[Path]:

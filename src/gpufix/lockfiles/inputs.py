@@ -35,7 +35,7 @@ def parse_options(inputs: Inputs) -> dict[str, list[str]]:
 
 
 def extract_target_words(options: Mapping[str, Sequence[str]]) -> TargetWords:
-    """The target among the options that `options_in` gives."""
+    """The target among the options that `parse_options` gives."""
     one = {name: values[-1] for name, values in options.items() if values}
     return TargetWords(
         gpu=options.get("gpu", ()),
@@ -58,34 +58,33 @@ def rebase_to_lock(folder: Path, inputs: Inputs) -> Inputs:
 
 
 def rebase_from_lock(folder: Path, inputs: Inputs) -> Inputs:
-    """The reverse of `for_lock_in`."""
+    """The reverse of `rebase_to_lock`."""
     return _move_paths(inputs, lambda path: os.path.normpath(_resolve_links(folder) / path))
 
 
 def _resolve_links(folder: Path) -> Path:
-    """`folder` without links, so that ".." from it means what it meant to `name_from`."""
+    """`folder` without links, so that ".." from it means what it meant to `name_relative_to`."""
     real = folder.resolve()
     return real if folder.is_absolute() else Path(name_relative_to(Path(), real))
 
 
 def _move_paths(inputs: Inputs, move: Callable[[str], str]) -> Inputs:
-    def spec(word: str) -> str:
+    def move_spec(word: str) -> str:
         found = _RELATIVE_SPEC.fullmatch(word)
         if not found or (path := move(found[2])) == os.path.normpath(found[2]):
             return word
         start = "" if path.startswith(".") or Path(path).is_absolute() else "./"
         return f"{found[1] or ''}{start}{path}{found[3] or ''}"
 
-    def after_flags(words: tuple[str, ...]) -> Iterable[tuple[str, str]]:
+    def pair(words: tuple[str, ...]) -> Iterable[tuple[str, str]]:
+        """Each word with the one before it, which may be its flag."""
         return zip(("", *words), words, strict=False)
 
-    machine = (
-        move(w) if flag == "--target" else w for flag, w in after_flags(inputs.machine or ())
-    )
+    machine = (move(w) if flag == "--target" else w for flag, w in pair(inputs.machine or ()))
     return replace(
         inputs,
         files=tuple(map(move, inputs.files)),
-        words=tuple(w if flag == "--source" else spec(w) for flag, w in after_flags(inputs.words)),
+        words=tuple(w if flag == "--source" else move_spec(w) for flag, w in pair(inputs.words)),
         machine=None if inputs.machine is None else tuple(machine),
     )
 
@@ -102,14 +101,8 @@ def list_resolve_words(inputs: Inputs, folder: Path = Path()) -> list[str]:
 
 def format_resolve_command(inputs: Inputs, output: Path, flags: Sequence[str] = ()) -> str:
     """The whole command that resolves `inputs` into `output`."""
-    words = [
-        *list_resolve_words(inputs),
-        *(inputs.machine or ()),
-        "-o",
-        _escape_dash(str(output)),
-        *flags,
-    ]
-    return format_command(words, get_host_platform() or "")
+    words = [*list_resolve_words(inputs), *(inputs.machine or ()), "-o", _escape_dash(str(output))]
+    return format_command([*words, *flags], get_host_platform() or "")
 
 
 def _escape_dash(path: str) -> str:

@@ -62,8 +62,7 @@ def split_logical_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def split_line(line: str, origin: str) -> tuple[str, list[tuple[str, str]]]:
     """The requirement of a line ("" for none), and its options by long name with their values."""
-    if len(line) > LINE_LIMIT:
-        raise _make_length_error(LINE_LIMIT, origin)
+    check_length(line, origin, LINE_LIMIT)
     requirement, *rest = _FIRST_OPTION.split(escape_logins(line), maxsplit=1)
     words = iter(_WORD.findall("".join(rest)))
     options = []
@@ -80,9 +79,10 @@ def split_line(line: str, origin: str) -> tuple[str, list[tuple[str, str]]]:
     return requirement.strip(), options
 
 
-def check_length(requirement: str, origin: str) -> None:
-    if len(requirement) > _REQUIREMENT_LIMIT:
-        raise _make_length_error(_REQUIREMENT_LIMIT, origin)
+def check_length(text: str, origin: str, limit: int = _REQUIREMENT_LIMIT) -> None:
+    if len(text) > limit:
+        problem = f"longer than the limit of {limit:,} characters"
+        raise InputError(problem, where=origin, remedy="Check that this is a requirements file.")
 
 
 def _parse_option(word: str, origin: str) -> tuple[str, str]:
@@ -96,8 +96,3 @@ def _parse_option(word: str, origin: str) -> tuple[str, str]:
         remedy = "Correct or remove it; pip refuses it too."
         raise InputError(f"unknown option {typed[:40]!r}", where=origin, remedy=remedy)
     return names[0], value
-
-
-def _make_length_error(limit: int, origin: str) -> InputError:
-    problem = f"longer than the limit of {limit:,} characters"
-    return InputError(problem, where=origin, remedy="Check that this is a requirements file.")

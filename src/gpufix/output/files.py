@@ -1,12 +1,12 @@
 """Writes a lock, or only a stack's pins, in the format that the file's name asks for."""
 
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.files import FORMATS, Format, detect_format, is_written_by_gpufix
+from gpufix.lockfiles.files import FORMATS, detect_format, is_written_by_gpufix
 from gpufix.lockfiles.model import Header, Lock
 from gpufix.output import pins
 from gpufix.output.header import make_header
@@ -14,31 +14,6 @@ from gpufix.project.model import Project
 from gpufix.seals import write_sealed
 from gpufix.stack.model import Resolution
 from gpufix.stack.remainder import make_format_error
-
-
-def _dump_environment(lock: Lock, project: Project, path: Path) -> str:
-    from gpufix.output import environment_yml
-
-    return environment_yml.dumps(lock.with_paths(path.parent, relative=True), project, path.name)
-
-
-def _dump_environment_pins(given: pins.Pins, path: Path) -> str:
-    from gpufix.output import environment_yml
-
-    project, resolution, indexes, sources, header = given
-    lines, _ = pins.list_pip_lines(project, resolution, indexes, path.parent)
-    return environment_yml.dumps_pins(project, resolution, lines, path.name, sources, header)
-
-
-_PROJECT_WRITERS: dict[Format, Callable[[Lock, Project, Path], str]] = {
-    "environment": _dump_environment
-}
-"""The formats that repeat a part of the project, and so have no `dumps` in FORMATS."""
-_PIN_WRITERS: dict[Format, Callable[[pins.Pins, Path], str]] = {
-    "requirements": pins.dumps,
-    "environment": _dump_environment_pins,
-}
-"""The formats that can be written with no lock."""
 
 
 def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
@@ -62,13 +37,17 @@ def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
 def write_lock(path: Path, lock: Lock, project: Project | None = None) -> None:
     """`project` is for an environment.yml, which repeats what it asks of conda."""
     check_writable(path, project.files if project else ())
-    row = FORMATS[kind := detect_format(path)]
+    row = FORMATS[detect_format(path)]
     if lock.conda and not row.holds_conda:
         raise make_format_error([package.name for package in lock.conda])
     if row.dumps:
-        write_sealed(path, row.dumps(lock, path))
+        text = row.dumps(lock, path)
     else:
-        write_sealed(path, _PROJECT_WRITERS[kind](lock, project or Project(), path))
+        from gpufix.output import environment_yml  # It loads yaml.
+
+        lock = lock.with_paths(path.parent, relative=True)
+        text = environment_yml.dumps(lock, project or Project(), path.name)
+    write_sealed(path, text)
 
 
 def write_pins(
@@ -84,14 +63,21 @@ def write_pins(
     `sources` is `--source`, which limits the channels; None sets no limit.
     """
     check_writable(path, project.files)
-    if not (dumps := _PIN_WRITERS.get(detect_format(path))):
+    if (kind := detect_format(path)) not in ("requirements", "environment"):
         raise InputError(
             "a lock lists the files of every package, so it needs the network",
             where=str(path),
             remedy="Leave out --offline, or write -o NAME.txt or -o environment.yml.",
         )
     header = header or make_header(resolution)
-    write_sealed(path, dumps(pins.Pins(project, resolution, indexes, sources, header), path))
+    if kind == "requirements":
+        text = pins.dumps(project, resolution, header, indexes, path)
+    else:
+        from gpufix.output import environment_yml  # It loads yaml.
+
+        lines, _ = pins.list_pip_lines(project, resolution, indexes, path.parent)
+        text = environment_yml.dumps_pins(project, resolution, lines, path.name, sources, header)
+    write_sealed(path, text)
 
 
 def write_stack(

@@ -38,14 +38,8 @@ def make_lock_key(
     `choices` stands for the command's options, and `stack` names the GPU packages.
     """
     variables = {n: value for n, value in os.environ.items() if _SOLVER_VARIABLES.fullmatch(n)}
-    asked = [
-        gpufix.__version__,
-        hash_project(project),
-        target,
-        indexes.list_places(),
-        variables,
-        choices,
-    ]
+    places = indexes.list_places()
+    asked = [gpufix.__version__, hash_project(project), target, places, variables, choices]
     digest = hashlib.sha256(_encode([asked, [*_read_channel_settings()] if project.conda else []]))
     curated = locate_shipped("knowledge")
     files = sorted([*curated.glob("*.toml"), *curated.glob("packages/*"), *curated.glob("rules/*")])
@@ -67,8 +61,8 @@ def hash_project(project: Project) -> str:
         "extra_index_urls": [_make_portable(url, project) for url in project.extra_index_urls],
         "find_links": [_make_portable(url, project) for url in project.find_links],
     }
-    for field in ("folder", "files", "logins", "changes", "notes", "kept_pip", "kept_conda"):
-        said.pop(field, None)
+    for field in ("folder", "files", "logins", "changes", "kept_pip", "kept_conda"):
+        del said[field]
     return hashlib.sha256(_encode(said)).hexdigest()
 
 
@@ -87,7 +81,7 @@ def hash_text(path: Path) -> str:
 
 def can_drift(project: Project) -> bool:
     """Whether an input can change while the project does not: a folder, branch or variable."""
-    lines, indexes = _list_lines(project), _list_indexes(project)
+    lines, indexes = _list_lines(project), project.index_addresses
     places = (line for line in lines if re.match(r"-e|\.|[^;]*([/\\@]|\.(whl|zip|gz)\b)", line))
     return (
         any("file:" in line or not _FIXED_ADDRESS.search(line) for line in places)
@@ -101,12 +95,9 @@ def read_local_state(project: Project) -> list[object]:
 
     A value may be a secret, so it goes through scrypt, which makes each guess slow.
     """
-    state: list[object] = [
-        str(project.folder.resolve()),
-        _list_lines(project),
-        _list_indexes(project),
-    ]
-    for link in filter(_is_local, _list_indexes(project)):
+    indexes = project.index_addresses
+    state: list[object] = [str(project.folder.resolve()), _list_lines(project), indexes]
+    for link in filter(_is_local, indexes):
         with suppress(OSError):
             folder = parse_file_url(link) if link.startswith("file:") else project.folder / link
             state.append(sorted(file.name for file in folder.iterdir()))
@@ -131,10 +122,6 @@ def _list_lines(project: Project) -> list[str]:
     return [e.text for e in (*project.entries, *project.constraints) if e.installer == "pip"]
 
 
-def _list_indexes(project: Project) -> list[str]:
-    return [*filter(None, [project.index_url]), *project.extra_index_urls, *project.find_links]
-
-
 def _is_local(link: str) -> bool:
     return link.startswith("file:") or "://" not in link
 
@@ -142,7 +129,7 @@ def _is_local(link: str) -> bool:
 def _list_variables(project: Project) -> list[str]:
     """The variables in the project's URLs, except those that hold only a login."""
     conda = [entry.text for entry in project.entries if entry.installer == "conda"]
-    texts = [*_list_lines(project), *_list_indexes(project), *conda, *project.channels]
+    texts = [*_list_lines(project), *project.index_addresses, *conda, *project.channels]
     places = (re.sub(r"(?<=://)[^/\s]*@", "", text) for text in texts)
     return sorted({name for place in places for name in VARIABLE.findall(place)})
 

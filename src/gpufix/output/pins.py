@@ -2,9 +2,8 @@
 
 import logging
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.sources import DEFAULT_SOURCE, load_wheel_sources, locate
@@ -20,6 +19,7 @@ from gpufix.lockfiles.formats.header import format_comment, format_header
 from gpufix.lockfiles.model import Header, Lock
 from gpufix.lockfiles.tags import rank_wheel
 from gpufix.project.model import Project
+from gpufix.project.syntax.pip_specs import add_extras
 from gpufix.stack.model import Choice, Resolution
 from gpufix.stack.remainder import (
     get_local_pin,
@@ -44,23 +44,14 @@ _RELATIVE_PATH = re.compile(
 _VARIABLE_LOGIN = re.compile(r"[^:]*://([\w${}.-]+:)?\$\{\w+\}@[^?:]*(:\d+[^?:]*)?")
 
 
-class Pins(NamedTuple):
-    """What a file that pins only the stack is written from."""
-
-    project: Project
-    resolution: Resolution
-    indexes: Indexes
-    sources: Collection[str] | None
-    header: Header
-
-
-def dumps(given: Pins, path: Path) -> str:
+def dumps(
+    project: Project, resolution: Resolution, header: Header, indexes: Indexes, path: Path
+) -> str:
     """The text of a requirements file at `path`."""
-    project, resolution, indexes, _, record = given
     require_pip_only(project, resolution)
-    header = format_header(record, [f"pip install -r {path.name}"])
+    comments = format_header(header, [f"pip install -r {path.name}"])
     lines, notes = list_pip_lines(project, resolution, indexes, path.parent)
-    return "\n".join([header + "".join(map(format_comment, notes)), *lines, ""])
+    return "\n".join([comments + "".join(map(format_comment, notes)), *lines, ""])
 
 
 def list_pip_lines(
@@ -80,13 +71,11 @@ def list_pip_lines(
     ]
     listed = {entry.name for entry in rest.entries}
     entries = [*rest.entries, *(c for c in rest.constraints if c.name in listed)]
+    choices = list_wheel_choices(resolution)
     lines = [
         *options,
         *(option for option in project.pip_options if option != "--require-hashes"),
-        *(
-            _format_pin(c, target, indexes, exact=bool(options))
-            for c in list_wheel_choices(resolution)
-        ),
+        *(_format_pin(choice, target, indexes, exact=bool(options)) for choice in choices),
         *(_move_entry(entry.text, project.folder, folder) for entry in entries),
     ]
     notes = [strip_credentials(note) for note in _list_notes(rest, resolution)]
@@ -119,7 +108,7 @@ def _list_notes(rest: Project, resolution: Resolution) -> Iterator[str]:
 
 def _format_pin(choice: Choice, target: Target, indexes: Indexes, *, exact: bool) -> str:
     build = choice.build
-    name = f"{build.name}[{','.join(choice.extras)}]" if choice.extras else build.name
+    name = add_extras(build.name, choice.extras)
     if build.source != DEFAULT_SOURCE:
         return f"{name} @ {require_wheel_url(build, target, indexes)}"
     # `==2.2.2` also accepts, and prefers, another index's 2.2.2+cpu.
@@ -168,9 +157,8 @@ def dumps_constraints(
     """
     require_pip_only(Project(), resolution)
     install = [f"pip install -r {path.name}", f"and later: pip install -c {path.name} PACKAGE"]
-    return format_header(header, install) + "\n".join(
-        ["", *_list_constraints(resolution, lock, indexes), ""]
-    )
+    comments = format_header(header, install)
+    return "\n".join([comments, *_list_constraints(resolution, lock, indexes), ""])
 
 
 def _list_constraints(resolution: Resolution, lock: Lock | None, indexes: Indexes) -> Iterator[str]:

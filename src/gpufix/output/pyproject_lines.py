@@ -14,6 +14,7 @@ from gpufix.catalog.sources import DEFAULT_SOURCE, load_wheel_sources
 from gpufix.fit import family
 from gpufix.indexes.client import Indexes
 from gpufix.project.model import Project
+from gpufix.project.syntax.pip_specs import add_extras
 from gpufix.stack.model import Choice, Resolution
 from gpufix.stack.remainder import list_wheel_choices, map_replaced
 from gpufix.system.textfiles import read_text
@@ -46,9 +47,19 @@ def list_pyproject_lines(manager: Manager, resolution: Resolution, indexes: Inde
     """
     choices = list(_select_named(resolution))
     holds = {hold.name: hold.specifier for hold in resolution.holds if not hold.conda}
-    elsewhere = [c.build for c in choices if c.build.source != DEFAULT_SOURCE]
     render = _render_for_uv if manager == "uv" else _render_for_poetry
-    return list(render(choices, holds, elsewhere, map_replaced(resolution), indexes))
+    lines = list(render(choices, holds, map_replaced(resolution)))
+    elsewhere = (c.build for c in choices if c.build.source != DEFAULT_SOURCE)
+    for name, build in {_name_index(build): build for build in elsewhere}.items():
+        url = indexes.get_url(build.source, build.index)
+        address = [f"name = {_format_toml(name)}", f"url = {_format_toml(url)}"]
+        if manager == "poetry":
+            lines += ["", "[[tool.poetry.source]]", *address, 'priority = "explicit"']
+        else:
+            flat = url.endswith(".html") or load_wheel_sources()[build.source].one_page
+            layout = ['format = "flat"'] if flat else []
+            lines += ["", "[[tool.uv.index]]", *address, *layout, "explicit = true"]
+    return lines
 
 
 def _select_named(resolution: Resolution) -> Iterator[Choice]:
@@ -68,70 +79,33 @@ def _select_named(resolution: Resolution) -> Iterator[Choice]:
 
 
 def _render_for_uv(
-    choices: Collection[Choice],
-    holds: Mapping[str, str],
-    elsewhere: Collection[Build],
-    left_out: Collection[str],
-    indexes: Indexes,
+    choices: Collection[Choice], holds: Mapping[str, str], left_out: Collection[str]
 ) -> Iterator[str]:
-    pins = [_format_pin(choice) for choice in choices]
+    pins = [f"{add_extras(c.build.name, c.extras)}=={c.build.full_version}" for c in choices]
     pins += [name + specifier for name, specifier in holds.items()]
-    yield from (
-        "[project]",
-        "dependencies = [",
-        *(f"    {_format_toml(pin)}," for pin in pins),
-        "]",
-    )
+    yield from ("[project]", "dependencies = [", *(f"    {_format_toml(p)}," for p in pins), "]")
     if left_out:
         never = [f"{name}; sys_platform == 'never'" for name in left_out]
         yield from ("", "[tool.uv]", f"override-dependencies = {_format_toml(never)}")
-    if elsewhere:
+    if elsewhere := [c.build for c in choices if c.build.source != DEFAULT_SOURCE]:
         yield from ("", "[tool.uv.sources]")
         yield from (f"{b.name} = {{ index = {_format_toml(_name_index(b))} }}" for b in elsewhere)
-    for name, build in {_name_index(build): build for build in elsewhere}.items():
-        url = indexes.get_url(build.source, build.index)
-        yield from (
-            "",
-            "[[tool.uv.index]]",
-            f"name = {_format_toml(name)}",
-            f"url = {_format_toml(url)}",
-        )
-        if url.endswith(".html") or load_wheel_sources()[build.source].one_page:
-            yield 'format = "flat"'
-        yield "explicit = true"
 
 
 def _render_for_poetry(
-    choices: Collection[Choice],
-    holds: Mapping[str, str],
-    elsewhere: Collection[Build],
-    left_out: Collection[str],
-    indexes: Indexes,
+    choices: Collection[Choice], holds: Mapping[str, str], left_out: Collection[str]
 ) -> Iterator[str]:
     yield "[tool.poetry.dependencies]"
     for choice in choices:
         build = choice.build
         fields = [f"version = {_format_toml(build.full_version)}"]
         fields += [f"extras = {_format_toml(choice.extras)}"] if choice.extras else []
-        fields += [f"source = {_format_toml(_name_index(build))}"] if build in elsewhere else []
+        if build.source != DEFAULT_SOURCE:
+            fields.append(f"source = {_format_toml(_name_index(build))}")
         yield f"{build.name} = {{ {', '.join(fields)} }}"
     yield from (f"{name} = {_format_toml(specifier)}" for name, specifier in holds.items())
     for name in left_out:
         yield f"# Take out {name}. Poetry cannot keep another package from bringing it back."
-    for name, build in {_name_index(build): build for build in elsewhere}.items():
-        url = indexes.get_url(build.source, build.index)
-        yield from (
-            "",
-            "[[tool.poetry.source]]",
-            f"name = {_format_toml(name)}",
-            f"url = {_format_toml(url)}",
-        )
-        yield 'priority = "explicit"'
-
-
-def _format_pin(choice: Choice) -> str:
-    extras = f"[{','.join(choice.extras)}]" if choice.extras else ""
-    return f"{choice.build.name}{extras}=={choice.build.full_version}"
 
 
 def _name_index(build: Build) -> str:

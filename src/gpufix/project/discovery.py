@@ -69,9 +69,8 @@ def find_project_file(path: Path) -> Path:
             f"several files could be the project's: {', '.join(map(str, ranks[0]))}",
             remedy=f"Choose one, as in: --for {first}",
         )
-    others = dict.fromkeys(
-        _get_relative_name(f, path) for rank in ranks for f in rank if f != first
-    )
+    files = (file for rank in ranks for file in rank if file != first)
+    others = dict.fromkeys(file.relative_to(path).as_posix() for file in files)
     passed_over = f", not {' or '.join(others)} (--for FILE chooses another)" if others else ""
     log.info("Reading %s%s.", first, passed_over)
     return first
@@ -87,17 +86,13 @@ def _find_plainest(files: list[Path]) -> Path | None:
     return plain[0] if len(plain) == 1 else None
 
 
-def _get_relative_name(file: Path, folder: Path) -> str:
-    return file.relative_to(folder).as_posix()
-
-
 def _rank_files(folder: Path, order: Iterable[tuple[str, str]]) -> Iterator[list[Path]]:
     try:
         files = sorted([*folder.iterdir(), *folder.glob("requirements/*")], reverse=True)
     except OSError as error:
         problem = f"cannot read this folder: {error.strerror}"
         raise InputError(problem, where=str(folder), remedy="Name the file in it.") from error
-    names = {_get_relative_name(file, folder).lower(): file for file in files}
+    names = {file.relative_to(folder).as_posix().lower(): file for file in files}
     for pattern, content in order:
         named = (file for name, file in names.items() if re.fullmatch(pattern, name))
         if found := [file for file in named if _is_candidate(file, content)]:
@@ -116,10 +111,8 @@ def _is_candidate(file: Path, content: str) -> bool:
 
 def describe_recipes() -> dict[str, str]:
     """Each recipe's name, and its description: the first line of its file in `recipes/`."""
-    return {
-        name: read_text(path).partition("\n")[0].lstrip("# ")
-        for name, path in _list_recipe_files().items()
-    }
+    files = _list_recipe_files().items()
+    return {name: read_text(path).partition("\n")[0].lstrip("# ") for name, path in files}
 
 
 def find_recipe(name: str) -> Path:

@@ -6,7 +6,6 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from gpufix.catalog.sources import INDEX_PREFIX, locate
-from gpufix.errors import InputError
 from gpufix.project.model import Project
 
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
@@ -28,20 +27,13 @@ def limit_to_sources(
 
     for entry in project.entries:
         if host := find_barred_host(entry.index):
-            raise InputError(
-                f"{entry.name} is to come from {host} only, which --source leaves out",
-                where=str(entry.origin),
-                remedy=f"Add {INDEX_PREFIX}{host} to --source.",
-            )
+            problem = f"{entry.name} is to come from {host} only, which --source leaves out"
+            raise entry.origin.make_error(problem, f"Add {INDEX_PREFIX}{host} to --source.")
     hosts = dict.fromkeys(map(find_barred_host, (*project.extra_index_urls, *project.find_links)))
     notes = [
         f"The index at {host} is left out. To use it, add {INDEX_PREFIX}{host} to --source."
         for host in filter(None, hosts)
     ]
-    return replace(
-        project,
-        extra_index_urls=tuple(
-            url for url in project.extra_index_urls if not find_barred_host(url)
-        ),
-        find_links=tuple(url for url in project.find_links if not find_barred_host(url)),
-    ), notes
+    extra = tuple(url for url in project.extra_index_urls if not find_barred_host(url))
+    links = tuple(url for url in project.find_links if not find_barred_host(url))
+    return replace(project, extra_index_urls=extra, find_links=links), notes

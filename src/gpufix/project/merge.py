@@ -36,7 +36,8 @@ def merge(statements: Iterable[Statement], folder: Path) -> Project:
             case Entry():
                 merged.add_entry(statement)
             case ConstraintLine():
-                merged.add_constraint(statement.entry)
+                if merged.admit(statement.entry):
+                    merged.constraints.append(statement.entry)
             case Overrides():
                 merged.override(statement.entries)
             case PythonLimit():
@@ -82,17 +83,13 @@ class _Merged:
         self.edits: list[LineEdit] = []
 
     def add_entry(self, entry: Entry) -> None:
-        if self._admit(entry):
+        if self.admit(entry):
             self.entries.append(entry)
         elif entry.name and all(other.name != entry.name for other in self.entries):
             # Only a constraint overruled it, so the package is still needed.
             self.entries.append(replace(make_entry(entry.name, "", ""), origin=entry.origin))
 
-    def add_constraint(self, entry: Entry) -> None:
-        if self._admit(entry):
-            self.constraints.append(entry)
-
-    def _admit(self, entry: Entry) -> bool:
+    def admit(self, entry: Entry) -> bool:
         """Whether to keep `entry`. If an earlier one contradicts it, that is reported."""
         if entry.origin.strength == Strength.DECLARED or not entry.name:
             return True
@@ -127,10 +124,8 @@ class _Merged:
             self.index = line
             self.settings["extra-index-url"].append(earlier.value)
         else:
-            self.index, reason = line, "the last index line wins"
-            self.edits.append(
-                LineEdit("--index-url", earlier.value, line.value, reason, line.origin)
-            )
+            self.index = line
+            self._report("--index-url", earlier.value, line.value, "the last index line wins", line)
 
     def override(self, overrides: Sequence[Entry]) -> None:
         self.constraints += [replace(entry, overrides=True) for entry in overrides]
@@ -138,15 +133,15 @@ class _Merged:
         for entry in (entry for entry in self.entries if entry.name in names):
             instead = [other.text for other in overrides if other.name == entry.name]
             if entry.name and entry.text not in instead:
-                reason = "the project overrides it"
-                self.edits.append(
-                    LineEdit(entry.name, entry.text, instead[0], reason, entry.origin)
-                )
+                self._report(entry.name, entry.text, instead[0], "the project overrides it", entry)
         self.entries = [entry for entry in self.entries if entry.name not in names]
         self.entries += [entry for entry in overrides if entry.name in listed]
 
     def _overrule(self, name: str, text: str, loser: Statement, winner: Statement) -> None:
-        self.edits.append(LineEdit(name, text, "", f"{winner.origin} overrules it", loser.origin))
+        self._report(name, text, "", f"{winner.origin} overrules it", loser)
+
+    def _report(self, name: str, before: str, after: str, reason: str, line: Statement) -> None:
+        self.edits.append(LineEdit(name, before, after, reason, line.origin))
 
 
 def _find_rival(specifier: str, held: Sequence[Entry | PythonLimit]) -> Statement | None:

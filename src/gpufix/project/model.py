@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
+from gpufix.errors import InputError
 from gpufix.findings import Change
 from gpufix.target import Target
 from gpufix.versions import normalise_name
@@ -39,6 +40,9 @@ class Origin(Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" if self.line else self.file
+
+    def make_error(self, problem: str, remedy: str) -> InputError:
+        return InputError(problem, where=str(self), remedy=remedy)
 
 
 class Entry(Struct, frozen=True, kw_only=True):
@@ -125,3 +129,8 @@ class Project(Struct, frozen=True, kw_only=True):
     """Every file that was read."""
     changes: tuple[Change, ...] = ()
     """Lines that were replaced or left out while reading, such as `sklearn`."""
+
+    @property
+    def index_addresses(self) -> list[str]:
+        """Its `--index-url`, then each `--extra-index-url`, then each `--find-links`."""
+        return [*filter(None, [self.index_url]), *self.extra_index_urls, *self.find_links]

@@ -103,7 +103,7 @@ def parse_python_limit(specifier: str, origin: Origin) -> PythonLimit:
         return PythonLimit("|".join(str(SpecifierSet(one)) for one in series.split("|")), origin)
     except InvalidSpecifier:
         problem = f"not a range of Python versions: {specifier[:80]!r}"
-        raise InputError(problem, where=str(origin), remedy="Write it as >=3.10.") from None
+        raise origin.make_error(problem, "Write it as >=3.10.") from None
 
 
 def read_login(url: str, name: str, prefix: str, origin: Origin) -> Iterator[ProjectSetting]:

@@ -83,9 +83,7 @@ def dumps(lock: Lock, filename: str = "conda-lock.yml") -> str:
     conda = sorted(lock.conda, key=lambda package: package.name)
     folders = [p.direct for p in pip if p.direct and not _REPOSITORY.search(p.direct)]
     entries = [_make_conda_entry(package, target) for package in conda]
-    entries += [
-        _make_pip_entry(package, target) for package in pip if package.direct not in folders
-    ]
+    entries += [_make_pip_entry(p, target) for p in pip if p.direct not in folders]
     sizes = {f"conda.{p.name}": p.size for p in conda}
     sizes |= {f"pip.{p.name}": choose_best_file(p, target).size for p in pip if not p.direct}
     custom = {_NAME: lock.name} if lock.name else {}
@@ -206,9 +204,8 @@ def _choose_platform(platforms: tuple[str, ...], header: Header | None, where: s
         return platforms[0]
     wanted = header.target.platform if header else get_host_platform()
     if wanted is None or wanted not in platforms:
-        problem = (
-            f"it locks {', '.join(platforms) or 'no platform'}, not {wanted or 'this machine'}"
-        )
+        locked = ", ".join(platforms) or "no platform"
+        problem = f"it locks {locked}, not {wanted or 'this machine'}"
         raise InputError(problem, where=where, remedy=_REMEDY)
     return wanted
 

@@ -49,13 +49,13 @@ def describe_header(header: Header, install: Sequence[str]) -> str:
 
 
 def format_header(header: Header, install: Sequence[str]) -> str:
-    """`prose`, then the record that `read_header` recovers. Ends with a line break."""
+    """`describe_header`, then the record that `read_header` recovers. Ends with a line break."""
     record = json.dumps(msgspec.to_builtins(header), separators=(",", ":"))
     return f"{describe_header(header, install)}#\n{RECORD_PREFIX}{record}\n"
 
 
 def read_header(text: str, where: str) -> Header | None:
-    """The header that `header_comment` put in `text`; None if it has none."""
+    """The header that `format_header` put in `text`; None if it has none."""
     for number, line in enumerate(text.splitlines(), 1):
         if line.startswith(RECORD_PREFIX + "{"):
             try:
@@ -120,22 +120,18 @@ def _advise_on_libraries(header: Header) -> str:
     """What to do for packages that do not look for CUDA where the library wheels put it."""
     known = packages()
     wheels = [e for e in header.stack if e.name in known and not is_conda(e.source)]
-    stranded = " and ".join(
-        e.name for e in wheels if not known[e.name].can_find_library_wheels(e.version)
-    )
+    stranded = [e.name for e in wheels if not known[e.name].can_find_library_wheels(e.version)]
     if not stranded:
         return ""
     if header.target.platform == "win-64":
         variable, separator, files = "PATH", ";", "[cn][uv]*.dll"
     else:
         variable, separator, files = "LD_LIBRARY_PATH", ":", "lib[cn][uv]*.so*"
-    script = (
-        "import pathlib, sys; "
-        f"print(*{{f.parent for f in pathlib.Path(sys.prefix).rglob('{files}')}}, "
-        f"sep='{separator}')"
-    )
+    folders = f"{{f.parent for f in pathlib.Path(sys.prefix).rglob('{files}')}}"
+    script = f"import pathlib, sys; print(*{folders}, sep='{separator}')"
     advice = (
-        f"{stranded} will not find the CUDA libraries of this environment unaided. `gpufix apply` "
-        f"makes them reachable. Without it, put the folders that this prints on {variable}:"
+        f"{' and '.join(stranded)} will not find the CUDA libraries of this environment unaided. "
+        "`gpufix apply` makes them reachable. "
+        f"Without it, put the folders that this prints on {variable}:"
     )
     return f'#\n{format_comment(advice)}#   python -c "{script}"\n'

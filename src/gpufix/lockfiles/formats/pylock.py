@@ -45,11 +45,10 @@ def dumps(lock: Lock, path: Path) -> str:
     assert lock.header
     target = lock.header.target
     variables = target.get_marker_variables()
+    clauses = (f"{name} == '{variables[name]}'" for name in ("sys_platform", "platform_machine"))
     document = {
         "lock-version": LOCK_VERSION,
-        "environments": [
-            " and ".join(f"{v} == '{variables[v]}'" for v in ("sys_platform", "platform_machine"))
-        ],
+        "environments": [" and ".join(clauses)],
         "requires-python": f"=={target.python}.*",
         "created-by": "gpufix",
         "packages": [_make_table(package, path.parent) for package in lock.pip],
@@ -73,7 +72,8 @@ def loads(text: str, path: Path, target: Target | None = None) -> Lock:
             _check_fit(file, target)
         found = tuple(_read_packages(file, path.parent, header.target if header else target))
         for package in found:
-            if not _is_pinned(package):
+            hashed = package.files and all(one.sha256 for one in package.files)
+            if not (package.direct or hashed):
                 raise ValueError(f"{package.name} has no file with a SHA-256 for this target")
     except (ValueError, RecursionError) as error:
         problem = strip_credentials(f"cannot use this lock: {error}")
@@ -111,11 +111,6 @@ def _drop_nulls(value: Any) -> Any:
     return [_drop_nulls(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def _is_pinned(package: PipPackage) -> bool:
-    files = [*package.wheels, *filter(None, [package.sdist])]
-    return bool(package.direct or (files and all(file.sha256 for file in files)))
-
-
 def _check_fit(file: PylockFile, target: Target) -> None:
     _check_python("it", file.requires_python, target)
     variables = target.get_marker_variables()
@@ -137,10 +132,8 @@ def _evaluate(marker: str, variables: dict[str, Any]) -> bool:
 
 
 def _read_packages(file: PylockFile, folder: Path, target: Target | None) -> Iterator[PipPackage]:
-    variables: dict[str, Any] = dict(
-        target.get_marker_variables() if target else default_environment()
-    )
-    variables["dependency_groups"] = frozenset(file.default_groups)
+    known = target.get_marker_variables() if target else default_environment()
+    variables = {**known, "dependency_groups": frozenset(file.default_groups)}
     seen = set()
     for table in file.packages:
         if table.marker and not _evaluate(table.marker, variables):
@@ -192,7 +185,7 @@ def _read_url(place: PylockPlace, folder: Path) -> str:
 def _make_table(package: PipPackage, folder: Path) -> PylockPackage:
     table = PylockPackage(name=package.name, version=package.version)
     if package.direct:
-        return _make_direct_table(table, DirectReference.parse(package.direct, folder), folder)
+        return _add_direct(table, DirectReference.parse(package.direct, folder), folder)
     wheels = tuple(_make_file(wheel, folder) for wheel in package.wheels)
     if package.sdist and not _is_standard_sdist(package.sdist.filename, package):
         # The specification holds `sdist` to the standard's file names; `archive` takes any.
@@ -201,9 +194,7 @@ def _make_table(package: PipPackage, folder: Path) -> PylockPackage:
     return replace(table, wheels=wheels, sdist=package.sdist and _make_file(package.sdist, folder))
 
 
-def _make_direct_table(
-    table: PylockPackage, direct: DirectReference, folder: Path
-) -> PylockPackage:
+def _add_direct(table: PylockPackage, direct: DirectReference, folder: Path) -> PylockPackage:
     if direct.vcs:
         # Neither pip nor uv installs a repository that is given as a path.
         place = PylockPlace(type=direct.vcs, url=direct.url, commit_id=direct.commit)
@@ -219,15 +210,14 @@ def _make_direct_table(
 
 def _make_file(file: Download, folder: Path) -> PylockPlace:
     name = "" if file.filename == file.url.rpartition("/")[2] else file.filename
-    return replace(
-        _make_place(file.url, folder), name=name, size=file.size, hashes={"sha256": file.sha256}
-    )
+    place = _make_place(file.url, folder)
+    return replace(place, name=name, size=file.size, hashes={"sha256": file.sha256})
 
 
 def _make_place(url: str, folder: Path) -> PylockPlace:
-    return (
-        PylockPlace(path=make_relative_path(url, folder)) if is_local(url) else PylockPlace(url=url)
-    )
+    if is_local(url):
+        return PylockPlace(path=make_relative_path(url, folder))
+    return PylockPlace(url=url)
 
 
 def _is_standard_sdist(filename: str, package: PipPackage) -> bool:

@@ -66,20 +66,18 @@ def loads(text: str, path: Path, target: Target | None = None) -> Lock | None:
 
 
 def _format_line(package: PipPackage, folder: Path, hash_options: bool) -> str:
-    files = package.wheels or tuple(filter(None, [package.sdist]))
+    files = package.wheels or package.files
     pin = f"{package.name}=={package.version}" if package.version else package.name
     if package.direct:
         line = DirectReference.parse(package.direct, folder).line(folder)
     elif hash_options and package.by_name:
         return pin + _format_hashes(files)
-    elif hash_options:
-        line = DirectReference(name=package.name, url=files[0].url).line(folder) + _format_hashes(
-            files[:1]
-        )
     else:
-        line = DirectReference(name=package.name, url=files[0].url, sha256=files[0].sha256).line(
-            folder
-        )
+        place = DirectReference(name=package.name, url=files[0].url)
+        if hash_options:
+            line = place.line(folder) + _format_hashes(files[:1])
+        else:
+            line = replace(place, sha256=files[0].sha256).line(folder)
     return line if package.wheels else f"# {pin}\n{line}"
 
 
@@ -119,14 +117,9 @@ def _read_direct(direct: DirectReference, hashes: Sequence[str], label: str) -> 
         package = PipPackage(name=name, version=str(release))
     if file.sha256 and not direct.subdirectory:
         return replace(package, sdist=file)
-    folder = (
-        labelled
-        and not direct.vcs
-        and is_local(direct.url)
-        and not parse_file_url(direct.url).is_file()
-    )
+    local = labelled and not direct.vcs and is_local(direct.url)
+    folder = local and not parse_file_url(direct.url).is_file()
     if file.sha256 or folder or _COMMIT.fullmatch(direct.commit):
-        return replace(
-            package, direct=replace(direct, name=package.name, sha256=file.sha256).line()
-        )
+        named = replace(direct, name=package.name, sha256=file.sha256)
+        return replace(package, direct=named.line())
     return None

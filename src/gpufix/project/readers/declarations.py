@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection, Generator, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,15 +13,21 @@ from packaging.utils import canonicalize_name
 
 from gpufix.catalog.packages import is_library, packages
 from gpufix.errors import InputError
+from gpufix.fit import can_run_cuda
 from gpufix.project.model import Entry, Origin, Selection
 from gpufix.project.readers import requirements
-from gpufix.project.readers.parts import choose_parts
 from gpufix.project.readers.requirements import parse_entry
 from gpufix.project.renames import rename_for_pip
 from gpufix.project.statements import LineEdit, ProjectSetting, ReaderContext, Statement, read_file
 from gpufix.project.syntax.markers import evaluate_extras, join_markers, name_group_as_extra
+from gpufix.project.syntax.pip_specs import add_extras
+from gpufix.target import Target
 
 log = logging.getLogger(__name__)
+
+_CPU = re.compile(r"(.*-)?cpu(-.*|only)?")
+_GPU = re.compile(r"(.*-)?(?:gpu|nvidia|cuda|cu(?=\d))-?(?P<cuda>\d[\d-]*)?x?(-\D*)?")
+_CUDA = re.compile(r"(1\d|\d)-?(\d*)")
 
 
 class Line(Struct, frozen=True):
@@ -59,41 +65,103 @@ class Declarations:
     """Where packages come from, by name. A source's `text` is only a specifier, such as ">=2"."""
 
 
+class LineReader(Struct, frozen=True):
+    """Turns the lines of one file into statements, once its extras and groups are chosen."""
+
+    declared: Declarations
+    active: set[str]
+    """The chosen extras and groups, as markers name them."""
+    context: ReaderContext
+
+    def read(self, line: Line) -> Iterator[Statement]:
+        """`line` once for each of its sources, and as it is for the platforms that have none."""
+        entry, edits = self._parse_line(line)
+        yield from edits
+        everywhere = False
+        for source in self.declared.sources.get(entry.name or "", ()):
+            marker = self._evaluate_extras(source.marker, source.origin)
+            if marker is not None and entry.requirement and not entry.requirement.url:
+                wanted = Requirement(str(entry.requirement))
+                wanted.specifier &= source.text
+                whole = join_markers(line.marker, marker)
+                sourced = replace(source, text=str(wanted), marker=whole, origin=line.origin)
+                yield from self._complete(self._parse_line(sourced)[0], sourced)
+                everywhere = everywhere or not marker
+        if not everywhere:
+            yield from self._complete(entry, line)
+
+    def expand_own_extras(self, lines: list[Line]) -> Iterator[Line | LineEdit]:
+        """A line such as `myproject[gpu]` becomes the lines of that extra, which joins `active`."""
+        project, extras = self.declared.name, self.declared.extras
+        waiting, seen = list(dict.fromkeys(lines)), {(name, "") for name in self.active}
+        for line in waiting:
+            if line.fault:
+                raise line.fault
+            if not project or _get_name(line) != canonicalize_name(project):
+                yield line
+            elif wanted := self._parse_line(line)[0].requirement:
+                own = str(wanted.marker or "")
+                for extra in sorted(map(canonicalize_name, wanted.extras)):
+                    if extra not in extras:
+                        reason = f"it has no extra {extra}"
+                        yield LineEdit(wanted.name, line.text, "", reason, line.origin)
+                    elif (extra, own) not in seen:
+                        seen.add((extra, own))
+                        self.active.add(extra)
+                        marker = join_markers(line.marker, own)
+                        for one in extras[extra]:
+                            waiting.append(replace(one, marker=join_markers(one.marker, marker)))
+
+    def _parse_line(self, line: Line) -> tuple[Entry, list[LineEdit]]:
+        editable = line.editable and not line.place  # Then the text is the place.
+        return self._parse(line.text.strip(), line.origin, editable=editable)
+
+    def _parse(self, text: str, origin: Origin, *, editable: bool) -> tuple[Entry, list[LineEdit]]:
+        return parse_entry(text, origin, self.declared.path.parent, self.context, editable=editable)
+
+    def _complete(self, entry: Entry, line: Line) -> Iterator[Statement]:
+        """`entry` with the marker, place and index of `line`; nothing if its extra is left out."""
+        if wanted := entry.requirement:
+            own = str(wanted.marker or "")
+            marker = self._evaluate_extras(join_markers(own, line.marker), line.origin)
+            if marker is None:
+                return
+            if line.place or marker != own:
+                suffix = f" ; {marker}" if marker else ""
+                text = _format_requirement(wanted, line) + suffix
+                entry, _ = self._parse(text, line.origin, editable=line.editable)
+                if not entry.name:
+                    text = _format_requirement(wanted, replace(line, editable=False)) + suffix
+                    named, _ = self._parse(text, line.origin, editable=False)
+                    entry = replace(entry, name=named.name, requirement=named.requirement)
+        yield from rename_for_pip(replace(entry, index=line.index, alternatives=line.alternatives))
+
+    def _evaluate_extras(self, marker: str, origin: Origin) -> str | None:
+        try:
+            return evaluate_extras(marker, self.active)
+        except (ValueError, RecursionError):
+            remedy = "Write it as in PEP 508, such as sys_platform == 'linux'."
+            raise origin.make_error(f"not a marker: {marker[:200]!r}", remedy) from None
+
+
+def make_fault(origin: Origin, problem: str, remedy: str) -> Line:
+    return Line("", origin, fault=origin.make_error(problem, remedy))
+
+
 def read_declared(
     declared: Declarations, context: ReaderContext
-) -> Generator[Statement, None, set[str]]:
-    """The main dependencies and the chosen parts. Returns those parts, as markers name them."""
+) -> Generator[Statement, None, LineReader]:
+    """The main dependencies and the chosen parts. Returns a reader for the file's other lines."""
     file = Origin(str(declared.path))
     yield from (ProjectSetting("extra", name, file) for name in declared.extras)
     yield from (ProjectSetting("group", name, file) for name in declared.groups)
     extras, groups = (_choose(declared, kind, context.selection) for kind in ("extra", "group"))
     lines = [*declared.main, *(line for name in groups for line in declared.groups[name])]
     lines += [line for name in extras for line in declared.extras[name]]
-    active = {*extras, *map(name_group_as_extra, groups)}
-    for one in list(_expand_own_extras(lines, declared, active, context)):
-        yield from read_line(one, declared, active, context) if isinstance(one, Line) else [one]
-    return active
-
-
-def read_line(
-    line: Line, declared: Declarations, active: Collection[str], context: ReaderContext
-) -> Iterator[Statement]:
-    """`line` once for each of its sources, and as it is for the platforms that have no source."""
-    entry, edits = _parse(line, declared, context)
-    yield from edits
-    everywhere = False
-    for source in declared.sources.get(entry.name or "", ()):
-        marker = _evaluate_extras(source.marker, active, source.origin)
-        if marker is not None and entry.requirement and not entry.requirement.url:
-            wanted = Requirement(str(entry.requirement))
-            wanted.specifier &= source.text
-            whole = join_markers(line.marker, marker)
-            sourced = replace(source, text=str(wanted), marker=whole, origin=line.origin)
-            parsed, _ = _parse(sourced, declared, context)
-            yield from _complete(parsed, sourced, declared, active, context)
-            everywhere = everywhere or not marker
-    if not everywhere:
-        yield from _complete(entry, line, declared, active, context)
+    reader = LineReader(declared, {*extras, *map(name_group_as_extra, groups)}, context)
+    for one in list(reader.expand_own_extras(lines)):
+        yield from reader.read(one) if isinstance(one, Line) else [one]
+    return reader
 
 
 def read_listed(
@@ -114,83 +182,13 @@ def read_listed(
     return lines
 
 
-def _parse(
-    line: Line, declared: Declarations, context: ReaderContext
-) -> tuple[Entry, list[LineEdit]]:
-    editable = line.editable and not line.place  # Then the text is the place.
-    start = declared.path.parent
-    return parse_entry(line.text.strip(), line.origin, start, context, editable=editable)
-
-
-def _complete(
-    entry: Entry,
-    line: Line,
-    declared: Declarations,
-    active: Collection[str],
-    context: ReaderContext,
-) -> Iterator[Statement]:
-    """`entry` with the marker, place and index of `line`; nothing if its extra is not chosen."""
-    if wanted := entry.requirement:
-        own = str(wanted.marker or "")
-        marker = _evaluate_extras(join_markers(own, line.marker), active, line.origin)
-        if marker is None:
-            return
-        if line.place or marker != own:
-            text = _format_requirement(wanted, line) + (f" ; {marker}" if marker else "")
-            start = declared.path.parent
-            entry, _ = parse_entry(text, line.origin, start, context, editable=line.editable)
-            if not entry.name:
-                text = f"{_format_requirement(wanted, replace(line, editable=False))} ; {marker}"
-                named, _ = parse_entry(text.removesuffix(" ; "), line.origin, start, context)
-                entry = replace(entry, name=named.name, requirement=named.requirement)
-    yield from rename_for_pip(replace(entry, index=line.index, alternatives=line.alternatives))
-
-
 def _format_requirement(wanted: Requirement, line: Line) -> str:
-    extras = f"[{','.join(sorted(wanted.extras))}]" if wanted.extras else ""
-    place = line.place or wanted.url
+    place, extras = line.place or wanted.url, sorted(wanted.extras)
     if place and "://" not in place and not Path(place).is_absolute():
         place = place if place.startswith((".", "file:")) else f"./{place}"
     if line.editable:
-        return f"{place}{extras}"
-    return wanted.name + extras + (f" @ {place}" if place else str(wanted.specifier))
-
-
-def _evaluate_extras(marker: str, active: Collection[str], origin: Origin) -> str | None:
-    try:
-        return evaluate_extras(marker, active)
-    except (ValueError, RecursionError):
-        remedy = "Write it as in PEP 508, such as sys_platform == 'linux'."
-        raise InputError(
-            f"not a marker: {marker[:200]!r}", where=str(origin), remedy=remedy
-        ) from None
-
-
-def _expand_own_extras(
-    lines: list[Line], declared: Declarations, active: set[str], context: ReaderContext
-) -> Iterator[Line | LineEdit]:
-    """A line such as `myproject[gpu]` becomes the lines of that extra, which joins `active`."""
-    waiting, seen = list(dict.fromkeys(lines)), {(name, "") for name in active}
-    for line in waiting:
-        if line.fault:
-            raise line.fault
-        if not declared.name or _get_name(line) != canonicalize_name(declared.name):
-            yield line
-        elif wanted := _parse(line, declared, context)[0].requirement:
-            own = str(wanted.marker or "")
-            for extra in sorted(map(canonicalize_name, wanted.extras)):
-                if extra not in declared.extras:
-                    yield LineEdit(
-                        wanted.name, line.text, "", f"it has no extra {extra}", line.origin
-                    )
-                elif (extra, own) not in seen:
-                    seen.add((extra, own))
-                    active.add(extra)
-                    marker = join_markers(line.marker, own)
-                    waiting += [
-                        replace(x, marker=join_markers(x.marker, marker))
-                        for x in declared.extras[extra]
-                    ]
+        return add_extras(str(place), extras)
+    return add_extras(wanted.name, extras) + (f" @ {place}" if place else str(wanted.specifier))
 
 
 def _get_name(line: Line) -> str:
@@ -198,19 +196,25 @@ def _get_name(line: Line) -> str:
 
 
 def _choose(declared: Declarations, kind: str, selection: Selection) -> list[str]:
+    """The extras or groups that are asked for or default, and one that chooses the GPU builds."""
     parts = declared.extras if kind == "extra" else declared.groups
-    defaults = declared.default_groups if kind == "group" else []
+    chosen = [name for name in selection.get_names(kind) if name in parts]
+    defaults = [name for name in declared.default_groups if kind == "group" and name in parts]
     rivals = {name for names in declared.conflicts for name in names}
-    chosen = choose_parts(kind, parts, selection, defaults, rivals)
+    for_cpu = [name for name in parts if _CPU.fullmatch(name)]
+    for_gpu = [name for name in parts if _GPU.fullmatch(name) and (for_cpu or name in rivals)]
+    alternatives = {*for_cpu, *for_gpu} if for_gpu else set()
+    if for_gpu and not alternatives.intersection(chosen):
+        chosen.append(_choose_best(for_gpu, defaults, selection.target))
+        log.info("Taking the %s %s, which chooses the GPU builds.", kind, chosen[-1])
+    chosen += [name for name in defaults if name not in {*chosen, *alternatives}]
     for names in declared.conflicts:
         if len(clash := [name for name in names if name in chosen]) > 1:
             problem = f"the {kind}s {' and '.join(clash)} exclude each other"
             raise InputError(problem, where=str(declared.path), remedy="Choose one of them.")
     if left := [name for name in parts if name not in chosen]:
-        taken = {
-            *map(_get_name, declared.main),
-            *(_get_name(x) for name in chosen for x in parts[name]),
-        }
+        lines = [*declared.main, *(line for name in chosen for line in parts[name])]
+        taken = set(map(_get_name, lines))
         shown = (name + _describe_gpu_packages(parts[name], besides=taken) for name in left)
         log.info("Left out, unless --%s names them: %s.", kind, ", ".join(shown))
     return chosen
@@ -221,3 +225,30 @@ def _describe_gpu_packages(lines: list[Line], besides: Collection[str]) -> str:
     names = (name for name in dict.fromkeys(map(_get_name, lines)) if name not in besides)
     known = [name for name in names if name in packages() and not is_library(name)]
     return f" (has {known[0]})" if known else ""
+
+
+def _choose_best(
+    names: list[str], defaults: Sequence[str], target: Callable[[], Target] | None
+) -> str:
+    """Of those that the target can run, prefer a default, then fewer words, then a newer CUDA."""
+    if target and len(names) > 1:
+        cudas = {name: ".".join(map(str, _parse_cuda(name))) for name in names}
+        fitting = [name for name, cuda in cudas.items() if not cuda or can_run_cuda(cuda, target())]
+        oldest = min(map(_parse_cuda, names))
+        names = fitting or [name for name in names if _parse_cuda(name) == oldest]
+    return max(names, key=lambda name: (name in defaults, -_count_words(name), _parse_cuda(name)))
+
+
+def _get_digits(name: str) -> str:
+    found = _GPU.fullmatch(name)
+    return (found and found["cuda"]) or ""
+
+
+def _parse_cuda(name: str) -> tuple[int, ...]:
+    """(11, 8) for "cu118", (12,) for "cuda12", and () for "gpu"."""
+    found = _CUDA.match(_get_digits(name))
+    return tuple(int(part) for part in found.groups() if part) if found else ()
+
+
+def _count_words(name: str) -> int:
+    return name.replace(_get_digits(name), "").count("-")

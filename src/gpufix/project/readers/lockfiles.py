@@ -28,14 +28,13 @@ def read(path: Path, text: str, context: ReaderContext) -> Iterator[Statement]:
     if "gpufix" in file.tool:
         convert_header(file.tool["gpufix"], str(path))
     yield parse_python_limit(file.requires_python, Origin(str(path)))
+    groups = (*file.default_groups, *file.dependency_groups)
     # Extras and groups have no lines of their own: the packages' markers name them.
     declared = Declarations(
         path,
         main=list(_make_lines(file.packages, Origins(path, text))),
         extras={normalise_name(name): [] for name in file.extras},
-        groups={
-            normalise_name(name): [] for name in (*file.default_groups, *file.dependency_groups)
-        },
+        groups={normalise_name(name): [] for name in groups},
         default_groups=list(map(normalise_name, file.default_groups)),
     )
     yield from read_declared(declared, context)
@@ -66,9 +65,8 @@ def _read_conda_lock(path: Path, text: str, context: ReaderContext) -> Iterator[
         for p in lock.pip
         if not p.direct and (file := p.wheels[0] if p.wheels else p.sdist)
     ]
-    yield from read_declared(
-        Declarations(path, main=list(_make_lines(released, Origins(path, "")))), context
-    )
+    lines = list(_make_lines(released, Origins(path, "")))
+    yield from read_declared(Declarations(path, main=lines), context)
 
 
 def _make_lines(packages: Sequence[PylockPackage], origins: Origins) -> Iterator[Line]:

@@ -15,7 +15,7 @@ from gpufix.project.model import Origin
 from gpufix.project.readers.declarations import Declarations, Line, read_declared
 from gpufix.project.statements import ProjectSetting, ReaderContext, Statement, parse_python_limit
 from gpufix.project.syntax.markers import join_markers
-from gpufix.project.syntax.pip_specs import add_subdirectory, make_repository_url
+from gpufix.project.syntax.pip_specs import add_extras, add_subdirectory, make_repository_url
 from gpufix.project.syntax.tables import FileTable, Origins, decode_table
 
 _MAIN = ("packages", "default")
@@ -58,12 +58,10 @@ def read(path: Path, text: str, context: ReaderContext) -> Iterator[Statement]:
         sources = settings.source or settings.sources
         listed = {key: table for key, table in tables.items() if key not in _SETTINGS}
         parts = msgspec.convert(listed, dict[str, dict[str, str | dict[str, Any]]])
-        indexes = _name_indexes(sources)
+        # The first source is the default index. The others serve only packages that name them.
+        indexes = {"": "", "pypi": ""} | {s.name: "" if s is sources[0] else s.url for s in sources}
         lines = {
-            key: [
-                _make_line(name, value, indexes, origins.find(name))
-                for name, value in table.items()
-            ]
+            key: [_make_line(n, value, indexes, origins.find(n)) for n, value in table.items()]
             for key, table in parts.items()
         }
     except msgspec.ValidationError as error:
@@ -72,9 +70,8 @@ def read(path: Path, text: str, context: ReaderContext) -> Iterator[Statement]:
     if not any(lines.values()):
         raise InputError("it lists no packages", where=str(path), remedy="Add [packages].")
     yield from (ProjectSetting("index-url", source.url, origins.file) for source in sources[:1])
-    yield from (
-        ProjectSetting("extra-index-url", s.url, origins.file) for s in sources[1:] if locate(s.url)
-    )
+    gpu_indexes = (source.url for source in sources[1:] if locate(source.url))
+    yield from (ProjectSetting("extra-index-url", url, origins.file) for url in gpu_indexes)
     python = settings.requires.get("python_full_version") or settings.requires.get("python_version")
     if python:
         python = re.sub(r"^(?=\d)", "==", re.sub(r"^\d$", r"\g<0>.*", python))
@@ -88,11 +85,6 @@ def read(path: Path, text: str, context: ReaderContext) -> Iterator[Statement]:
     yield from read_declared(Declarations(path, main=main, groups=groups), context)
 
 
-def _name_indexes(sources: tuple[_Source, ...]) -> dict[str, str]:
-    """Each source's address by name. The first is the default; the others serve only by name."""
-    return {"": "", "pypi": ""} | {s.name: "" if s is sources[0] else s.url for s in sources}
-
-
 def _make_line(
     name: str, value: str | dict[str, Any], indexes: Mapping[str, str], origin: Origin
 ) -> Line:
@@ -100,16 +92,15 @@ def _make_line(
     package = msgspec.convert(table, _Package)
     if package.index not in indexes and "://" not in package.index:
         remedy = "Add it as a [[source]]."
-        raise InputError(f"unknown index {package.index!r}", where=str(origin), remedy=remedy)
+        raise origin.make_error(f"unknown index {package.index!r}", remedy)
     version = re.sub(r"^(?=\d)", "==", package.version.strip().removeprefix("*"))
-    extras = f"[{','.join(package.extras)}]" if package.extras else ""
     markers = (f"{key} {test}" for key, test in table.items() if key in default_environment())
     marker, place = join_markers(package.markers, *markers), _get_place(package, table)
     editable = package.editable and bool(package.path)
     if place and _NO_NAME.fullmatch(name):
-        return Line(place + extras, origin, marker, editable=editable)
+        return Line(add_extras(place, package.extras), origin, marker, editable=editable)
     index = indexes.get(package.index, package.index)
-    return Line(name + extras + version, origin, marker, index, place, editable)
+    return Line(add_extras(name, package.extras) + version, origin, marker, index, place, editable)
 
 
 def _get_place(package: _Package, table: Mapping[str, object]) -> str:

@@ -10,7 +10,6 @@ from packaging.utils import canonicalize_name
 
 from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import locate
-from gpufix.errors import InputError
 from gpufix.project.model import Origin
 from gpufix.project.readers.declarations import Declarations, Line
 from gpufix.project.statements import (
@@ -22,7 +21,7 @@ from gpufix.project.statements import (
     read_login,
 )
 from gpufix.project.syntax.markers import join_markers
-from gpufix.project.syntax.pip_specs import add_subdirectory, make_repository_url
+from gpufix.project.syntax.pip_specs import add_extras, add_subdirectory, make_repository_url
 from gpufix.project.syntax.poetry_specs import (
     make_platform_marker,
     make_python_marker,
@@ -113,12 +112,10 @@ def declare(poetry: Poetry, declared: Declarations, origins: Origins, *, enrichi
     for group, table in [*groups, ("dev", poetry.dev_dependencies)]:
         for name, dependency in _list_dependencies(table):
             line = _make_line(name, dependency, indexes, origins.find(name))
-            into = (
-                declared.main
-                if group == "main"
-                else declared.groups.setdefault(canonicalize_name(group), [])
-            )
-            into.append(line)
+            if group == "main":
+                declared.main.append(line)
+            else:
+                declared.groups.setdefault(canonicalize_name(group), []).append(line)
 
 
 def _list_dependencies(table: Dependencies) -> Iterator[tuple[str, Dependency]]:
@@ -130,20 +127,16 @@ def _list_dependencies(table: Dependencies) -> Iterator[tuple[str, Dependency]]:
 def _make_line(name: str, wanted: Dependency, indexes: Mapping[str, str], origin: Origin) -> Line:
     if wanted.source and wanted.source.lower() not in indexes:
         remedy = "Add it as a [[tool.poetry.source]]."
-        raise InputError(f"unknown source {wanted.source!r}", where=str(origin), remedy=remedy)
-    extras = f"[{','.join(wanted.extras)}]" if wanted.extras else ""
+        raise origin.make_error(f"unknown source {wanted.source!r}", remedy)
     revision = wanted.rev or wanted.tag or wanted.branch
     repository = wanted.git and make_repository_url(wanted.git, revision, wanted.subdirectory)
     archive = wanted.url or wanted.path or wanted.file
     *others, last = translate_constraint(wanted.version, str(origin))
+    python = make_python_marker(wanted.python, str(origin))
     return Line(
-        name + extras + last,
+        add_extras(name, wanted.extras) + last,
         origin,
-        join_markers(
-            wanted.markers,
-            make_python_marker(wanted.python, str(origin)),
-            make_platform_marker(wanted.platform),
-        ),
+        join_markers(wanted.markers, python, make_platform_marker(wanted.platform)),
         index=indexes.get(wanted.source.lower(), ""),
         place=repository or add_subdirectory(archive, wanted.subdirectory),
         editable=wanted.develop and bool(wanted.path),

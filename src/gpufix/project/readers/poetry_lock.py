@@ -6,7 +6,6 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from gpufix.errors import InputError
 from gpufix.project.model import Origin
 from gpufix.project.readers.declarations import Declarations, Line, read_declared
 from gpufix.project.statements import ReaderContext, Statement, parse_python_limit
@@ -49,10 +48,9 @@ def read(path: Path, text: str, context: ReaderContext) -> Iterator[Statement]:
     if twice := [name for name, count in unmarked.items() if count > 1]:
         problem = f"it has several versions of {twice[0]}, and does not say where each applies"
         remedy = "Give --for the pyproject.toml, or lock again with Poetry 2."
-        raise InputError(problem, where=str(origins.find(twice[0])), remedy=remedy)
-    yield parse_python_limit(
-        translate_constraint(file.metadata.python_versions, str(path))[-1], origins.file
-    )
+        raise origins.find(twice[0]).make_error(problem, remedy)
+    python = translate_constraint(file.metadata.python_versions, str(path))[-1]
+    yield parse_python_limit(python, origins.file)
     declared = Declarations(path, extras={canonicalize_name(name): [] for name in file.extras})
     for package in file.package:
         for group in package.groups or (package.category,):

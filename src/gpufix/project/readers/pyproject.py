@@ -1,7 +1,7 @@
 """Reads a pyproject.toml: PEP 621, dependency groups, and the tables of uv, Poetry and PDM."""
 
 import os
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from gpufix.project.readers.declarations import (
     Declarations,
     Line,
     Parts,
+    make_fault,
     read_declared,
     read_listed,
 )
@@ -86,23 +87,20 @@ def read(path: Path, text: str, context: ReaderContext) -> Iterator[Statement]:
     uv, members = _add_workspace(file.tool.uv, path)
     uv_table.declare(uv, declared, members, origins)
     yield from uv_table.read_settings(uv, origins)
-    declared.groups = _flatten_groups(declared.groups, _list_includes(file), origins)
+    declared.groups = _flatten_groups(declared.groups, _map_includes(file), origins)
     if not file.project.name and file.tool.uv.workspace:
         origin = origins.find("members")
         declared.main += [Line(n, origin, place=str(p), editable=True) for n, p in members.items()]
-    unknown = (
-        "dependencies" in file.project.dynamic and not file.tool.setuptools.dynamic.dependencies
-    )
+    dynamic = "dependencies" in file.project.dynamic
+    unknown = dynamic and not file.tool.setuptools.dynamic.dependencies
     if not declared.main and (unknown or not (declared.extras or declared.groups)):
-        problem = (
-            "its build backend works out the dependencies"
-            if unknown
-            else "it lists no dependencies"
-        )
+        problem = "it lists no dependencies"
+        if unknown:
+            problem = "its build backend works out the dependencies"
         remedy = "Give --for the file that lists them, such as requirements.txt or setup.py."
         raise InputError(problem, where=str(path), remedy=remedy)
-    active = yield from read_declared(declared, context)
-    yield from uv_table.read_limits(uv, declared, active, origins, context)
+    reader = yield from read_declared(declared, context)
+    yield from uv_table.read_limits(uv, reader, origins)
 
 
 def _read_standard(
@@ -126,20 +124,15 @@ def _read_standard(
     for name, items in file.dependency_groups.items():
         if (key := canonicalize_name(name)) in groups:
             problem, remedy = f"there are two groups named {key}", "Rename or merge them."
-            raise InputError(problem, where=str(origins.find(name)), remedy=remedy)
+            raise origins.find(name).make_error(problem, remedy)
         groups[key] = make_lines([item for item in items if isinstance(item, str)])
         if not all(isinstance(item, str) or _get_included_group(item) for item in items):
             problem = f"the group {key} has an item that is no requirement and no include-group"
-            fault = InputError(problem, where=str(origins.find(name)), remedy="Correct it.")
-            groups[key].append(Line("", origins.find(name), fault=fault))
+            groups[key].append(make_fault(origins.find(name), problem, "Correct it."))
     main = yield from read_listed(list_paths(dynamic.dependencies or _Files()), context)
-    return Declarations(
-        path,
-        project.name,
-        make_lines(project.dependencies or ()) + main,
-        {canonicalize_name(name): lines for name, lines in extras.items()},
-        groups,
-    )
+    main = make_lines(project.dependencies or ()) + main
+    extras = {canonicalize_name(name): lines for name, lines in extras.items()}
+    return Declarations(path, project.name, main, extras, groups)
 
 
 def _read_pdm_sources(pdm: _Pdm, origins: Origins) -> Iterator[ProjectSetting]:
@@ -150,29 +143,20 @@ def _read_pdm_sources(pdm: _Pdm, origins: Origins) -> Iterator[ProjectSetting]:
         yield ProjectSetting(kind, source.url, origins.find(source.url))
 
 
-def _flatten_groups(groups: Parts, includes: Iterable[tuple[str, str]], origins: Origins) -> Parts:
-    """Each group with the lines of those that it includes. `includes` has pairs of their names.
+def _flatten_groups(groups: Parts, included: dict[str, list[str]], origins: Origins) -> Parts:
+    """Each group with the lines of those that it includes.
 
     A fault in a group stops only those who use it, as the standard asks:
     https://packaging.python.org/en/latest/specifications/dependency-groups/
     """
-    included: dict[str, list[str]] = {}
-    for name, other in includes:
-        included.setdefault(name, []).append(other)
-
-    def make_fault(name: str, problem: str) -> Line:
-        where, remedy = origins.find(name), "Correct the include that names it."
-        return Line(
-            "",
-            where,
-            fault=InputError(f"the group {name} {problem}", where=str(where), remedy=remedy),
-        )
+    remedy = "Correct the include that names it."
 
     def walk(name: str, chain: tuple[str, ...], seen: set[str]) -> Iterator[Line]:
         if name in chain or len(chain) > INCLUDE_DEPTH:
-            yield make_fault(name, "includes itself, or is nested too deep")
+            problem = f"the group {name} includes itself, or is nested too deep"
+            yield make_fault(origins.find(name), problem, remedy)
         elif name not in groups and name not in included:
-            yield make_fault(name, "does not exist")
+            yield make_fault(origins.find(name), f"the group {name} does not exist", remedy)
         elif name not in seen:
             seen.add(name)
             for other in included.get(name, ()):
@@ -187,16 +171,17 @@ def _get_included_group(item: object) -> str:
     return name if isinstance(name, str) else ""
 
 
-def _list_includes(file: _File) -> list[tuple[str, str]]:
-    """Each group that includes another, with that one."""
-    pairs = [
-        (n, _get_included_group(item))
-        for n, items in file.dependency_groups.items()
-        for item in items
-    ]
+def _map_includes(file: _File) -> dict[str, list[str]]:
+    """Each group that includes others, with their names."""
+    standard = file.dependency_groups.items()
+    pairs = [(name, _get_included_group(item)) for name, items in standard for item in items]
     of_poetry = file.tool.poetry.group if file.tool.poetry else {}
     pairs += [(name, other) for name, group in of_poetry.items() for other in group.include_groups]
-    return [(canonicalize_name(name), canonicalize_name(other)) for name, other in pairs if other]
+    included: dict[str, list[str]] = {}
+    for name, other in pairs:
+        if other:
+            included.setdefault(canonicalize_name(name), []).append(canonicalize_name(other))
+    return included
 
 
 def _add_workspace(uv: uv_table.Uv, path: Path) -> tuple[uv_table.Uv, dict[str, Path]]:
@@ -204,7 +189,7 @@ def _add_workspace(uv: uv_table.Uv, path: Path) -> tuple[uv_table.Uv, dict[str, 
     here = Path(os.path.abspath(path.parent))  # noqa: PTH100
     for root in (here, *here.parents):
         shared = uv if root == here else _read_pyproject(root).tool.uv
-        folders = list(shared.workspace.folders(root)) if shared.workspace else []
+        folders = list(shared.workspace.list_folders(root)) if shared.workspace else []
         if shared.workspace and here in (root, *folders):
             members = {
                 str(canonicalize_name(_read_pyproject(f).project.name)): f for f in (root, *folders)

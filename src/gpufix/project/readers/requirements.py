@@ -92,20 +92,16 @@ def parse_entry(
     entry = parse_pip_entry(modern, origin, start=start, folder=context.folder, editable=editable)
     if modern == text:
         return entry, []
-    name = re.split(r"[^\w.-]", text)[0]
-    return entry, [
-        LineEdit(name, text, modern, "today's installers refuse the old spelling", origin)
-    ]
+    name, reason = re.split(r"[^\w.-]", text)[0], "today's installers refuse the old spelling"
+    return entry, [LineEdit(name, text, modern, reason, origin)]
 
 
 def _parse_hash(value: str, requirement: str, origin: Origin) -> str:
     if not requirement:
         remedy = "End the line before it with a backslash."
-        raise InputError("--hash follows no requirement", where=str(origin), remedy=remedy)
+        raise origin.make_error("--hash follows no requirement", remedy)
     if not re.fullmatch(r"(?i)sha(256|384|512):[0-9a-f]+", value):
-        raise InputError(
-            "malformed --hash", where=str(origin), remedy="Write --hash=sha256:DIGEST."
-        )
+        raise origin.make_error("malformed --hash", "Write --hash=sha256:DIGEST.")
     return value.lower()
 
 
@@ -146,18 +142,16 @@ def _include(value: str, origin: Origin, scope: IncludeScope) -> Iterator[Statem
     identity = _identify(place)
     if identity in map(_identify, scope.chain):
         problem = f"{shown} includes itself, directly or through other files"
-        raise InputError(problem, where=str(origin), remedy="Remove this line.")
+        raise origin.make_error(problem, "Remove this line.")
     if len(scope.chain) > INCLUDE_DEPTH:
         problem = f"includes are nested more than {INCLUDE_DEPTH} deep"
-        raise InputError(problem, where=str(origin), remedy="Include the files from one place.")
+        raise origin.make_error(problem, "Include the files from one place.")
     if (identity, scope.constraints) not in scope.included:
         scope.included.add((identity, scope.constraints))
         try:
             text, records = _fetch_text(place, scope.context)
         except InputError as error:
-            raise InputError(
-                f"{shown}: {error.message}", where=str(origin), remedy=error.remedy
-            ) from None
+            raise origin.make_error(f"{shown}: {error.message}", error.remedy) from None
         yield from records
         yield from _read_text(text, shown, replace(scope, chain=(*scope.chain, place)))
 

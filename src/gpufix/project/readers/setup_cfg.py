@@ -31,9 +31,8 @@ def read(path: Path, text: str, context: ReaderContext) -> Iterator[Statement]:
             files = (path.parent / name.strip() for name in value[5:].split(","))
             return (yield from read_listed(files, context))
         value = value if "\n" in value else re.sub(rf";(?!{_MARKER})", "\n", value)
-        return [
-            Line(t, Origin(str(path), numbers.get(t, 0))) for _, t in split_logical_lines(value)
-        ]
+        texts = (line for _, line in split_logical_lines(value))
+        return [Line(line, Origin(str(path), numbers.get(line, 0))) for line in texts]
 
     yield parse_python_limit(options.get("python_requires", ""), Origin(str(path)))
     for link in (yield from read_value(options.get("dependency_links", ""))):

@@ -1,7 +1,7 @@
 """Reads a uv.lock: the project's own dependencies as pins, and theirs as constraints."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gpufix.errors import InputError
 from gpufix.project.model import Entry
-from gpufix.project.readers.declarations import Declarations, Line, read_declared, read_line
+from gpufix.project.readers.declarations import Declarations, Line, read_declared
 from gpufix.project.readers.lockfiles import find_usual_index
 from gpufix.project.readers.uv_table import Part
 from gpufix.project.statements import (
@@ -20,12 +20,13 @@ from gpufix.project.statements import (
     parse_python_limit,
 )
 from gpufix.project.syntax.markers import evaluate_extras, join_markers, name_group_as_extra
-from gpufix.project.syntax.pip_specs import add_subdirectory, make_repository_url
+from gpufix.project.syntax.pip_specs import add_extras, add_subdirectory, make_repository_url
 from gpufix.project.syntax.tables import FileTable, Origins, decode_table
 
 # How uv names, in a marker, an extra or a group that is in conflict with another:
 # its kind, the length of its package's name, that name, and its own.
 _PART = re.compile(r"'(extra|group)-(\d+)-([^']*)'")
+_PLACE_KEYS = ("url", "path", "directory", "editable", "virtual")
 
 
 class _Edge(FileTable, frozen=True):
@@ -74,17 +75,15 @@ def read(path: Path, text: str, context: ReaderContext) -> Iterator[Statement]:
     root = graph.root
     declared = Declarations(
         path,
-        main=[graph.make_line(edge) for edge in root.dependencies],
-        extras={
-            n: list(map(graph.make_line, edges)) for n, edges in root.optional_dependencies.items()
-        },
-        groups={n: list(map(graph.make_line, edges)) for n, edges in root.dev_dependencies.items()},
+        main=graph.make_lines(root.dependencies),
+        extras={n: graph.make_lines(edges) for n, edges in root.optional_dependencies.items()},
+        groups={n: graph.make_lines(edges) for n, edges in root.dev_dependencies.items()},
         conflicts=[[part.name for part in parts] for parts in file.conflicts],
     )
-    active = yield from read_declared(declared, context)
+    reader = yield from read_declared(declared, context)
     overridden = {edge.name for edge in file.manifest.overrides}
-    for line in dict.fromkeys(graph.list_reached(active)):
-        for one in read_line(line, declared, active, context):
+    for line in dict.fromkeys(graph.list_reached(reader.active)):
+        for one in reader.read(line):
             if isinstance(one, Entry) and not (line.place or line.index):
                 yield ConstraintLine(replace(one, overrides=one.name in overridden))
             else:
@@ -106,34 +105,29 @@ class _Graph:
         roots = (p for p in file.package if "." in p.source.values())
         self.root = next(roots, _Package(name="", source={}, dependencies=members))
 
-    def make_line(self, edge: _Edge) -> Line:
+    def make_lines(self, edges: Iterable[_Edge]) -> list[Line]:
+        return list(map(self._make_line, edges))
+
+    def _make_line(self, edge: _Edge) -> Line:
         package = self._find_package(edge)
-        source, extras = package.source, f"[{','.join(edge.extra)}]" if edge.extra else ""
-        index = source.get("registry", "")
-        place = next(
-            (source[k] for k in ("url", "path", "directory", "editable", "virtual") if k in source),
-            "",
-        )
+        source, index = package.source, package.source.get("registry", "")
+        place = next((source[key] for key in _PLACE_KEYS if key in source), "")
         if "git" in source:
             url = urlsplit(source["git"])
             folder = parse_qs(url.query).get("subdirectory", [""])[0]
-            place = make_repository_url(
-                url._replace(query="", fragment="").geturl(), url.fragment, folder
-            )
+            address = url._replace(query="", fragment="").geturl()
+            place = make_repository_url(address, url.fragment, folder)
         place = add_subdirectory(place, source.get("subdirectory", ""))
-        pin = f"=={package.version}" if index else ""
+        text = add_extras(package.name, edge.extra) + (f"=={package.version}" if index else "")
         index = "" if index == self._default else index
         origin = self._origins.find(package.name)
-        return Line(
-            package.name + extras + pin, origin, edge.marker, index, place, "editable" in source
-        )
+        return Line(text, origin, edge.marker, index, place, "editable" in source)
 
     def list_reached(self, active: Collection[str]) -> Iterator[Line]:
         """The packages that the chosen dependencies need, directly or through others."""
         root = self.root
-        parts = root.optional_dependencies | {
-            name_group_as_extra(n): e for n, e in root.dev_dependencies.items()
-        }
+        groups = {name_group_as_extra(n): edges for n, edges in root.dev_dependencies.items()}
+        parts = root.optional_dependencies | groups
         waiting = [*root.dependencies, *(e for name in sorted(active) for e in parts.get(name, ()))]
         own = len(waiting)
         seen: dict[int, set[str]] = {}
@@ -143,7 +137,7 @@ class _Graph:
             package = self._find_package(edge)
             forked = len(self._packages[edge.name]) > 1
             if package is not root and (position >= own or "registry" in package.source):
-                line = self.make_line(replace(edge, extra=()))
+                line = self._make_line(replace(edge, extra=()))
                 marked = forked or line.place or line.index
                 if position >= own or not marked:
                     marker = join_markers(line.marker, " or ".join(package.resolution_markers))
@@ -158,4 +152,4 @@ class _Graph:
             if edge.version in ("", package.version) and edge.source in (None, package.source):
                 return package
         problem = f"it needs {edge.name}, and does not list it"
-        raise InputError(problem, where=str(self._origins.file), remedy="Run `uv lock` again.")
+        raise self._origins.file.make_error(problem, "Run `uv lock` again.")

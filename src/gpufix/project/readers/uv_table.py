@@ -9,14 +9,12 @@ from pathlib import Path
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
-from gpufix.errors import InputError
 from gpufix.project.model import Entry, Origin
-from gpufix.project.readers.declarations import Declarations, Line, read_line
+from gpufix.project.readers.declarations import Declarations, Line, LineReader
 from gpufix.project.statements import (
     LineEdit,
     Overrides,
     ProjectSetting,
-    ReaderContext,
     SettingKind,
     Statement,
     make_constraints,
@@ -63,12 +61,12 @@ class Workspace(FileTable, frozen=True):
     members: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
 
-    def folders(self, root: Path) -> Iterator[Path]:
-        def matching(globs: tuple[str, ...]) -> set[Path]:
+    def list_folders(self, root: Path) -> Iterator[Path]:
+        def match(globs: tuple[str, ...]) -> set[Path]:
             inside = (glob for glob in globs if Path(glob).parts and not Path(glob).is_absolute())
             return {folder for glob in inside for folder in root.glob(glob)}
 
-        found = sorted(matching(self.members) - matching(self.exclude))
+        found = sorted(match(self.members) - match(self.exclude))
         return (folder for folder in found if (folder / "pyproject.toml").is_file())
 
 
@@ -112,24 +110,20 @@ def read_settings(uv: Uv, origins: Origins) -> Iterator[Statement]:
         yield ProjectSetting("pip-option", "--pre", origins.find("prerelease"))
     for field in ("exclude_newer", "exclude_dependencies", "dependency_metadata", "resolution"):
         if getattr(uv, field):
-            key = field.replace("_", "-")
-            yield LineEdit(
-                key, f"tool.uv.{key}", "", "gpufix does not follow it", origins.find(key)
-            )
+            key, reason = field.replace("_", "-"), "gpufix does not follow it"
+            yield LineEdit(key, f"tool.uv.{key}", "", reason, origins.find(key))
 
 
-def read_limits(
-    uv: Uv, declared: Declarations, active: set[str], origins: Origins, context: ReaderContext
-) -> Iterator[Statement]:
+def read_limits(uv: Uv, reader: LineReader, origins: Origins) -> Iterator[Statement]:
     """Its constraints and overrides."""
+    sourceless = replace(reader, declared=Declarations(reader.declared.path))
     for text in uv.constraint_dependencies:
-        line = Line(text, origins.find(text))
-        yield from make_constraints(read_line(line, Declarations(declared.path), active, context))
+        yield from make_constraints(sourceless.read(Line(text, origins.find(text))))
     key = "override-dependencies"
     found: list[Statement] = []
     for item in uv.override_dependencies:
         if isinstance(item, str):
-            found += read_line(Line(item, origins.find(item)), declared, active, context)
+            found += reader.read(Line(item, origins.find(item)))
         else:
             reason = "gpufix follows only plain overrides"
             found.append(LineEdit(key, str(item), "", reason, origins.find(key)))
@@ -141,10 +135,10 @@ def _make_line(source: _Source, uv: Uv, member: Path | None, origin: Origin) -> 
     index = next((i.url for i in uv.index if source.index and i.name == source.index), "")
     if source.index and not index:
         remedy = "Add it as a [[tool.uv.index]]."
-        raise InputError(f"unknown index {source.index!r}", where=str(origin), remedy=remedy)
+        raise origin.make_error(f"unknown index {source.index!r}", remedy)
     if source.workspace and member is None:
         remedy = "Check that its folder is there, and in `members` of [tool.uv.workspace]."
-        raise InputError("the workspace has no such package", where=str(origin), remedy=remedy)
+        raise origin.make_error("the workspace has no such package", remedy)
     part = name_group_as_extra(source.name) if source.group else source.name
     marker = join_markers(source.marker, part and f'extra == "{part}"')
     if source.workspace:

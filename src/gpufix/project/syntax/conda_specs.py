@@ -9,7 +9,6 @@ from packaging.utils import canonicalize_name
 
 from gpufix.catalog.packages import translate_conda_name
 from gpufix.conda.specs import parse_spec
-from gpufix.errors import InputError
 from gpufix.project.model import Entry, Origin
 from gpufix.system.redaction import strip_credentials
 
@@ -19,18 +18,13 @@ _SUBDIR = re.compile(r"/(noarch|(linux|osx|win)-\w+)$")
 def parse_conda_entry(text: str, origin: Origin) -> Entry:
     """Its requirement never allows more than `text` does, where PEP 440 can spell the version."""
     if not (spec := parse_spec(text)):
-        text = " ".join(text.split())
-        raise InputError(
-            f"not a conda package spec: {strip_credentials(text)[:200]!r}",
-            where=str(origin),
-            remedy="Write it as `numpy=1.26`. What only pip understands goes under `- pip:`.",
-        )
+        shown = strip_credentials(" ".join(text.split()))[:200]
+        remedy = "Write it as `numpy=1.26`. What only pip understands goes under `- pip:`."
+        raise origin.make_error(f"not a conda package spec: {shown!r}", remedy)
     text, channel, conda_name, version, build = spec
     name = translate_conda_name(conda_name)
-    requirement, alternatives = (
-        None,
-        [_translate_version(one) for one in _list_alternatives(version)],
-    )
+    alternatives = [_translate_version(one) for one in _list_alternatives(version)]
+    requirement = None
     with suppress(InvalidRequirement):  # conda also has names such as _libgcc_mutex.
         requirement = Requirement(name)
         requirement.specifier = SpecifierSet(alternatives[-1])
@@ -51,10 +45,8 @@ def _list_alternatives(version: str) -> list[str]:
     if not (group := re.search(r"\(([^()]*)\)", version)):
         return re.sub(r"[()]", "", version).split("|")
     before, after = version[: group.start()], version[group.end() :]
-    found = (
-        one for part in group[1].split("|") for one in _list_alternatives(before + part + after)
-    )
-    return list(dict.fromkeys(found))
+    choices = (before + part + after for part in group[1].split("|"))
+    return list(dict.fromkeys(one for choice in choices for one in _list_alternatives(choice)))
 
 
 def _translate_version(version: str) -> str:

@@ -26,7 +26,7 @@ def evaluate_extras(marker: str, extras: Collection[str]) -> str | None:
     """What is left of `marker` once `extras` are chosen; None if it can no longer hold.
 
     With the extra "gpu", `extra == "gpu" and os_name == "nt"` gives `os_name == "nt"`.
-    A group is among `extras` under the name that `group_as_extra` gives it.
+    A group is among `extras` under the name that `name_group_as_extra` gives it.
     """
     if "extra" not in marker and "dependency_groups" not in marker:
         return marker

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
@@ -54,6 +55,11 @@ def make_repository_url(
     """How pip names the repository at `address`."""
     address = re.sub(r"^([\w.-]+@[\w.-]+):", r"ssh://\1/", address.removeprefix(f"{kind}+"))
     return add_subdirectory(f"{kind}+{address}{'@' * bool(revision)}{revision}", subdirectory)
+
+
+def add_extras(name: str, extras: Sequence[str]) -> str:
+    """Such as "jax[cuda12]"."""
+    return f"{name}[{','.join(extras)}]" if extras else name
 
 
 def add_subdirectory(place: str, subdirectory: str) -> str:

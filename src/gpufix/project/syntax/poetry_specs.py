@@ -17,15 +17,10 @@ _OR = re.compile(r"\|\|?")
 
 def translate_constraint(constraint: str, origin: str) -> list[str]:
     """Each alternative of a constraint such as `^1.2 || 2.*`, as PEP 440."""
+    parts = map(_CLAUSE.findall, _OR.split(constraint))
+    ranges = (",".join(_translate_clause(*clause) for clause in clauses) for clauses in parts)
     try:
-        return [
-            str(
-                SpecifierSet(
-                    modernise(",".join(_translate_clause(*c) for c in _CLAUSE.findall(part)))
-                )
-            )
-            for part in _OR.split(constraint)
-        ]
+        return [str(SpecifierSet(modernise(one))) for one in ranges]
     except InvalidSpecifier:
         problem = f"not a version constraint: {constraint[:200]!r}"
         raise InputError(problem, where=origin, remedy="Write it as ^1.2 or >=1.2,<2.") from None
