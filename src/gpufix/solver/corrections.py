@@ -61,7 +61,7 @@ def find_listed_builds(
 
     Where none could, no index is asked.
     """
-    chosen = {c.build.name: c.build for c in resolution.stack if resolution.status == "resolved"}
+    chosen = {build.name: build for build in resolution.builds if resolution.status == "resolved"}
     names = {name for name in (*request.roots, *chosen) if packages()[name].runs_on_gpu}
     extensions = sorted(name for name in names if packages()[name].extends)
     wanted = [
@@ -73,13 +73,10 @@ def find_listed_builds(
     wanted.sort(key=lambda build: version(build.cuda or "0"), reverse=True)
     places = list(dict.fromkeys((build.source, build.index) for build in wanted))[:_MOST_INDEXES]
     hosts = list(_select_listed(wanted, places, indexes))
-    beside = [
-        build for name in extensions if hosts for build in _infer_fitting(name, request, pool)
-    ]
-    return [
-        *hosts,
-        *_select_listed(beside, {(build.source, build.index) for build in hosts}, indexes),
-    ]
+    if not hosts:
+        return []
+    beside = [build for name in extensions for build in _infer_fitting(name, request, pool)]
+    return [*hosts, *_select_listed(beside, {(b.source, b.index) for b in hosts}, indexes)]
 
 
 def _infer_fitting(name: str, request: StackRequest, pool: Pool) -> Iterator[Build]:
@@ -156,7 +153,7 @@ def describe_newer_releases(
     """A note on each open range that has releases newer than any that gpufix knows."""
     target = resolution.target
     pins, catalog = make_request(project, target).pins, Catalog()
-    for build in (choice.build for choice in resolution.stack):
+    for build in resolution.builds:
         pin = pins.get(build.name, "")
         if family(build).kind == "library" or (pin and find_exact_version(pin)):
             continue

@@ -25,8 +25,7 @@ from gpufix.stack.request import StackSettings
 def lock_checked(attempt: Attempt) -> Lock:
     """As `lock_both_sides`, once the stack's wheels are seen to be what was documented."""
     attempt.indexes.add_project(list_places(attempt.project))
-    builds = [choice.build for choice in attempt.stack.stack]
-    check_metadata(builds, attempt.stack.target, attempt.indexes)
+    check_metadata(attempt.stack.builds, attempt.stack.target, attempt.indexes)
     return lock_both_sides(attempt)
 
 
@@ -37,7 +36,7 @@ def lock_both_sides(attempt: Attempt) -> Lock:
     day, sources = settings.exclude_newer or None, settings.sources
     indexes.add_project(list_places(project))
     pip_side = partial(lock_pip, indexes=indexes, exclude_newer=day, sources=sources)
-    if not (settings.conda or any(choice.build.conda for choice in stack.stack)):
+    if not (settings.conda or any(build.conda for build in stack.builds)):
         require_pip_only(project, stack)
         return Lock(header=make_header(stack), pip=pip_side(project, stack, supplied={}))
     side = lock_conda(project, stack, indexes, day, sources)

@@ -45,7 +45,7 @@ def decline(strict: Resolution, relaxed: Resolution, attempt: Attempt) -> Resolu
 
 
 def refuse_conflict(attempt: Attempt, conflict: Conflict) -> Resolution:
-    main = [str(c.build) for c in attempt.stack.stack if family(c.build).kind != "library"]
+    main = [str(build) for build in attempt.stack.builds if family(build).kind != "library"]
     beside = f" The GPU stack would be {', '.join(main)}." if main else ""
     evidence, remedy = conflict.evidence, conflict.remedy
     for last in (last for last in attempt.constraints.find(GiveUp) if last.reason):
@@ -85,7 +85,7 @@ def add_offer(
 
 
 def _describe_offer(resolution: Resolution, sources: Iterable[str]) -> str:
-    builds = [choice.build for choice in resolution.stack]
+    builds = resolution.builds
     used = dict.fromkeys(build.source for build in builds if build.source) or sources
     flag = f"--source {','.join(used)}"
     if resolution.status != "impossible":

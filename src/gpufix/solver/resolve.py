@@ -20,7 +20,6 @@ from gpufix.solver.loop import Attempt, BudgetSpent, Solver
 from gpufix.solver.pins.changes import settle_pins
 from gpufix.solver.pip.availability import find_wheel_pythons
 from gpufix.solver.pip.cutoffs import describe_exemptions
-from gpufix.solver.refusals import add_offer
 from gpufix.solver.rules import dependents, pins, releases, stack
 from gpufix.stack.decision import decide
 from gpufix.stack.model import Resolution
@@ -53,10 +52,8 @@ def solve_project(
         resolution = replace(resolution, notes=(note, *resolution.notes))
     else:
         if not relax and resolution.status != "resolved":
-            resolution, lock = (
-                refusals.decline(_choose_strictly(attempt), resolution, attempt),
-                None,
-            )
+            resolution = refusals.decline(_choose_strictly(attempt), resolution, attempt)
+            lock = None
     notes = [*barred, *_describe_constraints(attempt.constraints), *resolution.notes]
     notes += describe_newer_releases(resolution, project, settings, indexes)
     notes += _describe_lock(attempt, lock, resolution) if lock else ()
@@ -88,9 +85,8 @@ def _choose_strictly(attempt: Attempt) -> Resolution:
 def _find_served_pythons(attempt: Attempt) -> list[str] | None:
     known, indexes = attempt.constraints, attempt.indexes
     entries = (*known.project.entries, *(c.entry for c in known.find(NeedWheel)))
-    ask = partial(
-        find_wheel_pythons, replace(known.project, entries=entries), known.target, indexes
-    )
+    project = replace(known.project, entries=entries)
+    ask = partial(find_wheel_pythons, project, known.target, indexes)
     return indexes.remember((find_wheel_pythons, entries, known.target), ask)
 
 
@@ -99,7 +95,7 @@ def _read_result(attempt: Attempt, relax: bool) -> tuple[Resolution, Lock | None
     result = attempt.result
     if isinstance(result, SourceUnreachable):
         offer = partial(choose_stack, attempt, relax=relax)
-        add_offer(result, attempt.constraints.stack_settings(), offer)
+        refusals.add_offer(result, attempt.constraints.stack_settings(), offer)
     if isinstance(result, Conflict) and not isinstance(result, BuildsUnavailable):
         return refusals.refuse_conflict(attempt, result), None
     if isinstance(result, GpufixError):
@@ -127,7 +123,7 @@ def _describe_lock(attempt: Attempt, lock: Lock, resolution: Resolution) -> Iter
     yield from releases.describe_holds(attempt, lock)
     yield from pins.describe_compiling(attempt)
     inferred = {constraint.build.key for constraint in known.find(Correct) if constraint.inferred}
-    for build in (choice.build for choice in resolution.stack if choice.build.key in inferred):
+    for build in (build for build in resolution.builds if build.key in inferred):
         yield (
             f"Only its index tells of {build}, so it is judged by {build.cite}. To measure it: "
             f"gpufix learn {build.name}=={build.full_version} --source {build.source}"

@@ -31,8 +31,7 @@ class Breach(Struct, frozen=True):
     def on_stack(self, resolution: Resolution) -> bool:
         """It is mended by deciding the stack again. Most carriers are left to the installer."""
         package = packages().get(self.hold.name)
-        decided = any(choice.build.name == self.hold.name for choice in resolution.stack)
-        return decided or bool(package and package.kind != "carrier")
+        return self.hold.name in resolution.names or bool(package and package.kind != "carrier")
 
     def note(self, *, mended: bool) -> str:
         if mended:

@@ -35,17 +35,13 @@ def make_resolution(picks: Sequence[Pick], pool: Pool, request: StackRequest) ->
         if not _is_left_to_installer(build, extras[build], request)
         or _installer_would_break(build, builds, pool, request)
     )
+    gone = "this extra names packages that are gone"
     dropped = (
-        Change(
-            b.name,
-            f"{b.name}[{extra}]",
-            b.name,
-            "this extra names packages that are gone",
-            "spelling",
-        )
-        for b in builds
-        for extra in sorted(dead[b])
+        Change(build.name, f"{build.name}[{extra}]", build.name, gone, "spelling")
+        for build in builds
+        for extra in sorted(dead[build])
     )
+    verdict = judge(builds, pool.target, request.pins, reachable=pool.settings.reachable)
     # A carrier's rules are about its wheels, and in a conda setting conda may install it instead.
     holding = [choice.build for choice in stack] if pool.settings.conda else builds
     return Resolution(
@@ -54,9 +50,7 @@ def make_resolution(picks: Sequence[Pick], pool: Pool, request: StackRequest) ->
         stack=stack,
         holds=tuple(dict.fromkeys(_list_holds(holding, pool.target, request))),
         changes=(*request.changes, *reasons.list_swaps(builds, pool, request), *dropped),
-        findings=judge(
-            builds, pool.target, request.pins, reachable=pool.settings.reachable
-        ).findings,
+        findings=verdict.findings,
         notes=(*reasons.explain_passed_over(builds, pool, request), *request.unjudged),
     )
 

@@ -49,7 +49,7 @@ def make_conda_request(
     configured: Callable[[], Sequence[str]] = tuple,
 ) -> CondaRequest:
     """`sources` limits the channels. `configured` gives the user's, for a project with none."""
-    builds = [choice.build for choice in resolution.stack if choice.build.conda]
+    builds = [build for build in resolution.builds if build.conda]
     stack = tuple((build, _make_build_spec(build)) for build in builds)
     others = _list_project_specs(project, resolution)
     taken = {get_spec_name(spec) for spec in others}
@@ -95,9 +95,7 @@ def drop_channel(spec: str, channels: Collection[str]) -> str:
 def _needs_base(project: Project, channels: Sequence[str]) -> bool:
     """Whether the channels lack one with Python itself, which conda would then add."""
     complete = NO_DEFAULTS in project.channels and set(project.channels) & set(channels)
-    last_parts = {
-        channel.rstrip("/").rpartition("/")[2] for channel in channels if "/label/" not in channel
-    }
+    last_parts = {c.rstrip("/").rpartition("/")[2] for c in channels if "/label/" not in c}
     return not complete and last_parts.isdisjoint(load_conda_names().base_channels)
 
 
@@ -113,9 +111,8 @@ def _make_build_spec(build: Build) -> str:
 
 def _list_project_specs(project: Project, resolution: Resolution) -> list[str]:
     """Its conda entries, less those that the stack replaces and the GPU packages that it drops."""
-    builds = [choice.build for choice in resolution.stack]
-    known = packages()
-    gone = {build.name for build in builds} | {b.conda.name for b in builds if b.conda}
+    builds, known = resolution.builds, packages()
+    gone = resolution.names | {b.conda.name for b in builds if b.conda}
     gone |= {name for b in builds if b.name in known for name in known[b.name].replaces}
     gone |= {change.name for change in resolution.changes if change.name in known}
     entries = select_applicable(project.entries, resolution.target)

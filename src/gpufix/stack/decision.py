@@ -12,7 +12,7 @@ from packaging.specifiers import SpecifierSet
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
-from gpufix.catalog.packages import packages
+from gpufix.catalog.packages import is_library, packages
 from gpufix.fit import family, judge, judge_build, judge_machine
 from gpufix.project.model import Project
 from gpufix.stack.answer import make_resolution
@@ -107,14 +107,14 @@ def _prefer_dated(
             break
         settings = replace(settings, excluded=settings.excluded | keys)
         other = decide(settings)
-        if (other.status, _list_moves(other)) != (found.status, _list_moves(found)):
+        if _get_outcome(other) != _get_outcome(found):
             break
         found = other
     return found
 
 
 def _list_undated(resolution: Resolution) -> list[Build]:
-    return [choice.build for choice in resolution.stack if not choice.build.released]
+    return [build for build in resolution.builds if not build.released]
 
 
 def _decide_earliest(
@@ -126,29 +126,27 @@ def _decide_earliest(
     best = decide(replace(settings, exclude_newer=""))
     if best.status == "impossible":
         return best
-    names = {choice.build.name for choice in best.stack}
-    released = (b.released for name in names for b in catalog.builds(name, best.target.platform))
+    released = (b.released for n in best.names for b in catalog.builds(n, best.target.platform))
     days = [day, *sorted({later for later in released if later > day})]
 
     def good(later: str) -> bool:
         nonlocal best
         found = decide(replace(settings, exclude_newer=later))
-        if same := (found.status, _list_moves(found)) == (best.status, _list_moves(best)):
+        if same := _get_outcome(found) == _get_outcome(best):
             best = found
         return same
 
     bisect_left(days, True, key=good)
-    builds = [choice.build for choice in best.stack if family(choice.build).kind != "library"]
+    builds = [build for build in best.builds if family(build).kind != "library"]
     newer = ", ".join(str(build) for build in builds if build.released > day)
     note = f"Nothing from {day} or before fits this target and your pins, so the stack has {newer}."
     return replace(best, notes=(*best.notes, note)) if newer else best
 
 
-def _list_moves(resolution: Resolution) -> set[tuple[str, str]]:
-    """Its changes, less the swaps of library builds."""
-    libraries = {name for name, package in packages().items() if package.kind == "library"}
-    relaxed = resolution.status == "relaxed"
-    return {(c.name, c.after) for c in resolution.changes if relaxed and c.name not in libraries}
+def _get_outcome(resolution: Resolution) -> tuple[str, set[tuple[str, str]]]:
+    """Its status and the pins that it moves, less the swaps of library builds."""
+    changes = resolution.changes if resolution.status == "relaxed" else ()
+    return resolution.status, {(c.name, c.after) for c in changes if not is_library(c.name)}
 
 
 def _report_picked_python(resolution: Resolution, project: Project) -> Resolution:
@@ -168,13 +166,6 @@ def _report_picked_python(resolution: Resolution, project: Project) -> Resolutio
     return replace(resolution, changes=changes, moves=moves, notes=(note, *resolution.notes))
 
 
-def decide_as_asked(
-    project: Project, target: Target, settings: StackSettings, catalog: Catalog
-) -> Resolution | None:
-    """The best stack that keeps every pin, with no time spent on why there is none."""
-    return _search_as_asked(project, _make_pools(project, target, settings, catalog, lambda: None))
-
-
 def _make_pools(
     project: Project, target: Target, settings: StackSettings, catalog: Catalog, served: Served
 ) -> list[Pool]:
@@ -185,9 +176,8 @@ def _make_pools(
 def _search_as_asked(project: Project, pools: Sequence[Pool]) -> Resolution | None:
     """With every pin kept: as written, in another spelling, or with two CUDAs side by side."""
     for pool, rewrites in _list_searches(project, pools):
-        request = select_judgeable(
-            make_request(rewrite_project(project, rewrites), pool.target), pool
-        )
+        written = make_request(rewrite_project(project, rewrites), pool.target)
+        request = select_judgeable(written, pool)
         if (picks := StackSearch(pool, request).best()) is not None:
             return replace(make_resolution(picks, pool, request), rewrites=rewrites)
     return None
@@ -202,7 +192,7 @@ def _list_searches(project: Project, pools: Sequence[Pool]) -> Iterator[tuple[Po
 
 def _drop_build_tags(project: Project, resolution: Resolution) -> Iterator[Rewrite]:
     """A package that is left to be compiled loses the local tag of its maker's wheel."""
-    chosen = {choice.build.name for choice in resolution.stack}
+    chosen = resolution.names
     for entry in select_applicable(project.entries, resolution.target) if chosen else ():
         package, wanted = packages().get(entry.name or ""), entry.requirement
         if package and package.sdist and package.name not in chosen and wanted and not wanted.url:
@@ -237,10 +227,11 @@ class StackFinder:
         return next((s for s in self.found if s.fits(target)), None) or self.search(target)
 
     def search(self, target: Target) -> KnownStack | None:
-        resolution = decide_as_asked(self._project, target, self._settings, self._catalog)
-        if resolution is None:
+        """The best stack that keeps every pin, with no time spent on why there is none."""
+        pools = _make_pools(self._project, target, self._settings, self._catalog, lambda: None)
+        if (resolution := _search_as_asked(self._project, pools)) is None:
             return None
-        builds = tuple(choice.build for choice in resolution.stack)
+        builds = tuple(resolution.builds)
         pins = make_request(self._project, resolution.target).without_pins(b.name for b in builds)
         self.found.append(KnownStack(builds, resolution.target.python, dict(pins.pins)))
         return self.found[-1]

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from gpufix.catalog.ordinary import Bystander
-from gpufix.catalog.packages import packages
+from gpufix.catalog.packages import is_library, packages
 from gpufix.catalog.sources import has_channel
 from gpufix.findings import Change, Finding
 from gpufix.fit import label
@@ -22,6 +22,7 @@ from gpufix.stack.spellings import set_requirement
 from gpufix.versions import agree
 
 _Known = tuple[Entry, Bystander, str]
+_EXPORTED = re.compile(r"([^=]+)=([^=*]+)=[^=*]+")
 
 
 def adapt_export(resolution: Resolution, project: Project, settings: StackSettings) -> Resolution:
@@ -31,16 +32,12 @@ def adapt_export(resolution: Resolution, project: Project, settings: StackSettin
     entries = select_applicable([*project.entries, *project.constraints], resolution.target)
     known = [(entry, *found) for entry in entries if (found := find_bystander(entry))]
     foreign = list(_drop_other_platforms(known, resolution.target.platform))
-    why = (
-        "they are of another platform"
-        if foreign
-        else _explain_difference(project, resolution, settings)
-    )
+    why = "they are of another platform" if foreign else ""
+    why = why or _explain_difference(project, resolution, settings)
     rewrites = [*foreign, *_follow_stack(known, resolution, unlike=bool(why))]
-    if resolution.target.python and not project_allows(project, resolution.target.python):
-        rewrites += [
-            Rewrite(e, None, "it follows Python") for e in entries if e.name == "python-abi"
-        ]
+    if _leaves_python(project, resolution):
+        abi = (entry for entry in entries if entry.name == "python-abi")
+        rewrites += [Rewrite(entry, None, "it follows Python") for entry in abi]
     rewrites += _drop_stale_limits(project, resolution)
     changes = [rewrite.change for rewrite in rewrites]
     taken = {rewrite.before.name for rewrite in (*rewrites, *resolution.rewrites)}
@@ -61,9 +58,6 @@ def adapt_export(resolution: Resolution, project: Project, settings: StackSettin
     )
 
 
-_EXPORTED = re.compile(r"([^=]+)=([^=*]+)=[^=*]+")
-
-
 def _drop_build(entry: Entry) -> Entry:
     return replace(entry, text=_EXPORTED.sub(r"\1==\2", entry.text), build="")
 
@@ -72,12 +66,15 @@ def _has_moved(resolution: Resolution) -> bool:
     return any(change.name in packages() for change in resolution.changes)
 
 
+def _leaves_python(project: Project, resolution: Resolution) -> bool:
+    python = resolution.target.python
+    return bool(python and not project_allows(project, python))
+
+
 def _explain_difference(project: Project, resolution: Resolution, settings: StackSettings) -> str:
     """Why the builds that an export lists cannot be expected to hold; "" if they can."""
-    python = resolution.target.python
-    if any(c.kind == "python" for c in (*resolution.changes, *project.changes)) or (
-        python and not project_allows(project, python)
-    ):
+    moved = any(change.kind == "python" for change in (*resolution.changes, *project.changes))
+    if moved or _leaves_python(project, resolution):
         return "they are for another Python"
     if resolution.status == "relaxed" or _has_moved(resolution):
         return "they go with another stack"
@@ -97,10 +94,7 @@ def _drop_other_platforms(known: Sequence[_Known], platform: str) -> Iterator[Re
 
 
 def _list_cudas(resolution: Resolution) -> list[str]:
-    builds = (choice.build for choice in resolution.stack)
-    return [
-        build.cuda for build in builds if build.cuda and packages()[build.name].kind != "library"
-    ]
+    return [build.cuda for build in resolution.builds if build.cuda and not is_library(build.name)]
 
 
 def _goes_with(cuda: str, cudas: Sequence[str]) -> bool:
@@ -121,20 +115,16 @@ def _follow_stack(
             series = ".".join(cudas[0].split(".")[: 2 if entry.installer == "conda" else 1])
             name = re.split(r"[\s=<>!~\[;(]", entry.text.rpartition("::")[2])[0]
             wanted = Requirement(f"{name}=={series}.*")
-            after = set_requirement(
-                replace(entry, channel=entry.channel.partition("/label/")[0]), wanted
-            )
-            yield Rewrite(entry, after, "it follows the stack")
+            unlabelled = replace(entry, channel=entry.channel.partition("/label/")[0])
+            yield Rewrite(entry, set_requirement(unlabelled, wanted), "it follows the stack")
         elif one.role in ("part", "toolkit") and (strays or brought or selects):
             yield Rewrite(entry, None, "it belongs to another stack, and this one brings its own")
 
 
 def _drop_stale_limits(project: Project, resolution: Resolution) -> Iterator[Rewrite]:
     """A lock's limits on CUDA libraries would hold a new stack to the old one's."""
-    for entry in (
-        select_applicable(project.constraints, resolution.target) if _has_moved(resolution) else ()
-    ):
-        if entry.name in packages() and packages()[entry.name].kind == "library":
+    for entry in select_applicable(project.constraints, resolution.target):
+        if is_library(entry.name or "") and _has_moved(resolution):
             yield Rewrite(entry, None, "it follows the stack")
 
 
@@ -142,7 +132,7 @@ def _warn_of_other_cudas(known: Sequence[_Known], resolution: Resolution) -> Ite
     cudas = _list_cudas(resolution)
     for entry, one, cuda in known:
         if one.role == "built" and cudas and not _goes_with(cuda, cudas):
-            host = next(choice.build for choice in resolution.stack if choice.build.cuda)
+            host = next(build for build in resolution.builds if build.cuda)
             yield Finding(
                 cause="package-mismatch",
                 severity="warning",

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpufix.catalog.builds import Build
-from gpufix.catalog.packages import packages
+from gpufix.catalog.packages import is_library
 from gpufix.catalog.requirements import list_dependencies
 from gpufix.findings import Finding
 from gpufix.fit import find_unmet_needs, label, report_missing_library
@@ -105,23 +105,16 @@ class LibrarySearch:
     ) -> LibraryNeed | Finding:
         """The package to take `library` from: one that is there already, or the first that fits."""
         there = {build.name for build in present}
+        providers = self._pool.catalog.list_providers(library, self._pool.target.platform)
         options = [
-            (name not in there, bool(build.conda) != conda_first, name, build)
-            for name in self._pool.catalog.list_providers(library, self._pool.target.platform)
+            (name not in there, bool(build.conda) != conda_first, name)
+            for name in providers
             if (build := self._first(LibraryNeed(name, user, library=library)))
         ]
         if options:
-            return LibraryNeed(
-                min(options, key=lambda option: option[:3])[2], user, library=library
-            )
-        missing = report_missing_library(user, [library])
-        holders = (
-            build
-            for name in self._pool.catalog.list_providers(library, self._pool.target.platform)
-            for build in self._candidates(name)
-            if library in build.provides
-        )
-        return self._because(next(holders, None), missing)
+            return LibraryNeed(min(options)[2], user, library=library)
+        holders = (b for name in providers for b in self._candidates(name) if library in b.provides)
+        return self._because(next(holders, None), report_missing_library(user, [library]))
 
     def _solve(self, asked: Sequence[LibraryNeed]) -> list[Pick] | Finding:
         self._asked = {}
@@ -153,8 +146,7 @@ class LibrarySearch:
 
     def _declared(self, pick: Pick) -> Iterator[LibraryNeed]:
         for need in list_dependencies(pick.build, self._pool.target, pick.extras):
-            package = packages().get(need.name)
-            if package and package.kind == "library":
+            if is_library(need.name):
                 asked = LibraryNeed(need.name, pick.build, need.specifier, need.extras)
                 if self._pool.is_kept(pick.build):
                     # A requirement that is broken today is not for a repair to mend.
@@ -219,14 +211,7 @@ class LibrarySearch:
     def _failure(self) -> Finding:
         """Why the last solve failed: the first package of which no build suits all who ask."""
         groups = [list(group) for group in self._asked.values()]
-        stuck = (
-            group
-            for group in groups
-            if not any(
-                all(self._suits(a, b) for a in group) for b in self._candidates(group[0].name)
-            )
-        )
-        group = next(stuck, groups[-1])
+        group = next(filter(self._is_stuck, groups), groups[-1])
         name = group[0].name
         wants = dict.fromkeys(
             f"{label(a.by) if a.by else 'the project'} needs {a.library or name + a.specifier}"
@@ -241,16 +226,17 @@ class LibrarySearch:
         wanted = (b for b in self._candidates(name) if all(a.met_by(b) for a in group))
         return self._because(next(wanted, None), conflict)
 
+    def _is_stuck(self, group: Sequence[LibraryNeed]) -> bool:
+        builds = self._candidates(group[0].name)
+        return not any(all(self._suits(asked, build) for asked in group) for build in builds)
+
     def _because(self, build: Build | None, finding: Finding) -> Finding:
         """`finding`, traced to the fault of the `build` that would otherwise have served."""
         objection = build and self._objection(build)
         if not objection:
             return finding
-        return replace(
-            objection,
-            summary=f"{finding.summary} {objection.summary}",
-            packages=finding.packages,
-        )
+        summary = f"{finding.summary} {objection.summary}"
+        return replace(objection, summary=summary, packages=finding.packages)
 
 
 class LibraryChecks:

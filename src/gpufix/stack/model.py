@@ -65,6 +65,15 @@ class Resolution(Struct, frozen=True, kw_only=True):
     unknown: tuple[str, ...] = ()
     """Requirements that match no build that gpufix knows."""
 
+    @property
+    def builds(self) -> list[Build]:
+        return [choice.build for choice in self.stack]
+
+    @property
+    def names(self) -> set[str]:
+        """The packages of the stack."""
+        return {choice.build.name for choice in self.stack}
+
     def moving(self, moves: Sequence[Change], instead_of: Collection[Change] = ()) -> "Resolution":
         """This one, relaxed by further `moves`."""
         changes, earlier = (

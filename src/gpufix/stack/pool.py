@@ -151,9 +151,8 @@ class Pool:
                 yield _make_mismatch(a, a.name, "", f"so is {label(b)}")
             return
         for finding in judge_pair(a, b, self.target):
-            if finding.severity == "error" or (
-                finding.rule == LAST_RESORT and not self._last_resort
-            ):
+            mixes_cudas = finding.rule == LAST_RESORT and not self._last_resort
+            if finding.severity == "error" or mixes_cudas:
                 yield finding
         if self.is_kept(a) and self.is_kept(b):
             return

@@ -16,7 +16,7 @@ from gpufix.stack.answer import make_resolution
 from gpufix.stack.model import Resolution
 from gpufix.stack.pool import Pool
 from gpufix.stack.relaxation import Proposal, Relaxation, propose_driver
-from gpufix.stack.request import list_nearest_pythons, make_request
+from gpufix.stack.request import StackRequest, list_nearest_pythons, make_request
 from gpufix.stack.scope import find_unknown, select_essential, select_judgeable
 from gpufix.stack.search import StackSearch
 from gpufix.stack.spellings import (
@@ -43,17 +43,16 @@ class _Option(Struct, frozen=True):
 def propose_change(project: Project, pool: Pool, relax: bool, served: Served) -> Resolution:
     """With `relax`, the stack of the proposal if there is one."""
     nearest = min(list_spellings(project, pool.settings), key=len)
-    request = select_essential(make_request(rewrite_project(project, nearest), pool.target), pool)
+    request = _make_essential(rewrite_project(project, nearest), pool)
     broken = tuple(judge_machine(pool.target))
     way = None if broken else _find_smallest_change(project, pool, served())
     unknown = tuple(str(wish) for wish in find_unknown(request.roots.values(), pool))
     if relax and way:
         return replace(_accept_proposal(project, way), unknown=unknown)
     # Of a package that has no extra, to list what each extra lacks would hide the point.
-    plain = map(
-        reasons.explain_cpu_only, list_cpu_entries(project) if nearest and not unknown else ()
-    )
-    findings = broken or tuple(plain) or tuple(reasons.explain_impossible(pool, request))
+    on_cpu = list_cpu_entries(project) if nearest and not unknown else ()
+    plain = tuple(map(reasons.explain_cpu_only, on_cpu))
+    findings = broken or plain or tuple(reasons.explain_impossible(pool, request))
     if way and findings and way.pool is not pool and request.pins.keys().isdisjoint(request.roots):
         findings = (reasons.explain_other_python(findings, pool, way.pool, way.proposal.picks),)
     too_old = any(finding.cause == "driver-too-old" for finding in findings)
@@ -72,6 +71,10 @@ def propose_change(project: Project, pool: Pool, relax: bool, served: Served) ->
     )
 
 
+def _make_essential(project: Project, pool: Pool) -> StackRequest:
+    return select_essential(make_request(project, pool.target), pool)
+
+
 def _find_smallest_change(
     project: Project, pool: Pool, served: Sequence[str] | None
 ) -> _Option | None:
@@ -79,11 +82,11 @@ def _find_smallest_change(
     python = pool.target.python or ""
     options = [python, *([] if pool.settings.repair else list_nearest_pythons(python))]
     written = list_spellings(project, pool.settings)
-    roots = select_essential(make_request(project, pool.target), pool).roots
+    roots = _make_essential(project, pool).roots
     judged = {name for name in roots if packages()[name].kind == "carrier"}
     for other in sorted(options, key=lambda other: served is not None and other not in served):
         trial = pool if other == python else _change_python(pool, other)
-        if judged - select_essential(make_request(project, trial.target), trial).roots.keys():
+        if judged - _make_essential(project, trial).roots.keys():
             continue  # A package that has no release for that Python is not cured by it.
         ways = [
             _Option(trial, rewrites, proposal)
@@ -111,11 +114,7 @@ def _find_proposal(project: Project, pool: Pool) -> Proposal | None:
             settled = [(pick.build.name, f"=={pick.build.version}") for pick in proposal.picks]
             limits = (*pool.settings.limits, *settled, (name, f"=={parse_numbers(pinned)[0]}.*"))
             held = Pool(pool.catalog, pool.target, replace(pool.settings, limits=limits))
-            wider = replace(
-                request,
-                roots={**request.roots, name: wish},
-                pins={**request.pins, name: wish.specifier},
-            )
+            wider = request.with_root(wish, wish.specifier)
             if found := Relaxation(held, wider).proposal():
                 request, proposal = wider, replace(found, cost=proposal.cost)
     return proposal
@@ -144,15 +143,13 @@ def _accept_proposal(project: Project, way: _Option) -> Resolution:
 
 def _describe_other_ways(project: Project, pool: Pool, changes: Sequence[Change]) -> Iterator[str]:
     """Ways to keep every pin: another source, or another Python."""
-    written = [
-        rewrite_project(project, spelling) for spelling in list_spellings(project, pool.settings)
-    ]
-    requests = [select_essential(make_request(one, pool.target), pool) for one in written]
+    written = list_spellings(project, pool.settings)
+    requests = [_make_essential(rewrite_project(project, spelling), pool) for spelling in written]
     anywhere = replace(pool.settings, sources=None, wheels_only=False)
     for settings, request in product((anywhere, replace(anywhere, conda=True)), requests):
         wider = Pool(pool.catalog, pool.target, settings)
         if settings != pool.settings and (picks := StackSearch(wider, request).best()):
-            builds = [choice.build for choice in make_resolution(picks, wider, request).stack]
+            builds = make_resolution(picks, wider, request).builds
             main = [b for b in builds if b.cuda and family(b).kind in ("framework", "carrier")]
             # Libraries may be all that the other source adds.
             added = [b for b in builds if not pool.settings.allows(b.source)]

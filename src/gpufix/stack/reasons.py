@@ -100,11 +100,8 @@ def _find_fault(
 ) -> Finding | None:
     """Why `build` cannot take the place of its namesake in `stack`. A package that requires it, or
     that it requires, would move along with it."""
-    tied = {
-        build.name,
-        *group_requirements(build),
-        *(b.name for b in _list_requirers(build, stack)),
-    }
+    tied = {build.name, *group_requirements(build)}
+    tied |= {other.name for other in _list_requirers(build, stack)}
     tied.discard(family(build).extends)
     peers = (other for other in stack if other.name not in tied and family(other).kind != "library")
     clashes = (pool.clash(build, other) for other in peers)
@@ -122,9 +119,8 @@ def list_swaps(stack: Sequence[Build], pool: Pool, request: StackRequest) -> Ite
         if build in named or not admits(wish.specifier, build.version):
             continue
         if rival or wish.local or wish.build:
-            before = (
-                _describe_build(rival) if rival else f"{build.version}+{wish.local or wish.build}"
-            )
+            tagged = f"{build.version}+{wish.local or wish.build}"
+            before = _describe_build(rival) if rival else tagged
             reason = _explain_swap(rival, stack, pool, request)
             yield Change(name, before, _describe_build(build), reason, "build")
     for name, wish in request.libraries.items():
@@ -156,12 +152,8 @@ def explain_impossible(pool: Pool, request: StackRequest) -> list[Finding]:
     """The faults of packages that fit nowhere; failing those, of the fewest that disagree."""
     names = sorted(request.roots, key=get_precedence)
     search = StackSearch(pool, request)
-    faults = [
-        f
-        for name in names
-        if not search.domain(name)
-        for f in _explain_no_build(name, pool, request)
-    ]
+    hopeless = (name for name in names if not search.domain(name))
+    faults = [fault for name in hopeless for fault in _explain_no_build(name, pool, request)]
     if not faults:
 
         def among(chosen: frozenset[str]) -> StackSearch:
@@ -181,9 +173,8 @@ def _explain_held_back(
     Without this, the reasons would be about old releases that the user never asked for.
     """
     for name in sorted(names, key=get_precedence):
-        fitting = (
-            b for b in pool.offered(name, request.pins.get(name, "")) if not pool.objection(b)
-        )
+        offered = pool.offered(name, request.pins.get(name, ""))
+        fitting = (build for build in offered if not pool.objection(build))
         if newest := max(fitting, key=lambda build: version(build.version), default=None):
             yield from islice(pool.against_pins(newest, request.pins), 1)
 

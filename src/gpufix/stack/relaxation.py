@@ -49,9 +49,7 @@ class Relaxation:
     def __init__(self, pool: Pool, request: StackRequest) -> None:
         self._pool = pool
         self._request = request
-        self._pinned = sorted(
-            (name for name in request.pins if name in packages()), key=get_precedence
-        )
+        self._pinned = sorted(request.pins.keys() & packages().keys(), key=get_precedence)
         self._ordinary = request.pins.keys() - self._pinned
         self._preferences = Preferences(pool, request)
         self._supply = LibraryChecks(pool, request)
@@ -114,9 +112,7 @@ class Relaxation:
         pins = {name: self._request.pins[name] for name in self._ordinary}
         for finding in self._pool.against_pins(build, pins):
             name = finding.packages[-1]
-            held = [
-                held.specifier for held, _ in list_rule_holds(build, target) if held.name == name
-            ]
+            held = [h.specifier for h, _ in list_rule_holds(build, target) if h.name == name]
             allowed = ",".join(filter(None, [find_specifier(build, name, target), *held]))
             yield Change(name, _show_pin(pins[name]), _show_pin(allowed), finding.summary)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 from packaging.version import Version
 
-from gpufix.catalog.packages import packages
+from gpufix.catalog.packages import is_library, packages
 from gpufix.catalog.sources import is_conda, locate
 from gpufix.errors import InputError
 from gpufix.findings import Hold
@@ -46,15 +46,13 @@ def select_ordinary(
 
 def list_decided(resolution: Resolution) -> set[str]:
     """The packages of the stack, those that they replace, and the libraries that it dropped."""
-    known = packages()
-    changed = (change.name for change in resolution.changes if change.name in known)
-    dropped = {name for name in changed if known[name].kind == "library"}
-    return {c.build.name for c in resolution.stack} | map_replaced(resolution).keys() | dropped
+    dropped = {change.name for change in resolution.changes if is_library(change.name)}
+    return resolution.names | map_replaced(resolution).keys() | dropped
 
 
 def map_replaced(resolution: Resolution) -> dict[str, str]:
     """The packages that must not be installed, each with the version that stands in for it."""
-    builds = {choice.build.name: choice.build for choice in resolution.stack}
+    builds = {build.name: build for build in resolution.builds}
     return {
         other: build.version
         for name, build in builds.items()
@@ -71,7 +69,7 @@ def list_wheel_choices(resolution: Resolution) -> list[Choice]:
 def require_pip_only(project: Project, resolution: Resolution) -> None:
     """Refuse to go on where a file for pip alone would leave conda's packages out."""
     decided = list_decided(resolution)
-    needs = [str(choice.build) for choice in resolution.stack if is_conda(choice.build.source)]
+    needs = [str(build) for build in resolution.builds if is_conda(build.source)]
     needs += [e.text for e in project.entries if e.installer == "conda" and e.name not in decided]
     if needs:
         raise make_format_error(needs)
@@ -103,8 +101,12 @@ def list_gpu_indexes(project: Project) -> list[tuple[str, str]]:
 def get_local_pin(entry: Entry) -> Version | None:
     """The version of an entry that asks an index for a local tag, such as `torchdata==0.7+cpu`."""
     version = find_pinned_version(entry.requirement)
-    direct = is_direct(entry.text)
-    return version if version and version.local and not direct else None
+    return version if version and version.local and not is_direct(entry.text) else None
+
+
+def list_pinned(entries: Iterable[Entry]) -> list[str]:
+    """The packages that `entries` pin to one version."""
+    return [e.name for e in entries if e.name and find_pinned_version(e.requirement)]
 
 
 def select_with_own_index(project: Project, target: Target) -> dict[str, Entry]:

@@ -68,23 +68,15 @@ def find_smallest_repair(
             if not (nearest := _find_nearest(pool, name, versions[name])):
                 return _refuse_none_offered(name, limits.get(name, ""), target)
             moving[name], versions[name] = nearest, nearest.version
-    project = Project(
-        entries=(
-            *(
-                _make_entry(name, f"=={text}", extras.get(name, ()))
-                for name, text in versions.items()
-            ),
-            *(_make_entry(name, limits[name]) for name in listed),
-        ),
-        constraints=tuple(_make_entry(n, pin) for n, pin in others.items() if n not in packages()),
-    )
+    entries = [_make_entry(n, f"=={text}", extras.get(n, ())) for n, text in versions.items()]
+    entries += [_make_entry(name, limits[name]) for name in listed]
+    pins = tuple(_make_entry(name, pin) for name, pin in others.items() if name not in packages())
+    project = Project(entries=tuple(entries), constraints=pins)
     resolution = decide(project, target, settings, catalog, relax=True)
     if resolution.status == "impossible":
         return resolution
-    chosen = {choice.build.name for choice in resolution.stack}
-    rest = (
-        Choice(b, "the nearest release that fits") for n, b in moving.items() if n not in chosen
-    )
+    reason = "the nearest release that fits"
+    rest = (Choice(build, reason) for name, build in moving.items() if name not in resolution.names)
     return _add_swaps(replace(resolution, stack=(*resolution.stack, *rest)), main)
 
 
@@ -124,20 +116,11 @@ def _infer_pinned(
 ) -> Iterator[Build]:
     """A release that a wheel pins exists, even if the knowledge base lacks it."""
     for build in libraries:
-        pins = filter(None, map(find_exact_version, limits[build.name].split(",")))
+        pinned = next(filter(None, map(find_exact_version, limits[build.name].split(","))), None)
         known = catalog.builds(build.name, build.platform)
-        if (pinned := next(pins, None)) and not any(
-            admits(f"=={pinned}", b.version) for b in known
-        ):
-            cudnn = build.cudnn and pinned
-            yield replace(
-                build,
-                version=pinned,
-                cudnn=cudnn,
-                source=DEFAULT_SOURCE,
-                evidence="documented",
-                code=(),
-            )
+        if pinned and not any(admits(f"=={pinned}", other.version) for other in known):
+            release = replace(build, version=pinned, cudnn=build.cudnn and pinned, code=())
+            yield replace(release, source=DEFAULT_SOURCE, evidence="documented")
 
 
 def _make_entry(name: str, pin: str, extras: Collection[str] = ()) -> Entry:

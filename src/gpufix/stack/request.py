@@ -107,6 +107,10 @@ class StackRequest(Struct, frozen=True, kw_only=True):
     unjudged: tuple[str, ...] = ()
     """A sentence on each GPU package that is left to the installer, whose fit is unknown."""
 
+    def with_root(self, wish: PackageRequest, pin: str) -> "StackRequest":
+        roots, pins = {**self.roots, wish.name: wish}, {**self.pins, wish.name: pin}
+        return replace(self, roots=roots, pins=pins)
+
     def without_pins(self, names: Iterable[str]) -> "StackRequest":
         freed = set(names)
         return replace(self, pins={n: pin for n, pin in self.pins.items() if n not in freed})
@@ -123,12 +127,18 @@ def make_request(project: Project, target: Target) -> StackRequest:
     entries = select_applicable(project.entries, target)
     foreign = {e.name for e in entries if e.name in packages() and _is_foreign(e)}
     wishes = _group_entries(entries, project, places)
-    limits = _group_entries(
-        [*entries, *select_applicable(project.constraints, target)], project, places
-    )
+    constraints = select_applicable(project.constraints, target)
+    limits = _group_entries([*entries, *constraints], project, places)
     known = {name: limits[name] for name in wishes if name in packages() and name not in foreign}
     libraries = {n: wish for n, wish in known.items() if packages()[n].kind == "library"}
     displaced = {old: name for name in known for old in packages()[name].replaces if old in wishes}
+    cudas = (found[1] for found in map(find_bystander, entries) if found and found[1])
+    changes = list(_report_unused_indexes(entries))
+    for url in filter(_has_no_cuda, lines if known else ()):
+        changes.append(Change("the index", strip_credentials(url), "removed", _NO_CUDA, "index"))
+    for old, new in displaced.items():
+        reason = f"it would overwrite the files of {new}"
+        changes.append(Change(old, str(wishes[old]), new, reason, "spelling"))
     return StackRequest(
         roots={n: wish for n, wish in known.items() if n not in libraries and n not in displaced},
         libraries=libraries,
@@ -138,19 +148,8 @@ def make_request(project: Project, target: Target) -> StackRequest:
             if wish.specifier and not is_library(name) and name not in displaced
         },
         places=places,
-        cudas=tuple(
-            dict.fromkeys(found[1] for found in map(find_bystander, entries) if found and found[1])
-        ),
-        changes=tuple(_report_unused_indexes(entries))
-        + tuple(
-            Change("the index", strip_credentials(url), "removed", _NO_CUDA, "index")
-            for url in lines
-            if known and _has_no_cuda(url)
-        )
-        + tuple(
-            Change(old, str(wishes[old]), new, f"it would overwrite the files of {new}", "spelling")
-            for old, new in displaced.items()
-        ),
+        cudas=tuple(dict.fromkeys(cudas)),
+        changes=tuple(changes),
         unjudged=tuple(
             f"{name} comes from a repository, folder or address that gpufix does not know, "
             "so whether it fits is unknown."
@@ -275,7 +274,5 @@ def _has_files(project: Project, target: Target, catalog: Catalog, python: str) 
 def list_nearest_pythons(python: str) -> list[str]:
     """The other Pythons, nearest first, and of two as near the newer."""
     minor = parse_numbers(python)[1]
-    others = (other for other in load_pythons() if other != python)
-    return sorted(
-        others, key=lambda other: (abs(parse_numbers(other)[1] - minor), -parse_numbers(other)[1])
-    )
+    minors = {other: parse_numbers(other)[1] for other in load_pythons() if other != python}
+    return sorted(minors, key=lambda other: (abs(minors[other] - minor), -minors[other]))

@@ -36,11 +36,7 @@ def select_judgeable(request: StackRequest, pool: Pool) -> StackRequest:
         if not packages()[name].sdist:
             continue
         wish = request.roots[name]
-        trial = replace(
-            chosen,
-            roots={**chosen.roots, name: wish},
-            pins={**chosen.pins, name: request.pins.get(name, "")},
-        )
+        trial = chosen.with_root(wish, request.pins.get(name, ""))
         if StackSearch(pool, trial).feasible() is not None:
             chosen = trial
         else:
@@ -58,9 +54,8 @@ def find_unknown(wishes: Iterable[PackageRequest], pool: Pool) -> list[PackageRe
 def _is_blank_carrier(wish: PackageRequest, pool: Pool) -> bool:
     if packages()[wish.name].kind != "carrier":
         return False
-    if any(
-        wish.extras & list_gpu_extras(b) or (wish.local and b.cuda) for b in pool.known(wish.name)
-    ):
+    known = pool.known(wish.name)
+    if any(wish.extras & list_gpu_extras(b) or (wish.local and b.cuda) for b in known):
         return False  # It is asked for its GPU support, which must not be lost.
     builds = pool.offered(wish.name, wish.specifier)
     return not any(can_run_on_python(build, pool.target.python or "") for build in builds)

@@ -1,7 +1,7 @@
 """Other ways to write the requirements that choose a CUDA by name, such as `cupy-cuda11x`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import product
 
@@ -55,12 +55,8 @@ def find_gpu_spelling(name: str, cuda_major: str = "") -> str | None:
 @cache
 def list_cuda_extras(name: str) -> frozenset[str]:
     """The extras of a package that choose its CUDA."""
-    words = (
-        parse_requirement(word)
-        for c in load_spellings()
-        for row in c.spellings
-        for word in row.split()
-    )
+    rows = (row for choice in load_spellings() for row in choice.spellings)
+    words = (parse_requirement(word) for row in rows for word in row.split())
     return frozenset(extra for word in words if word.name == name for extra in word.extras)
 
 
@@ -78,11 +74,14 @@ def list_gpu_extras(build: Build) -> frozenset[str]:
 
 def rewrite_project(project: Project, rewrites: Sequence[Rewrite]) -> Project:
     new = {(rewrite.before.origin, rewrite.before.text): rewrite.after for rewrite in rewrites}
+    return map_entries(project, lambda entry: new.get((entry.origin, entry.text), entry))
 
-    def each(entries: Sequence[Entry]) -> tuple[Entry, ...]:
-        return tuple(filter(None, (new.get((e.origin, e.text), e) for e in entries)))
 
-    return replace(project, entries=each(project.entries), constraints=each(project.constraints))
+def map_entries(project: Project, change: Callable[[Entry], Entry | None]) -> Project:
+    """`project` with each entry and constraint changed. None leaves one out."""
+    entries = tuple(filter(None, map(change, project.entries)))
+    constraints = tuple(filter(None, map(change, project.constraints)))
+    return replace(project, entries=entries, constraints=constraints)
 
 
 def add_respellings(moves: Sequence[Change], rewrites: Sequence[Rewrite]) -> tuple[Change, ...]:
@@ -141,9 +140,8 @@ def _add_gpu_support(
     if not (beside and any("==" in entry.text.partition(";")[0] for entry in plain)):
         old = parse_requirement(choice.plain)
         for new in map(parse_requirement, choice.spellings):
-            yield tuple(
-                replace(_respell(entry, old, new, _ON_CPU), adds_gpu=True) for entry in plain
-            )
+            respelled = (_respell(entry, old, new, _ON_CPU) for entry in plain)
+            yield tuple(replace(rewrite, adds_gpu=True) for rewrite in respelled)
     if beside:
         yield ()
 

@@ -10,7 +10,6 @@ from msgspec import Struct
 from packaging.specifiers import SpecifierSet
 
 from gpufix.catalog.conda import load_conda_names
-from gpufix.conda.base import Conda
 from gpufix.conda.preferences import Preference, solve_preferring
 from gpufix.conda.records import CondaPackage, format_exact_spec
 from gpufix.conda.specs import get_spec_name, parse_limits, parse_pep440
@@ -30,7 +29,6 @@ from gpufix.solver.conda.priority import solve_by_priority
 from gpufix.stack.conda_request import CondaRequest, make_conda_request
 from gpufix.stack.model import Resolution
 from gpufix.system.redaction import strip_credentials
-from gpufix.target import Target
 
 log = logging.getLogger(__name__)
 
@@ -67,9 +65,16 @@ def lock_conda(
     conda = find_conda(indexes)
     request = make_conda_request(project, resolution, sources, conda.list_channels)
     log.info("Solving the conda packages with %s", conda.name)
-    solve = partial(
-        _solve_once, conda, project, channels=request.channels, target=resolution.target
-    )
+    channels, target = request.channels, resolution.target
+
+    def solve(
+        specs: Sequence[str], preferences: Sequence[Preference] = (), as_of: datetime | None = None
+    ) -> list[CondaPackage]:
+        plain = partial(solve_by_priority, conda, project, target=target, exclude_newer=as_of)
+        ask = partial(solve_preferring, plain, specs, channels, preferences)
+        question = (conda.name, tuple(specs), tuple(preferences), channels, target, as_of)
+        return conda.indexes.remember(question, ask)
+
     lock = partial(_solve_project, project=project, resolution=resolution, request=request)
     notes, solved = list(request.notes), None
     if exclude_newer and not conda.solves_by_date:
@@ -82,7 +87,7 @@ def lock_conda(
         notes.append("conda pins have to move, so --exclude-newer limits only the pip packages.")
     elif exclude_newer:
         try:
-            solved = lock(partial(solve, exclude_newer=_parse_moment(exclude_newer)))
+            solved = lock(partial(solve, as_of=_parse_moment(exclude_newer)))
         except (LockConflict, BuildsUnavailable):
             notes.append("The stack needs conda packages from after --exclude-newer's date.")
     solved = solved or lock(solve)
@@ -90,30 +95,13 @@ def lock_conda(
     replaced = find_replaced_by_pip(solved, project, resolution)
     return CondaSide(
         packages=tuple(solved),
-        channels=tuple(strip_credentials(conda.get_address(name)) for name in request.channels),
+        channels=tuple(strip_credentials(conda.get_address(name)) for name in channels),
         supplied={
             name: str(version)
             for name, package in map_distributions(solved, resolution).items()
             if name not in replaced and (version := parse_pep440(package.version))
         },
         notes=(*notes, *replaced.values()),
-    )
-
-
-def _solve_once(
-    conda: Conda,
-    project: Project,
-    specs: Sequence[str],
-    preferences: Sequence[Preference] = (),
-    *,
-    channels: tuple[str, ...],
-    target: Target,
-    exclude_newer: datetime | None = None,
-) -> list[CondaPackage]:
-    plain = partial(solve_by_priority, conda, project, target=target, exclude_newer=exclude_newer)
-    question = (conda.name, tuple(specs), tuple(preferences), channels, target, exclude_newer)
-    return conda.indexes.remember(
-        question, partial(solve_preferring, plain, specs, channels, preferences)
     )
 
 
@@ -150,9 +138,7 @@ def _solve_project(
         needed = [*find_unmet(holds, by_conda_name | found), *_ask_for_cpython(solved)]
         needed = [spec for spec in needed if spec not in tried]
         wished = [spec for spec in find_unmet(of_pip, found) if spec not in tried]
-        wished = wished or [
-            spec for spec in _find_moved(project.kept_conda, solved) if spec not in tried
-        ]
+        wished = wished or [s for s in _find_moved(project.kept_conda, solved) if s not in tried]
         if not (needed or wished or rough):
             return solved
         # Without pip's wishes, the long solves are the same for every trial of pip's pins.
@@ -203,12 +189,10 @@ def _blame(
     if solvable(*(spec for _, spec in request.stack)):
         return _make_conflict(request, conflict)
     if not solvable():
-        remedy = (
-            f"Choose another --python, or add {load_conda_names().base_channels[0]} to the sources."
-        )
-        return LockConflict(
-            f"conda finds no {python} in {channels}", packages=["python"], remedy=remedy
-        )
+        base = load_conda_names().base_channels[0]
+        remedy = f"Choose another --python, or add {base} to the sources."
+        problem = f"conda finds no {python} in {channels}"
+        return LockConflict(problem, packages=["python"], remedy=remedy)
     if lacking := {spec: build for build, spec in request.stack if not solvable(spec)}:
         problem = f"conda cannot install {', '.join(lacking)} with {python} from {channels}"
         return BuildsUnavailable(list(lacking.values()), f"{problem}:\n{conflict.message}")

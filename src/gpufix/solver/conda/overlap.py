@@ -14,16 +14,15 @@ from gpufix.lockfiles.model import PipPackage
 from gpufix.project.model import Project
 from gpufix.project.syntax.pip_specs import make_entry
 from gpufix.stack.model import Resolution
+from gpufix.stack.remainder import list_pinned
 from gpufix.system.redaction import strip_credentials
-from gpufix.versions import find_pinned_version
 
 
 def map_distributions(
     solved: Sequence[CondaPackage], resolution: Resolution
 ) -> dict[str, CondaPackage]:
     """The package that installs each distribution. A build of the stack goes by its own name."""
-    builds = [choice.build for choice in resolution.stack]
-    own = {build.conda.name: build.name for build in builds if build.conda}
+    own = {build.conda.name: build.name for build in resolution.builds if build.conda}
     found = {}
     for package in solved:
         if name := find_distribution_name(package):
@@ -33,7 +32,7 @@ def map_distributions(
 
 def list_pip_pins(project: Project, resolution: Resolution) -> list[tuple[str, SpecifierSet]]:
     """The limits that the pip side puts on ordinary packages, on this target."""
-    stack = {choice.build.name for choice in resolution.stack}
+    stack = resolution.names
     environment = resolution.target.get_marker_variables()
     return [
         (entry.name, wanted.specifier)
@@ -52,13 +51,8 @@ def _meets(package: CondaPackage, specifier: SpecifierSet) -> bool:
 def find_unmet(
     limits: Sequence[tuple[str, SpecifierSet]], found: dict[str, CondaPackage]
 ) -> list[str]:
-    return sorted(
-        {
-            make_spec(found[name].name, specifier)
-            for name, specifier in limits
-            if name in found and not _meets(found[name], specifier)
-        }
-    )
+    unmet = ((n, limit) for n, limit in limits if n in found and not _meets(found[n], limit))
+    return sorted({make_spec(found[name].name, limit) for name, limit in unmet})
 
 
 def find_replaced_by_pip(
@@ -66,7 +60,6 @@ def find_replaced_by_pip(
 ) -> dict[str, str]:
     """The distributions whose conda version is not what the project asks of pip, with a note."""
     found = map_distributions(solved, resolution)
-    stack = {choice.build.name for choice in resolution.stack}
     asked = {
         name: f"{name}{specifier}"
         for name, specifier in list_pip_pins(project, resolution)
@@ -76,7 +69,7 @@ def find_replaced_by_pip(
         entry.name: strip_credentials(entry.text)
         for entry in project.entries
         if entry.installer == "pip" and is_direct(entry.text)
-        if entry.name and entry.name in found and entry.name not in stack
+        if entry.name and entry.name in found and entry.name not in resolution.names
     }
     return {
         name: f"conda cannot supply {wanted}, so pip installs it in place of conda's "
@@ -88,7 +81,7 @@ def find_replaced_by_pip(
 def refuse_second_copies(solved: Sequence[CondaPackage], resolution: Resolution) -> None:
     """A wheel of the stack must not be installed over a conda build of the same package."""
     found, known = map_distributions(solved, resolution), packages()
-    for build in (choice.build for choice in resolution.stack if not choice.build.conda):
+    for build in (build for build in resolution.builds if not build.conda):
         same = (build.name, *(known[build.name].replaces if build.name in known else ()))
         if copy := next((found[name] for name in same if name in found), None):
             users = ", ".join(p.name for p in solved if copy.name in list_dependency_names(p))
@@ -109,8 +102,7 @@ def find_pip_versions(
     conflict: LockConflict,
 ) -> dict[str, str]:
     """What uv would take of the packages in `conflict` that conda was free to choose."""
-    fixed = {choice.build.name for choice in resolution.stack}
-    fixed |= {e.name for e in project.entries if e.name and find_pinned_version(e.requirement)}
+    fixed = resolution.names.union(list_pinned(project.entries))
     held = replace(resolution, holds=tuple(replace(h, conda=False) for h in resolution.holds))
     ranges = tuple(
         make_entry(entry.requirement.name, str(entry.requirement.specifier), "pip")
@@ -121,10 +113,9 @@ def find_pip_versions(
     free: set[str] = set()
     while more := (supplied.keys() & set(conflict.packages)) - fixed - free:
         free |= more
+        given = {name: supplied[name] for name in supplied.keys() - free}
         try:
-            taken = pip_side(
-                project, held, supplied={n: supplied[n] for n in supplied.keys() - free}
-            )
+            taken = pip_side(project, held, supplied=given)
         except LockConflict as again:
             conflict = again
         else:

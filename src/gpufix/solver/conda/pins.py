@@ -76,9 +76,7 @@ class PinSolver:
         found = {package.name: package for package in solved}
         self._seen = found | self._seen
         self._left_out |= {get_spec_name(pin) for pin in self._pins} - found.keys()
-        self._strayed |= {
-            pin for pin in self._pins if find_broken(_widen_to_series(pin)[-1:], solved)
-        }
+        self._strayed |= {p for p in self._pins if find_broken(_widen_to_series(p)[-1:], solved)}
         return solved
 
     def _troubled(self) -> set[tuple[str, bool]]:

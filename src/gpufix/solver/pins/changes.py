@@ -81,9 +81,8 @@ def list_conda_changes(project: Project, lock: Lock) -> Iterator[Change]:
     yield from moved
     if rebuilt:
         reason = "the channels in use lack them, or they do not fit; the versions stay"
-        yield Change(
-            "build strings", f"of {', '.join(rebuilt)}", "removed", reason, "build-strings"
-        )
+        names = f"of {', '.join(rebuilt)}"
+        yield Change("build strings", names, "removed", reason, "build-strings")
 
 
 def find_objection_to_pip(project: Project, lock: Lock, name: str, version: str) -> str:
@@ -101,9 +100,8 @@ def find_objection_to_pip(project: Project, lock: Lock, name: str, version: str)
 def _explain_absence(name: str, lock: Lock) -> str:
     """Channels name some distributions differently: numpy-base is conda-forge's numpy."""
     distribution = load_conda_names().distributions.get(name)
-    if twin := next(
-        (p for p in lock.conda if find_distribution_name(p) == (distribution or name)), None
-    ):
+    twins = (p for p in lock.conda if find_distribution_name(p) == (distribution or name))
+    if twin := next(twins, None):
         return f"{twin.name} {twin.version} takes its place"
     offer = f"; under `pip:` it is {distribution}" if distribution else ""
     return f"no release of it in the channels in use fits{offer}"

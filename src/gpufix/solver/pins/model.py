@@ -44,9 +44,8 @@ def find_pins(project: Project, resolution: Resolution) -> dict[str, Pin]:
     for entry in select_applicable((*project.entries, *project.constraints), resolution.target):
         if entry.name and entry.name not in decided and _get_limit(entry):
             lines.setdefault(entry.name, []).append(entry)
-    return _find_patch_pin(project, resolution) | {
-        n: _make_pin(n, entries) for n, entries in lines.items()
-    }
+    pins = {name: _make_pin(name, entries) for name, entries in lines.items()}
+    return _find_patch_pin(project, resolution) | pins
 
 
 def _find_patch_pin(project: Project, resolution: Resolution) -> dict[str, Pin]:

@@ -1,6 +1,6 @@
 """Applies moves and other constraints to the project that uv and conda get."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
@@ -22,7 +22,7 @@ from gpufix.solver.constraints import (
     RequireWheel,
 )
 from gpufix.stack.model import Resolution
-from gpufix.stack.spellings import rewrite_project, set_requirement
+from gpufix.stack.spellings import map_entries, rewrite_project, set_requirement
 
 Moves = Mapping[str, str | None]
 """The new specifier of each ordinary package; None leaves the package out."""
@@ -69,11 +69,8 @@ def make_specifier(pin: str) -> str:
 
 
 def move_pins(project: Project, moves: Moves) -> Project:
-    def each(entries: Iterable[Entry]) -> tuple[Entry, ...]:
-        return tuple(filter(None, (_move_entry(entry, moves) for entry in entries)))
-
     project = replace(project, python=moves.get("python", project.python) or "")
-    return replace(project, entries=each(project.entries), constraints=each(project.constraints))
+    return map_entries(project, lambda entry: _move_entry(entry, moves))
 
 
 def _move_entry(entry: Entry, moves: Moves) -> Entry | None:

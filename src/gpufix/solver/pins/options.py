@@ -118,7 +118,7 @@ class PinOptions:
         if binary := sorted(self._binary.intersection(cause.packages)):
             subject = "it" if name in binary else f"it needs a release of {binary[0]} that"
             return f"{subject} has no wheel for Python {python}"
-        others = [str(c.build) for c in self._stack.stack if c.build.name in cause.packages]
+        others = [str(build) for build in self._stack.builds if build.name in cause.packages]
         others += [other for other in find_involved(cause, self.pins.values()) if other != name]
         if others:
             return f"it conflicts with {', '.join(others[:3])}"

@@ -18,6 +18,7 @@ from gpufix.project.model import Entry, Project
 from gpufix.solver.pip.releases import is_installable, list_releases
 from gpufix.solver.pip.stack_files import select_release
 from gpufix.solver.pip.uv_compile import fails_to_build
+from gpufix.stack.remainder import list_pinned
 from gpufix.stack.request import applies
 from gpufix.target import Target
 from gpufix.versions import find_pinned_version
@@ -67,11 +68,7 @@ def find_avoidable_builds(
     locked: Iterable[PipPackage], project: Project, target: Target, indexes: Indexes
 ) -> list[str]:
     """The packages that would be compiled although another release has a wheel for the target."""
-    exact = {
-        e.name
-        for e in (*project.entries, *project.constraints)
-        if find_pinned_version(e.requirement)
-    }
+    exact: set[str | None] = set(list_pinned((*project.entries, *project.constraints)))
     exact |= {entry.name for entry in project.entries if is_direct(entry.text)}
     built = [package.name for package in locked if package.sdist and not package.wheels]
     exact |= select_no_binary(project, built)

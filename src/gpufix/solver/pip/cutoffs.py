@@ -2,17 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import compress
 
-from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.indexes.client import Indexes, map_concurrently
 from gpufix.indexes.uv_messages import UvFailure
 from gpufix.lockfiles.model import Lock, PipPackage
 from gpufix.project.model import Project
 from gpufix.solver.pip.releases import list_releases
-from gpufix.solver.pip.stack_files import select_release
+from gpufix.solver.pip.stack_files import list_release
 from gpufix.stack.model import Resolution
+from gpufix.stack.remainder import list_pinned
 from gpufix.target import Target
-from gpufix.versions import admits, find_pinned_version
+from gpufix.versions import admits
 
 _NO_LIMIT = "2999-12-31"
 _SMALL_STEPS = 3
@@ -21,12 +22,8 @@ _SMALL_STEPS = 3
 class Cutoffs:
     def __init__(self, day: str | None, project: Project, target: Target, indexes: Indexes) -> None:
         self._day, self._target, self._indexes = day, target, indexes
-        pinned = (
-            e
-            for e in (*project.entries, *project.constraints)
-            if find_pinned_version(e.requirement)
-        )
-        self._later = {entry.name: _NO_LIMIT for entry in pinned if entry.name}
+        pinned = list_pinned((*project.entries, *project.constraints))
+        self._later = dict.fromkeys(pinned, _NO_LIMIT)
         self._steps: Counter[str] = Counter()
 
     def options(self) -> Iterator[str]:
@@ -61,16 +58,11 @@ def describe_exemptions(
     """Notes on the pip packages outside the stack that came out after `day`."""
 
     def is_newer(package: PipPackage) -> bool:
-        files = select_release(
-            indexes.list_files(DEFAULT_SOURCE, "", package.name), package.version
-        )
+        files = list_release(indexes, package.name, package.version)
         return min((file.upload_time[:10] for file in files), default="") > day
 
-    stack = {choice.build.name for choice in resolution.stack}
-    rest = [package for package in lock.pip if package.by_name and package.name not in stack]
-    newer = [
-        p for p, new in zip(rest, map_concurrently(is_newer, rest, indexes), strict=True) if new
-    ]
+    rest = [p for p in lock.pip if p.by_name and p.name not in resolution.names]
+    newer = list(compress(rest, map_concurrently(is_newer, rest, indexes)))
     entries = (*project.entries, *project.constraints)
     pinned = {entry.name for entry in entries if entry.requirement and entry.requirement.specifier}
     for why, group in (

@@ -23,9 +23,9 @@ from gpufix.solver.pip.stack_files import (
     Stub,
     add_hash,
     find_best_wheel,
+    list_release,
     pin_builds,
     pin_wheel,
-    select_release,
 )
 from gpufix.solver.pip.uv_compile import UvCompile
 from gpufix.stack.model import Resolution
@@ -94,14 +94,12 @@ def _lock_around_stubs(
     exclude_newer: str | None,
 ) -> list[PipPackage]:
     """What `rest` and the decided `wheels` need, beyond what conda has `supplied`."""
-    extras = {
-        choice.build.name: ",".join(choice.extras) for choice in list_wheel_choices(resolution)
-    }
-    of_conda = {c.build.name: c.build.version for c in resolution.stack if is_conda(c.build.source)}
+    extras = {c.build.name: ",".join(c.extras) for c in list_wheel_choices(resolution)}
+    of_conda = {build.name: build.version for build in resolution.builds if is_conda(build.source)}
     whole = of_conda | map_replaced(resolution)
     decided = {name: Stub(name, version) for name, version in {**whole, **supplied}.items()}
     decided |= {stub.name: stub for stub in wheels}
-    framework = next((c.build for c in resolution.stack if c.build.name == load_host().name), None)
+    framework = next((build for build in resolution.builds if build.name == load_host().name), None)
     with tempfile.TemporaryDirectory(prefix="gpufix-") as folder:
         scratch = Path(folder)
         compiler = UvCompile(rest, resolution.target, indexes, scratch, exclude_newer, framework)
@@ -109,7 +107,11 @@ def _lock_around_stubs(
         wanted = [f"{name}[{asked}] @ {stubs[name]}" for name, asked in extras.items()]
         open_ended = {n: v for n, v in supplied.items() if n not in whole and n not in extras}
         _add_extras(compiler, wanted, stubs, open_ended, scratch, indexes)
-        return lock_ordinary(compiler, wanted, stubs, rest, resolution.target, indexes)
+        found = compiler.packages(wanted, [f"{name} @ {url}" for name, url in stubs.items()])
+    with_hashes = {e.name: e for e in rest.entries if e.hashes and applies(e, resolution.target)}
+    locked = [_apply_hashes(with_hashes.get(p.name), p) for p in found if p.name not in stubs]
+    locked = _mark_default_index(locked, rest, indexes)
+    return [_choose_files(package, resolution.target, indexes) for package in locked]
 
 
 def _pin_from_gpu_indexes(
@@ -120,14 +122,12 @@ def _pin_from_gpu_indexes(
     They are pinned as the stack is, so that uv is never given such an index.
     """
     found = {}
-    allowed = [
-        place for place in list_gpu_indexes(project) if sources is None or place[0] in sources
-    ]
+    allowed = [p for p in list_gpu_indexes(project) if sources is None or p[0] in sources]
     for entry in project.entries:
         if entry.name and (version := get_local_pin(entry)) and applies(entry, target):
             for source, named in allowed:
                 index = named or version.local or ""
-                files = select_release(indexes.list_files(source, index, entry.name), str(version))
+                files = list_release(indexes, entry.name, str(version), source, index)
                 if wheel := find_best_wheel(files, target, index):
                     found[entry.name] = pin_wheel(entry.name, wheel, source, indexes)
                     break
@@ -154,29 +154,12 @@ def _add_extras(
             return
         for name in asked:
             version = waiting.pop(name)
-            files = select_release(indexes.list_files(DEFAULT_SOURCE, "", name), version)
+            files = list_release(indexes, name, version)
             if wheel := next((file for file in files if file.filename.endswith(".whl")), None):
                 stub = pin_wheel(name, wheel, DEFAULT_SOURCE, indexes).stub
                 stubs[name] = replace(stub, version=version).only_extras().write(scratch)
             else:
                 log.info("No wheel of conda's %s %s says what its extras need", name, version)
-
-
-def lock_ordinary(
-    compiler: UvCompile,
-    wanted: Sequence[str],
-    stubs: Mapping[str, str],
-    project: Project,
-    target: Target,
-    indexes: Indexes,
-) -> list[PipPackage]:
-    """What `project` and the lines `wanted` need, less the packages that have a stub."""
-    constraints = [f"{name} @ {url}" for name, url in stubs.items()]
-    locked = [p for p in compiler.packages(wanted, constraints) if p.name not in stubs]
-    with_hashes = {e.name: e for e in project.entries if e.hashes and applies(e, target)}
-    locked = [_apply_hashes(with_hashes.get(package.name), package) for package in locked]
-    locked = _mark_default_index(locked, project, indexes)
-    return [_choose_files(package, target, indexes) for package in locked]
 
 
 def _apply_hashes(entry: Entry | None, package: PipPackage) -> PipPackage:
@@ -215,10 +198,8 @@ def _choose_files(package: PipPackage, target: Target, indexes: Indexes) -> PipP
     if package.direct:
         return package
     if package.wheels:
-        best, *others = sorted(
-            package.wheels, key=lambda w: (rank_wheel(w.filename, target), w.url)
-        )
-        wheels = (add_hash(best, indexes), *(wheel for wheel in others if wheel.sha256))
+        ranked = sorted(package.wheels, key=lambda w: (rank_wheel(w.filename, target), w.url))
+        wheels = (add_hash(ranked[0], indexes), *(wheel for wheel in ranked[1:] if wheel.sha256))
         return replace(package, wheels=wheels, sdist=None)
     if package.sdist:
         return replace(package, sdist=add_hash(package.sdist, indexes))

@@ -4,13 +4,13 @@ from collections import defaultdict
 
 from msgspec import Struct
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.pages import IndexFile
 from gpufix.lockfiles.tags import rank_wheel
+from gpufix.solver.pip.stack_files import parse_file_version
 from gpufix.target import Target
 
 _PLATFORM_WORDS = {"linux-64": "x86_64", "linux-aarch64": "aarch64", "win-64": "win_amd64"}
@@ -41,11 +41,8 @@ def list_releases(name: str, target: Target, indexes: Indexes) -> list[ListedRel
 def _read_releases(name: str, target: Target, indexes: Indexes) -> list[ListedRelease]:
     by_version = defaultdict(list)
     for file in indexes.list_files(DEFAULT_SOURCE, "", name):
-        parse = parse_wheel_filename if file.filename.endswith(".whl") else parse_sdist_filename
-        try:
-            by_version[parse(file.filename)[1]].append(file)
-        except ValueError:
-            continue
+        if version := parse_file_version(file.filename):
+            by_version[version].append(file)
     return [_make_release(version, by_version[version], target) for version in sorted(by_version)]
 
 

@@ -34,10 +34,8 @@ class SdistMetadata(Struct, frozen=True, kw_only=True, rename="kebab", omit_defa
 def read_texts(archive: Path) -> dict[str, str]:
     """The files that describe an sdist or a source folder, by path; none if it is damaged."""
     try:
-        return {
-            path: file.read(_LIMIT).decode(errors="replace")
-            for path, file in _iterate_files(archive)
-        }
+        files = _iterate_files(archive)
+        return {path: file.read(_LIMIT).decode(errors="replace") for path, file in files}
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, OSError):
         return {}
 
@@ -83,17 +81,17 @@ def _iterate_files(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
     if zipfile.is_zipfile(archive):
         with zipfile.ZipFile(archive) as zipped:
             for name in zipped.namelist():
-                if path := _is_wanted(name):
+                if path := _get_wanted_path(name):
                     yield path, zipped.open(name)
         return
     with tarfile.open(archive, "r|*") as tar:
         for member in tar:
-            path = _is_wanted(member.name)
+            path = _get_wanted_path(member.name)
             if path and member.isfile() and (file := tar.extractfile(member)):
                 yield path, file
 
 
-def _is_wanted(member: str) -> str | None:
+def _get_wanted_path(member: str) -> str | None:
     path = member.removeprefix("./").partition("/")[2]
     return path if _WANTED.fullmatch(path) else None
 

@@ -33,7 +33,7 @@ from gpufix.paths import get_cache_dir, make_large_scratch
 from gpufix.project.syntax.pip_specs import modernise
 from gpufix.solver.pip.build_scripts import BuildScripts
 from gpufix.solver.pip.sdists import SdistMetadata, read_metadata, read_texts
-from gpufix.solver.pip.stack_files import find_best_wheel, pin_wheel, select_release
+from gpufix.solver.pip.stack_files import find_best_wheel, list_release, pin_wheel
 from gpufix.system.redaction import strip_credentials
 from gpufix.system.textfiles import remember
 from gpufix.system.tools import ToolFailed
@@ -42,7 +42,6 @@ from gpufix.target import Target
 log = logging.getLogger(__name__)
 
 _CHANGING_PLACE = re.compile(r"file:|\$\{")
-_UNBUILT = re.compile(r"Failed to (?:download and )?build\s+`([\w.-]+)(?:==([^`]+)|\s+@|`)")
 
 
 class Places(Struct, frozen=True):
@@ -115,8 +114,7 @@ class SourceMetadata:
         return self._scripts.supply(name, failure.output)
 
     def _mend(self, name: str, version: str) -> SdistMetadata | None:
-        files = select_release(self._indexes.list_files(DEFAULT_SOURCE, "", name), version)
-        wheel = find_best_wheel(files, self._target)
+        wheel = find_best_wheel(list_release(self._indexes, name, version), self._target)
         if not wheel or name in self._places.apart:
             return None
         stub = pin_wheel(name, wheel, DEFAULT_SOURCE, self._indexes).stub
@@ -148,18 +146,14 @@ class SourceMetadata:
         if name in self._places.apart:
             return None
         if not (self._places.lines or self._extra_indexes):
-            files = select_release(self._indexes.list_files(DEFAULT_SOURCE, "", name), version)
+            files = list_release(self._indexes, name, version)
             return next((file for file in files if not file.filename.endswith(".whl")), None)
         request = folder / "requirements.in"
         request.write_text("\n".join([*self._places.lines, f"{name}=={version}"]), "utf-8")
         blank = {"dependency-metadata": [{"name": name, "version": version}]}
         command = ["pip", "compile", str(request), "--format", "pylock.toml"]
-        command += [
-            "--project",
-            str(folder),
-            *self._places.options,
-            *write_uv_settings(folder, blank),
-        ]
+        command += ["--project", str(folder), *self._places.options]
+        command += write_uv_settings(folder, blank)
         found = parse_uv_packages(run_uv(command, self._indexes, folder), folder, self._target)
         return next((package.sdist for package in found), None)
 

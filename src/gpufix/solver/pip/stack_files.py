@@ -82,16 +82,13 @@ class PinnedFile(Struct, frozen=True):
 
 def pin_builds(builds: Sequence[Build], target: Target, indexes: Indexes) -> list[PinnedFile]:
     def pin(build: Build) -> PinnedFile | None:
-        files = select_release(
-            indexes.list_files(build.source, build.index, build.name), build.full_version
-        )
+        files = list_release(indexes, build.name, build.full_version, build.source, build.index)
         if wheel := find_best_wheel(files, target, build.index):
             whole = _has_its_parts(build, target, indexes)
             return pin_wheel(build.name, wheel, build.source, indexes) if whole else None
         # Beside wheels, an sdist would compile into something that nobody has judged.
-        if files and not any(
-            name.endswith(".whl") for name in (build.cite, *_list_filenames(files))
-        ):
+        names = (build.cite, *(file.filename for file in files))
+        if files and not any(name.endswith(".whl") for name in names):
             return _pin_sdist(build, files[0], indexes)
         return None
 
@@ -108,18 +105,24 @@ def pin_builds(builds: Sequence[Build], target: Target, indexes: Indexes) -> lis
 def _has_its_parts(build: Build, target: Target, indexes: Indexes) -> bool:
     """Whether the index still has the carriers that `build` pins, such as a JAX plugin's PJRT."""
     return build.source != DEFAULT_SOURCE or all(
-        select_release(indexes.list_files(DEFAULT_SOURCE, "", name), version)
+        list_release(indexes, name, version)
         for name in group_requirements(build).keys() & packages().keys()
         if packages()[name].kind == "carrier"
         if (asked := find_specifier(build, name, target)) and (version := find_exact_version(asked))
     )
 
 
+def list_release(
+    indexes: Indexes, name: str, version: str, source: str = DEFAULT_SOURCE, index: str = ""
+) -> list[IndexFile]:
+    return select_release(indexes.list_files(source, index, name), version)
+
+
 def select_release(files: Iterable[IndexFile], version: str) -> list[IndexFile]:
     """The wheels and sdists of exactly this version and local tag."""
     wanted = Version(version)
     start = f"-{wanted.release[0]}"
-    return [f for f in files if start in f.filename and _parse_version(f.filename) == wanted]
+    return [f for f in files if start in f.filename and parse_file_version(f.filename) == wanted]
 
 
 def find_best_wheel(
@@ -139,13 +142,9 @@ def pin_wheel(name: str, wheel: IndexFile, source: str, indexes: Indexes) -> Pin
     """Raises SourceUnreachable. The wheel is downloaded only if no part of it would do."""
     with blame_source(source, wheel.url):
         file, metadata = describe_wheel(wheel, indexes)
-    version = str(_parse_version(file.filename))
-    package = PipPackage(
-        name=name,
-        version=version,
-        wheels=(_make_download(file),),
-        by_name=source == DEFAULT_SOURCE,
-    )
+    version = str(parse_file_version(file.filename))
+    wheels, by_name = (_make_download(file),), source == DEFAULT_SOURCE
+    package = PipPackage(name=name, version=version, wheels=wheels, by_name=by_name)
     return PinnedFile(package, Stub.of(name, version, metadata))
 
 
@@ -172,11 +171,7 @@ def _make_download(file: IndexFile) -> Download:
     return Download(file.filename, file.url, file.sha256, file.size)
 
 
-def _list_filenames(files: Iterable[IndexFile]) -> list[str]:
-    return [file.filename for file in files]
-
-
-def _parse_version(filename: str) -> Version | None:
+def parse_file_version(filename: str) -> Version | None:
     parse = parse_wheel_filename if filename.endswith(".whl") else parse_sdist_filename
     try:
         return parse(filename)[1]

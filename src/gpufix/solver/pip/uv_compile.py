@@ -29,6 +29,7 @@ from gpufix.solver.pip.build_scripts import BuildScripts
 from gpufix.solver.pip.cutoffs import Cutoffs
 from gpufix.solver.pip.source_metadata import Places, SourceMetadata
 from gpufix.stack.remainder import list_index_lines, select_with_own_index
+from gpufix.stack.spellings import map_entries
 from gpufix.system.textfiles import remember
 from gpufix.system.tools import ToolFailed
 from gpufix.system.variables import expand_variables
@@ -61,10 +62,7 @@ class UvCompile:
         self._indexes, self._scratch = indexes, scratch
         indexes.logins.add(list_places(project))
         interpreter = _choose_interpreter(target.python)
-        self._options = [
-            *_list_target_options(target, interpreter),
-            *_list_project_options(project),
-        ]
+        self._options = list(_list_options(project, target, interpreter))
         lines = tuple(map(indexes.logins.fill_credentials, _list_option_lines(project)))
         apart = tuple(entry.name for entry in project.entries if entry.index and entry.name)
         places = Places(lines, apart, self._options)
@@ -152,12 +150,19 @@ def fails_to_build(sdists: Sequence[PipPackage], target: Target, indexes: Indexe
     return indexes.remember((fails_to_build, target.python, *lines), fails)
 
 
-def _list_target_options(target: Target, interpreter: str) -> Iterator[str]:
+def _list_options(project: Project, target: Target, interpreter: str) -> Iterator[str]:
+    """The options that uv takes only on its command line."""
     # Left alone, uv would download the target's Python, which most locks never run.
     yield from ("--no-python-downloads", "--python", interpreter)
     yield from ("--python-platform", get_uv_platform(target))
     if target.python:
         yield from ("--python-version", target.get_marker_variables()["python_full_version"])
+    for line in project.pip_options:
+        option, *value = re.split(r"[\s=]+", line, maxsplit=1)
+        if option == "--pre":
+            yield "--prerelease=allow"
+        elif option == "--trusted-host":
+            yield f"--allow-insecure-host={value[0]}"
 
 
 def _choose_interpreter(version: str | None) -> str:
@@ -177,23 +182,12 @@ def _choose_interpreter(version: str | None) -> str:
     return str(found or sys.executable)
 
 
-def _list_project_options(project: Project) -> Iterator[str]:
-    """The options that uv takes only on its command line."""
-    for line in project.pip_options:
-        option, *value = re.split(r"[\s=]+", line, maxsplit=1)
-        if option == "--pre":
-            yield "--prerelease=allow"
-        elif option == "--trusted-host":
-            yield f"--allow-insecure-host={value[0]}"
-
-
 def _list_option_lines(project: Project) -> Iterator[str]:
     for option, address in list_index_lines(project):
         # `Indexes` has the default index, where a mirror outranks the project's.
         if option != "--index-url" and not locate(address):
-            expand_variables(
-                address
-            )  # uv fills variables in, but says nothing of one that is not set.
+            # uv fills variables in, but says nothing of one that is not set.
+            expand_variables(address)
             url = address if is_fixed(address) else make_absolute_url(address, project.folder)
             yield f"{option} {url}"
     yield from (line for line in project.pip_options if line.startswith(_FILE_OPTIONS))
@@ -245,11 +239,7 @@ def find_plain_versions(
     exclude_newer: str | None = None,
 ) -> dict[str, str]:
     """The versions that uv alone gives the project's pip entries, less their choice of build."""
-
-    def plain(entries: Sequence[Entry]) -> tuple[Entry, ...]:
-        return tuple(_drop_build(entry) for entry in entries if entry.installer == "pip")
-
-    rest = replace(project, entries=plain(project.entries), constraints=plain(project.constraints))
+    rest = map_entries(project, lambda e: _drop_build(e) if e.installer == "pip" else None)
     if not rest.entries:
         return {}
     with tempfile.TemporaryDirectory(prefix="gpufix-") as folder:

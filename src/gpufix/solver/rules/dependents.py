@@ -29,7 +29,7 @@ from gpufix.solver.pip.uv_compile import find_plain_versions
 from gpufix.solver.rules import pins, releases, sources
 from gpufix.stack.model import Resolution
 from gpufix.stack.pool import Pool
-from gpufix.versions import find_pinned_version
+from gpufix.stack.remainder import list_pinned
 
 _BROUGHT = "a dependency of the project"
 
@@ -47,7 +47,7 @@ def _runs_on_gpu(name: str) -> bool:
 def _bring(attempt: Attempt, lock: Lock, names: Iterable[str]) -> list[Constraint]:
     """Those of `names` that `lock` holds, and that neither the project nor the stack has."""
     wanted = set(names) - {entry.name for entry in attempt.constraints.stack_project().entries}
-    wanted -= {choice.build.name for choice in attempt.stack.stack}
+    wanted -= attempt.stack.names
     entries = {p.name: _make_entry(p.name) for p in lock.pip if p.name in wanted}
     for name in (translate_conda_name(package.name) for package in lock.conda):
         entries |= {name: replace(_make_entry(name), installer="conda")} if name in wanted else {}
@@ -76,16 +76,13 @@ def avoid_libraries(attempt: Attempt) -> Iterator[Step]:
     """The newest xgboost requires nvidia-nccl-cu13, and an older one nvidia-nccl-cu12."""
     if not attempt.lock:
         return
-    stack = [choice.build for choice in attempt.stack.stack]
     blamed = {name for error in find_errors(attempt) for name in error.packages if is_library(name)}
     pool = Pool(attempt.catalog, attempt.stack.target, attempt.constraints.stack_settings())
-    avoided = [
-        Avoid(
-            _make_entry(name, unfit), reason=f"Releases that bring an unfit {name} are passed over."
-        )
-        for name in sorted(blamed - {build.name for build in stack})
-        if (unfit := pool.exclude_unfit(name, stack))
-    ]
+    avoided = []
+    for name in sorted(blamed - attempt.stack.names):
+        if unfit := pool.exclude_unfit(name, attempt.stack.builds):
+            reason = f"Releases that bring an unfit {name} are passed over."
+            avoided.append(Avoid(_make_entry(name, unfit), reason=reason))
     yield Step(avoided, Trial(MOVING))
 
 
@@ -126,17 +123,14 @@ def accept_older_stack(attempt: Attempt) -> Iterator[Step]:
 
 def _involves_open_range(attempt: Attempt, conflict: LockConflict) -> bool:
     """Whether the conflict is about a GPU package that has no exact pin."""
-    pinned = {
-        e.name for e in attempt.constraints.project.entries if find_pinned_version(e.requirement)
-    }
-    stack = {choice.build.name for choice in attempt.stack.stack}
-    return any(map(_runs_on_gpu, (stack - pinned).intersection(conflict.packages)))
+    unpinned = attempt.stack.names.difference(list_pinned(attempt.constraints.project.entries))
+    return any(map(_runs_on_gpu, unpinned.intersection(conflict.packages)))
 
 
 def _lock_draft(attempt: Attempt) -> Lock:
     """Versions only: uv's choice, among the releases of which some build fits the target."""
     stack, settings = attempt.stack, attempt.constraints.stack_settings()
-    decided = {choice.build.name: f"=={choice.build.version}" for choice in stack.stack}
+    decided = {build.name: f"=={build.version}" for build in stack.builds}
     changed = {change.name for change in stack.changes} & packages().keys()
     relaxed = {name: decided.get(name, "") for name in changed if stack.status == "relaxed"}
     pool = Pool(attempt.catalog, stack.target, settings)

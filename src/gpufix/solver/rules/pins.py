@@ -98,10 +98,9 @@ def _search(attempt: Attempt, conflict: LockConflict) -> list[Constraint]:
     except SecondCopy:
         return [*loose, *last]  # It is for `take_from_conda`, and the search then starts again.
     if moves is None:
-        failure = search.failure if search.failure is not conflict else None
-        return [
-            GiveUp(failure.remedy if failure else "", reason=failure.evidence if failure else "")
-        ]
+        if search.failure and search.failure is not conflict:
+            return [GiveUp(search.failure.remedy, reason=search.failure.evidence)]
+        return [GiveUp("", reason="")]
 
     def explain(name: str, specifier: str | None) -> Move:
         cause = search.causes[name]

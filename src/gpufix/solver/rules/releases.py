@@ -27,8 +27,7 @@ def ask_conda(attempt: Attempt) -> Iterator[Step]:
 def prefer_wheels(attempt: Attempt) -> Iterator[Step]:
     """The newest release of a package may have no wheel for this Python, and an older one may."""
     if lock := attempt.lock:
-        stack = {choice.build.name for choice in attempt.stack.stack}
-        rest = [package for package in lock.pip if package.name not in stack]
+        rest = [package for package in lock.pip if package.name not in attempt.stack.names]
         names = find_avoidable_builds(rest, attempt.project, attempt.stack.target, attempt.indexes)
         wheels = [PreferWheel(name, reason="another release needs no compiler") for name in names]
         yield Step(wheels, Trial([ask_conda], is_good=partial(_has_wheels, attempt), halves=True))

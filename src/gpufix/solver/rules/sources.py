@@ -45,9 +45,8 @@ def correct_metadata(attempt: Attempt) -> Iterator[Step]:
 def exclude_unavailable(attempt: Attempt) -> Iterator[Step]:
     """A mirror may lack a build."""
     if isinstance(conflict := attempt.result, BuildsUnavailable):
-        yield Step(
-            [Exclude(b, reason=f"{label(b)} has no file for this target.") for b in conflict.builds]
-        )
+        lacks = "has no file for this target."
+        yield Step([Exclude(build, reason=f"{label(build)} {lacks}") for build in conflict.builds])
 
 
 def leave_out_source(attempt: Attempt) -> Iterator[Step]:

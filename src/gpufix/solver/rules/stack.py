@@ -1,6 +1,7 @@
 """Rules that try another stack or Python for the sake of the ordinary packages."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from gpufix.catalog.packages import is_library, packages
 from gpufix.conflicts import LockConflict
@@ -31,17 +32,12 @@ def skip_series(attempt: Attempt) -> Iterator[Step]:
     if not isinstance(conflict, LockConflict) or len(skipped) >= _MOST_SERIES:
         return
     written = make_request(known.project, stack.target).pins
-    for build in (choice.build for choice in stack.stack if choice.build.name in conflict.packages):
-        folder = family(build).owns
-        names = [
-            n for n, p in packages().items() if n == build.name or (folder and p.owns == folder)
-        ]
+    for build in (build for build in stack.builds if build.name in conflict.packages):
+        owns = family(build).owns
+        names = [n for n, p in packages().items() if n == build.name or (owns and p.owns == owns)]
         if not all(admits(written.get(name, ""), build.version) for name in names):
-            series, reason = (
-                "!={}.{}.*".format(*parse_numbers(build.version), 0),
-                "nothing locks with it",
-            )
-            limits = [SkipSeries(name, series, reason=reason) for name in names]
+            series = "!={}.{}.*".format(*parse_numbers(build.version), 0)
+            limits = [SkipSeries(name, series, reason="nothing locks with it") for name in names]
             yield Step(limits, _make_trial(_is_proposal))
             return
 
@@ -67,11 +63,7 @@ def hold_stack(attempt: Attempt) -> Iterator[Step]:
         if breach.on_stack(attempt.stack):
             notes = {"reason": breach.note(mended=True), "if_declined": breach.note(mended=False)}
             hold = HoldStack(breach.hold.name, breach.hold.specifier, **notes)
-            yield Step([hold], _keep_pins_of(settle_pins(attempt)))
-
-
-def _keep_pins_of(before: Resolution) -> Trial:
-    return _make_trial(lambda other: _moves_no_more(other, before))
+            yield Step([hold], _make_trial(partial(_moves_no_more, old=settle_pins(attempt))))
 
 
 def move_followers(attempt: Attempt) -> Iterator[Step]:
