@@ -55,9 +55,8 @@ class Elf(Image):
 
     @cached_property
     def sections(self) -> list[Section]:
-        return list(
-            map(Section._make, _SECTION.iter_unpack(self.data[slice(*self._section_table)]))
-        )
+        rows = _SECTION.iter_unpack(self.data[slice(*self._section_table)])
+        return list(map(Section._make, rows))
 
     def describe(self) -> NativeFile:
         """Read the dynamic segment as the loader does, without the help of sections."""
@@ -99,11 +98,9 @@ class Elf(Image):
 
     def _read_dynamic_tags(self) -> dict[int, list[int]]:
         tags: dict[int, list[int]] = {}
-        segment = next((s for s in self._segments if s.type == _PT_DYNAMIC), None)
-        if segment:
-            for tag, value in self.read_table(
-                _DYNAMIC, segment.offset, segment.size // _DYNAMIC.size
-            ):
+        if segment := next((s for s in self._segments if s.type == _PT_DYNAMIC), None):
+            count = segment.size // _DYNAMIC.size
+            for tag, value in self.read_table(_DYNAMIC, segment.offset, count):
                 if tag == _DT_NULL:
                     break
                 tags.setdefault(tag, []).append(value)

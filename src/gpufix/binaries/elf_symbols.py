@@ -70,11 +70,10 @@ class ElfSymbols:
     def own_versions(self) -> dict[int, str]:
         """The versions that it defines, by their index."""
         section = self._elf.find_section(_SHT_VERDEF)
+        rows = self._walk_chain(_VERDEF, section.offset) if section else ()
         return {
             index: self._read_name(*_VERDAUX.unpack_from(self._data, at + aux))
-            for at, (flags, index, aux) in (
-                self._walk_chain(_VERDEF, section.offset) if section else ()
-            )
+            for at, (flags, index, aux) in rows
             if not flags & _VER_FLG_BASE
         }
 

@@ -47,9 +47,8 @@ class Pe(Image):
         if (signature, magic) != (b"PE\0\0", _PE32_PLUS):
             raise ValueError("it is not a 64-bit PE file")
         self._machine = _MACHINES.get(machine, hex(machine))
-        rows = self.read_table(
-            _DIRECTORY, at + _OPTIONAL_HEADER.size, min(directories, _MOST_DIRECTORIES)
-        )
+        directories = min(directories, _MOST_DIRECTORIES)
+        rows = self.read_table(_DIRECTORY, at + _OPTIONAL_HEADER.size, directories)
         self._directories = {index: address for index, (address,) in enumerate(rows) if address}
         at += optional_size
         self._sections = sorted(self._read_section(at + i * _SECTION.size) for i in range(count))
@@ -72,10 +71,8 @@ class Pe(Image):
     def list_defined(self) -> frozenset[tuple[str, str]]:
         """Its exports by name, each with an empty version."""
         _, count, names = self._read_exports()
-        exported = (
-            self.read_table(_ADDRESS, self._find_address(names).start, count) if count else ()
-        )
-        return frozenset((self._read_name(name), "") for (name,) in exported)
+        rows = self.read_table(_ADDRESS, self._find_address(names).start, count) if count else ()
+        return frozenset((self._read_name(name), "") for (name,) in rows)
 
     def select_lacking(self, symbols: frozenset[Import]) -> frozenset[Import]:
         return select_undefined(self.list_defined(), symbols)

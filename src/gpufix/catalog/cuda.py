@@ -85,9 +85,8 @@ def find_least_driver(cuda: str, platform: Platform, *, ptx: bool = False) -> st
     own = load_toolkits().get(cuda)
     if cuda == major and (ptx or major not in _load_tables().majors):
         # The minor matters and is not known: only the last one of the major is safe.
-        own = next(
-            (d for c, d in reversed(load_toolkits().items()) if c.startswith(f"{major}.")), None
-        )
+        newest_first = reversed(load_toolkits().items())
+        own = next((d for c, d in newest_first if c.startswith(f"{major}.")), None)
     floors = [own] if ptx else [own, _load_tables().majors.get(major)]
     return min((floor.on(platform) for floor in floors if floor), key=parse_numbers, default=None)
 

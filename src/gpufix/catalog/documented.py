@@ -12,7 +12,7 @@ from typing import Literal
 from msgspec import field
 
 from gpufix.catalog.builds import CondaSelector, Role
-from gpufix.catalog.files import CatalogRecord, read_knowledge, read_knowledge_folder
+from gpufix.catalog.files import CatalogRecord
 from gpufix.target import Platform
 
 
@@ -94,11 +94,3 @@ class DocumentedTable(CatalogRecord, frozen=True, kw_only=True):
     released: dict[str, dict[str, date]] = field(default_factory=dict)
     """Release days by package and version, for releases that the default index does not have."""
     cites: dict[str, str] = field(default_factory=dict)
-
-
-def load_tables() -> list[DocumentedTable]:
-    return read_knowledge_folder("documented", DocumentedTable)
-
-
-def load_table(name: str) -> DocumentedTable:
-    return read_knowledge(f"documented/{name}", DocumentedTable)

@@ -1,7 +1,8 @@
 """Reads the TOML files of `knowledge/` into typed records."""
 
 from pathlib import Path
-from typing import TypeVar
+from types import GenericAlias
+from typing import Any, TypeVar
 
 import msgspec
 import tomli
@@ -30,7 +31,14 @@ def read_knowledge(name: str | Path, shape: type[T]) -> T:
 
 
 def read_knowledge_folder(name: str, shape: type[T]) -> list[T]:
-    return [
-        read_knowledge(path, shape)
-        for path in sorted((locate_shipped("knowledge") / name).glob("*.toml"))
-    ]
+    paths = sorted((locate_shipped("knowledge") / name).glob("*.toml"))
+    return [read_knowledge(path, shape) for path in paths]
+
+
+def read_entries(name: str, key: str, shape: type[T]) -> tuple[T, ...]:
+    """The `[[key]]` tables of a file that has nothing else, or of a folder of such files."""
+    fields = [("entries", GenericAlias(tuple, (shape, ...)))]
+    file: Any = msgspec.defstruct("File", fields, bases=(CatalogRecord,), rename={"entries": key})
+    if name.endswith(".toml"):
+        return tuple(read_knowledge(name, file).entries)
+    return tuple(entry for one in read_knowledge_folder(name, file) for entry in one.entries)

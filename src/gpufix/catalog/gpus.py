@@ -10,8 +10,6 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 
-from msgspec import Struct
-
 from gpufix.catalog.cuda import load_capabilities, load_generations
 from gpufix.catalog.files import CatalogRecord, read_knowledge
 from gpufix.errors import InputError
@@ -66,11 +64,6 @@ class _File(CatalogRecord, frozen=True, kw_only=True):
     tolerated: dict[str, str]
     jetson: dict[str, str]
     models: dict[str, dict[str, str]]
-
-
-class _Name(Struct, frozen=True):
-    model: str
-    words: frozenset[str]
 
 
 def find_gpu(text: str) -> Gpu:
@@ -145,14 +138,14 @@ def _make_generic_gpu(capability: str) -> Gpu:
 
 
 def _match_name(text: str, *, virtual: bool = False) -> list[Gpu]:
-    name = _parse_typed_name(text)
+    typed_model, typed = _parse_typed_name(text)
     laptop = bool(re.search("laptop|mobile|notebook", text))
-    for model in _list_spellings(name.model, laptop=laptop, virtual=virtual):
+    for model in _list_spellings(typed_model, laptop=laptop, virtual=virtual):
         entries = _list_entries(model)
         found = (
-            [gpu for gpu, words in entries if words == name.words]
-            or [gpu for gpu, words in entries if words >= name.words]
-            or [gpu for gpu, words in entries if words | _list_tolerated_words(gpu) >= name.words]
+            [gpu for gpu, words in entries if words == typed]
+            or [gpu for gpu, words in entries if words >= typed]
+            or [gpu for gpu, words in entries if words | _list_tolerated_words(gpu) >= typed]
         )
         if found:
             return found
@@ -178,26 +171,25 @@ def _list_entries(model: str) -> list[tuple[Gpu, frozenset[str]]]:
     digits = "".join(filter(str.isdigit, model))[:2]
     near = (gpu for gpu in load_gpus() if digits in gpu.name)
     names = ((gpu, _split(gpu.name.lower())) for gpu in near)
-    return [(gpu, name.words) for gpu, name in names if name.model == model]
+    return [(gpu, words) for gpu, (own_model, words) in names if own_model == model]
 
 
 def _list_tolerated_words(gpu: Gpu) -> set[str]:
-    fitting = (
-        words for start, words in _load_file().tolerated.items() if re.match(start, gpu.name)
-    )
+    tolerated = _load_file().tolerated
+    fitting = (words for start, words in tolerated.items() if re.match(start, gpu.name))
     return {*" ".join(fitting).split(), _get_generation(gpu.compute_capability).lower()}
 
 
-def _parse_typed_name(text: str) -> _Name:
+def _parse_typed_name(text: str) -> tuple[str, frozenset[str]]:
     bare = re.sub(_DECORATION, " ", text.replace("_", " "))
     ignored = set(_load_file().ignored.split())
     return _split(" ".join(w for w in re.findall(r"[^\W\d]+|\d+", bare) if w not in ignored))
 
 
-def _split(text: str) -> _Name:
-    text = text.replace("nvidia", "")
-    words = _compile_series().findall(text)
-    return _Name(_squash(_compile_series().sub("", text)), frozenset(words))
+def _split(text: str) -> tuple[str, frozenset[str]]:
+    """The model and the series words: "geforce rtx 2080 ti" gives "2080ti" and {geforce, rtx}."""
+    text, series = text.replace("nvidia", ""), _compile_series()
+    return _squash(series.sub("", text)), frozenset(series.findall(text))
 
 
 @cache

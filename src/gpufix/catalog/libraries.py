@@ -9,6 +9,7 @@ from msgspec import field
 from gpufix.catalog.builds import Role
 from gpufix.catalog.files import CatalogRecord, read_knowledge
 from gpufix.target import Platform
+from gpufix.versions import parse_numbers
 
 
 class CudaLibrary(CatalogRecord, frozen=True, kw_only=True):
@@ -76,9 +77,8 @@ def parse_library(filename: str) -> LibraryName | None:
 def get_core_role(filename: str) -> Role | None:
     """The role of the file if it is a core library of cuDNN or cuBLAS."""
     name = parse_library(filename)
-    return next(
-        (one.role for one in load_libraries().values() if name and name.stem in one.core), None
-    )
+    roles = (one.role for one in load_libraries().values() if name and name.stem in one.core)
+    return next(roles, None)
 
 
 def make_library_name(stem: str, platform: Platform, cuda: str, cudnn: str | None) -> str | None:
@@ -96,15 +96,12 @@ def make_library_name(stem: str, platform: Platform, cuda: str, cudnn: str | Non
 def parse_runtime_cuda(version: str) -> str | None:
     """The CUDA version in a runtime's file name: "10.2" for 102, "12.4" for 12.4.127.
 
-    Every CUDA 11 calls its runtime libcudart.so.11.0, so for such a name it is only the major:
-    "11".
+    Every CUDA 11 calls its runtime libcudart.so.11.0, so such a name gives only the major: "11".
     """
     if not (found := re.match(r"([7-9]|\d\d)\.?(\d)?", version)):
         return None
-    shared = (
-        *load_libraries()[RUNTIME].linux.values(),
-        *load_libraries()[RUNTIME].windows.values(),
-    )
+    runtime = load_libraries()[RUNTIME]
+    shared = (*runtime.linux.values(), *runtime.windows.values())
     return f"{found[1]}.{found[2]}" if found[2] and version not in shared else found[1]
 
 
@@ -117,7 +114,5 @@ def list_part_stems(stem: str, version: str) -> list[str]:
 def _find_version(cuda: str, table: dict[str, str]) -> str | None:
     major, _, minor = cuda.partition(".")
     release = (int(major), int(minor or 99))
-    reached = [
-        text for since, text in table.items() if tuple(map(int, since.split("."))) <= release
-    ]
+    reached = [text for since, text in table.items() if parse_numbers(since) <= release]
     return reached[-1].format(cuda=cuda, major=major, minor=minor) if reached else None

@@ -53,18 +53,15 @@ def is_from_another_gpufix(path: Path) -> bool:
 class Catalog:
     def __init__(self, roots: Sequence[Path] | None = None) -> None:
         """Read the knowledge folders `roots`; a later one overrides an earlier one."""
-        self._roots = (
-            (locate_shipped("knowledge"), get_user_knowledge()) if roots is None else roots
-        )
+        if roots is None:
+            roots = (locate_shipped("knowledge"), get_user_knowledge())
+        self._roots = roots
         self._loaded: dict[tuple[str, Platform], tuple[Build, ...]] = {}
 
     def builds(self, name: str, platform: Platform) -> tuple[Build, ...]:
         if (name, platform) not in self._loaded:
-            shipped_first = (
-                path
-                for root in self._roots
-                for path in sorted((root / "builds" / name).glob(f"{platform}.*.jsonl"))
-            )
+            folders = (root / "builds" / name for root in self._roots)
+            shipped_first = (p for f in folders for p in sorted(f.glob(f"{platform}.*.jsonl")))
             paths = sorted(shipped_first, key=lambda path: not self._is_outdated(path))
             self._loaded[name, platform] = _merge(map(read_builds, paths))
         return self._loaded[name, platform]

@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import Literal
 
-from gpufix.catalog.files import CatalogRecord, read_knowledge
+from gpufix.catalog.files import CatalogRecord, read_entries, read_knowledge
 from gpufix.catalog.packages import packages
 from gpufix.versions import find_exact_version, normalise_name
 
@@ -54,13 +54,9 @@ class Bystander(CatalogRecord, frozen=True, kw_only=True):
     platform."""
 
 
-class _Bystanders(CatalogRecord, frozen=True, kw_only=True):
-    bystander: tuple[Bystander, ...]
-
-
 @cache
 def _load_bystanders() -> list[tuple[re.Pattern[str], Bystander]]:
-    listed = read_knowledge("bystanders.toml", _Bystanders).bystander
+    listed = read_entries("bystanders.toml", "bystander", Bystander)
     return [(re.compile(rf"(?:{one.pattern})(?:==.*)?", re.VERBOSE), one) for one in listed]
 
 

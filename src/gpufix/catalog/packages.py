@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import field
 
 from gpufix.catalog.builds import Role
-from gpufix.catalog.files import CatalogRecord, read_knowledge_folder
+from gpufix.catalog.files import CatalogRecord, read_entries
 from gpufix.versions import admits
 
 
@@ -102,13 +102,9 @@ class Package(CatalogRecord, frozen=True, kw_only=True):
         return self.preloads or (bool(some) and admits(some, version))
 
 
-class _File(CatalogRecord, frozen=True, kw_only=True):
-    package: tuple[Package, ...]
-
-
 @cache
 def packages() -> dict[str, Package]:
-    return {p.name: p for file in read_knowledge_folder("packages", _File) for p in file.package}
+    return {package.name: package for package in read_entries("packages", "package", Package)}
 
 
 def is_library(name: str) -> bool:

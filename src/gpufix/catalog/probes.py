@@ -6,7 +6,7 @@ from functools import cache
 
 from msgspec import field
 
-from gpufix.catalog.files import CatalogRecord, read_knowledge
+from gpufix.catalog.files import CatalogRecord, read_entries
 
 
 class Probe(CatalogRecord, frozen=True, kw_only=True):
@@ -34,13 +34,9 @@ class Probe(CatalogRecord, frozen=True, kw_only=True):
         return _has_match(names, (*self.packages, *self.gpu_code))
 
 
-class _File(CatalogRecord, frozen=True, kw_only=True):
-    probe: tuple[Probe, ...]
-
-
 @cache
 def load_probes() -> dict[str, Probe]:
-    return {probe.module: probe for probe in read_knowledge("probes.toml", _File).probe}
+    return {probe.module: probe for probe in read_entries("probes.toml", "probe", Probe)}
 
 
 def _has_match(names: Collection[str], globs: Collection[str]) -> bool:

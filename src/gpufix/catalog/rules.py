@@ -7,9 +7,7 @@ version, CUDA, capability and driver condition is a PEP 440 specifier; empty mea
 
 from functools import cache
 
-from msgspec import field
-
-from gpufix.catalog.files import CatalogRecord, read_knowledge, read_knowledge_folder
+from gpufix.catalog.files import CatalogRecord, read_entries
 from gpufix.findings import Cause, Severity
 from gpufix.target import Platform
 from gpufix.versions import admits
@@ -57,13 +55,9 @@ class Rule(CatalogRecord, frozen=True, kw_only=True):
     adds it."""
 
 
-class _File(CatalogRecord, frozen=True, kw_only=True):
-    rule: tuple[Rule, ...]
-
-
 @cache
 def load_rules() -> tuple[Rule, ...]:
-    return tuple(rule for file in read_knowledge_folder("rules", _File) for rule in file.rule)
+    return read_entries("rules", "rule", Rule)
 
 
 @cache
@@ -93,13 +87,9 @@ class UnstatedLimit(CatalogRecord, frozen=True, kw_only=True):
     cite: str = ""
 
 
-class _Limits(CatalogRecord, frozen=True, kw_only=True):
-    limit: tuple[UnstatedLimit, ...]
-
-
 @cache
 def load_limits() -> tuple[UnstatedLimit, ...]:
-    return read_knowledge("unstated.toml", _Limits).limit
+    return read_entries("unstated.toml", "limit", UnstatedLimit)
 
 
 class ApiBreak(CatalogRecord, frozen=True, kw_only=True):
@@ -112,10 +102,6 @@ class ApiBreak(CatalogRecord, frozen=True, kw_only=True):
     cite: str
 
 
-class _ApiBreaks(CatalogRecord, frozen=True, kw_only=True):
-    breaks: tuple[ApiBreak, ...] = field(name="break")
-
-
 @cache
 def load_api_breaks() -> tuple[ApiBreak, ...]:
-    return read_knowledge("api-breaks.toml", _ApiBreaks).breaks
+    return read_entries("api-breaks.toml", "break", ApiBreak)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from urllib.parse import unquote, urlsplit
 
-from gpufix.catalog.files import CatalogRecord, read_knowledge
+from gpufix.catalog.files import CatalogRecord, read_entries
 from gpufix.errors import InputError
 from gpufix.system.redaction import strip_credentials, strip_tokens
 from gpufix.system.variables import add_braces, expand_variables
@@ -45,13 +45,9 @@ class Source(CatalogRecord, frozen=True, kw_only=True):
     """Patterns that match the start of its URLs, after "://". The group "index" names one."""
 
 
-class _File(CatalogRecord, frozen=True, kw_only=True):
-    source: tuple[Source, ...]
-
-
 @cache
 def load_wheel_sources() -> dict[str, Source]:
-    return {source.name: source for source in read_knowledge("sources.toml", _File).source}
+    return {source.name: source for source in read_entries("sources.toml", "source", Source)}
 
 
 def is_conda(source: str) -> bool:
@@ -69,9 +65,8 @@ def get_channel_source(channel: str) -> str:
 
 def has_channel(sources: Iterable[str], channel: str) -> bool:
     """Whether one of `sources` is `channel`. Their logins and tokens do not count."""
-    return _strip_secrets(channel) in (
-        _strip_secrets(get_source_channel(s)) for s in sources if is_conda(s)
-    )
+    channels = (get_source_channel(source) for source in sources if is_conda(source))
+    return _strip_secrets(channel) in map(_strip_secrets, channels)
 
 
 def _strip_secrets(channel: str) -> str:

@@ -7,7 +7,7 @@ a CUDA by name: cupy-cuda11x or cupy-cuda12x.
 from functools import cache
 from typing import Literal
 
-from gpufix.catalog.files import CatalogRecord, read_knowledge
+from gpufix.catalog.files import CatalogRecord, read_entries
 
 
 class Rename(CatalogRecord, frozen=True, kw_only=True):
@@ -25,13 +25,9 @@ class Rename(CatalogRecord, frozen=True, kw_only=True):
     cite: str
 
 
-class _Renames(CatalogRecord, frozen=True, kw_only=True):
-    rename: tuple[Rename, ...]
-
-
 @cache
 def load_renames(installer: str = "pip") -> dict[str, Rename]:
-    listed = read_knowledge("renames.toml", _Renames).rename
+    listed = read_entries("renames.toml", "rename", Rename)
     return {rename.name: rename for rename in listed if rename.installer == installer}
 
 
@@ -45,10 +41,6 @@ class SpellingSet(CatalogRecord, frozen=True, kw_only=True):
     parts: tuple[str, ...] = ()
 
 
-class _Spellings(CatalogRecord, frozen=True, kw_only=True):
-    choice: tuple[SpellingSet, ...]
-
-
 @cache
 def load_spellings() -> tuple[SpellingSet, ...]:
-    return read_knowledge("spellings.toml", _Spellings).choice
+    return read_entries("spellings.toml", "choice", SpellingSet)

@@ -160,9 +160,8 @@ def load_explain_tables() -> ExplainTables:
 
 
 def is_judged(name: str) -> bool:
-    return name in packages() and (
-        not is_library(name) or name in load_explain_tables().judged_libraries
-    )
+    judged = load_explain_tables().judged_libraries
+    return name in packages() and (not is_library(name) or name in judged)
 
 
 @cache
@@ -172,8 +171,8 @@ def load_wordings() -> Wordings:
 
 @cache
 def list_phrases() -> tuple[str, ...]:
-    cases = [case for symptom in load_symptoms() for case in symptom.case]
-    steps = [case for advice in load_explain_tables().causes.values() for case in advice.case]
-    holders: list[Symptom | Condition] = [*load_symptoms(), *cases, *steps]
-    holders += (*load_explain_tables().clue, *load_explain_tables().aside)
+    symptoms, tables = load_symptoms(), load_explain_tables()
+    cases = [case for symptom in symptoms for case in symptom.case]
+    steps = [case for advice in tables.causes.values() for case in advice.case]
+    holders: list[Symptom | Condition] = [*symptoms, *cases, *steps, *tables.clue, *tables.aside]
     return tuple(dict.fromkeys(phrase for holder in holders for phrase in holder.phrases))

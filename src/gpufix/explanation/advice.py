@@ -12,6 +12,7 @@ from gpufix.catalog.gpus import FOR_ITS_JETPACK, FROM_JETPACK, is_jetson
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library, packages
 from gpufix.catalog.symptoms import load_explain_tables
+from gpufix.explanation.candidates import PROGRAM
 from gpufix.explanation.facts import Facts
 from gpufix.explanation.scores import LIKELY, Suspect
 from gpufix.explanation.stacks import Situation
@@ -46,7 +47,7 @@ def make_findings(
     for suspect in suspects[:1] if settled else _select_worth_telling(suspects, total):
         confidence: Confidence = "certain" if settled else _rate_confidence(suspect, total)
         cleared = () if findings else _list_ruled_out(suspect, situation)
-        fix = advise_next_step(suspect, situation, place)
+        fix = _advise_next_step(suspect, situation, place)
         if load_explain_tables().causes[suspect.cause].cured_by == "program":
             in_doubt = confidence == "possible"
             fix += " If this is the cause, reinstalling" if in_doubt else " Reinstalling"
@@ -112,9 +113,8 @@ def _summarise(suspect: Suspect) -> str:
 
 
 def _describe_fault(fault: Finding) -> str:
-    # A build that only the text tells of has the version 0, and may be called "the program".
-    says = fault.summary.replace(" 0 is ", " is ", 1)
-    return says[0].upper() + says[1:] if says.startswith("the ") else says
+    says = fault.summary
+    return says[0].upper() + says[1:] if PROGRAM in fault.packages else says
 
 
 def _list_evidence(suspect: Suspect) -> Iterator[str]:
@@ -146,13 +146,10 @@ def _list_ruled_out(first: Suspect, situation: Situation) -> Iterator[str]:
                 yield f"the system's CUDA toolkit{toolkit} plays no part: {build} has its own"
 
 
-def advise_next_step(suspect: Suspect, situation: Situation, place: CommandContext) -> str:
+def _advise_next_step(suspect: Suspect, situation: Situation, place: CommandContext) -> str:
     """What to do about `suspect`: a command, or sentences that may end in one."""
-    advice, facts, fault = (
-        load_explain_tables().causes[suspect.cause],
-        situation.facts,
-        suspect.likely_fault,
-    )
+    advice = load_explain_tables().causes[suspect.cause]
+    facts, fault = situation.facts, suspect.likely_fault
     own = suspect.meaning.step if suspect.meaning else ""
     general = next((case.step for case in advice.case if situation.meets(case)), advice.step)
     if _is_on_jetson(facts) and suspect.cause == "driver-too-old":
@@ -167,11 +164,9 @@ def advise_next_step(suspect: Suspect, situation: Situation, place: CommandConte
     step = f"{fault.fix if fault else general} {_describe_details(suspect, facts)}".strip()
     if place.env:
         where = ("--env", place.env, *place.flags)
-        repair, doctor = (
-            _format_command("apply", "--repair", *where),
-            _format_command("doctor", *where),
-        )
-        return repair if other_builds_cure else f"{step} To check: {doctor}"
+        if other_builds_cure:
+            return _format_command("apply", "--repair", *where)
+        return f"{step} To check: {_format_command('doctor', *where)}"
     if other_builds_cure and (wanted := _list_resolve_arguments(facts, place)):
         if target := _list_target_flags(facts):
             return _format_command("resolve", *wanted, *target)
@@ -193,9 +188,9 @@ def _describe_details(suspect: Suspect, facts: Facts) -> str:
     if suspect.cause == "driver-too-old" and not (fault or _is_on_jetson(facts)):
         return _describe_cuda_for_driver(facts)
     if suspect.cause == "missing-library":
-        lines = " ".join(sign.line for sign in suspect.signs[:1])
+        line = suspect.signs[0].line if suspect.signs else ""
         # The loader names the file that it was asked for, and then the one that is absent.
-        names = reversed(re.findall(_LIBRARY_FILE, lines))
+        names = reversed(re.findall(_LIBRARY_FILE, line))
         return next(filter(None, (_describe_providers(name, facts) for name in names)), "")
     return ""
 
@@ -231,9 +226,7 @@ def _describe_providers(library: str, facts: Facts) -> str:
     ]
     wheels = [build for build in builds if not build.conda]
     releases: dict[str, list[str]] = {}
-    for build in sorted(
-        wheels or builds, key=lambda build: (build.name, parse_numbers(build.version))
-    ):
+    for build in sorted(wheels or builds, key=lambda b: (b.name, parse_numbers(b.version))):
         releases.setdefault(build.name, []).append(".".join(build.version.split(".")[:2]))
     spans = (f"{name} {' to '.join(dict.fromkeys([r[0], r[-1]]))}" for name, r in releases.items())
     installer = "pip" if wheels else "conda"
@@ -252,10 +245,10 @@ def _list_target_flags(facts: Facts) -> list[str]:
     """The --gpu, --driver and further flags for the machine in the text; none if it is unclear."""
     if not facts.driver or not facts.gpus or any(len(readings) > 1 for readings in facts.gpus):
         return []
-    options = [("--gpu", cc) for cc in dict.fromkeys(g.compute_capability for (g,) in facts.gpus)]
-    options += [("--driver", facts.driver), ("--platform", facts.likely_platform)]
-    options += [("--python", facts.python)] if facts.python else []
-    return [word for option in options for word in option]
+    capabilities = dict.fromkeys(gpu.compute_capability for gpu in facts.possible_gpus)
+    flags = [word for capability in capabilities for word in ("--gpu", capability)]
+    flags += ["--driver", facts.driver, "--platform", facts.likely_platform]
+    return [*flags, "--python", facts.python] if facts.python else flags
 
 
 def _format_command(*words: str) -> str:

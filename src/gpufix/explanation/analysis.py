@@ -67,11 +67,7 @@ def explain(
 def _skim(source: Source) -> Iterator[tuple[list[str], list[str]]]:
     """Each passage, with its lines that may tell a fact: all of them, at the ends of the text."""
     for number, (lines, following) in enumerate(pairwise(chain(read_passages(source), [None]))):
-        if lines:
-            at_an_end = number < _WHOLE_PASSAGES or following is None
-            yield (
-                lines,
-                lines
-                if at_an_end
-                else select_cued_lines(lines, load_explain_tables().cues, neighbours=1),
-            )
+        if lines and (number < _WHOLE_PASSAGES or following is None):
+            yield lines, lines
+        elif lines:
+            yield lines, select_cued_lines(lines, load_explain_tables().cues, neighbours=1)

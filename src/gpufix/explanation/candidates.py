@@ -8,11 +8,14 @@ from gpufix.catalog.packages import packages
 from gpufix.catalog.symptoms import is_judged, load_explain_tables
 from gpufix.explanation.facts import Facts, Mention
 from gpufix.fit import family
+from gpufix.fit.verdict import NO_VERSION
 from gpufix.versions import agree
 
 Choice = list[tuple[Build, float]]
 """Builds with their chances, the likeliest first."""
 
+PROGRAM = "the program"
+"""Stands for a package in a text that names a CUDA and no framework."""
 _DEFAULT_SOURCE = 0.7
 """The chance that a version without a local tag is PyPI's build, or that of a conda selector."""
 _AS_STATED, _DESPITE_STATED = 0.55, 0.35
@@ -27,19 +30,15 @@ def list_choices(facts: Facts, installed: Sequence[Build]) -> list[Choice]:
     choices: list[Choice] = [[(build, 1)] for build in exact.values()]
     for name, mention in facts.packages.items():
         if is_judged(name) and name not in exact:
-            builds = _select_matching(catalog.builds(name, facts.likely_platform), mention)
-            choices.append(
-                _weigh(builds, facts) if builds else _make_told_choice(name, mention, facts)
-            )
-    choices = sorted(filter(None, choices), key=lambda choice: _rank(choice[0][0]))
-    # Only a native program is sure to use the system's toolkit.
-    runtime = (
-        _find_conda_cuda(facts) or facts.stated_cuda or (None if facts.python else facts.toolkit)
-    )
+            if builds := _select_matching(catalog.builds(name, facts.likely_platform), mention):
+                choices.append(_weigh(builds, facts))
+            elif mention.cuda:
+                choices.append([(_make_told_build(name, mention, facts), 1)])
+    choices.sort(key=lambda choice: _rank(choice[0][0]))
+    toolkit = None if facts.python else facts.toolkit  # Only a native program is sure to use it.
+    runtime = _find_conda_cuda(facts) or facts.stated_cuda or toolkit
     if runtime and not any(map(is_framework, choices)):
-        choices.append(
-            [(_make_told_build("the program", Mention("", runtime), facts), _LOOSE_CUDA)]
-        )
+        choices.append([(_make_told_build(PROGRAM, Mention("", runtime), facts), _LOOSE_CUDA)])
     return choices
 
 
@@ -93,14 +92,9 @@ def _share_out(builds: Sequence[Build], *favoured: tuple[list[Build], float]) ->
 
 
 def _find_conda_cuda(facts: Facts) -> str:
-    selector = next(
-        (facts.packages[n] for n in load_explain_tables().runtimes if n in facts.packages), None
-    )
+    runtimes = load_explain_tables().runtimes
+    selector = next((facts.packages[n] for n in runtimes if n in facts.packages), None)
     return ".".join(selector.version.split(".")[:2]) if selector else ""
-
-
-def _make_told_choice(name: str, mention: Mention, facts: Facts) -> Choice:
-    return [(_make_told_build(name, mention, facts), 1)] if mention.cuda else []
 
 
 def _make_told_build(name: str, mention: Mention, facts: Facts) -> Build:
@@ -110,7 +104,7 @@ def _make_told_build(name: str, mention: Mention, facts: Facts) -> Build:
     extension = name in packages() and packages()[name].kind != "framework"
     return Build(
         name=name,
-        version=public or "0",
+        version=public or NO_VERSION,
         local=local,
         source="",
         platform=facts.likely_platform,

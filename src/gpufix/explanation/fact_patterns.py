@@ -52,10 +52,7 @@ _PATTERNS = {
         ("cp", r"(?:\.cpython-|[.-]cp)(3\d\d?)-"),
     ),
     "system": (
-        (
-            "",
-            r"\b(?:os|platform|system)\b[^\n:]{0,60}:.{0,40}?(wsl|\bwin(?=dows|\d| )|linux)",
-        ),
+        ("", r"\b(?:os|platform|system)\b[^\n:]{0,60}:.{0,40}?(wsl|\bwin(?=dows|\d| )|linux)"),
         ("", r"(wsl|/site-packages/|/dist-packages/|\.so\b|\\site-packages\\|\.dll\b|winerror)"),
         ("", r"\b(ubuntu|linux|windows|win1[01])\b"),
     ),
@@ -172,10 +169,10 @@ def _find_gpus(text: str) -> list[tuple[Gpu, ...]]:
     """For each GPU in a value such as "RTX 3090, A100", the models that its name can mean."""
     name = re.sub(r"^(\d\d?), ?(\d)$", r"\1.\2", text.strip(" *`|'\""))
     # "GPU: 5" is an index, and "GPU: 86" a load.
-    whole = [] if name.isdigit() and len(name) < 3 else list_gpus_named(name)
-    return [
-        _group_by_capability(found) for found in ([whole] if whole else _find_models(name)) if found
-    ]
+    is_number = name.isdigit() and len(name) < 3
+    if not is_number and (whole := list_gpus_named(name)):
+        return [_group_by_capability(whole)]
+    return [_group_by_capability(found) for found in _find_models(name) if found]
 
 
 def _find_models(text: str) -> Iterator[list[Gpu]]:

@@ -19,6 +19,7 @@ _ROUTINE = 20
 _MOST_CUES = 60
 _MOST_SHAPES = 10_000
 _DIGITS = b"0123456789abcdef"
+_PLAIN_MARKS = str.maketrans("\u2018\u2019\u201c\u201d\xa0\u2502\uff1a", "''\"\" |:")
 _ESCAPE = r"(?:\x1b|\\x1b|\\u001b|\\033|\^\[|\ufffd|\u2190)\[[\d;?]{0,24}[A-Za-z]"
 _PREFIX = r"""(?x) \n(?:[ \t]{0,12}(?:
       \[(?:rank|default|1,)\ ?\d{1,5}\](?:<std(?:out|err)>)?:? | \d{1,5}:(?=\ )
@@ -130,9 +131,7 @@ def _clean_lines(text: str) -> list[str]:
     if "[" in text:
         text = re.sub(_ESCAPE, "", text)
     if not text.isascii():
-        text = text.translate(
-            str.maketrans("\u2018\u2019\u201c\u201d\xa0\u2502\uff1a", "''\"\" |:")
-        )
+        text = text.translate(_PLAIN_MARKS)
     lines = list(filter(None, map(str.strip, re.sub(_PREFIX, "\n", f"\n{text}").split("\n"))))
     if max(map(len, lines), default=0) <= LONGEST_LINE:
         return lines

@@ -97,9 +97,7 @@ class PhraseFinder:
     def select_unmatched(self, lines: Sequence[str]) -> list[str]:
         """The `lines` in which none of the phrases starts."""
         passage = _Passage(lines)
-        spans = (
-            span for p, parts in self._sought.items() for span in _find_spans(p, parts, passage)
-        )
+        spans = (s for p, parts in self._sought.items() for s in _find_spans(p, parts, passage))
         taken = {passage.find_line(start) for start, _ in spans}
         return [line for index, line in enumerate(lines) if index not in taken]
 
@@ -111,9 +109,8 @@ class PhraseFinder:
     def _note(self, phrase: str, start: int, end: int, passage: _Passage) -> None:
         if phrase not in self.found:
             first, last = passage.find_line(start), passage.find_line(end - 1)
-            quote = quote_line(
-                " ".join(passage.lines[first : last + 1]), start - passage.starts[first]
-            )
+            text = " ".join(passage.lines[first : last + 1])
+            quote = quote_line(text, start - passage.starts[first])
             self.found[phrase] = Sighting(self._passed + first, quote)
 
 

@@ -58,14 +58,13 @@ def judge_reported_stack(
     causes = {fault.finding.cause for fault in faults if fault.finding.severity == "error"}
     measured = bool(frameworks) and all(build.code for c in frameworks for build, _ in c)
     sound = measured and "known-bad-build" not in causes
+    runs = measured and "driver-too-old" not in causes and _is_within_ceiling(frameworks, facts)
     return ReportedStack(
         faults=tuple(faults),
         cuda=_find_first_cuda(choices),
         frameworks=tuple(choice[0][0] for choice in frameworks),
         serves_gpus=sound and bool(facts.gpus) and "gpu-arch-unsupported" not in causes,
-        runs_on_driver=measured
-        and "driver-too-old" not in causes
-        and _is_within_ceiling(frameworks, facts),
+        runs_on_driver=runs,
     )
 
 
@@ -153,9 +152,8 @@ def _judge_on_unnamed_gpu(
 
 def _judge_alone(build: Build, target: Target) -> list[Finding]:
     # It was installed, so it has a file for this Python and glibc.
-    findings = judge_build(
-        replace(build, pythons=(), requires_python="", glibc=""), target
-    ).findings
+    installed = replace(build, pythons=(), requires_python="", glibc="")
+    findings = judge_build(installed, target).findings
     if not target.gpus and target.driver:
         # The driver is judged for each GPU, and any that the build has code for will do.
         served = (a for code in build.code for a in code.archs if a.startswith("sm_"))
@@ -164,10 +162,9 @@ def _judge_alone(build: Build, target: Target) -> list[Finding]:
         findings += tuple(f for f in on_some if f.cause == "driver-too-old" and not f.rule)
     if build.cuda and build.needs and not build.carries:
         # It loads a cuDNN and cuBLAS of its own line of CUDA, which the text may not list.
-        loaded = replace(
-            build, cuda=cuda.get_cuda_line(build.cuda), cudnn=None, carries=("cudnn", "cublas")
-        )
-        of_libraries = judge_build(replace(loaded, code=()), target).findings
+        line = cuda.get_cuda_line(build.cuda)
+        loaded = replace(build, cuda=line, cudnn=None, carries=("cudnn", "cublas"), code=())
+        of_libraries = judge_build(loaded, target).findings
         findings += tuple(f for f in of_libraries if f.cause == "gpu-arch-unsupported")
     if any(f.cause == "known-bad-build" and f.severity == "error" for f in findings):
         return [f for f in findings if f.cause != "gpu-arch-unsupported"]

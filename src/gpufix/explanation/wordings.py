@@ -61,9 +61,8 @@ class Remarks:
 
 def _compile(phrases: Sequence[str]) -> re.Pattern[str]:
     """One pattern for all `phrases`, which are in the notation of `Wordings`."""
-    either = re.sub(
-        r"<(\w+)>", lambda term: f"(?:{load_wordings().terms[term[1]]})", "|".join(phrases)
-    )
+    terms = load_wordings().terms
+    either = re.sub(r"<(\w+)>", lambda term: f"(?:{terms[term[1]]})", "|".join(phrases))
     return re.compile(f" (?:{either}) ".replace(" ~ ", _FEW_WORDS).replace(" ... ", _MANY_WORDS))
 
 

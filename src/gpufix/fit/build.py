@@ -80,9 +80,7 @@ def _list_gpu_kinds(target: Target) -> tuple[Gpu, ...]:
 
 def _is_through_ptx(build: Build, gpu: Gpu) -> bool:
     kernels = (code.archs for code in build.code if code.role == "kernels")
-    return any(
-        cuda.find_reach(archs, gpu.compute_capability, build.cuda) == "ptx" for archs in kernels
-    )
+    return "ptx" in (cuda.find_reach(a, gpu.compute_capability, build.cuda) for a in kernels)
 
 
 def _make_fault(build: Build, cause: Cause, says: str, fix: str, *evidence: str) -> Finding:
@@ -174,9 +172,8 @@ def _judge_python_and_glibc(build: Build, target: Target) -> Iterator[Finding]:
         yield _make_fault(build, "package-mismatch", says, "Use another Python or another release.")
     if build.glibc and target.glibc and parse_numbers(target.glibc) < parse_numbers(build.glibc):
         says = f"needs glibc {build.glibc}, and the system has {target.glibc}"
-        yield _make_fault(
-            build, "package-mismatch", says, "Use an older release or a newer system."
-        )
+        fix = "Use an older release or a newer system."
+        yield _make_fault(build, "package-mismatch", says, fix)
 
 
 def can_run_on_python(build: Build, python: str) -> bool:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from gpufix.catalog import cuda
 from gpufix.catalog.builds import Build
 from gpufix.catalog.requirements import find_specifier
@@ -30,15 +32,8 @@ def _make_fault(
     return Finding(cause=cause, summary=summary, fix=fix, packages=(a.name, b.name))
 
 
-def _make_last_resort(a: Build, b: Build, summary: str, fix: str, cause: Cause) -> Finding:
-    return Finding(
-        cause=cause,
-        severity="warning",
-        summary=summary,
-        fix=fix,
-        packages=(a.name, b.name),
-        rule=LAST_RESORT,
-    )
+def _make_last_resort(fault: Finding) -> Finding:
+    return replace(fault, severity="warning", rule=LAST_RESORT)
 
 
 def _judge_extension(extension: Build, host: Build, target: Target) -> Iterator[Finding]:
@@ -64,7 +59,8 @@ def _judge_files(a: Build, b: Build) -> Iterator[Finding]:
         yield _make_fault(a, b, summary, "Keep only one of them.", "library-conflict")
     elif bool(a.conda) != bool(b.conda) and (twice := set(a.provides) & set(b.provides)):
         summary = f"{label(a)} and {label(b)} both bring {min(twice)}."
-        yield _make_last_resort(a, b, summary, "Take it from one installer.", "library-conflict")
+        fix = "Take it from one installer."
+        yield _make_last_resort(_make_fault(a, b, summary, fix, "library-conflict"))
 
 
 def _judge_runtimes(a: Build, b: Build) -> Iterator[Finding]:
@@ -74,13 +70,11 @@ def _judge_runtimes(a: Build, b: Build) -> Iterator[Finding]:
         if shared := {*a.needs, *a.provides} & {*b.needs, *b.provides}:
             yield _make_fault(a, b, f"{summary}, and a process loads only one {min(shared)}.", fix)
         else:
-            yield _make_last_resort(a, b, f"{summary}.", fix, "package-mismatch")
+            yield _make_last_resort(_make_fault(a, b, f"{summary}.", fix))
     elif a.cudnn and b.cudnn and not agree(a.cudnn, b.cudnn, 1):
         majors = parse_numbers(a.cudnn)[0], parse_numbers(b.cudnn)[0]
         summary = f"{label(a)} uses cuDNN {majors[0]}, but {label(b)} cuDNN {majors[1]}."
-        yield _make_last_resort(
-            a, b, summary, "Use builds for one cuDNN major.", "package-mismatch"
-        )
+        yield _make_last_resort(_make_fault(a, b, summary, "Use builds for one cuDNN major."))
 
 
 def _judge_cudnn_floor(user: Build, holder: Build) -> Iterator[Finding]:

@@ -42,20 +42,14 @@ def judge_pins(build: Build, others: Mapping[str, str], target: Target) -> Itera
 
 def list_rule_holds(build: Build, target: Target) -> list[tuple[Dependency, Rule]]:
     """The limits that `build` needs on other packages, such as numpy<2, each with its rule."""
-    return [
-        (_parse_hold(rule), rule)
-        for rule in _select_rules(build, target)
-        if rule.hold and not rule.beside
-    ]
+    rules = _select_rules(build, target)
+    return [(_parse_hold(rule), rule) for rule in rules if rule.hold and not rule.beside]
 
 
 @cache
 def _select_rules(build: Build, target: Target) -> tuple[Rule, ...]:
-    return tuple(
-        rule
-        for rule in find_rules(build.name)
-        if _is_selected(rule.build, build) and is_rule_for_target(rule, target)
-    )
+    of_build = (rule for rule in find_rules(build.name) if _is_selected(rule.build, build))
+    return tuple(rule for rule in of_build if is_rule_for_target(rule, target))
 
 
 def _is_selected(match: BuildMatch, build: Build) -> bool:

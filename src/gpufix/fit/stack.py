@@ -74,10 +74,8 @@ def _add_missing_libraries(
     """Adds the missing libraries. If a version mismatch explains one, the two become one error."""
     for build, names in unmet.items():
         missing = report_missing_library(build, names)
-        mismatch = next(
-            (f for f in paired if f.cause == "package-mismatch" and build.name in f.packages), None
-        )
-        if mismatch:
+        mismatches = (f for f in paired if f.cause == "package-mismatch")
+        if mismatch := next((f for f in mismatches if build.name in f.packages), None):
             paired.remove(mismatch)
             evidence = (*mismatch.evidence, missing.summary)
             missing = replace(mismatch, severity="error", evidence=evidence)

@@ -7,6 +7,8 @@ from gpufix.target import Gpu
 
 LAST_RESORT = "side-by-side"
 """The `rule` of the warning that two CUDAs or cuDNNs share a process. It works, but is avoided."""
+NO_VERSION = "0"
+"""The version of a build that is known only from a report which tells just its CUDA."""
 
 
 class Verdict(Findings, frozen=True):
@@ -25,6 +27,8 @@ def family(build: Build) -> Package:
 
 def label(build: Build) -> str:
     """Such as "torch 2.2.2 from pypi"."""
+    if build.version == NO_VERSION and build.evidence == "documented":
+        return build.name
     where = f"{build.source} ({build.index})" if build.index and not build.local else build.source
     return f"{build} from {where}" if where else str(build)
 

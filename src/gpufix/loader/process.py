@@ -59,9 +59,8 @@ class Process:
         return self._by_name.get(self.search.key(name))
 
     def start(self, program: Path) -> LoadResult:
-        found = self._find(
-            LoadRequest(name=os.path.realpath(program), by=None, program=None), None, {}
-        )
+        request = LoadRequest(name=os.path.realpath(program), by=None, program=None)
+        found = self._find(request, None, {})
         if isinstance(found, AbsentLibrary):
             return LoadResult(absent=(found,))
         self.program = found
@@ -94,9 +93,8 @@ class Process:
 
     def can_find(self, name: str, caller: LoadedFile | None = None) -> bool:
         """Whether opening `name` would find a file, whatever that needs in turn."""
-        return isinstance(
-            self.fork()._find(self._make_request(name, caller, True), None, {}), LoadedFile
-        )
+        request = self._make_request(name, caller, True)
+        return isinstance(self.fork()._find(request, None, {}), LoadedFile)
 
     def _make_request(self, name: str, by: LoadedFile | None, with_path: bool) -> LoadRequest:
         return LoadRequest(
@@ -111,9 +109,8 @@ class Process:
         for file in files:  # The list grows as it is walked.
             for name in file.native.needed:
                 found = self.get_loaded(name) or absent.get(name)
-                found = found or self._find(
-                    self._make_request(name, file, with_path), file, preloaded
-                )
+                if found is None:
+                    found = self._find(self._make_request(name, file, with_path), file, preloaded)
                 if isinstance(found, AbsentLibrary):
                     absent[name] = found
                 elif found not in seen:

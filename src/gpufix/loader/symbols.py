@@ -16,10 +16,8 @@ class SymbolTables:
 
     def __init__(self) -> None:
         self._imports, self._lacking = cache(_read_imports), cache(_read_lacking)
-        self._needed_versions, self._own_versions = (
-            cache(_read_needed_versions),
-            cache(_read_own_versions),
-        )
+        self._needed_versions = cache(_read_needed_versions)
+        self._own_versions = cache(_read_own_versions)
 
     def imports(self, file: LoadedFile, wanted: ImportFilter) -> frozenset[Import]:
         return self._imports(file.path, wanted)

@@ -83,9 +83,8 @@ def find_general_archs(containers: Sequence[Container]) -> tuple[str, ...]:
 
 
 def _is_upper_end(part: frozenset[str], whole: frozenset[str]) -> bool:
-    return part < whole and max(map(_parse_number, whole - part)) < min(
-        map(_parse_number, part), default=0
-    )
+    lowest = min(map(_parse_number, part), default=0)
+    return part < whole and max(map(_parse_number, whole - part)) < lowest
 
 
 def find_linked_in_archs(containers: Sequence[Container]) -> tuple[str, ...]:

@@ -11,8 +11,7 @@ from fnmatch import fnmatchcase
 from msgspec.structs import replace
 
 from gpufix.catalog.builds import Build, CondaSelector
-from gpufix.catalog.conda import load_conda_names as conda_names
-from gpufix.catalog.conda import load_conda_recipes
+from gpufix.catalog.conda import load_conda_names, load_conda_recipes
 from gpufix.catalog.libraries import load_libraries, make_library_name
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import Package, packages
@@ -51,20 +50,17 @@ def learn_channel(
     reader = Channel(channel, platform, indexes or Indexes())
     source = get_channel_source(channel)
     done = {b.cite: b for b in known if (b.source, b.platform) == (source, platform)}
-    return [
-        build
-        for name in names
-        for conda_name in _list_conda_names(packages()[name])
-        for build in _ChannelLearner(
-            reader, packages()[name], conda_name, done, largest
-        ).list_builds(versions)
-    ]
+    builds: list[Build] = []
+    for package in (packages()[name] for name in names):
+        for name in _list_conda_names(package):
+            builds += _ChannelLearner(reader, package, name, done, largest).list_builds(versions)
+    return builds
 
 
 def _list_conda_names(package: Package) -> list[str]:
     """Channels give a CUDA build the name of the CPU package that it replaces on PyPI."""
     replaced = [name for name in package.replaces if name not in packages()]
-    skipped = load_conda_recipes().skipped | conda_names().not_distributions
+    skipped = load_conda_recipes().skipped | load_conda_names().not_distributions
     return [n for n in (package.name, *package.conda_names, *replaced) if n not in skipped]
 
 
@@ -79,9 +75,7 @@ class _ChannelLearner:
     ) -> None:
         self._channel = channel
         self._package = package
-        self._records = [
-            record for record in channel.list_records(conda_name) if parse_pep440(record.version)
-        ]
+        self._records = [r for r in channel.list_records(conda_name) if parse_pep440(r.version)]
         self._done = done
         self._largest = largest
 
@@ -95,23 +89,18 @@ class _ChannelLearner:
             if archives := self._select_installable(records):
                 builds = [self._describe(parts, cuda) for parts in archives]
                 sample = self._measure(builds[0], archives)
-                yield from self._join_pythons(
-                    [copy_measurements(b, sample) for b in builds], records
-                )
+                measured = [copy_measurements(build, sample) for build in builds]
+                yield from self._join_pythons(measured, records)
 
     def _select_installable(self, records: Sequence[RepodataRecord]) -> list[Parts]:
         """For each Python, the best of `records` whose dependencies the channel has."""
         best: dict[str, Parts] = {}
         for record in records:
             python = metadata.read_python(record)
-            if (
-                python not in best
-                and (others := self._channel.solve_dependencies(record)) is not None
-            ):
+            others = None if python in best else self._channel.solve_dependencies(record)
+            if others is not None:
                 best[python] = tuple(metadata.list_recipe_parts(record, others))
-        return [
-            best[python] for python in sorted(best, key=lambda python: parse_numbers(python or "0"))
-        ]
+        return [best[python] for python in sorted(best, key=lambda p: parse_numbers(p or "0"))]
 
     def _describe(self, parts: Parts, cuda: str) -> Build:
         """The build of one archive, from its metadata."""
@@ -121,9 +110,7 @@ class _ChannelLearner:
         held = [load_libraries()[stem] for stem in stems if stem in load_libraries()]
         carries = tuple(library.role for library in held if library.role)
         cudnn = record.version if "cudnn" in carries else metadata.read_cudnn(parts)
-        files = (
-            make_library_name(library.stem, self._channel.platform, cuda, cudnn) for library in held
-        )
+        files = (make_library_name(one.stem, self._channel.platform, cuda, cudnn) for one in held)
         return Build(
             name=self._package.name,
             version=record.version,

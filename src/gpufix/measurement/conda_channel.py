@@ -1,9 +1,10 @@
 """Reads one platform of a conda channel through py-rattler: its records and their archives."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 import rattler
@@ -19,6 +20,8 @@ from gpufix.indexes.client import Indexes
 from gpufix.measurement.conda_metadata import RepodataRecord
 from gpufix.paths import make_large_scratch
 from gpufix.target import Platform
+
+T = TypeVar("T")
 
 # A machine on which everything installs: the judgement, not the solver, applies these limits.
 _ANY_MACHINE = {"cuda": "999", "glibc": "2.999", "linux": "999", "unix": "0", "win": "999"}
@@ -37,12 +40,7 @@ class Channel:
     def list_records(self, package: str) -> list[RepodataRecord]:
         """Every archive of the conda package, the one that solvers prefer first."""
         query = self._gateway.query([self._address], self._subdirs, [package], recursive=False)
-        try:
-            found = [_convert_record(record) for subdir in asyncio.run(query) for record in subdir]
-        except exceptions.GatewayError as error:
-            raise make_unreachable_error(
-                {self.name: self._address}, " ".join(str(error).split())
-            ) from error
+        found = [_convert_record(record) for subdir in self._run(query) for record in subdir]
         return sorted(found, key=lambda r: (r.build_number, r.timestamp, r.build), reverse=True)
 
     def solve_dependencies(self, record: RepodataRecord) -> list[RepodataRecord] | None:
@@ -67,13 +65,16 @@ class Channel:
             ],
         )
         try:
-            return [_convert_record(found) for found in asyncio.run(solving)]
+            return [_convert_record(found) for found in self._run(solving)]
         except exceptions.SolverError:
             return None
+
+    def _run(self, request: Coroutine[object, object, T]) -> T:
+        try:
+            return asyncio.run(request)
         except exceptions.GatewayError as error:
-            raise make_unreachable_error(
-                {self.name: self._address}, " ".join(str(error).split())
-            ) from error
+            said = " ".join(str(error).split())
+            raise make_unreachable_error({self.name: self._address}, said) from error
 
     @contextmanager
     def unpack(self, records: Sequence[RepodataRecord]) -> Iterator[Path]:

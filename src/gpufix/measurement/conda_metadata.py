@@ -66,9 +66,8 @@ def collect_dependencies(records: Iterable[RepodataRecord]) -> dict[str, str]:
     clauses: dict[str, list[str]] = {}
     for record in records:
         for _, name, constraint in map(split_spec, record.depends or ()):
-            clauses.setdefault(translate_conda_name(name), []).extend(
-                convert_constraint(constraint).split(",")
-            )
+            found = convert_constraint(constraint).split(",")
+            clauses.setdefault(translate_conda_name(name), []).extend(found)
     return {name: ",".join(dict.fromkeys(filter(None, found))) for name, found in clauses.items()}
 
 
@@ -88,14 +87,13 @@ def read_cuda(record: RepodataRecord) -> str | None:
     abi = [spec for spec in record.depends or () if spec.startswith("python_abi ")]
     if _NOT_FOR_US.search(" ".join([record.build, *abi])):
         return None
-    if record.name in load_conda_recipes().runtimes:
+    runtimes = load_conda_recipes().runtimes
+    if record.name in runtimes:
         return ".".join(record.version.split(".")[:2])
     if mark := _CUDA_MARK.search(record.build):
         return ".".join(filter(None, mark.groups()))
     wanted = collect_dependencies([record])
-    specifier = next(
-        (wanted[name] for name in load_conda_recipes().runtimes if wanted.get(name)), ""
-    )
+    specifier = next(filter(None, map(wanted.get, runtimes)), "")
     if not (oldest := find_lower_bound(specifier)):
         return None
     major, minor = (*parse_numbers(oldest), 0)[:2]
@@ -133,9 +131,7 @@ def list_recipe_parts(
     for current in queue:
         yield current
         for _, name, constraint in map(split_spec, current.depends or ()):
-            own = (
-                translate_conda_name(name) == record.name
-                or translate_conda_name(name) not in packages()
-            )
+            family = translate_conda_name(name)
+            own = family == record.name or family not in packages()
             if own and name in waiting and convert_constraint(constraint).startswith("=="):
                 queue.append(waiting.pop(name))

@@ -37,9 +37,7 @@ def measure_contents(build: Build, wheel: Wheel) -> Build:
     package = packages()[build.name]
     if package.measuring.no_cuda:
         return build
-    core = {
-        basename(member): wheel.read_binary(member) for member in _list_core_members(wheel, package)
-    }
+    core = {basename(m): wheel.read_binary(m) for m in _list_core_members(wheel, package)}
     code = _list_code(core)
     held = [name for name in map(basename, wheel.members) if parse_library(name)]
     if not any(c.role == "cudnn" for c in code) and not _is_cudnn_used(core):
@@ -47,11 +45,8 @@ def measure_contents(build: Build, wheel: Wheel) -> Build:
         core = {name: binary for name, binary in core.items() if get_core_role(name) != "cudnn"}
         held = [name for name in held if get_core_role(name) != "cudnn"]
     linked = {name for b in core.values() for name in b.needed if parse_library(name)}
-    cuda = (
-        _find_cuda(build, wheel, core, linked)
-        if code or linked or not package.measuring.core
-        else None
-    )
+    may_use_cuda = code or linked or not package.measuring.core
+    cuda = _find_cuda(build, wheel, core, linked) if may_use_cuda else None
     build = replace(build, cuda=cuda, abi=_find_abi(package, core.values()))
     if cuda is None:
         return build
@@ -85,12 +80,8 @@ def _is_cudnn_used(core: dict[str, Binary]) -> bool:
 
 def _list_code(core: dict[str, Binary]) -> tuple[Code, ...]:
     found = [
-        Code(
-            library=name,
-            role=get_core_role(name) or "kernels",
-            archs=find_general_archs(b.containers),
-        )
-        for name, b in sorted(core.items())
+        Code(library=n, role=get_core_role(n) or "kernels", archs=find_general_archs(b.containers))
+        for n, b in sorted(core.items())
         if b.containers
     ]
     # Beside a file for many generations, one for a single generation holds optional kernels.
@@ -110,13 +101,8 @@ def _find_cuda(build: Build, wheel: Wheel, core: dict[str, Binary], linked: set[
     stamps = [b.toolkit for name, b in core.items() if b.toolkit and not get_core_role(name)]
     # Compression can hide the stamp, and then a name such as "-cuda13x" still gives the major.
     in_name = re.findall(r"-cuda(\d\d)", build.name) if core else []
-    told = [
-        _read_written_version(wheel, package.measuring.cuda),
-        *stamps,
-        _find_runtime_major(linked),
-        *in_name,
-    ]
-    return next(filter(None, told), None)
+    written = _read_written_version(wheel, package.measuring.cuda)
+    return next(filter(None, [written, *stamps, _find_runtime_major(linked), *in_name]), None)
 
 
 def _find_runtime_major(linked: Iterable[str]) -> str | None:
@@ -171,12 +157,8 @@ def _add_libraries(build: Build, held: list[str], linked: set[str]) -> Build:
         # It bundles only the dispatcher, which opens the rest of a cuDNN of its own major.
         held = [name for name in held if get_core_role(name) != "cudnn"]
         stems.add("cudnn")
-    stems -= {_get_stem(name) for name in held} | {
-        _get_stem(name) for name in _select_public(linked)
-    }
-    loaded = {
-        make_library_name(stem, build.platform, build.cuda or "", build.cudnn) for stem in stems
-    }
+    stems -= set(map(_get_stem, [*held, *_select_public(linked)]))
+    loaded = {make_library_name(s, build.platform, build.cuda or "", build.cudnn) for s in stems}
     from_host = {stem for stem, library in load_libraries().items() if library.from_host}
     provides = _select_public(held)
     needs = [

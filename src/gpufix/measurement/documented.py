@@ -13,15 +13,8 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpufix.catalog.builds import Build, Code
-from gpufix.catalog.documented import (
-    BuildListing,
-    DocumentedTable,
-    Fact,
-    ReleaseGroup,
-    Traits,
-    load_table,
-    load_tables,
-)
+from gpufix.catalog.documented import BuildListing, DocumentedTable, Fact, ReleaseGroup, Traits
+from gpufix.catalog.files import read_knowledge, read_knowledge_folder
 from gpufix.catalog.libraries import list_part_stems, load_libraries, make_library_name
 from gpufix.catalog.lookup import read_builds
 from gpufix.catalog.packages import packages
@@ -42,7 +35,8 @@ class _Slot(NamedTuple):
     """One build of a listing, before the facts give it its traits."""
 
     listing: BuildListing
-    release: ReleaseGroup
+    release: str
+    pythons: str
     name: str
     version: str
     platform: Platform
@@ -51,18 +45,19 @@ class _Slot(NamedTuple):
 
 def list_documented_builds() -> list[Build]:
     """Every build that the shipped tables list."""
-    tables = load_tables()
+    tables = read_knowledge_folder(_FOLDER, DocumentedTable)
     days = {name: days for table in tables for name, days in table.released.items()}
     return add_dates([build for table in tables for build in expand(table)], days)
 
 
 def expand(table: DocumentedTable) -> list[Build]:
-    base = load_table(table.base) if table.base else DocumentedTable()
+    base = DocumentedTable()
+    if table.base:
+        base = read_knowledge(f"{_FOLDER}/{table.base}", DocumentedTable)
     facts = base.fact + table.fact
     if unknown := {entry.cite for entry in (*table.listing, *table.fact)} - table.cites.keys():
-        raise InputError(
-            f"No source is called {min(unknown)}.", where=_FOLDER, remedy="Add it to [cites]."
-        )
+        problem = f"No source is called {min(unknown)}."
+        raise InputError(problem, where=_FOLDER, remedy="Add it to [cites].")
     return [
         _make_build(slot, _collect_traits(slot, facts), table.cites[listing.cite])
         for listing in table.listing
@@ -70,18 +65,19 @@ def expand(table: DocumentedTable) -> list[Build]:
     ]
 
 
-def _list_slots(listing: BuildListing, releases: Sequence[ReleaseGroup]) -> Iterator[_Slot]:
-    for release in releases:
-        if is_known_within(listing.releases, _get_version(release)):
-            variants = listing.variants.replace("{release}", _get_version(release)).split() or [""]
+def _list_slots(listing: BuildListing, groups: Sequence[ReleaseGroup]) -> Iterator[_Slot]:
+    for group in groups:
+        release = group.name or next(iter(group.of.values()))
+        if is_known_within(listing.releases, release):
+            variants = listing.variants.replace("{release}", release).split() or [""]
             listed = [
                 (name, version)
-                for name, versions in release.of.items()
+                for name, versions in group.of.items()
                 for version in versions.split()
                 if _is_among(name, listing.packages) and is_known_within(listing.versions, version)
             ]
             for (name, version), platform, cuda in product(listed, listing.platforms, variants):
-                yield _Slot(listing, release, name, version, platform, cuda)
+                yield _Slot(listing, release, group.pythons, name, version, platform, cuda)
 
 
 def _is_selected(fact: Fact, slot: _Slot) -> bool:
@@ -89,22 +85,20 @@ def _is_selected(fact: Fact, slot: _Slot) -> bool:
         _is_among(slot.name, fact.packages)
         and _is_among(slot.platform, fact.platforms)
         and _is_among(slot.listing.source, fact.sources)
-        and is_known_within(fact.releases, _get_version(slot.release))
+        and is_known_within(fact.releases, slot.release)
         and is_known_within(fact.cuda, slot.cuda)
         and is_known_within(fact.versions, slot.version)
     )
 
 
 def _collect_traits(slot: _Slot, facts: Sequence[Fact]) -> Traits:
-    values: dict[str, object] = {"pythons": slot.release.pythons}
+    values: dict[str, object] = {"pythons": slot.pythons}
     requires: dict[str, str] = {}
     stated: list[Fact | BuildListing] = [fact for fact in facts if _is_selected(fact, slot)]
     for fact in [*stated, slot.listing]:
         values |= fact.set
-        requires |= {
-            _get_subject(_fill_placeholders(text, slot)): text
-            for text in _check_traits(fact).requires
-        }
+        for line in _check_traits(fact).requires:
+            requires[_get_subject(_fill_placeholders(line, slot))] = line
     text = msgspec.json.encode(values | {"requires": list(requires.values())}).decode()
     return msgspec.json.decode(_fill_placeholders(text, slot), type=Traits)
 
@@ -124,12 +118,12 @@ def _check_traits(fact: Fact | BuildListing) -> Traits:
 
 
 def _fill_placeholders(text: str, slot: _Slot) -> str:
-    series = _get_version(slot.release).split(".")[:2]
+    series = slot.release.split(".")[:2]
     for placeholder, value in (
         ("{series}", ".".join(series)),
         ("{series_digits}", "".join(series)),
         ("{version}", slot.version),
-        ("{release}", _get_version(slot.release)),
+        ("{release}", slot.release),
         ("{cuda}", slot.cuda),
         ("{digits}", slot.cuda.replace(".", "")),
         ("{major}", slot.cuda.partition(".")[0]),
@@ -169,9 +163,8 @@ def _make_build(slot: _Slot, traits: Traits, cite: str) -> Build:
 def _make_tags(traits: Traits) -> tuple[str, ...]:
     if not traits.platform_tag:
         return ()
-    starts = (
-        [traits.python_tag] if traits.python_tag else map(_make_cpython_tag, traits.pythons.split())
-    )
+    pythons = traits.pythons.split()
+    starts = [traits.python_tag] if traits.python_tag else map(_make_cpython_tag, pythons)
     return tuple(f"{start}-{traits.platform_tag}" for start in starts)
 
 
@@ -190,14 +183,8 @@ def _list_file_names(names: str, slot: _Slot, traits: Traits) -> tuple[str, ...]
             remedy = "Correct the name, or add it to knowledge/libraries.toml."
             raise InputError(f"No library is called {name}.", where=_FOLDER, remedy=remedy)
         stems += [stem] if stem == name else list_part_stems(stem, traits.cudnn)
-    files = (
-        make_library_name(stem, slot.platform, slot.cuda or "0", traits.cudnn) for stem in stems
-    )
+    files = (make_library_name(s, slot.platform, slot.cuda or "0", traits.cudnn) for s in stems)
     return tuple(sorted(filter(None, files)))
-
-
-def _get_version(release: ReleaseGroup) -> str:
-    return release.name or next(iter(release.of.values()))
 
 
 def _is_among(value: str, chosen: Sequence[str]) -> bool:
@@ -205,8 +192,7 @@ def _is_among(value: str, chosen: Sequence[str]) -> bool:
 
 
 def add_dates(builds: Sequence[Build], stated: Days) -> list[Build]:
-    """Gives each build its release day, for `--exclude-newer`: as `stated`, else the default
-    index's.
+    """Gives each build its release day, for `--exclude-newer`: as `stated`, or as on PyPI.
 
     The PyTorch index has stamped some files later than their release, so its times are not used. A
     wheel that was built for a torch is no older than that torch: torch-scatter 2.1.2 is from 2023,

@@ -46,23 +46,14 @@ class Learner:
         self, wanted: Requirement, source: str, platform: Platform, index: str | None = None
     ) -> bool:
         """Learn what matches on `index`, or on each known index of `source`. False if none does."""
-        package = get_known_package(wanted.name)
+        name, versions = get_known_package(wanted.name).name, wanted.specifier
         if is_conda(source):
-            return self._learn_conda(package.name, str(wanted.specifier), source, platform)
-        names = (
-            [index] if index else _list_indexes(package.name, wanted.specifier, source, platform)
-        )
+            return self._learn_conda(name, str(versions), source, platform)
         found = []
-        for name in names:
-            files = self._indexes.list_files(source, name, package.name)
-            listed = [
-                r for r in group_releases(files, source, name, platform) if r.name == package.name
-            ]
-            found += (
-                _select_matching(listed, wanted.specifier)
-                if wanted.specifier
-                else _select_usual(listed)
-            )
+        for one in [index] if index else _list_indexes(name, versions, source, platform):
+            files = self._indexes.list_files(source, one, name)
+            listed = [r for r in group_releases(files, source, one, platform) if r.name == name]
+            found += _select_matching(listed, versions) if versions else _select_usual(listed)
         self.learn(found)
         return bool(found)
 
@@ -105,13 +96,9 @@ class Learner:
 
         earlier = [b for b in self._catalog.builds(name, platform) if b.source == source]
         done = [b for b in earlier if b.evidence == "measured" and not self._again]
+        channel = get_source_channel(source)
         builds = learn_channel(
-            get_source_channel(source),
-            [name],
-            platform,
-            self._indexes,
-            versions=versions,
-            known=done,
+            channel, [name], platform, self._indexes, versions=versions, known=done
         )
         changed = {build.key for build in builds if build not in earlier}
         store([build for build in builds if build.key in changed], self.root)

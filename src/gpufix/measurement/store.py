@@ -18,7 +18,7 @@ from gpufix.catalog.lookup import (
     is_from_another_gpufix,
     read_builds,
 )
-from gpufix.catalog.packages import packages
+from gpufix.catalog.packages import is_library, packages
 from gpufix.paths import get_cache_dir, locate_shipped
 from gpufix.system.textfiles import write_atomically
 
@@ -68,7 +68,7 @@ def _write(path: Path, builds: list[Build]) -> None:
 def collect_providers(root: Path) -> dict[str, dict[str, list[str]]]:
     """For each platform and soname, the library packages that have a build which provides it."""
     found: dict[str, dict[str, list[str]]] = {}
-    for name in sorted(name for name, package in packages().items() if package.kind == "library"):
+    for name in sorted(filter(is_library, packages())):
         paths = (root / "builds" / name).glob("*.jsonl")
         builds = (build for path in paths for build in read_builds(path))
         for platform, soname in {(b.platform, soname) for b in builds for soname in b.provides}:
