@@ -37,3 +37,9 @@ def test_a_summary_of_one_build_among_several_says_so():
     assert note in explain(f"GPU: RTX 3090\ntorch==1.5.1\n{NO_KERNEL}").findings[0].evidence
     exact = explain(f"GPU: RTX 3090\ntorch==1.5.1+cu101\n{NO_KERNEL}")
     assert note not in exact.findings[0].evidence
+
+
+def test_a_program_known_only_by_its_cuda_is_named_without_a_version():
+    findings = explain(f"GPU: RTX 3090\nCUDA 10.2\n{NO_KERNEL}").findings
+    told = " ".join([findings[0].summary, *findings[0].evidence])
+    assert "The program is built with CUDA 10.2" in told
