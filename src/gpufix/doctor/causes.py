@@ -1,10 +1,15 @@
-"""Reduces findings to one for each fault, with the root cause first."""
+"""Reduces findings to one for each fault, with the root cause first.
 
-from collections.abc import Iterable, Sequence
+A package from outside the environment that hides the environment's own is such a cause.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from gpufix.catalog.packages import is_library, packages
+from gpufix.doctor.fixes import OUTSIDE, describe_how_to_hide
+from gpufix.environment.inventory import Inventory
 from gpufix.findings import Cause, Finding, sort_errors_first
 from gpufix.fit import LAST_RESORT
 
@@ -40,8 +45,7 @@ def find_root_causes(
             roots[root].append(finding)
         else:
             roots[finding] = []
-    merged = (_merge_echoes(root, echoes) for root, echoes in roots.items())
-    return sort_errors_first(merged)
+    return sort_errors_first(_merge_echoes(root, echoes) for root, echoes in roots.items())
 
 
 def _rank(finding: Finding) -> tuple[int, int, bool]:
@@ -71,22 +75,16 @@ def _is_cause_of(root: Finding, other: Finding) -> bool:
     if root.cause == "known-bad-build":
         return same and other.cause == "gpu-arch-unsupported" and root.severity == "error"
     if root.cause == "cpu-only-build":
-        return (
-            root.packages[0] in other.packages
-            and other.cause in _LOADING
-            and not _has_cited_rule(other)
-        )
+        involved = root.packages[0] in other.packages
+        return involved and other.cause in _LOADING and not _has_cited_rule(other)
     if root.cause == "library-conflict" and root.remedy != "repair" and other.cause != root.cause:
         return False  # Its fix is a step in the shell, which cures nothing else.
     if root.cause in _LOADING and other.cause == "cpu-only-build":
         return same  # What is left of a damaged package can look like a CPU build.
     if root.cause == other.cause == "missing-library" and is_library(root.packages[0]):
         return True  # Its users miss what a damaged library has lost.
-    if (
-        root.cause == "library-conflict"
-        and all(map(is_library, root.packages))
-        and not _has_cited_rule(root)
-    ):
+    of_libraries = all(map(is_library, root.packages))
+    if root.cause == "library-conflict" and of_libraries and not _has_cited_rule(root):
         # Libraries for two CUDAs have written over each other, and so disagree with everything.
         return other.cause in _LOADING and not set(root.packages).isdisjoint(other.packages)
     if root.cause in _LOADING and other.cause in _LOADING and not _has_cited_rule(root, other):
@@ -142,3 +140,45 @@ def _merge_echoes(root: Finding, echoes: Sequence[Finding]) -> Finding:
         evidence=tuple(dict.fromkeys((*root.evidence, *added, *also))),
         packages=(*root.packages, *others),
     )
+
+
+def add_shadows(found: Inventory, findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    """Add a finding for packages from outside that hide the environment's own.
+
+    The faults of those packages become its evidence, since the fix is to stop importing them.
+    """
+    shadows, rest = [], list(findings)
+    for shadow in _find_shadows(found):
+        # A torch in the user site usually has its CUDA libraries there too.
+        place = next(p.site.place for p in found.gpu.packages if p.name == shadow.packages[0])
+        intruders = {p.name for p in found.gpu.packages if p.site.place == place}
+        effects = [f for f in rest if shadow.severity == "error" and intruders & set(f.packages)]
+        rest = [finding for finding in rest if finding not in effects]
+        said = (finding.summary for finding in effects if finding.severity == "error")
+        shadows.append(replace(shadow, evidence=(*shadow.evidence, *said)))
+    return sort_errors_first([*shadows, *rest])
+
+
+def _find_shadows(found: Inventory) -> Iterator[Finding]:
+    """One for each place whose packages hide other versions in the environment."""
+    own = {c.name: c for c in reversed(found.copies) if c.site.place == "environment"}
+    for place in OUTSIDE:
+        hiding = [
+            package
+            for package in found.gpu.packages
+            if package.site.place == place and package.name in own
+            if own[package.name].version != package.version
+        ]
+        if not hiding:
+            continue
+        # For a system Python, the user site is how a user gets a newer release.
+        meant = found.env.kind == "system" or all(is_library(p.name) for p in hiding)
+        yield Finding(
+            cause="library-conflict",
+            severity="warning" if meant else "error",
+            summary=f"{hiding[0]} from {'the ' * (place != 'PYTHONPATH')}{place} hides the "
+            f"environment's {own[hiding[0].name]}.",
+            evidence=tuple(f"{package} is imported from {package.site.path}" for package in hiding),
+            fix=describe_how_to_hide(hiding[0], found.env),
+            packages=tuple(package.name for package in hiding),
+        )

@@ -55,17 +55,20 @@ def list_unchecked(named: Iterable[tuple[str, str]], judged: bool) -> tuple[str,
 
     System packages such as openssl are left out. So are CUDA's small parts, if a stack was judged.
     """
-    passed = ("system", "part") if judged else ("system",)
+    omit = ("system", "part") if judged else ("system",)
     names = {
         name
         for name, installer in named
         if not has_data(name)
-        if not (
-            (known := find_bystander_by_name(name, "==0", installer)) and known[0].role in passed
-        )
+        if not ((known := find_bystander_by_name(name, "==0", installer)) and known[0].role in omit)
     }
     return tuple(sorted(names))
 
 
 def has_cuda_in_record(package: CondaPackage) -> bool:
     return any(map(has_cuda_sign, (package.name, package.build, *package.depends)))
+
+
+def shorten(lines: Sequence[str]) -> tuple[str, ...]:
+    """The first three lines of evidence, and "and 9 more" for the rest."""
+    return (*lines[:3], f"and {len(lines) - 3} more") if lines[3:] else tuple(lines)

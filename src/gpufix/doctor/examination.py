@@ -8,24 +8,23 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpufix.catalog.packages import packages
-from gpufix.doctor.causes import find_root_causes
+from gpufix.doctor.causes import add_shadows, find_root_causes
 from gpufix.doctor.checks.companions import check_companions, check_hosts
-from gpufix.doctor.checks.cpu_builds import check_cpu_stand_ins, grade_cpu_builds
 from gpufix.doctor.checks.damage import (
     check_damage,
     check_duplicates,
     check_emptied_stand_ins,
     describe_altered_libraries,
 )
-from gpufix.doctor.checks.judgement import judge_installed, select_unknowns, select_used
-from gpufix.doctor.checks.shadows import add_shadows
-from gpufix.doctor.checks.toolchain import check_libdevice, check_nvcc
-from gpufix.doctor.checks.unknown_packages import (
-    find_required_libraries,
-    infer_builds_from_names,
-    judge_alone,
-    list_unchecked_installed,
+from gpufix.doctor.checks.judgement import (
+    check_cpu_stand_ins,
+    grade_cpu_builds,
+    judge_installed,
+    select_unknowns,
+    select_used,
 )
+from gpufix.doctor.checks.toolchain import check_libdevice, check_nvcc
+from gpufix.doctor.checks.unknown_packages import judge_unchecked, list_unchecked_installed
 from gpufix.doctor.coverage import describe_unchecked
 from gpufix.doctor.fixes import add_fix, mark_for_repair
 from gpufix.doctor.report import Report, describe_no_gpu
@@ -56,9 +55,10 @@ def diagnose(
     target = replace(target, python=env.python, platform=get_platform(env))
     if target.platform == "win-64":
         target = replace(target, glibc=None)
-    if interrupted := tuple(_check_interruption(env)):
+    if was_interrupted(env):
         # `gpufix undo` is the fix for anything else that is wrong in a half-changed environment.
-        return Report(target=target, findings=(*interrupted, *_list_driver_errors(problem)))
+        errors = (_report_interruption(env), *_list_driver_errors(problem))
+        return Report(target=target, findings=errors)
     found = found or Inventory(env, environ)
     loading = simulate_imports(env, [*found.gpu.packages, *found.gpu.linked], environ, target)
     used = select_used(found.builds, _find_loaded_packages(found, loading))
@@ -78,19 +78,15 @@ def diagnose(
     broken = (*check_damage(found, {build.name for build in used}), *check_emptied_stand_ins(found))
     doubled = check_duplicates(found, {build.name for build in used if build.name in packages()})
     damage = tuple(map(mark_for_repair, (*broken, *doubled)))
-    roots = add_shadows(
-        found, find_root_causes([*map(mark_for_repair, of_packages), *others], damage)
-    )
+    causes = find_root_causes([*map(mark_for_repair, of_packages), *others], damage)
+    roots = add_shadows(found, causes)
     damaged = {finding.packages[0] for finding in damage}
     findings = [
         add_fix(f, found, target, flags, damaged=not damaged.isdisjoint(f.packages[:1]))
         for f in roots
     ]
     not_checked = list_unchecked_installed(found, judged=bool(used))
-    theirs = [build for build in find_required_libraries(not_checked, found) if build not in used]
-    findings += judge_alone(
-        [*theirs, *infer_builds_from_names(not_checked, target)], target, "warning"
-    )
+    findings += judge_unchecked(not_checked, used, found, target)
     altered = describe_altered_libraries(found, {build.name for build in used} - damaged)
     unknown = [*_check_base_python(env), *found.gpu.unknown, *altered]
     unknown += (*select_unknowns(verdict, target), *describe_unchecked(not_checked))
@@ -148,13 +144,12 @@ def _check_base_python(env: Environment) -> Iterator[str]:
         yield f"The Python that {env.prefix} was made from is gone, so nothing in it can run."
 
 
-def _check_interruption(env: Environment) -> Iterator[Finding]:
-    if was_interrupted(env):
-        yield Finding(
-            cause="package-mismatch",
-            summary="The last change that gpufix made here was interrupted, so the environment "
-            "may be half changed.",
-            evidence=(f"{env.prefix} holds the record of an unfinished change",),
-            fix=shlex.join(["gpufix", "undo", "--env", str(env.prefix)]),
-            remedy="command",
-        )
+def _report_interruption(env: Environment) -> Finding:
+    return Finding(
+        cause="package-mismatch",
+        summary="The last change that gpufix made here was interrupted, so the environment "
+        "may be half changed.",
+        evidence=(f"{env.prefix} holds the record of an unfinished change",),
+        fix=shlex.join(["gpufix", "undo", "--env", str(env.prefix)]),
+        remedy="command",
+    )

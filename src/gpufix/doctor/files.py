@@ -12,12 +12,18 @@ from gpufix.catalog.packages import is_library, packages
 from gpufix.conda.records import find_distribution_name
 from gpufix.conda.specs import parse_pep440
 from gpufix.doctor.causes import find_root_causes
-from gpufix.doctor.checks.cpu_builds import check_cpu_stand_ins, grade_cpu_builds
-from gpufix.doctor.checks.judgement import select_relevant, select_unknowns, select_used
+from gpufix.doctor.checks.judgement import (
+    check_cpu_stand_ins,
+    grade_cpu_builds,
+    select_relevant,
+    select_unknowns,
+    select_used,
+)
 from gpufix.doctor.checks.unknown_packages import infer_builds_from_names, judge_alone
 from gpufix.doctor.coverage import describe_unchecked, list_unchecked_in_lock
 from gpufix.doctor.plain_install import Prediction, predict_install
 from gpufix.doctor.report import Report, describe_no_gpu
+from gpufix.environment.gpu_packages import rank_package
 from gpufix.environment.verdict import describe_unknown_builds
 from gpufix.errors import InputError
 from gpufix.findings import Finding, sort_errors_first
@@ -79,7 +85,7 @@ def diagnose_file(
 
 def judge_prediction(found: Prediction, target: Target, *, locked: bool) -> Report:
     """The report on a file's builds. In a lock (`locked`), no version is left open."""
-    builds = sorted(select_used(found.builds), key=_rank)
+    builds = sorted(select_used(found.builds), key=lambda build: rank_package(build.name))
     verdict = judge(builds, target, found.pins, reachable=_list_assumed_libraries(builds, found))
     findings = [*grade_cpu_builds(select_relevant(verdict.findings, found.pins), builds, target)]
     findings += check_cpu_stand_ins(builds, dict.fromkeys(found.pins, ""), target)
@@ -107,12 +113,9 @@ def _judge_unused(
     idle = [build for build in found.builds if build not in used]
     idle = idle if found.not_checked or not used else []
     needed = [build for build in idle if not used or (locked and not build.conda)]
-    return [
-        *judge_alone(
-            [*needed, *infer_builds_from_names(found.not_checked, target)], target, "error"
-        ),
-        *judge_alone([build for build in idle if build not in needed], target, "warning"),
-    ]
+    named = infer_builds_from_names(found.not_checked, target)
+    errors = judge_alone([*needed, *named], target, "error")
+    return errors + judge_alone([build for build in idle if build not in needed], target, "warning")
 
 
 def list_curable_by_resolve(found: Prediction) -> frozenset[str]:
@@ -125,19 +128,15 @@ def predict_from_lock(
     path: Path, target: Target, catalog: Catalog, indexes: Indexes
 ) -> tuple[Prediction, Target] | None:
     """What a lock holds, and `target` with the lock's Python. None for any other file."""
-    lock = _read_if_lock(path, replace(target, python=target.python or get_running_python()))
-    if lock is None:
-        return None
-    target = _adapt_target(lock, target, path)
-    return _identify_locked(lock, target, catalog, indexes), target
-
-
-def _read_if_lock(path: Path, target: Target) -> Lock | None:
     try:
         detect_format(path)
     except InputError:
         return None  # No lock has such a name.
-    return read_lock(path, target)
+    lock = read_lock(path, replace(target, python=target.python or get_running_python()))
+    if lock is None:
+        return None
+    target = _adapt_target(lock, target, path)
+    return _identify_locked(lock, target, catalog, indexes), target
 
 
 def _adapt_target(lock: Lock, target: Target, path: Path) -> Target:
@@ -157,10 +156,6 @@ def _identify_locked(lock: Lock, target: Target, catalog: Catalog, indexes: Inde
     pins = {n: f"=={v}" for n, v in versions.items() if n not in judged and parse_pep440(v)}
     others = list_unchecked_in_lock(lock, judged=bool(select_used(found.builds)))
     return Prediction(found.builds, describe_unknown_builds(found), pins, others)
-
-
-def _rank(build: Build) -> tuple[bool, int, str]:
-    return is_library(build.name), packages()[build.name].rank, build.name
 
 
 def _list_assumed_libraries(builds: Sequence[Build], found: Prediction) -> set[str]:

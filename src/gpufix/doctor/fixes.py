@@ -57,11 +57,8 @@ def add_fix(
 
 def _has_fitting_build(name: str, target: Target) -> bool:
     catalog = Catalog()
-    known = (
-        b
-        for other in (name, *list_other_names(name))
-        for b in catalog.builds(other, target.platform)
-    )
+    names = (name, *list_other_names(name))
+    known = (build for other in names for build in catalog.builds(other, target.platform))
     return any(judge_build(build, target).fits for build in known)
 
 
@@ -126,16 +123,13 @@ def make_pip_command(env: Environment, *words: str) -> str:
 
 
 def make_uv_command(env: Environment, command: str, *words: str) -> str:
-    return shlex.join([_find_uv(), "pip", command, "-p", str(env.interpreter), *words])
+    """With the user's own uv, or else the one that came with gpufix."""
+    from uv import find_uv_bin
+
+    uv = "uv" if shutil.which("uv") else find_uv_bin()
+    return shlex.join([uv, "pip", command, "-p", str(env.interpreter), *words])
 
 
 def make_conda_command(env: Environment, command: str, *words: str) -> str:
     tool = next(filter(shutil.which, ("conda", "mamba", "micromamba")), "conda")
     return shlex.join([tool, command, "-p", str(env.prefix), *words])
-
-
-def _find_uv() -> str:
-    """The user's own, or else the one that came with gpufix."""
-    from uv import find_uv_bin
-
-    return "uv" if shutil.which("uv") else find_uv_bin()

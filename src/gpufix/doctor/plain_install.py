@@ -87,7 +87,7 @@ class _InstallerModel:
         (need, conda), name = needs[0], needs[0][0].name
         asked = [other.specifier for other, _ in needs if other.name == name]
         offers = self._list_offers(name, conda)
-        if not offers or not any(_is_within(b, need.specifier) for b in offers):
+        if not any(_is_within(b, need.specifier) for b in offers):
             pinned = offers and name in self.wishes
             return None if pinned else self.search(needs[1:], {**chosen, name: None})
         for build in offers:
@@ -133,12 +133,8 @@ class _InstallerModel:
                 if find_exact_version(pin)
                 or not (build.yanked or version(build.version).is_prerelease)
             ]
-            seen = (
-                self._filter_for_conda(builds, wish)
-                if wish.conda
-                else self._filter_for_pip(builds, wish)
-            )
-            self._offers[name, wish.conda] = list({b.key: b for b in seen}.values())
+            select = self._filter_for_conda if wish.conda else self._filter_for_pip
+            self._offers[name, wish.conda] = list({b.key: b for b in select(builds, wish)}.values())
         return self._offers[name, wish.conda]
 
     def _filter_for_pip(self, builds: Sequence[Build], wish: PackageRequest) -> Iterator[Build]:
@@ -156,9 +152,8 @@ class _InstallerModel:
                 yield build
 
     def _filter_for_conda(self, builds: Sequence[Build], wish: PackageRequest) -> Iterator[Build]:
-        newest = sorted(builds, key=lambda b: (version(b.version), parse_numbers(b.cuda or "0")))[
-            ::-1
-        ]
+        newest = sorted(builds, key=lambda b: (version(b.version), parse_numbers(b.cuda or "0")))
+        newest.reverse()
         for source in [source for source, _ in wish.places] + self._channels:
             yield from (b for b in newest if b.source == source and _has_build_string(b, wish))
         yield from (b for b in newest if b.conda and b.conda.series)

@@ -42,9 +42,8 @@ class Report(Findings, frozen=True, kw_only=True):
         `finding` may come from another report on the same environment.
         """
         fault = finding.cause, finding.rule, finding.packages[:1]
-        return next(
-            (f.fix for f in self.repairable if (f.cause, f.rule, f.packages[:1]) == fault), ""
-        )
+        same = (f for f in self.repairable if (f.cause, f.rule, f.packages[:1]) == fault)
+        return next((f.fix for f in same), "")
 
 
 def describe_no_gpu(target: Target, problem: Finding | None) -> tuple[str, ...]:

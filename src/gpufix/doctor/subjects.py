@@ -8,14 +8,13 @@ from pathlib import Path
 
 from gpufix.binaries.image import Unreadable
 from gpufix.binaries.native import read_native
-from gpufix.environment.discovery import find_environment
+from gpufix.environment.discovery import NAME_ONE, find_environment
 from gpufix.environment.layout import read_interpreter_environment
 from gpufix.environment.model import Environment
 from gpufix.errors import GpufixError, InputError
 from gpufix.machine.survey import NamedTarget
 from gpufix.plan.destination import choose_destination
 
-_NAME_ONE = "Give --env an environment's folder, its conda name or its python."
 _PYTHON = re.compile(r"(python|pypy)[\d.]*[mtw]?(\.exe)?", re.IGNORECASE)
 
 
@@ -28,7 +27,7 @@ def choose_examined_environment(name: str | None, named: NamedTarget) -> tuple[E
         env, why = _find_on_path(), ": the Python on PATH, since no environment is active"
     if env is None:
         problem = f"there is no environment {name}" if name else "no Python environment was found"
-        raise InputError(problem, remedy=_NAME_ONE)
+        raise InputError(problem, remedy=NAME_ONE)
     for option, wanted, actual in (
         ("--python", named.python, env.python),
         ("--platform", named.platform, env.platform),
@@ -59,11 +58,8 @@ def recognise_interpreter(program: Path) -> str | None:
 
     Python itself links no CUDA, so to examine it as a program would hide every fault.
     """
-    return (
-        str(program)
-        if _PYTHON.fullmatch(program.name) and read_interpreter_environment(program)
-        else None
-    )
+    is_python = _PYTHON.fullmatch(program.name) and read_interpreter_environment(program)
+    return str(program) if is_python else None
 
 
 def _find_for_this_folder() -> tuple[Environment | None, str]:
@@ -88,7 +84,5 @@ def _read_conda_name(file: Path) -> str:
 
 def _find_on_path() -> Environment | None:
     """The first that is an interpreter. A version manager's shim is a script, and tells nothing."""
-    commands = filter(None, map(shutil.which, ("python", "python3")))
-    return next(
-        filter(None, (read_interpreter_environment(Path(command)) for command in commands)), None
-    )
+    commands = map(Path, filter(None, map(shutil.which, ("python", "python3"))))
+    return next(filter(None, map(read_interpreter_environment, commands)), None)

@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpufix.binaries.fatbin import has_container
-from gpufix.binaries.image import Unreadable
+from gpufix.binaries.image import NativeFile, Unreadable
 from gpufix.binaries.native import read_native
 from gpufix.catalog.builds import Build
 from gpufix.catalog.libraries import parse_library
@@ -56,13 +56,11 @@ def select_for_host(builds: Sequence[Build], host: Build | None) -> Build:
         return builds[-1]
     wanted = host.cuda
     same_major = [build for build in builds if build.cuda and agree(build.cuda, wanted, 1)]
-    older = [
-        build for build in same_major if parse_numbers(build.cuda or "0") <= parse_numbers(wanted)
-    ]
+    older = [b for b in same_major if parse_numbers(b.cuda or "0") <= parse_numbers(wanted)]
     return (older or same_major[:1] or builds)[-1]
 
 
-def select_core_files(package: Package, files: Sequence[Path]) -> list[Path]:
+def _select_core_files(package: Package, files: Sequence[Path]) -> list[Path]:
     """The files that hold its general kernels or link CUDA for it."""
     for globs in (package.measuring.core, package.measuring.older_core):
         found = [
@@ -80,34 +78,30 @@ def _select_matching(
     namesakes: list[Build], package: Package, files: Sequence[Path]
 ) -> list[Build]:
     """The builds that link the same libraries and hold the same GPU code as `files`."""
-    core = select_core_files(package, files)
+    core = _select_core_files(package, files)
     if package.measuring.per_cuda:
         names = (re.fullmatch(package.measuring.per_cuda, file.name) for file in core)
         held = {f"{found[1]}.{found[2]}" for found in names if found}
         return namesakes if held == {build.cuda for build in namesakes if build.cuda} else []
     try:
         linked = {name.lower() for file in core for name in read_native(file).needed}
-        return [
-            b for b in namesakes if _has_same_links(b, linked) and (b.local or _has_code(b, core))
-        ]
+        alike = (build for build in namesakes if _has_same_links(build, linked))
+        return [build for build in alike if build.local or _has_code(build, core)]
     except Unreadable:
         return namesakes  # The damage is reported by itself.
 
 
 def _read_stated_cuda(package: Package, site: Path) -> str | None:
     for probe in package.measuring.cuda:
-        if "*" not in probe.file and (
-            found := re.search(probe.pattern, read_text_or_empty(site / probe.file))
-        ):
+        text = read_text_or_empty(site / probe.file) if "*" not in probe.file else None
+        if text is not None and (found := re.search(probe.pattern, text)):
             return ".".join(found.groups())
     return None
 
 
 def _has_same_links(build: Build, linked: set[str]) -> bool:
     """False if the files are linked to another release of a library than `build` needs."""
-    actual = {
-        name.stem: name.version for name in map(parse_library, linked) if name and name.public
-    }
+    actual = {lib.stem: lib.version for lib in map(parse_library, linked) if lib and lib.public}
     needed = filter(None, map(parse_library, map(str.lower, build.needs)))
     agreeing = all(actual.get(name.stem, name.version) == name.version for name in needed)
     return agreeing and bool(build.cuda or not actual)
@@ -124,13 +118,16 @@ def _has_code(build: Build, core: Sequence[Path]) -> bool:
 
 def _rank(build: Build, dist: Distribution) -> tuple[bool, ...]:
     """Orders builds that have the same files: the recorded source first, then measured ones."""
-    return build.source != _find_recorded_source(dist), build.evidence != "measured"
+    recorded = locate(read_origin(dist)[0])
+    source = recorded[0] if recorded else DEFAULT_SOURCE
+    return build.source != source, build.evidence != "measured"
 
 
-def _find_recorded_source(dist: Distribution) -> str:
-    """The source that its installer recorded, or else the default one."""
-    found = locate(read_origin(dist)[0])
-    return found[0] if found else DEFAULT_SOURCE
+def read_native_or_none(path: Path) -> NativeFile | None:
+    try:
+        return read_native(path)
+    except Unreadable:
+        return None
 
 
 def make_unmeasured_build(name: str, stated: str, platform: Platform, where: Path) -> Build:

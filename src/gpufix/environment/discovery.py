@@ -12,6 +12,7 @@ from gpufix.environment.model import Environment
 from gpufix.errors import InputError
 
 DEFAULT_FOLDER = Path(".venv")
+NAME_ONE = "Give --env an environment's folder, its conda name or its python."
 
 
 def find_environment(name: str | None) -> Environment | None:
@@ -53,8 +54,8 @@ def _rank_by_path(prefix: Path) -> int:
 def _find_by_interpreter(path: Path) -> Environment:
     if found := read_interpreter_environment(path):
         return found
-    remedy = "Give --env an environment's folder, its conda name or its python."
-    raise InputError(f"{path} is not a Python interpreter that gpufix recognises.", remedy=remedy)
+    problem = f"{path} is not a Python interpreter that gpufix recognises."
+    raise InputError(problem, remedy=NAME_ONE)
 
 
 def _find_by_name(name: str) -> Environment | None:
@@ -73,6 +74,5 @@ def find_activation_script(
     if any(Path(path).resolve() == prefix.resolve() for path in active):
         return None
     of_conda = (*prefix.glob("etc/conda/activate.d/*.sh"), prefix / "conda-meta/state")
-    return next(
-        (s for s in (*of_conda, prefix / "bin/activate") if variable in read_text_or_empty(s)), None
-    )
+    scripts = (*of_conda, prefix / "bin/activate")
+    return next((script for script in scripts if variable in read_text_or_empty(script)), None)

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from gpufix.environment.record import NATIVE, read_rows, scan_sizes
+from gpufix.environment.record import NATIVE, read_bytes_or_empty, read_rows, scan_sizes
 from gpufix.paths import parse_file_url
 from gpufix.versions import normalise_name
 
@@ -123,10 +123,8 @@ class Distribution(Struct, frozen=True, kw_only=True, dict=True):
         return tree or self.path.parent
 
     def _list_modules(self) -> list[str]:
-        named = read_text_or_empty(self.path / "top_level.txt").split() or [
-            self.name.replace("-", "_")
-        ]
-        return [module for module in named if module.isidentifier()]
+        named = read_text_or_empty(self.path / "top_level.txt").split()
+        return list(filter(str.isidentifier, named or [self.name.replace("-", "_")]))
 
     def _walk_modules(self, matching: re.Pattern[str]) -> Iterator[Path]:
         root = self._find_root()
@@ -164,7 +162,7 @@ def list_native_files(dist: Distribution) -> list[Path]:
 
 def read_egg_files(egg_info: Path) -> list[str]:
     """What `setup.py install` recorded, as paths from the .egg-info folder."""
-    return os.fsdecode(_read_bytes(egg_info / "installed-files.txt")).splitlines()
+    return os.fsdecode(read_bytes_or_empty(egg_info / "installed-files.txt")).splitlines()
 
 
 def read_text_or_empty(path: Path) -> str:
@@ -182,7 +180,7 @@ def _read_distribution(path: Path) -> Distribution:
     return Distribution(
         name=normalise_name(headers.get("name", [name])[0]),
         version=headers.get("version", rest.split("-"))[0],
-        installer=_read_bytes(path / "INSTALLER").decode(errors="replace").strip(),
+        installer=read_bytes_or_empty(path / "INSTALLER").decode(errors="replace").strip(),
         direct_url=_read_url_record(path / "direct_url.json"),
         path=path,
     )
@@ -191,7 +189,7 @@ def _read_distribution(path: Path) -> Distribution:
 def _read_headers(path: Path, limit: int = -1) -> dict[str, list[str]]:
     """The values of each header, by its name in lower case. An old .egg-info can be one file."""
     inside = path / ("METADATA" if path.suffix == ".dist-info" else "PKG-INFO")
-    data = _read_bytes(path if path.is_file() else inside, limit)
+    data = read_bytes_or_empty(path if path.is_file() else inside, limit)
     headers: dict[str, list[str]] = {}
     for key, value in _HEADER.findall(data.replace(b"\r\n", b"\n").partition(b"\n\n")[0]):
         text = " ".join(value.decode(errors="replace").split())
@@ -201,14 +199,6 @@ def _read_headers(path: Path, limit: int = -1) -> dict[str, list[str]]:
 
 def _read_url_record(path: Path) -> DirectUrl | None:
     try:
-        return msgspec.json.decode(_read_bytes(path), type=DirectUrl)
+        return msgspec.json.decode(read_bytes_or_empty(path), type=DirectUrl)
     except msgspec.DecodeError:
         return None
-
-
-def _read_bytes(path: Path, limit: int = -1) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(limit)
-    except (FileNotFoundError, NotADirectoryError):
-        return b""

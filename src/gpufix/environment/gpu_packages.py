@@ -6,14 +6,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpufix.binaries.image import Unreadable
-from gpufix.binaries.native import read_native
 from gpufix.catalog.builds import Build
 from gpufix.catalog.lookup import Catalog
-from gpufix.catalog.packages import packages
+from gpufix.catalog.packages import is_library, packages
 from gpufix.conda.records import match_conda_builds
 from gpufix.environment.builds import (
     add_source,
     make_unmeasured_build,
+    read_native_or_none,
     recognise_wheel,
     select_for_host,
 )
@@ -51,7 +51,7 @@ class GpuPackages:
         for copy in imported if hosts else ():
             if copy.distribution and copy.name not in packages():
                 self._add_extension(copy, hosts)
-        self.packages = sorted(self._found.values(), key=_rank)
+        self.packages = sorted(self._found.values(), key=lambda package: rank_package(package.name))
         """Those of a known family, and any other with GPU code that is linked to one of them."""
 
     def _add_known(self, copy: InstalledPackage) -> None:
@@ -68,9 +68,8 @@ class GpuPackages:
             self._give_up(copy, error)
             return
         host = self._found.get(packages()[copy.name].extends)
-        self._found[copy.name] = replace(
-            copy, build=select_for_host(builds, host.build if host else None)
-        )
+        build = select_for_host(builds, host.build if host else None)
+        self._found[copy.name] = replace(copy, build=build)
 
     def _add_extension(self, copy: InstalledPackage, hosts: Collection[str]) -> None:
         """A package that the catalog lacks counts if it is linked to one of `hosts`."""
@@ -96,13 +95,13 @@ class GpuPackages:
             from gpufix.environment import measurement  # It loads packaging's parser.
 
             if copy.name not in packages():
-                return measurement.measure_extension(copy, copy.files, self._platform)
+                return measurement.measure_extension(copy, self._platform)
             if copy.conda:
                 return measurement.measure_conda(copy, self._copies, self._prefix, self._platform)
             assert copy.distribution
             return measurement.measure_wheel(copy.distribution, self._platform)
 
-        return load_or_measure(copy, copy.files, measure)
+        return load_or_measure(copy, measure)
 
 
 def _rename_to_family(copy: InstalledPackage) -> InstalledPackage:
@@ -122,14 +121,12 @@ def _find_in_catalog(copy: InstalledPackage, records: Sequence[Build]) -> list[B
     return recognise_wheel(copy.distribution, copy.files, records)
 
 
-def _rank(package: InstalledPackage) -> tuple[bool, int, str]:
-    family = packages().get(package.name)
-    return (bool(family and family.kind == "library"), family.rank if family else 99, package.name)
+def rank_package(name: str) -> tuple[bool, int, str]:
+    """The order of a report: frameworks first, libraries last."""
+    return is_library(name), packages()[name].rank if name in packages() else 99, name
 
 
 def _is_linked_to(hosts: Collection[str], file: Path) -> bool:
-    try:
-        # A host's libraries bear its name: libtorch_cpu.so, torch_python.dll.
-        return any(host in name for name in read_native(file).needed for host in hosts)
-    except Unreadable:
-        return False
+    """A host's libraries bear its name: libtorch_cpu.so, torch_python.dll."""
+    native = read_native_or_none(file)
+    return native is not None and any(host in name for name in native.needed for host in hosts)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
@@ -99,9 +99,7 @@ class Inventory:
     @cached_property
     def versions(self) -> dict[str, str]:
         """Those of `dists`, less any that PEP 440 does not allow."""
-        return {
-            name: dist.version for name, dist in self.dists.items() if parse_pep440(dist.version)
-        }
+        return {name: d.version for name, d in self.dists.items() if parse_pep440(d.version)}
 
     @cached_property
     def editable(self) -> dict[str, Path]:
@@ -181,25 +179,20 @@ class Inventory:
         found = []
         for link in self.env.site_packages.glob("*.egg-link") if self.env.site_packages else ():
             with suppress(OSError):
-                found += self._read_folder(
-                    link.parent / read_text_or_empty(link).partition("\n")[0].strip()
-                )
+                folder = read_text_or_empty(link).partition("\n")[0].strip()
+                found += self._read_folder(link.parent / folder)
         return found
 
     @cached_property
     def _owned(self) -> list[tuple[Distribution, str | None]]:
         """The candidates for `dists`, the one that counts first, each with its conda package."""
         found = [(dist, self.find_owner(dist)) for dist in (*self.distributions, *self._egg_links)]
-        found += ((dist, None) for dist in self._read_base())
+        # A venv sees these through `include-system-site-packages`.
+        shared = (site.path for site in self.sites if site.place == "system site")
+        found += ((dist, None) for folder in shared for dist in self._read_folder(folder))
         # Where pip and conda both have a package, pip came last: conda does not write over it.
         own = self.env.site_packages
         return sorted(found, key=lambda pair: (pair[0].path.parent != own, bool(pair[1])))
-
-    def _read_base(self) -> Iterator[Distribution]:
-        """What a venv sees through `include-system-site-packages`."""
-        for site in self.sites:
-            if site.place == "system site":
-                yield from self._read_folder(site.path)
 
     def _join(self, record: PrefixRecord, dist: Distribution | None) -> InstalledPackage:
         name = translate_conda_name(record.name)

@@ -32,7 +32,7 @@ def list_entries(env: Environment) -> set[str]:
 
 
 def parse_entry(entry: str) -> tuple[str, str] | None:
-    """The name and version, if `entry` is one such as `entries` gives."""
+    """The name and version, if `entry` is one such as `list_entries` gives."""
     folder, base = os.path.split(entry)
     stem, suffix = os.path.splitext(base)
     if (folder, suffix) == ("conda-meta", ".json") and stem.count("-") >= 2:

@@ -42,7 +42,6 @@ def measure_conda(
     copy: InstalledPackage, others: Sequence[InstalledPackage], prefix: Path, platform: Platform
 ) -> Measurement:
     """Its files, with those of the packages that its recipe split off, such as libtorch."""
-
     assert copy.conda
     installed = {RepodataRecord(**asdict(other.conda)): other for other in others if other.conda}
     own = RepodataRecord(**asdict(copy.conda))
@@ -59,26 +58,23 @@ def measure_conda(
         cudnn=conda_metadata.read_cudnn(parts),
         requires=tuple(name + wanted[name] for name in wanted if name in packages()),
     )
-    found = conda_contents.measure_folder(
-        build, prefix, f"the files of {own.name} in {prefix}", paths
-    )
+    cite = f"the files of {own.name} in {prefix}"
+    found = conda_contents.measure_folder(build, prefix, cite, paths)
     if packages()[copy.name].kind == "library":
         carries = tuple(sorted({code.role for code in found.code}))
         found = replace(found, cudnn=build.version if "cudnn" in carries else None, carries=carries)
     return Measurement([found], [prefix / "conda-meta", *paths])
 
 
-def measure_extension(
-    copy: InstalledPackage, files: Sequence[Path], platform: Platform
-) -> Measurement:
+def measure_extension(copy: InstalledPackage, platform: Platform) -> Measurement:
     """A package of no known family. It gets no build if it has no GPU code.
 
     Which of its files are core is not known, so it counts as serving a GPU if any of them does.
     """
-    binaries = {file: read_binary(file) for file in files}
+    binaries = {file: read_binary(file) for file in copy.files}
     holders = {file: binary for file, binary in binaries.items() if binary.containers}
     if not holders:
-        return Measurement([], files)
+        return Measurement([], copy.files)
     archs = {arch for binary in holders.values() for arch in find_general_archs(binary.containers)}
     largest = max(holders, key=lambda file: holders[file].gpu_bytes)
     linked = {name: parse_library(name) for name in holders[largest].needed}
@@ -88,7 +84,7 @@ def measure_extension(
         code=(Code(library=largest.name, archs=sort_archs(archs)),),
         needs=tuple(name for name, parts in linked.items() if parts and parts.public),
     )
-    return Measurement([build], files)
+    return Measurement([build], copy.files)
 
 
 def _make_file_filter(name: str) -> re.Pattern[str]:

@@ -40,21 +40,19 @@ class _Entry(Struct, frozen=True):
     builds: list[Build]
 
 
-def load_or_measure(
-    copy: InstalledPackage, files: Sequence[Path], measure: Callable[[], Measurement]
-) -> Sequence[Build]:
-    """The builds of `copy`, whose libraries are `files`. A cache that fails only costs time."""
+def load_or_measure(copy: InstalledPackage, measure: Callable[[], Measurement]) -> Sequence[Build]:
+    """The builds of `copy`. A cache that fails only costs time."""
     place = zlib.crc32(os.fsencode(copy.site.path / copy.name))
     path = get_cache_dir() / "installed" / f"{place:08x}.json"
     how = (gpufix.__version__, packages().get(copy.name))
-    subject = ascii((how, str(copy), copy.conda and copy.conda.build, *map(str, files)))
+    subject = ascii((how, str(copy), copy.conda and copy.conda.build, *map(str, copy.files)))
     with suppress(OSError, msgspec.DecodeError):
         entry = msgspec.json.decode(path.read_bytes(), type=_Entry)
         if entry.subject == subject and entry.stamps == _read_stamps(entry.stamps):
             return entry.builds
     settled = time.time_ns() - _COARSEST_CLOCK
     found = measure()
-    entry = _Entry(subject, _read_stamps(map(str, (*files, *found.read))), list(found.builds))
+    entry = _Entry(subject, _read_stamps(map(str, (*copy.files, *found.read))), list(found.builds))
     if all(stamp.modified < settled for stamp in entry.stamps.values() if stamp):
         with suppress(UnicodeError):  # JSON cannot hold every file name.
             remember(path, msgspec.json.encode(entry).decode())

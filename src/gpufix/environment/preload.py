@@ -15,10 +15,9 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
-from gpufix.binaries.image import Unreadable
-from gpufix.binaries.native import read_native
 from gpufix.catalog.libraries import load_libraries, parse_library
 from gpufix.catalog.packages import packages
+from gpufix.environment.builds import read_native_or_none
 from gpufix.environment.distribution import Distribution, list_native_files
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
@@ -84,15 +83,14 @@ def plan_hook_changes(env: Environment, found: LockedBuilds) -> dict[Path, bytes
 
 def list_supplied_libraries(env: Environment, leaving: Collection[str]) -> set[str]:
     """The GPU libraries that the hook could offer, were the packages `leaving` gone."""
-    staying = [
-        d for d in Inventory(env).distributions if d.name in packages() and d.name not in leaving
-    ]
-    return set(_find_available(env, staying, (), False))
+    known = (d for d in Inventory(env).distributions if d.name in packages())
+    return set(_find_available(env, [d for d in known if d.name not in leaving], (), False))
 
 
 def _plan_preloads(env: Environment, site: Path, found: LockedBuilds) -> list[Preload]:
     """For the packages of the lock, and those that an earlier lock had the hook serve."""
-    known, earlier = packages(), _read_library_names(site / f"{HOOK}.json")
+    known, listed = packages(), _read_preloads(site / f"{HOOK}.json")
+    earlier = {p.name: [Path(library).name for library in p.libraries] for p in listed}
     locked = {build.name: build.needs for build in found.builds} | dict.fromkeys(found.unknown, ())
     served = set(filter(needs_hook, (*locked, *earlier)))
     if not served:
@@ -118,11 +116,6 @@ def read_hooked_libraries(env: Environment) -> dict[str, list[Path]]:
         return {}
     listed = _read_preloads(site / f"{HOOK}.json")
     return {p.name: [site / library for library in p.libraries] for p in listed}
-
-
-def _read_library_names(path: Path) -> dict[str, list[str]]:
-    """The names of the libraries that the hook loads now, by package."""
-    return {p.name: [Path(library).name for library in p.libraries] for p in _read_preloads(path)}
 
 
 def _read_preloads(path: Path) -> tuple[Preload, ...]:
@@ -197,15 +190,10 @@ def _list_opened(library: Path, available: Mapping[str, Path]) -> list[str]:
 
 
 def read_linked_libraries(path: Path) -> tuple[str, ...]:
-    try:
-        native = read_native(path)
-    except Unreadable:
-        return ()
-    return native.needed + native.delay_loaded
+    native = read_native_or_none(path)
+    return native.needed + native.delay_loaded if native else ()
 
 
 def _read_soname(path: Path) -> str:
-    try:
-        return read_native(path).soname or path.name
-    except Unreadable:
-        return path.name
+    native = read_native_or_none(path)
+    return native.soname if native and native.soname else path.name

@@ -31,7 +31,7 @@ class RecordRow(NamedTuple):
 def read_rows(dist_info: Path) -> list[RecordRow]:
     """All rows; none if the RECORD is absent or is not CSV."""
     try:
-        return list(_parse(_read(dist_info).splitlines()))
+        return list(_parse(read_bytes_or_empty(dist_info / "RECORD").splitlines()))
     except csv.Error:
         return []
 
@@ -42,7 +42,7 @@ def scan_sizes(dist_info: Path, *marks: bytes) -> dict[str, int | None]:
     Only those rows are parsed: torch's RECORD has over ten thousand, and doctor needs a few.
     """
     try:
-        data = _read(dist_info)
+        data = read_bytes_or_empty(dist_info / "RECORD")
         rows = list(_parse(line for mark in marks for line in _find_lines(data, mark)))
     except (OSError, csv.Error):
         return {}
@@ -61,8 +61,10 @@ def _parse(lines: Iterable[bytes]) -> Iterator[RecordRow]:
     return (RecordRow(*row[:3]) for row in csv.reader(map(os.fsdecode, lines)) if row)
 
 
-def _read(dist_info: Path) -> bytes:
+def read_bytes_or_empty(path: Path, limit: int = -1) -> bytes:
+    """Empty if there is no such file."""
     try:
-        return (dist_info / "RECORD").read_bytes()
+        with path.open("rb") as file:
+            return file.read(limit)
     except (FileNotFoundError, NotADirectoryError):
         return b""

@@ -27,12 +27,12 @@ def list_import_sites(env: Environment, environ: Mapping[str, str]) -> list[Site
         return []
     settings = read_venv_settings(env.prefix)
     shares = settings.get("include-system-site-packages", "true").lower() == "true"
-    own = _list_own_sites(env)
+    own = [Site(path, "environment") for path in env.sites]
     user = [Site(path, "user site") for path in _find_user_site(env, environ)]
     if env.kind != "venv":
         sites = user + own
     elif shares:
-        sites = own + user + [Site(site.path, "system site") for site in _list_base_sites(settings)]
+        sites = own + user + _list_base_sites(settings)
     else:
         sites = own
     embedded = any(env.prefix.glob("python*._pth"))  # That file takes the place of the variable.
@@ -49,10 +49,6 @@ def list_import_sites(env: Environment, environ: Mapping[str, str]) -> list[Site
     return list(found.values())
 
 
-def _list_own_sites(env: Environment) -> list[Site]:
-    return [Site(path, "environment") for path in env.sites]
-
-
 def _list_base_sites(settings: Mapping[str, str]) -> list[Site]:
     """The folders of the Python that a venv was made from."""
     home = Path(settings.get("home", ""))
@@ -60,7 +56,7 @@ def _list_base_sites(settings: Mapping[str, str]) -> list[Site]:
     release = ".".join((settings.get("version") or settings.get("version_info", "")).split(".")[:2])
     interpreter = home / f"python{release}"
     base = read_environment(prefix, interpreter if interpreter.exists() else None)
-    return _list_own_sites(base) if base and home.is_absolute() else []
+    return [Site(path, "system site") for path in base.sites] if base and home.is_absolute() else []
 
 
 def _find_user_site(env: Environment, environ: Mapping[str, str]) -> Iterator[Path]:

@@ -26,9 +26,8 @@ _NO_GPU = (
 def judge_lock(lock: Lock, found: LockedBuilds, target: Target, env: Environment | None) -> Verdict:
     """With no GPU in `target`, nothing is an error: the environment may be built for elsewhere."""
     meant = choose_lock_target(lock, target)
-    verdict = judge(
-        found.builds, meant, _list_versions(lock), reachable=_find_reachable(found, env)
-    )
+    reachable = _find_reachable(found, env)
+    verdict = judge(found.builds, meant, _list_versions(lock), reachable=reachable)
     unknown = list(describe_unknown_builds(found).values())
     if target.gpus or not (found.builds or unknown):
         return Verdict(verdict.findings, (*unknown, *verdict.unknown))
@@ -75,9 +74,8 @@ def _find_reachable(found: LockedBuilds, env: Environment | None) -> set[str]:
         return names  # A build that is not known may hold any of them.
     # conda's own solver has seen to the libraries of conda's builds.
     of_conda = {name for build, needs in unmet.items() if build.conda for name in needs}
-    installed = (
-        list_supplied_libraries(env, leaving={b.name for b in found.builds}) if env else set()
-    )
+    leaving = {build.name for build in found.builds}
+    installed = list_supplied_libraries(env, leaving) if env else set()
     return of_conda | installed | select_system_libraries(names)
 
 

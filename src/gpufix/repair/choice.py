@@ -22,7 +22,7 @@ from gpufix.repair.limits import Limits, find_library_limits, list_companion_lim
 from gpufix.stack.model import Resolution
 from gpufix.stack.repair import find_smallest_repair
 from gpufix.stack.request import StackSettings
-from gpufix.versions import admits
+from gpufix.versions import admits, intersect
 
 _OF_ITS_CUDA = ("driver-too-old", "gpu-arch-unsupported", "package-mismatch", "missing-library")
 
@@ -69,9 +69,8 @@ class StackChooser(Struct, frozen=True, kw_only=True):
         for variants in product(*(list(self._list_variants_of(build)) for build in known)):
             added = {name: text for variant in variants for name, text in variant.added.items()}
             superseded = frozenset(name for variant in variants for name in variant.superseded)
-            yield _Variant(
-                added, superseded, frozenset(n for variant in variants for n in variant.with_cuda)
-            )
+            with_cuda = frozenset(name for variant in variants for name in variant.with_cuda)
+            yield _Variant(added, superseded, with_cuda)
 
     def _list_variants_of(self, build: Build) -> Iterator[_Variant]:
         errors = [fault for fault in self.faults if fault.severity == "error"]
@@ -89,9 +88,7 @@ class StackChooser(Struct, frozen=True, kw_only=True):
         yield _Variant()
         if kind == "framework" and not build.conda and not causes.isdisjoint(_OF_ITS_CUDA):
             own = frozenset({build.name, *list_companions(build.name)})
-            others = [
-                name for name in list_other_names(build.name) if name not in self.inventory.dists
-            ]
+            others = [n for n in list_other_names(build.name) if n not in self.inventory.dists]
             if others and not self.inventory.requirements.is_required(build.name):
                 yield from (_Variant({name: build.version}, own) for name in others)
 
@@ -122,14 +119,14 @@ class StackChooser(Struct, frozen=True, kw_only=True):
             for tighter in joined:
                 yield from self._find_stacks(variant, tighter)
         else:
-            added = variant.added | dict.fromkeys(absent, "")
-            yield from self._find_stacks(
-                replace(variant, added=added), _join_limits(limits, absent)
-            )
+            wider = replace(variant, added=variant.added | dict.fromkeys(absent, ""))
+            yield from self._find_stacks(wider, _join_limits(limits, absent))
 
     def _resolve(self, builds: Sequence[Build], variant: _Variant, limits: Limits) -> Resolution:
         inventory = self.inventory
         names = (*variant.added, *(build.name for build in builds))
+        of_system = select_system_libraries({name for build in builds for name in build.needs})
+        extras = {n: inventory.requirements.find_extras(n) for n in names if list_companions(n)}
         return find_smallest_repair(
             builds,
             inventory.target,
@@ -137,16 +134,9 @@ class StackChooser(Struct, frozen=True, kw_only=True):
             self.catalog,
             limits=limits,
             others={name: f"=={Version(text).public}" for name, text in inventory.versions.items()},
-            reachable={
-                *self.elsewhere,
-                *select_system_libraries({n for b in builds for n in b.needs}),
-            },
+            reachable={*self.elsewhere, *of_system},
             added=variant.added,
-            extras={
-                name: inventory.requirements.find_extras(name)
-                for name in names
-                if list_companions(name)
-            },
+            extras=extras,
             with_cuda=variant.with_cuda,
         )
 
@@ -165,8 +155,4 @@ class StackChooser(Struct, frozen=True, kw_only=True):
 
 def _join_limits(limits: Limits, more: Limits) -> Limits:
     """The limits of both at once."""
-    joined = dict(limits)
-    for name, specifier in more.items():
-        clauses = f"{limits.get(name, '')},{specifier}".split(",")
-        joined[name] = ",".join(dict.fromkeys(filter(None, clauses)))
-    return joined
+    return {**limits, **{name: intersect(limits.get(name, ""), more[name]) for name in more}}

@@ -1,7 +1,7 @@
 """The conda packages of a repair: the new builds, and the fewest other moves that they need."""
 
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from packaging.specifiers import SpecifierSet
@@ -33,9 +33,7 @@ def list_replaced_packages(inventory: Inventory, builds: Collection[Build]) -> s
     """The conda packages that go when `builds` come, such as pytorch and pytorch-mutex."""
     own = {build.name for build in builds}
     companions = {other for name in own for other in load_conda_names().companions.get(name, ())}
-    return {
-        name for name in inventory.conda if name in companions or translate_conda_name(name) in own
-    }
+    return {n for n in inventory.conda if n in companions or translate_conda_name(n) in own}
 
 
 def make_move_spec(inventory: Inventory, name: str, specifier: str) -> str:
@@ -81,7 +79,9 @@ def solve_conda_packages(
             tried.update(wished)
             solved = solver.again((), wished)
     after = {package.name: package for package in solved}
-    _refuse_losses(inventory, after.keys() | without)
+    gone = (p for name, p in inventory.conda.items() if name not in after and name not in without)
+    if lost := [package.name for package in gone if find_distribution_name(package)]:
+        raise LockConflict(f"conda would have to remove {', '.join(lost)}")
     return _keep_pip_copies(after, inventory, limits, {choice.build.name for choice in new})
 
 
@@ -111,9 +111,7 @@ def _prefer_same_versions(inventory: Inventory) -> dict[str, str]:
     }
 
 
-def _list_arriving(
-    solved: Collection[CondaPackage], inventory: Inventory
-) -> dict[CondaPackage, str]:
+def _list_arriving(solved: Iterable[CondaPackage], inventory: Inventory) -> dict[CondaPackage, str]:
     """The new packages that are Python distributions, with their names."""
     new = (package for package in solved if inventory.conda.get(package.name) != package)
     return {package: name for package in new if (name := find_distribution_name(package))}
@@ -133,14 +131,6 @@ def _list_unmet_specs(
     ]
 
 
-def _refuse_losses(inventory: Inventory, accounted: Collection[str]) -> None:
-    lost = [
-        n for n, p in inventory.conda.items() if n not in accounted and find_distribution_name(p)
-    ]
-    if lost:
-        raise LockConflict(f"conda would have to remove {', '.join(lost)}")
-
-
 def _keep_pip_copies(
     after: dict[str, CondaPackage],
     inventory: Inventory,
@@ -151,7 +141,7 @@ def _keep_pip_copies(
 
     It must if it came from a folder or a repository, or if conda's version breaks a limit.
     """
-    for package, name in _list_arriving(list(after.values()), inventory).items():
+    for package, name in _list_arriving(after.values(), inventory).items():
         limit = limits.get(name, "")
         if name in stack or not (name in inventory.local or _is_outside(package, limit)):
             continue

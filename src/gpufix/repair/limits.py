@@ -120,9 +120,7 @@ def list_conda_moves(
 ) -> Iterator[tuple[str, str]]:
     """The same faults among conda's packages, each with a specifier; "" for a newer release."""
     names = {build.name for build in staying}
-    yield from (
-        (fault.conda, "") for fault in shortfalls if fault.conda and fault.framework in names
-    )
+    yield from ((f.conda, "") for f in shortfalls if f.conda and f.framework in names)
     for build, companion, wanted in find_mismatched_companions(staying, target):
         if build.conda and companion.conda:
             yield companion.conda.name, wanted

@@ -23,18 +23,16 @@ def find_pip_orphans(
     replaced: Collection[str],
 ) -> set[str]:
     """`incoming` has what each new wheel requires, and `replaced` names the builds that go."""
-    declared = {
-        name: {need.name for need in needs}
-        for name, needs in inventory.requirements.declared.items()
-    }
-    required = {
-        name: {need.name for need in inventory.requirements.list_active(name)} for name in declared
-    }
+    asked = inventory.requirements
+    declared = {name: {need.name for need in needs} for name, needs in asked.declared.items()}
+    required = {name: {need.name for need in asked.list_active(name)} for name in declared}
     required |= {name: set() for name in replaced}
     required |= {name: {need.name for need in needs} for name, needs in incoming.items()}
+    after = {build.name: build for build in installed if build.name not in replaced}
+    after |= {build.name: build for build in stack}
     return _find_orphans(
         _add_suppliers(declared, installed),
-        _add_suppliers(required, _list_builds_after(installed, stack, replaced)),
+        _add_suppliers(required, list(after.values())),
         replaced,
         kept={*incoming, *(name for name, owner in inventory.owners.items() if owner)},
     )
@@ -57,13 +55,6 @@ def find_conda_orphans(
     kept |= set(map(get_spec_name, read_pins(inventory.env.prefix)))
     kept |= {name for name, package in after.items() if inventory.conda.get(name) != package}
     return _find_orphans(before, now, replaced, kept)
-
-
-def _list_builds_after(
-    installed: Sequence[Build], stack: Sequence[Build], replaced: Collection[str]
-) -> list[Build]:
-    staying = {build.name: build for build in installed if build.name not in replaced}
-    return list((staying | {build.name: build for build in stack}).values())
 
 
 def _add_suppliers(uses: dict[str, set[str]], builds: Sequence[Build]) -> dict[str, set[str]]:
@@ -108,19 +99,16 @@ def find_strays(builds: Sequence[Build], inventory: Inventory) -> frozenset[str]
     required = _collect_required(inventory)
     wheels = {b.name: b for b in builds if is_library(b.name) and not b.conda}
     cudas = {get_cuda_line(b.cuda) for b in builds if b.cuda and not is_library(b.name)}
-    own = {
-        name
-        for name, b in wheels.items()
-        if name in required or get_cuda_line(b.cuda or "") in cudas
-    }
+    lines = {name: get_cuda_line(build.cuda or "") for name, build in wheels.items()}
+    own = {name for name in wheels if name in required or lines[name] in cudas}
     over = {
         name
         for name in wheels.keys() - required
         if find_rivals(name) & wheels.keys() & (required if name in own else own)
     }
-    foreign = {get_cuda_line(cuda) for name in over if (cuda := wheels[name].cuda)} - cudas
+    foreign = {lines[name] for name in over if wheels[name].cuda} - cudas
     used = {build.name for build in select_used([b for b in builds if b.name not in over])}
-    beside = {name for name, b in wheels.items() if get_cuda_line(b.cuda or "") in foreign}
+    beside = {name for name in wheels if lines[name] in foreign}
     return frozenset(over | (beside - used - required))
 
 

@@ -33,9 +33,8 @@ def pin_wheels(
     if indexes.offline:
         found = [(_pin_offline(build), list(build.requires)) for build in builds]
     else:
-        found = [
-            (pin.package, list(pin.stub.requires)) for pin in pin_builds(builds, target, indexes)
-        ]
+        pins = pin_builds(builds, target, indexes)
+        found = [(pin.package, list(pin.stub.requires)) for pin in pins]
     return {
         package: select_applicable(
             parse_requirements(lines),
@@ -95,14 +94,9 @@ def _is_changed(package: PipPackage, versions: Mapping[str, str]) -> bool:
 
 
 def _make_entries(lines: Iterable[str]) -> tuple[Entry, ...]:
+    origin = Origin("a repair")
     return tuple(
-        Entry(
-            text=str(need),
-            installer="pip",
-            origin=Origin("a repair"),
-            name=need.name,
-            requirement=need,
-        )
+        Entry(text=str(need), installer="pip", origin=origin, name=need.name, requirement=need)
         for need in parse_requirements(lines)
     )
 

@@ -33,6 +33,9 @@ _ORPHAN = "only the old build used it"
 _SUPERSEDED = "it is for another CUDA"
 _SHORT = "an import fails without it"
 _IN_STEP = "it goes with its companions"
+_WITH_OLD = "it goes with the old build"
+
+_Wheels = Mapping[PipPackage, list[Requirement]]
 
 
 class RepairDraft:
@@ -60,24 +63,19 @@ class RepairDraft:
 
     def make_lock(self) -> Lock:
         """The packages to install. Raises a Conflict or SourceUnreachable."""
-        inventory = self._inventory
+        inventory, indexes, installed = self._inventory, self._indexes, self._installed
         new = [choice for choice in self.new if not choice.build.conda]
-        wheels = pip_side.pin_wheels(new, inventory, self._indexes)
+        wheels = pip_side.pin_wheels(new, inventory, indexes)
         incoming = {package.name: needs for package, needs in wheels.items()}
-        orphans = find_pip_orphans(
-            inventory, self._installed, self._stack, incoming, self._replaced
-        )
+        orphans = find_pip_orphans(inventory, installed, self._stack, incoming, self._replaced)
         self._orders.gone.update({("pip", name): _ORPHAN for name in sorted(orphans)})
         self._orders.gone.update({("pip", name): _SUPERSEDED for name in sorted(self._superseded)})
-        orphans |= self._superseded
-        wheels |= pip_side.pin_wheels(
-            list(self._list_reinstalls(orphans)), inventory, self._indexes
-        )
-        limits = self._collect_limits(wheels, orphans)
+        self._orphans = orphans | self._superseded
+        wheels |= pip_side.pin_wheels(list(self._list_reinstalls()), inventory, indexes)
+        limits = self._collect_limits(wheels)
         conda = self._solve_conda(limits)
-        ordinary = self._solve_ordinary(wheels, conda, orphans, limits)
+        ordinary = self._solve_ordinary(wheels, conda, limits)
         self._explain()
-        self._orphans = orphans
         return Lock(header=None, pip=(*wheels, *ordinary), conda=tuple(conda))
 
     def make_plan(self, lock: Lock) -> Plan:
@@ -87,11 +85,10 @@ class RepairDraft:
         found = LockedBuilds(builds=builds, sources=sources)
         return make_plan(lock, found, inventory.env, inventory.target, self._indexes, self._orders)
 
-    def _list_reinstalls(self, orphans: Collection[str]) -> Iterator[Choice]:
+    def _list_reinstalls(self) -> Iterator[Choice]:
         """The wheels to install again: damaged ones, and those that share files with an orphan."""
-        shared = {
-            other: f"{name} wrote in its folder" for name in orphans for other in find_rivals(name)
-        }
+        orphans = self._orphans
+        shared = {rival: f"{n} wrote in its folder" for n in orphans for rival in find_rivals(n)}
         reasons = shared | dict(self._damaged)
         for build in self._staying:
             if build.name in reasons and build.name not in orphans and not build.conda:
@@ -101,16 +98,10 @@ class RepairDraft:
                 self._orders.afresh["pip", build.name] = reasons[build.name]
                 yield Choice(replace(build, source=source), reasons[build.name])
 
-    def _collect_limits(
-        self, wheels: Mapping[PipPackage, list[Requirement]], orphans: Collection[str]
-    ) -> dict[str, str]:
+    def _collect_limits(self, wheels: _Wheels) -> dict[str, str]:
         """The specifier that each package must meet after the repair."""
-        limits = self._inventory.requirements.find_limits({*self._replaced, *orphans})
-        more = [
-            (need.name, strip_local_tags(need.specifier))
-            for needs in wheels.values()
-            for need in needs
-        ]
+        limits = self._inventory.requirements.find_limits(self._replaced | self._orphans)
+        more = [(n.name, strip_local_tags(n.specifier)) for needs in wheels.values() for n in needs]
         more += [
             (hold.name, hold.specifier)
             for hold in self._resolution.holds
@@ -132,11 +123,9 @@ class RepairDraft:
         if not inventory.conda:
             return []
         new = [choice for choice in self.new if choice.build.conda]
-        wheels = [build for build in self._staying if not build.conda]
-        mended = [build for build in wheels if build.name in self._damaged]
-        without = conda_side.list_replaced_packages(
-            inventory, [*(c.build for c in self.new), *mended]
-        )
+        mended = [b for b in self._staying if not b.conda and b.name in self._damaged]
+        coming = [*(choice.build for choice in self.new), *mended]
+        without = conda_side.list_replaced_packages(inventory, coming)
         moves = [
             make_spec(owner, SpecifierSet(limits[need.name]))
             for need in self._list_moves()
@@ -151,9 +140,7 @@ class RepairDraft:
         )
         orphans = find_conda_orphans(inventory, self._installed, self._stack, after, without)
         for name in sorted(inventory.conda.keys() - after.keys() | orphans):
-            orders.gone["conda", name] = (
-                _ORPHAN if name in orphans else "it goes with the old build"
-            )
+            orders.gone["conda", name] = _ORPHAN if name in orphans else _WITH_OLD
         for build in self._staying:
             if build.conda and build.name in self._damaged:
                 orders.afresh["conda", build.conda.name] = self._damaged[build.name]
@@ -167,32 +154,22 @@ class RepairDraft:
         ]
 
     def _solve_ordinary(
-        self,
-        wheels: Mapping[PipPackage, list[Requirement]],
-        conda: Sequence[CondaPackage],
-        orphans: Collection[str],
-        limits: Mapping[str, str],
+        self, wheels: _Wheels, conda: Sequence[CondaPackage], limits: Mapping[str, str]
     ) -> list[PipPackage]:
-        inventory = self._inventory
-        arriving = {
-            n: p.version
-            for p in conda
-            if (n := find_distribution_name(p)) and parse_pep440(p.version)
-        }
+        inventory, orphans = self._inventory, self._orphans
+        named = ((find_distribution_name(package), package.version) for package in conda)
+        arriving = {name: version for name, version in named if name and parse_pep440(version)}
         arriving |= {package.name: package.version for package in wheels}
         staying = {n: version for n, version in inventory.versions.items() if n not in orphans}
         versions = add_stand_ins(staying | arriving)
         # A package that is only reinstalled may lack a dependency already. That is left alone.
-        needs = [
-            (p.name, n) for p, needs in wheels.items() if p.name in self._replaced for n in needs
-        ]
+        needs = [(p.name, need) for p in wheels if p.name in self._replaced for need in wheels[p]]
         needs += [("the stack", need) for need in self._list_moves()]
         unmet = [(user, need) for user, need in needs if not is_met(need, versions)]
         if not unmet:
             return []
-        self._orders.reasons.update(
-            {("pip", need.name): f"{user} needs it" for user, need in unmet}
-        )
+        for user, need in unmet:
+            self._orders.reasons["pip", need.name] = f"{user} needs it"
         stack = add_stand_ins({build.name: build.version for build in self._stack})
         fixed = {*stack, *arriving, *inventory.local}
         wanted = [need for _, need in unmet]

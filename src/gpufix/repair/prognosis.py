@@ -35,8 +35,7 @@ def check_fixes(
     request = RepairRequest(env, target, sources, Indexes(offline=True))
     outlook = request.foresee()
     if outlook.status == "impossible":
-        step = _describe_way_out(request, outlook, command)
-        return _replace_repairs(findings, step)
+        return _replace_repairs(findings, _describe_way_out(request, outlook, command))
     return tuple(
         replace(finding, remedy="advice", fix=step)
         if finding.remedy == "repair" and (step := request.find_manual_step(finding))

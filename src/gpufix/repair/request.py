@@ -1,7 +1,7 @@
 """Finds the smallest change of packages that cures what doctor finds. It changes nothing."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -41,6 +41,7 @@ from gpufix.target import Target
 from gpufix.versions import admits
 
 _NOT_WHOLE = "it is not whole"
+_SHARED = "another package has written among its files"
 _BY_HAND = "Install it again with the tool that installed it."
 _CONFLICTS = 8
 """How many stacks are tried whose ordinary packages do not go with those installed."""
@@ -59,14 +60,11 @@ class RepairRequest:
         self._catalog = Catalog()
         # An install cannot change what the user site and PYTHONPATH hold.
         environ = {**os.environ, "PYTHONPATH": "", "PYTHONNOUSERSITE": "1"}
-        self._inventory = Inventory(env, environ, target=target, catalog=self._catalog)
-        report = diagnose(env, target, None, environ, found=self._inventory)
-        found, self._report = self._inventory, report
+        found = self._inventory = Inventory(env, environ, target=target, catalog=self._catalog)
+        report = self._report = diagnose(env, target, None, environ, found=found)
         curable = [finding for finding in report.findings if finding.remedy == "repair"]
         named = {finding.packages[0] for finding in curable}
-        self._damaged = {
-            f.packages[0]: _describe_damage(f) for f in report.damage if f.packages[0] in named
-        }
+        self._damaged = _describe_damage(report.damage, named)
         cut = [p.build for p in found.gpu.unreadable if p.build and p.name in self._damaged]
         emptied = self._damaged.keys() - {build.name for build in (*found.builds, *cut)}
         cut += (
@@ -86,9 +84,7 @@ class RepairRequest:
         self._meant_for_cpu = on_cpu - errors
 
     def run(self) -> Cure:
-        solver = Solver(
-            self._indexes, lambda attempt: self._get_choice(attempt).resolution, self._lock
-        )
+        solver = Solver(self._indexes, lambda tried: self._get_choice(tried).resolution, self._lock)
         rules = (correct_metadata, exclude_unavailable, self._exclude_suspect)
         attempt = solver.solve(Constraints(Project(), self._target, self._settings), rules)
         if isinstance(result := attempt.result, SourceUnreachable):
@@ -134,10 +130,8 @@ class RepairRequest:
 
     def find_manual_step(self, finding: Finding) -> str:
         """What a person must do about `finding`; empty if the foreseen repair deals with it."""
-        chosen, stack = (
-            self._first_choice,
-            [choice.build for choice in self._first_choice.resolution.stack],
-        )
+        chosen = self._first_choice
+        stack = [choice.build for choice in chosen.resolution.stack]
         acts = (
             self._list_new(chosen.resolution)
             or chosen.superseded
@@ -171,7 +165,7 @@ class RepairRequest:
         """The damaged libraries that nothing uses today, and that a new build would."""
         stack = {choice.build.name for choice in resolution.stack}
         damage = check_damage(self._inventory, stack) if self._list_new(resolution) else ()
-        return {f.packages[0]: _describe_damage(f) for f in damage if f.packages[0] in stack}
+        return _describe_damage(damage, stack)
 
     def _list_new(self, resolution: Resolution) -> list[Build]:
         present = {build.key for build in self._builds}
@@ -183,9 +177,8 @@ class RepairRequest:
     def _choose(self, settings: StackSettings, catalog: Catalog) -> StackChoice:
         names = {build.name for build in self._builds} - self._meant_for_cpu
         limits = self._inventory.requirements.find_limits(names & packages().keys())
-        chosen = self._choose_within(
-            settings, catalog, {n: text for n, text in limits.items() if n in packages()}
-        )
+        limits = {name: text for name, text in limits.items() if name in packages()}
+        chosen = self._choose_within(settings, catalog, limits)
         for build in self._list_new(chosen.resolution):
             if build.name in self._inventory.editable:
                 return StackChoice(self._refuse(_report_editable(build)))
@@ -269,9 +262,10 @@ class RepairRequest:
         return Cure(resolution=resolution, faults=self._faults)
 
 
-def _describe_damage(damage: Finding) -> str:
-    shared = damage.cause == "library-conflict"
-    return "another package has written among its files" if shared else _NOT_WHOLE
+def _describe_damage(damage: Iterable[Finding], names: Collection[str]) -> dict[str, str]:
+    """Why each damaged package among `names` is installed again."""
+    causes = {f.packages[0]: f.cause for f in damage if f.packages[0] in names}
+    return {n: _SHARED if c == "library-conflict" else _NOT_WHOLE for n, c in causes.items()}
 
 
 def _report_conflict(conflict: LockConflict) -> Finding:

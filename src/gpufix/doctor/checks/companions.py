@@ -83,9 +83,8 @@ def _find_range_in_extras(build: Build, name: str, target: Target) -> str:
     No installer records which extra was used, so jax[cuda] and jax[minimum-jaxlib] both count.
     """
     needs = list_dependencies(build, target, list_extras(build), frozenset({name}))
-    named = sorted(
-        re.findall(r"=(\d[\d.]*\d)", ",".join(n.specifier for n in needs)), key=parse_numbers
-    )
+    specifiers = ",".join(need.specifier for need in needs)
+    named = sorted(re.findall(r"=(\d[\d.]*\d)", specifiers), key=parse_numbers)
     if len(set(named)) > 1:
         return f">={named[0]},<={named[-1]}"
     # If no extra names the plugin, the wheel is older than it, and only its own version fits.

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpufix.binaries.image import Unreadable
-from gpufix.binaries.native import read_native
 from gpufix.catalog.packages import packages
+from gpufix.doctor.coverage import shorten
 from gpufix.doctor.fixes import make_conda_command, make_uv_command
+from gpufix.environment.builds import read_native_or_none
 from gpufix.environment.distribution import Distribution
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.package import InstalledPackage
@@ -18,16 +18,14 @@ from gpufix.environment.record import NATIVE, scan_sizes
 from gpufix.findings import Finding
 from gpufix.fit import family
 
-_SHOWN = 3
 _NOT_WHOLE = "is not whole: files that were installed with it are gone or cut"
 
 
 def check_damage(found: Inventory, used: Collection[str]) -> Iterator[Finding]:
     """Only the packages named in `used` are checked: damage to an unused one does no harm."""
     examined = (*(p for p in found.gpu.packages if p.name in used), *found.gpu.unreadable)
-    findings = [
-        f for p in examined if (f := _check_two_installers(p, found) or _check_files(p, found))
-    ]
+    checked = (_check_two_installers(p, found) or _check_files(p, found) for p in examined)
+    findings = list(filter(None, checked))
     # Where two packages share files, report only the one that was written over.
     told = [set(finding.packages) for finding in findings if finding.severity == "error"]
     return (f for f in findings if f.severity == "error" or set(f.packages) not in told)
@@ -45,7 +43,7 @@ def check_emptied_stand_ins(found: Inventory) -> Iterator[Finding]:
                 yield Finding(
                     cause="missing-library",
                     summary=f"{copy} {_NOT_WHOLE}.",
-                    evidence=_shorten([f"{name} is gone" for name in gone]),
+                    evidence=shorten([f"{name} is gone" for name in gone]),
                     fix=_describe_reinstall(copy.conda.name, found) if copy.conda else "",
                     packages=(copy.name,),
                     remedy="command" if copy.conda else "repair",
@@ -65,43 +63,43 @@ def describe_altered_libraries(found: Inventory, used: Collection[str]) -> Itera
 
 
 def _describe_reinstall(name: str, found: Inventory) -> str:
-    return (
-        f"Install it again: {make_conda_command(found.env, 'install', '--force-reinstall', name)}"
-    )
+    command = make_conda_command(found.env, "install", "--force-reinstall", name)
+    return f"Install it again: {command}"
 
 
 def _check_files(package: InstalledPackage, found: Inventory) -> Finding | None:
     gone, resized = _find_changed_files(package, found.env.prefix)
     rivals = [copy for copy in found.copies if _can_overwrite(copy, package)]
-    writer = next(
-        (c for c in rivals if resized and resized.keys() & _get_library_sizes(c).keys()), None
-    )
+    writers = (c for c in rivals if resized and resized.keys() & _get_library_sizes(c).keys())
     evidence = [f"{name} is gone" for name in gone]
     evidence += [f"{name} has {now:,} bytes, not {was:,}" for name, (was, now) in resized.items()]
-    if writer:
-        summary = f"{writer} has written over the files of {package}."
-        return _make_conflict(summary, _shorten(evidence), package, writer)
+    if writer := next(writers, None):
+        return Finding(
+            cause="library-conflict",
+            summary=f"{writer} has written over the files of {package}.",
+            evidence=shorten(evidence),
+            packages=tuple(dict.fromkeys((package.name, writer.name))),
+        )
     # Stripping or patching a library changes its size and does no harm.
-    broken = [name for name in resized if not _is_readable(package.site.path / name)]
+    broken = [name for name in resized if not read_native_or_none(package.site.path / name)]
     if gone or broken:
         vital = broken or any(NATIVE.search(n) or n.count("/") == 1 for n in gone)
         return Finding(
             cause="missing-library",
             severity="error" if vital else "warning",
             summary=f"{package} {_NOT_WHOLE}.",
-            evidence=_shorten(evidence),
+            evidence=shorten(evidence),
             packages=(package.name,),
         )
     for rival in rivals:
-        if shared := [
-            name for name in _get_library_sizes(rival) if package.site.path / name in package.files
-        ]:
+        listed = _get_library_sizes(rival)
+        if shared := [name for name in listed if package.site.path / name in package.files]:
             return Finding(
                 cause="library-conflict",
                 severity="warning",
                 summary=f"{package} and {rival} share files. Those of {package.name} are in place, "
                 f"but upgrading or removing {rival.name} would break it.",
-                evidence=_shorten([f"both list {name}" for name in shared]),
+                evidence=shorten([f"both list {name}" for name in shared]),
                 packages=(package.name, rival.name),
             )
     return None
@@ -167,39 +165,19 @@ def _check_two_installers(package: InstalledPackage, found: Inventory) -> Findin
     listed = twin.find_libraries(prefix)
     left = [f for f in listed if f not in own and f.is_relative_to(twin.site.path) and f.exists()]
     mixed = left or any(_find_changed_files(package, prefix))
+    state = "their files are mixed" if mixed else "conda's next change to it will mix their files"
     assert package.distribution
     return Finding(
         cause="library-conflict",
         severity="error" if mixed else "warning",
-        summary=f"pip and conda both own {package.name}, and "
-        + (
-            "their files are mixed." if mixed else "conda's next change to it will mix their files."
-        ),
+        summary=f"pip and conda both own {package.name}, and {state}.",
         evidence=(
             f"pip: {package} in {package.distribution.path}",
             f"conda: {twin.conda.name} {twin.version} ({twin.conda.build})",
-            *_shorten([f"left over from conda's: {file}" for file in left]),
+            *shorten([f"left over from conda's: {file}" for file in left]),
         ),
         packages=(package.name,),
     )
-
-
-def _make_conflict(summary: str, evidence: tuple[str, ...], *copies: InstalledPackage) -> Finding:
-    names = tuple(dict.fromkeys(copy.name for copy in copies))
-    return Finding(cause="library-conflict", summary=summary, evidence=evidence, packages=names)
-
-
-def _is_readable(path: Path) -> bool:
-    try:
-        read_native(path)
-    except Unreadable:
-        return False
-    return True
-
-
-def _shorten(lines: list[str]) -> tuple[str, ...]:
-    more = [f"and {len(lines) - _SHOWN} more"] if len(lines) > _SHOWN else []
-    return (*lines[:_SHOWN], *more)
 
 
 def check_duplicates(found: Inventory, repairable: Collection[str]) -> Iterator[Finding]:

@@ -66,24 +66,19 @@ def _search_libdevice(
     environ: Mapping[str, str],
 ) -> Iterator[Finding]:
     site, prefix = package.site.path, env.prefix
-    searched = [
-        Path(f) for f in re.findall(rf"{_FLAG}['\"]?([^\s'\"]+)", environ.get(_VARIABLE, ""))
-    ]
+    named = re.findall(rf"{_FLAG}['\"]?([^\s'\"]+)", environ.get(_VARIABLE, ""))
+    searched = [Path(folder) for folder in named]
     searched += [site / folder.format(cuda=cuda) for folder in bitcode.toolkits]
     if any((folder / _LIBDEVICE).exists() for folder in searched):
         return
-    others = (
-        site / "nvidia/cuda_nvcc",
-        prefix,
-        prefix / "lib",
-        Path(environ.get("CUDA_HOME", "/")),
-    )
+    wheel = site / "nvidia/cuda_nvcc"
+    others = (wheel, prefix, prefix / "lib", Path(environ.get("CUDA_HOME", "/")))
     if toolkit := next((folder for folder in others if (folder / _LIBDEVICE).exists()), None):
         fix = f"Run `{_format_export(toolkit)}`."
     else:
         major = cuda.partition(".")[0]
         fix = make_pip_command(env, f"nvidia-cuda-nvcc-cu{major}")
-        fix += "" if others[0] in searched else f" && {_format_export(others[0])}"
+        fix += "" if wheel in searched else f" && {_format_export(wheel)}"
     yield Finding(
         cause="missing-library",
         severity="warning",

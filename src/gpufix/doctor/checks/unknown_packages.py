@@ -52,18 +52,21 @@ def infer_builds_from_names(names: Iterable[str], target: Target) -> Iterator[Bu
             )
 
 
-def find_required_libraries(names: Collection[str], found: Inventory) -> list[Build]:
+def judge_unchecked(
+    names: Collection[str], used: Collection[Build], found: Inventory, target: Target
+) -> list[Finding]:
+    """Warnings on the CUDA in the packages' names, and on the unused libraries they require."""
     dists = (copy.distribution for copy in found.copies if copy.name in names)
     lines = (line for dist in dists if dist for line in dist.requires)
     wanted = {normalise_name(re.split(r"[^\w.-]", line)[0]) for line in lines}
-    return [build for build in found.builds if is_library(build.name) and build.name in wanted]
+    theirs = [b for b in found.builds if is_library(b.name) and b.name in wanted and b not in used]
+    return judge_alone([*theirs, *infer_builds_from_names(names, target)], target, "warning")
 
 
 def list_unchecked_installed(found: Inventory, *, judged: bool) -> tuple[str, ...]:
     """The names of those installed. Beside a judged stack, only those that may use CUDA."""
-    others = found.other_versions.keys() - {
-        p.name for p in (*found.gpu.linked, *found.gpu.unreadable)
-    }
+    seen = {package.name for package in (*found.gpu.linked, *found.gpu.unreadable)}
+    others = found.other_versions.keys() - seen
     copies = (copy for copy in found.copies if copy.name in others and not has_data(copy.name))
     suspects = (copy for copy in copies if not judged or _has_cuda_signs(copy, found.env.prefix))
     return list_unchecked(((c.name, "conda" if c.conda else "pip") for c in suspects), judged)
@@ -72,10 +75,9 @@ def list_unchecked_installed(found: Inventory, *, judged: bool) -> tuple[str, ..
 def _has_cuda_signs(copy: InstalledPackage, prefix: Path) -> bool:
     if copy.conda:
         return has_cuda_in_record(copy.conda)
-    kernels = bool(copy.distribution and scan_sizes(copy.distribution.path, *_KERNEL_FILES))
-    return (
-        kernels or has_cuda_sign(copy.name) or any(map(_is_cuda_file, copy.find_libraries(prefix)))
-    )
+    if copy.distribution and scan_sizes(copy.distribution.path, *_KERNEL_FILES):
+        return True
+    return has_cuda_sign(copy.name) or any(map(_is_cuda_file, copy.find_libraries(prefix)))
 
 
 def _is_cuda_file(file: Path) -> bool:

@@ -1,7 +1,7 @@
 """Which CUDA libraries each package of an environment would load, and what goes wrong in that.
 
 It reports what only the loader's search shows. A library that no package supplies, or builds that
-disagree, are left to the judgement, which is given `Loading.reachable`.
+disagree, are left to the judgement, which is given `LoadReport.reachable`.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -43,9 +43,8 @@ def simulate_imports(
     """Runs nothing. With a `target`, a cuDNN or cuBLAS from outside must have code for its GPUs."""
     platform = cast(Platform, env.platform or (target.platform if target else get_host_platform()))
     target = target or Target(gpus=(), driver=None, platform=platform, python=env.python)
-    return _Simulation(
-        env, packages, environ, replace(target, platform=platform or "linux-64")
-    ).run()
+    target = replace(target, platform=platform or "linux-64")
+    return _Simulation(env, packages, environ, target).run()
 
 
 class _Simulation:
@@ -107,16 +106,11 @@ class _Simulation:
         package = outcome.package
         if outcome.absent and package.build not in self._unmet:
             others = (o for o in self._frameworks.values() if o is not outcome and o.loads)
-            cures = (
-                o.package for o in others if (then := self._import_after(outcome, o)) and then.loads
-            )
+            cures = (o.package for o in others if (r := self._importer.run(package, o)) and r.loads)
             yield self._faults.describe_missing(outcome, next(cures, None))
         else:  # The judgement's finding may name only some of them.
             self._faults.note_absent(outcome)
         yield from _merge_by_fix(self._faults.find_conflicts(outcome))
-
-    def _import_after(self, outcome: ImportResult, first: ImportResult) -> ImportResult | None:
-        return self._importer.run(outcome.package, first)
 
     def _find_extension_faults(self, host: ImportResult) -> Iterator[Finding]:
         for package in self._packages:
@@ -149,7 +143,7 @@ class _Simulation:
         broken = {
             (first.package.name, second.package.name): finding
             for first, second in permutations(sound, 2)
-            if (then := self._import_after(second, first))
+            if (then := self._importer.run(second.package, first))
             and (finding := next(self._faults.find_conflicts(then), None))
         }
         for (first, second), finding in broken.items():

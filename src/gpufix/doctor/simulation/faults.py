@@ -11,12 +11,7 @@ from gpufix.catalog.packages import is_library, packages
 from gpufix.doctor.simulation.imports import ImportResult
 from gpufix.doctor.simulation.links import MissingSymbols, describe_absent
 from gpufix.doctor.simulation.loaded_files import find_version, judge_file, make_build
-from gpufix.doctor.simulation.owners import (
-    LibraryOwners,
-    Shortfall,
-    find_absent_suppliers,
-    find_outdated_owner,
-)
+from gpufix.doctor.simulation.owners import LibraryOwners, Shortfall
 from gpufix.environment.discovery import find_activation_script
 from gpufix.environment.model import Environment
 from gpufix.environment.package import InstalledPackage
@@ -44,13 +39,12 @@ class FaultReporter:
 
     def note_absent(self, outcome: ImportResult) -> bool:
         """Record the packages that would supply the absent libraries. True if there are any."""
+        libraries, package = self._libraries, outcome.package
         found = [
             shortfall
             for one in outcome.absent
-            if one.name.lower() not in self._libraries.copies
-            for shortfall in find_absent_suppliers(
-                one.name, outcome.package, self._libraries, self._target
-            )
+            if one.name.lower() not in libraries.copies
+            for shortfall in libraries.find_absent_suppliers(one.name, package, self._target)
         ]
         self.shortfalls.update(dict.fromkeys(found))
         return bool(found)
@@ -64,19 +58,15 @@ class FaultReporter:
         folders = dict.fromkeys(path.parent for path in installed)
         evidence = [*describe_absent(absent), *(f"installed in {folder}" for folder in folders)]
         wanted = {one.name.lower() for one in absent}
-        holder = next(
-            (
-                p
-                for p in self._libraries.installed
-                if any(f.name.lower() in wanted for f in p.files)
-            ),
-            None,
-        )
+        present = self._libraries.installed
+        holder = next((p for p in present if any(f.name.lower() in wanted for f in p.files)), None)
         repairable = bool(holder and holder.name in packages())
+        supply = f"Install what supplies it, or add its folder to {self._variable}."
+        fix = f"Reinstall {holder}." if holder else supply
         if any(one.damage for one in absent):
-            says, fix = f"cannot load {names}: a file is damaged", self._reinstall(holder)
+            says = f"cannot load {names}: a file is damaged"
         elif len(installed) < len(absent):
-            says, fix = f"needs {names}, which the loader cannot find", self._reinstall(holder)
+            says = f"needs {names}, which the loader cannot find"
             repairable = self.note_absent(outcome) or repairable
         else:
             says = f"cannot find {names}, installed where it does not look"
@@ -88,7 +78,7 @@ class FaultReporter:
             cause="missing-library",
             severity="warning" if cure or script else "error",
             confidence="possible" if script else "certain",
-            summary=f"{package.name} {package.version} {says}.",
+            summary=f"{package} {says}.",
             evidence=tuple(evidence),
             fix=fix,
             packages=(package.name,),
@@ -99,9 +89,8 @@ class FaultReporter:
         """A finding for each loaded library that breaks the package, such as too old a cuDNN."""
         for fault in outcome.unresolved:
             says = f"which lacks symbols that {fault.user.name} needs."
-            yield self._describe_conflict(
-                outcome, fault.provider, says, fault.evidence(), fault.user
-            )
+            evidence = fault.evidence()
+            yield self._describe_conflict(outcome, fault.provider, says, evidence, fault.user)
         for file in outcome.files:
             if not parse_library(file.name):
                 continue
@@ -129,19 +118,18 @@ class FaultReporter:
         package, owner = outcome.package, self._libraries.find_owner(file.path)
         needer = self._libraries.find_owner(user.path) if user else None
         name = (file.native.soname or file.name).lower()
+        own = (path for path in package.files if path.name == file.name)
         # Beside a conda toolkit, NVIDIA's wheels are what a wheel was built for.
         better = self._libraries.wheels.get(name) or self._libraries.copies.get(name)
-        better = better or next(
-            (f for f in package.files if f.name == file.name and f.exists()), None
-        )
+        better = better or next(filter(Path.exists, own), None)
         if better and better.samefile(file.path):
             better = None
         evidence = (f"{file.path} is found by {file.step}", *evidence)
         remedy: Remedy = "repair" if owner and owner.name in packages() else "advice"
-        if not better and (
-            old := find_outdated_owner(file.path, package, needer, self._libraries, self._env)
-        ):
-            self.shortfalls[old], remedy = None, "repair"
+        if not better:
+            by = needer.name if needer else ""
+            if old := self._libraries.find_stale(file.path, package.name, by, self._env.prefix):
+                self.shortfalls[old], remedy = None, "repair"
         if better:
             evidence += (f"passed over: {better}",)
             fix, remedy = self._prefer(better, file, outcome), "command"
@@ -149,10 +137,9 @@ class FaultReporter:
             fix = f"Install the release of {owner.name} that {package.name} asks for."
         else:
             fix = f"Replace {file.path} with a newer release, or put one first on {self._variable}."
-        place = f"{owner.name} {owner.version}" if owner else file.path.parent
         return Finding(
             cause="package-mismatch" if owner and not better else "library-conflict",
-            summary=f"{package} loads {file.name} from {place}, {says}",
+            summary=f"{package} loads {file.name} from {owner or file.path.parent}, {says}",
             evidence=evidence,
             fix=fix,
             packages=(owner.name, package.name) if owner and not better else (package.name,),
@@ -163,9 +150,8 @@ class FaultReporter:
         """The shell step after which `better` is loaded in place of `file`."""
         preloads = self._environ.get("LD_PRELOAD", "").replace(":", " ").split()
         if file.step == "LD_PRELOAD":
-            return _describe_export(
-                "LD_PRELOAD", [p for p in preloads if Path(p).name != file.path.name]
-            )
+            others = [path for path in preloads if Path(path).name != file.path.name]
+            return _describe_export("LD_PRELOAD", others)
         if file.step == "RPATH":  # Only a preload comes before it.
             return _describe_export("LD_PRELOAD", [str(better), *preloads])
         entries = split_library_path(self._environ)
@@ -176,9 +162,8 @@ class FaultReporter:
         dropped = {Path(entry).resolve() for entry in entries if entry not in kept}
         neighbours = [other.name for other in outcome.files if other.path.parent in dropped]
         held = self._libraries.copies.keys() | {own.name.lower() for own in package.files}
-        if any(is_driver_library(n) or n.lower() not in held for n in neighbours) or any(
-            (folder / "libcuda.so.1").exists() for folder in dropped
-        ):
+        needed = any(is_driver_library(n) or n.lower() not in held for n in neighbours)
+        if needed or any((folder / "libcuda.so.1").exists() for folder in dropped):
             return self._put_first([better])  # The folder also holds something that is needed.
         return _describe_export("LD_LIBRARY_PATH", kept)
 
@@ -188,22 +173,15 @@ class FaultReporter:
             return f'Run `set "PATH={";".join(folders)};%PATH%"`.'
         return _describe_export("LD_LIBRARY_PATH", [*folders, *split_library_path(self._environ)])
 
-    def _reinstall(self, holder: InstalledPackage | None) -> str:
-        if holder:
-            return f"Reinstall {holder.name} {holder.version}."
-        return f"Install what supplies it, or add its folder to {self._variable}."
-
 
 def describe_wrong_host(
     package: InstalledPackage, host: InstalledPackage, faults: list[MissingSymbols]
 ) -> Finding:
     return Finding(
         cause="package-mismatch",
-        summary=f"{package.name} {package.version} was built for another {host.name}: "
-        f"{host.name} {host.version} lacks symbols that it needs.",
+        summary=f"{package} was built for another {host.name}: {host} lacks symbols that it needs.",
         evidence=faults[0].evidence(),
-        fix=f"Install a {package.name} that was built for {host.name} {host.version}, "
-        "or compile it again.",
+        fix=f"Install a {package.name} that was built for {host}, or compile it again.",
         packages=(package.name, host.name),
         remedy="repair" if package.name in packages() else "advice",
     )

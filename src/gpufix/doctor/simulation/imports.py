@@ -69,13 +69,12 @@ class Importer:
 
     def _run(self, package: InstalledPackage, before: Process) -> ImportResult | None:
         habit = find_habit(package.name, package.version, self._platform)
-        paths = [path for path in list_opened_files(package, habit) if path.exists()]
+        paths = [path for path in _list_opened_files(package, habit) if path.exists()]
         if not paths:
             return None
         process = self._run_hook(before.fork(), package)
-        for other in filter(
-            None, map(self._libraries.find_package, habit.list_imported(package.version))
-        ):
+        earlier = habit.list_imported(package.version)
+        for other in filter(None, map(self._libraries.find_package, earlier)):
             if (first := self._run(other, process)) and first.loads:
                 process = first.imported.fork()
         folders = self._expand_folders(habit)
@@ -125,18 +124,16 @@ class Importer:
         self, process: Process, package: InstalledPackage, files: tuple[LoadedFile, ...]
     ) -> Iterator[MissingSymbols]:
         """Missing symbols where LD_LIBRARY_PATH has another copy of a library such as libtorch."""
-        names = {file.name for file in package.files}
+        name, names = package.name, {file.name for file in package.files}
         twins = [
             file
             for file in files
             if file.step in ("LD_LIBRARY_PATH", "LD_PRELOAD") and file.name in names
             if not parse_library(file.name) and not self._libraries.find_owner(file.path)
         ]
-        for user in files if twins and compile_symbol_prefixes(package.name) else ():
+        for user in files if twins and compile_symbol_prefixes(name) else ():
             if user not in twins and (linked := [t for t in twins if t.name in user.native.needed]):
-                yield from check_framework_symbols(
-                    process, user, package.name, linked, self._tables
-                )
+                yield from check_framework_symbols(process, user, name, linked, self._tables)
 
     def _run_hook(self, process: Process, package: InstalledPackage) -> Process:
         """gpufix's own hook passes over a library that is loaded already or does not load."""
@@ -160,10 +157,8 @@ class Importer:
         }
         if habit.wheels == "always":
             toolkit = (file for folder in reversed(folders) for file in Path(folder).glob("lib*"))
-            last = {
-                f.name: f for f in toolkit if parse_library(f.name) and not process.can_find(f.name)
-            }
-            return [last | wheels] * len(paths)
+            unseen = (f for f in toolkit if parse_library(f.name) and not process.can_find(f.name))
+            return [{file.name: file for file in unseen} | wheels] * len(paths)
         trial = process.fork()
         first = trial.open(paths[0])
         absent = select_absent(first.absent, self._platform)
@@ -209,14 +204,11 @@ def _has_cudnn(package: InstalledPackage) -> bool:
     return bool(package.build.cudnn) if package.build else packages()[package.name].preloads
 
 
-def list_opened_files(package: InstalledPackage, habit: ImportHabit) -> list[Path]:
+def _list_opened_files(package: InstalledPackage, habit: ImportHabit) -> list[Path]:
     """The files that a package which gpufix knows opens by path, in order."""
     measuring = packages()[package.name].measuring
-    found = (
-        _select_matching(package.files, g)
-        for g in (habit.opens, measuring.core, measuring.older_core)
-    )
-    files = next(filter(None, found), [])
+    choices = (habit.opens, measuring.core, measuring.older_core)
+    files = next(filter(None, (_select_matching(package.files, globs) for globs in choices)), [])
     if not measuring.per_cuda:
         return files
     cuda = package.build.cuda if package.build else None

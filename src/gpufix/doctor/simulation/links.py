@@ -13,12 +13,11 @@ from gpufix.catalog.imports import (
     list_library_parts,
 )
 from gpufix.catalog.libraries import parse_library
+from gpufix.doctor.coverage import shorten
 from gpufix.loader.model import AbsentLibrary, LoadedFile, LoadResult
 from gpufix.loader.process import Process
 from gpufix.loader.symbols import SymbolTables
 from gpufix.machine.host import get_host_platform
-
-_SHOWN = 3
 
 
 class MissingSymbols(Struct, frozen=True):
@@ -27,9 +26,7 @@ class MissingSymbols(Struct, frozen=True):
     symbols: tuple[Import, ...]
 
     def evidence(self) -> tuple[str, ...]:
-        lines = [f"{self.user.path}: {_describe_symbol(s)}" for s in self.symbols[:_SHOWN]]
-        more = len(self.symbols) - _SHOWN
-        return (*lines, *([f"and {more} more"] if more > 0 else []))
+        return shorten([f"{self.user.path}: {_describe_symbol(s)}" for s in self.symbols])
 
 
 def select_absent(absent: Iterable[AbsentLibrary], platform: str) -> list[AbsentLibrary]:
@@ -38,9 +35,8 @@ def select_absent(absent: Iterable[AbsentLibrary], platform: str) -> list[Absent
     Windows provides many DLL names (API sets) that are not files, so only CUDA's count there.
     """
     searchable = platform == get_host_platform() and platform.startswith("linux")
-    return [
-        a for a in absent if not is_driver_library(a.name) and (searchable or parse_library(a.name))
-    ]
+    others = (one for one in absent if not is_driver_library(one.name))
+    return [one for one in others if searchable or parse_library(one.name)]
 
 
 def describe_absent(absent: Sequence[AbsentLibrary]) -> list[str]:
@@ -76,10 +72,10 @@ def check_library_symbols(
             if versions := tables.find_absent_versions(user, runtime):
                 yield MissingSymbols(user, runtime, tuple(versions))
         stems = {f: name.stem for f in apart if (name := parse_library(f.name)) and name.public}
+        if not stems:
+            continue
         # One pass over the user's table serves all of its libraries.
-        imports = (
-            tables.imports(user, _make_symbol_filter(list(stems), stems.values())) if stems else ()
-        )
+        imports = tables.imports(user, _make_symbol_filter(list(stems), stems.values()))
         for provider, stem in stems.items():
             own = filter(_make_symbol_filter([provider], [stem]).selects, imports)
             if lacking := tables.find_unresolved(own, _list_scope(process, user, [provider])):

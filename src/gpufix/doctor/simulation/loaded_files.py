@@ -54,7 +54,7 @@ def find_version(file: LoadedFile) -> str:
     return name.version.strip(".")
 
 
-def read_code(file: LoadedFile) -> tuple[Code, ...]:
+def _read_code(file: LoadedFile) -> tuple[Code, ...]:
     with suppress(Unreadable):
         if containers := read_sized_containers(file.path):
             role = get_core_role(file.name) or "kernels"
@@ -63,7 +63,7 @@ def read_code(file: LoadedFile) -> tuple[Code, ...]:
 
 
 def make_build(file: LoadedFile, target: Target, cuda: str | None = None) -> Build:
-    role, code = get_core_role(file.name), read_code(file)
+    role, code = get_core_role(file.name), _read_code(file)
     version = find_version(file) if file.native.format == "elf" or role == "cudnn" else ""
     return Build(
         name=file.name,

@@ -11,9 +11,19 @@ from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.packages import is_library
 from gpufix.catalog.requirements import find_specifier
 from gpufix.conda.prefixes import find_file_owner
-from gpufix.environment.model import Environment
 from gpufix.environment.package import InstalledPackage
 from gpufix.target import Target
+
+
+class Shortfall(Struct, frozen=True, kw_only=True):
+    """A library package that is absent, or too old, for an import of `framework`."""
+
+    library: str
+    framework: str
+    user: str = ""
+    """The package that requires it, or whose file misses symbols in it."""
+    conda: str = ""
+    """Its name there, if conda installed it."""
 
 
 class LibraryOwners:
@@ -40,6 +50,28 @@ class LibraryOwners:
                 return package
         return None
 
+    def find_stale(self, file: Path, framework: str, user: str, prefix: Path) -> Shortfall | None:
+        """The shortfall for the library package that holds `file`; None if no package does."""
+        owner = self.find_owner(file)
+        if owner and owner.build and is_library(owner.name):
+            name, conda = owner.name, owner.build.conda.name if owner.build.conda else ""
+        elif not owner and (holder := find_file_owner(prefix, file)):
+            name = conda = holder
+        else:
+            return None
+        return Shortfall(library=name, framework=framework, user=user, conda=conda)
+
+    def find_absent_suppliers(
+        self, library: str, framework: InstalledPackage, target: Target
+    ) -> Iterator[Shortfall]:
+        """The absent packages that hold `library`, and that `framework` or a library requires."""
+        users = (framework, *(package for package in self.installed if is_library(package.name)))
+        for name in Catalog().list_providers(library, target.platform):
+            for user in users if not self.find_package(name) else ():
+                build = user.build
+                if build and not build.conda and find_specifier(build, name, target) is not None:
+                    yield Shortfall(library=name, framework=framework.name, user=user.name)
+
     @cached_property
     def _by_name(self) -> dict[str, list[tuple[InstalledPackage, Path]]]:
         found: dict[str, list[tuple[InstalledPackage, Path]]] = {}
@@ -47,45 +79,3 @@ class LibraryOwners:
             for file in package.files:
                 found.setdefault(file.name, []).append((package, file))
         return found
-
-
-class Shortfall(Struct, frozen=True, kw_only=True):
-    """A library package that is absent, or too old, for an import of `framework`."""
-
-    library: str
-    framework: str
-    user: str = ""
-    """The package that requires it, or whose file misses symbols in it."""
-    conda: str = ""
-    """Its name there, if conda installed it."""
-
-
-def find_outdated_owner(
-    file: Path,
-    framework: InstalledPackage,
-    user: InstalledPackage | None,
-    libraries: LibraryOwners,
-    env: Environment,
-) -> Shortfall | None:
-    """The shortfall for the library package that holds `file`; None if no package does."""
-    owner = libraries.find_owner(file)
-    if owner and owner.build and is_library(owner.name):
-        name, conda = owner.name, owner.build.conda.name if owner.build.conda else ""
-    elif not owner and (holder := find_file_owner(env.prefix, file)):
-        name = conda = holder
-    else:
-        return None
-    by = user.name if user else ""
-    return Shortfall(library=name, framework=framework.name, user=by, conda=conda)
-
-
-def find_absent_suppliers(
-    library: str, framework: InstalledPackage, libraries: LibraryOwners, target: Target
-) -> Iterator[Shortfall]:
-    """The absent packages that hold `library`, and that `framework` or a library requires."""
-    users = (framework, *(package for package in libraries.installed if is_library(package.name)))
-    for name in Catalog().list_providers(library, target.platform):
-        for user in users if not libraries.find_package(name) else ():
-            build = user.build
-            if build and not build.conda and find_specifier(build, name, target) is not None:
-                yield Shortfall(library=name, framework=framework.name, user=user.name)

@@ -14,19 +14,7 @@ from gpufix.catalog.builds import Build
 from gpufix.catalog.imports import is_driver_library
 from gpufix.catalog.libraries import RUNTIME, get_core_role, parse_library, parse_runtime_cuda
 from gpufix.doctor.checks.judgement import select_unknowns
-from gpufix.doctor.simulation.links import (
-    check_library_symbols,
-    describe_absent,
-    open_parts,
-    select_absent,
-)
-from gpufix.doctor.simulation.loaded_files import (
-    LoadedLibrary,
-    find_version,
-    judge_file,
-    make_build,
-    make_library,
-)
+from gpufix.doctor.simulation import links, loaded_files
 from gpufix.errors import InputError
 from gpufix.findings import Finding
 from gpufix.fit import judge_machine
@@ -46,11 +34,10 @@ _DLL = re.compile(rb"\b(?:cu|nv)\w{1,30}\.dll(?=\0)")
 
 
 class ProgramReport(Struct, frozen=True, kw_only=True):
-    path: Path
     cuda: str | None
     """The CUDA runtime that it loads or has linked in."""
     cudnn: str | None
-    libraries: tuple[LoadedLibrary, ...]
+    libraries: tuple[loaded_files.LoadedLibrary, ...]
     builds: tuple[Build, ...]
     """The files that were judged. Each is named after its file, whose path is in `cite`."""
     findings: tuple[Finding, ...]
@@ -67,12 +54,12 @@ def examine_program(path: Path, target: Target, environ: Mapping[str, str]) -> P
     process = Process.on(platform, environ)
     started = process.start(path)
     openings = [started, *(process.open(name) for name in native.delay_loaded)]
-    openings += open_parts(process, process.files)
+    openings += links.open_parts(process, process.files)
     files = process.files
-    libraries = [make_library(file, outside=True) for file in files if parse_library(file.name)]
+    libraries = [loaded_files.make_library(f, outside=True) for f in files if parse_library(f.name)]
     cuda = _find_runtime(files)
     builds = _make_builds(files, target, cuda)
-    absent = select_absent((one for opening in openings for one in opening.absent), platform)
+    absent = links.select_absent((one for each in openings for one in each.absent), platform)
     findings = [*judge_machine(target), *_judge_files(builds, target)]
     variable = "PATH" if platform == "win-64" else "LD_LIBRARY_PATH"
     if absent:
@@ -80,18 +67,17 @@ def examine_program(path: Path, target: Target, environ: Mapping[str, str]) -> P
         missing = Finding(
             cause="missing-library",
             summary=f"{path.name} needs {names}, which the loader cannot load.",
-            evidence=tuple(describe_absent(absent)),
+            evidence=tuple(links.describe_absent(absent)),
             fix=f"Install what supplies it, or add its folder to {variable}.",
         )
         findings.insert(0, missing)
     else:
         findings += _check_symbols(process, variable)
     cudnns = [one.version for one in libraries if get_core_role(one.name) == "cudnn"]
-    verdicts = (judge_file(build, target, build.cite) for build in builds)
+    verdicts = (loaded_files.judge_file(build, target, build.cite) for build in builds)
     unknown = (sentence for one in verdicts for sentence in select_unknowns(one, target))
     by_name = () if absent else _describe_dlopen_names(path, files, bool(builds))
     return ProgramReport(
-        path=path,
         cuda=cuda or next((build.cuda for build in builds if build.cuda), None),
         cudnn=next(iter(cudnns), None),
         libraries=tuple(libraries),
@@ -123,7 +109,7 @@ def _describe_dlopen_names(path: Path, files: Sequence[LoadedFile], judged: bool
 def _find_runtime(files: Sequence[LoadedFile]) -> str | None:
     for file in files:
         if (name := parse_library(file.name)) and name.stem == RUNTIME:
-            return parse_runtime_cuda(find_version(file))
+            return parse_runtime_cuda(loaded_files.find_version(file))
     return None
 
 
@@ -131,15 +117,13 @@ def _make_builds(files: Sequence[LoadedFile], target: Target, runtime: str | Non
     """The program, cuDNN, cuBLAS, and the other libraries with general kernels of their own."""
     program = files[0]
     builds = {
-        file: make_build(file, target, runtime)
+        file: loaded_files.make_build(file, target, runtime)
         for file in files
         if file is program or get_core_role(file.name) or not parse_library(file.name)
     }
     own = {file: build for file, build in builds.items() if build.code and not build.carries}
     # Beside a file for many generations, a library for a single one holds optional kernels.
-    general = [
-        file for file, build in own.items() if len(list_arch_majors(build.code[0].archs)) > 1
-    ]
+    general = [file for file, b in own.items() if len(list_arch_majors(b.code[0].archs)) > 1]
     for file, build in own.items():
         with suppress(Unreadable):
             builds[file] = replace(build, cuda=read_binary(file.path).toolkit or runtime)
@@ -156,7 +140,7 @@ def _judge_files(builds: Sequence[Build], target: Target) -> Iterator[Finding]:
     """One finding for each cause, however many files show it."""
     by_cause: dict[str, list[Finding]] = {}
     for build in builds:
-        found = judge_file(build, target, build.cite).findings
+        found = loaded_files.judge_file(build, target, build.cite).findings
         # No driver helps a file that cannot serve the GPU.
         for finding in [f for f in found if f.cause == "gpu-arch-unsupported"] or found:
             by_cause.setdefault(finding.cause, []).append(replace(finding, packages=(build.name,)))
@@ -165,7 +149,7 @@ def _judge_files(builds: Sequence[Build], target: Target) -> Iterator[Finding]:
 
 
 def _check_symbols(process: Process, variable: str) -> Iterator[Finding]:
-    for fault in check_library_symbols(process, process.files, SymbolTables()):
+    for fault in links.check_library_symbols(process, process.files, SymbolTables()):
         user, provider = fault.user, fault.provider
         yield Finding(
             cause="library-conflict",
