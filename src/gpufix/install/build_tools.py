@@ -1,4 +1,4 @@
-"""Checks that this machine can compile: a compiler, Python's headers, and a fitting nvcc."""
+"""Checks a source build: first the compiler, Python's headers and nvcc, and then what it made."""
 
 import os
 import re
@@ -6,22 +6,31 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
-from gpufix.catalog.cuda import find_reach, load_capabilities
-from gpufix.catalog.packages import translate_conda_name
+from gpufix.binaries.fatbin import read_sized_containers
+from gpufix.binaries.image import Unreadable
+from gpufix.catalog.cuda import describe_archs, find_reach, load_capabilities
+from gpufix.catalog.packages import packages, translate_conda_name
 from gpufix.catalog.source_packages import find_known_sdist, load_build_tools, load_host
-from gpufix.errors import InputError, OutsideError
+from gpufix.environment.distribution import Distribution, list_native_files
+from gpufix.environment.inventory import Inventory
+from gpufix.environment.model import Environment
+from gpufix.environment.requirements import add_stand_ins
+from gpufix.errors import GpufixError, InputError, OutsideError
 from gpufix.machine.nvcc import list_nvccs, read_nvcc_release
 from gpufix.plan.build_settings import BuildSetting, is_source
 from gpufix.plan.destination import Destination
 from gpufix.plan.model import Plan
 from gpufix.system.tools import run_tool
+from gpufix.target import Target
 from gpufix.versions import agree, parse_numbers
 
 _INCLUDE = "import sysconfig; print(sysconfig.get_paths()['include'])"
+_REGARDLESS = "--no-check installs it regardless."
 
 
 class MissingTool(Struct, frozen=True):
@@ -43,16 +52,14 @@ def check_build_tools(plan: Plan, destination: Destination) -> None:
     if not known:
         return
     coming, env = {package.name for package in plan.conda_in}, destination.env
-    lacks = (
-        []
-        if coming & {*load_build_tools().conda_compilers}
-        else [*find_missing_compilers(destination.prefix)]
-    )
+    lacks: list[MissingTool] = []
+    if coming.isdisjoint(load_build_tools().conda_compilers):
+        lacks += find_missing_compilers(destination.prefix)
     if destination.kind != "conda":
         lacks += find_missing_headers(env.interpreter if env else destination.base)
     if hosted := [name for name, sdist in known.items() if sdist.hosted]:
         check_host(hosted[0], plan.setting)
-        if not coming & {*load_build_tools().conda_nvcc}:
+        if coming.isdisjoint(load_build_tools().conda_nvcc):
             found = choose_toolkit(plan.setting, destination.prefix)
             lacks += [found] if isinstance(found, MissingTool) else []
     if lacks:
@@ -68,11 +75,9 @@ def is_waiting_for_conda(plan: Plan) -> bool:
 
 def check_host(name: str, setting: BuildSetting) -> None:
     if not setting.host:
-        raise InputError(
-            f"{name} builds against {load_host().name}, "
-            "which neither the lock nor the environment has.",
-            remedy=f"Add {load_host().name} to the project, and resolve it again.",
-        )
+        host = load_host().name
+        problem = f"{name} builds against {host}, which neither the lock nor the environment has."
+        raise InputError(problem, remedy=f"Add {host} to the project, and resolve it again.")
 
 
 def make_compile_error(names: str, lacks: list[MissingTool]) -> OutsideError:
@@ -90,12 +95,10 @@ def find_missing_compilers(prefix: Path) -> Iterator[MissingTool]:
         named = shlex.split(os.environ.get(variable, ""))[:1]
         if not shutil.which(named[0] if named else usual, path=path):
             what = f"there is no {language} compiler"
+            remedy = "Install g++ (`apt install g++`, `dnf install gcc-c++`)."
             if named:
-                yield MissingTool(
-                    f"{what} at {variable}={named[0]}", f"Correct or unset {variable}."
-                )
-            else:
-                yield MissingTool(what, "Install g++ (`apt install g++`, `dnf install gcc-c++`).")
+                what, remedy = f"{what} at {variable}={named[0]}", f"Correct or unset {variable}."
+            yield MissingTool(what, remedy)
             return
 
 
@@ -111,9 +114,8 @@ def find_missing_headers(interpreter: Path | None) -> Iterator[MissingTool]:
         folder = Path(run_tool([interpreter, "-I", "-S", "-c", _INCLUDE]).strip())
         if not (folder / "Python.h").is_file():
             install = f"`apt install {folder.name}-dev`, `dnf install {folder.name}-devel`"
-            yield MissingTool(
-                f"there is no Python.h in {folder}", f"Install the headers ({install})."
-            )
+            remedy = f"Install the headers ({install})."
+            yield MissingTool(f"there is no Python.h in {folder}", remedy)
 
 
 def choose_toolkit(setting: BuildSetting, prefix: Path) -> Toolkit | MissingTool:
@@ -149,12 +151,11 @@ def _choose_arch(gpu: str, release: str, setting: BuildSetting) -> str:
     """
     codes = setting.host_build.code if setting.host_build else ()
     own = {re.sub(r"\D", "", a) for code in codes if code.role == "kernels" for a in code.archs}
+    nvcc = parse_numbers(release)
     usable = [
         (capability, capability.replace(".", ""))
         for capability, known in load_capabilities().items()
-        if parse_numbers(known.first)
-        <= parse_numbers(release)
-        <= parse_numbers(known.last or release)
+        if parse_numbers(known.first) <= nvcc <= parse_numbers(known.last or release)
     ]
     usable = sorted((u for u in usable if u[1] in own or not own), key=lambda u: -int(u[1]))
     for capability, digits in usable:
@@ -166,3 +167,44 @@ def _choose_arch(gpu: str, release: str, setting: BuildSetting) -> str:
             if find_reach((f"compute_{digits}",), gpu, release):
                 return f"{capability}+PTX"
     return ""
+
+
+def check_built(env: Environment, plan: Plan, target: Target) -> None:
+    """No lock can tell beforehand which kernels and requirements a build will have."""
+    if not (built := [package for package in plan.pip_in if is_source(package)]):
+        return
+    inventory = Inventory(env, target=target)
+    for package in built:
+        _check_kernels(inventory.dists[package.name], plan.setting.capabilities)
+        if not package.direct and (absent := " and ".join(_list_absent(package.name, inventory))):
+            raise GpufixError(
+                f"as built here, {package.name} needs {absent}, which the lock does not have.",
+                remedy=f"Nothing was changed. Add that to the project, and resolve it again. "
+                f"{_REGARDLESS}",
+            )
+
+
+def _check_kernels(dist: Distribution, capabilities: tuple[str, ...]) -> None:
+    """A setup.py can pass its own -gencode options, and ignore TORCH_CUDA_ARCH_LIST."""
+    archs: set[str] = set()
+    for file in list_native_files(dist):
+        with suppress(Unreadable):
+            archs.update(*(container.archs for container in read_sized_containers(file)))
+    if archs and (gpus := [gpu for gpu in capabilities if not find_reach(tuple(archs), gpu)]):
+        raise GpufixError(
+            f"{dist.name} compiled its kernels for {describe_archs(archs)}, so they cannot run on "
+            f"compute capability {' or '.join(gpus)}.",
+            remedy="Nothing was changed. Its build script sets the architectures itself: add yours "
+            f"there, or take a newer release. {_REGARDLESS}",
+        )
+
+
+def _list_absent(name: str, inventory: Inventory) -> Iterator[str]:
+    """An sdist's requires.txt is what setup.py gave on its author's machine, and can lack some.
+
+    GPU packages are left to doctor, which knows what can stand in for each.
+    """
+    present = {*inventory.dists, *add_stand_ins(inventory.versions), *packages()}
+    present.update(map(translate_conda_name, inventory.conda))
+    needs = inventory.requirements.list_active(name)
+    return (need.name for need in needs if need.name not in present)

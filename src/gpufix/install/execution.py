@@ -1,23 +1,21 @@
 """Carries out a plan: first the checks and downloads, then the change in one transaction."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from gpufix.conda.base import Conda
-from gpufix.conda.prefixes import read_installed, start_prefix
-from gpufix.conda.records import get_stem
+from gpufix.conda.prefixes import start_prefix
 from gpufix.conda.tools import find_conda
-from gpufix.environment import listings
 from gpufix.environment.layout import read_environment
 from gpufix.environment.model import Environment
 from gpufix.environment.preload import plan_hook_changes
 from gpufix.errors import OutsideError
 from gpufix.install.build_tools import check_build_tools, is_waiting_for_conda
-from gpufix.install.footprint import Footprint, find_footprint
+from gpufix.install.footprint import Footprint, find_footprint, list_conda_files
 from gpufix.install.placement import check_removable, make_way, move_in, save_edits, take_out
 from gpufix.install.stage import stage
 from gpufix.install.venvs import create_venv, seed_pip
@@ -59,25 +57,21 @@ def check_installation(work: Installation) -> None:
 def execute(
     work: Installation, *, afterwards: Check | None, keep_undo: bool
 ) -> tuple[EditedFile, ...]:
-    """For an installation that has passed `check`. Returns the edited files that it has saved."""
+    """For an installation that has passed `check_installation`. Returns the edits it has saved."""
     plan, prefix, env = work.plan, work.destination.prefix, work.destination.env
     old = list_old_libraries(plan, env) if env else []
     check_not_in_use(old, prefix)
     if conda := _find_conda_if_needed(work):
         conda.fetch(plan.conda_in)
-    touched = _find_conda_footprint(conda, plan, prefix, env) if conda else None
+    touched = find_footprint(conda, plan, prefix, env) if conda else None
     if touched:
         check_rights({path.parent for path in touched.paths if not is_bytecode(str(path))})
     locked, edits = read_locked(env) if env else LockedPackages(), tuple[EditedFile, ...]()
     with change_environment(env) if env else create_environment(prefix) as transaction:
         env, staged = env or _start(work, transaction), False
         if env:
-            with (
-                _seed_venv(env, work, transaction)
-                if work.destination.is_new_venv
-                else nullcontext()
-            ):
-                staged = can_stage(plan, env) and _stage(work, env, transaction)
+            with _seed_venv(env, work, transaction):
+                staged = _can_stage(plan, env) and _stage(work, env, transaction)
             check_not_in_use(old, prefix)  # The downloads may have taken a while.
             if work.destination.env:
                 edits = save_edits(plan, env, touched.incoming if touched else (), transaction)
@@ -99,7 +93,7 @@ def execute(
     return edits
 
 
-def can_stage(plan: Plan, env: Environment) -> bool:
+def _can_stage(plan: Plan, env: Environment) -> bool:
     """Whether the pip packages can be fetched and built before conda has done its part."""
     return env.interpreter is not None and not is_waiting_for_conda(plan)
 
@@ -126,22 +120,13 @@ def _start(work: Installation, transaction: Transaction) -> Environment | None:
     return _open_environment(prefix)
 
 
-@contextmanager
-def _seed_venv(env: Environment, work: Installation, transaction: Transaction) -> Iterator[None]:
+def _seed_venv(
+    env: Environment, work: Installation, transaction: Transaction
+) -> AbstractContextManager[None]:
+    if not work.destination.is_new_venv:
+        return nullcontext()
     seeds = transaction.scratch.with_name("seeds")
-    with seed_pip(env, work, seeds, lambda: move_in(seeds, env, transaction)):
-        yield
-
-
-def _find_conda_footprint(
-    conda: Conda, plan: Plan, prefix: Path, env: Environment | None
-) -> Footprint:
-    if env is None:
-        return find_footprint(conda, prefix, None, plan.conda_in, [])
-    incoming, outgoing = conda.list_changes(prefix, plan.conda_in, remove=plan.conda_out)
-    afresh = [package for package in plan.conda_in if package.name in plan.conda_out]
-    present = [package for package in read_installed(prefix) if package.name in plan.conda_out]
-    return find_footprint(conda, prefix, env, list({*incoming, *afresh}), [*outgoing, *present])
+    return seed_pip(env, work, seeds, lambda: move_in(seeds, env, transaction))
 
 
 def _run_conda(
@@ -156,12 +141,7 @@ def _run_conda(
         if afresh := {package.name for package in plan.conda_in} & set(plan.conda_out):
             conda.install(prefix, [], remove=afresh)
         conda.install(prefix, plan.conda_in, remove=plan.conda_out)
-        records = (f"conda-meta/{get_stem(package)}.json" for package in plan.conda_in)
-        linked = [
-            name
-            for record in records
-            for name in listings.read_listed_files(prefix, record, prefix)
-        ]
+        linked = list_conda_files(prefix, plan.conda_in)
         unshare(f"{prefix}/{name}" for name in linked)
     transaction.settle(linked)
 
@@ -197,7 +177,7 @@ def prefetch(work: Installation, anew: Callable[[], Plan]) -> None:
     if not plan.pip_in and work.destination.kind == "conda":
         return
     with make_large_scratch() as folder:
-        if not (env and can_stage(plan, env)):
+        if not (env and _can_stage(plan, env)):
             env = _create_stand_in(folder / "env", replace(work, plan=anew()) if env else work)
         stage(work, env, folder / "staged")
 

@@ -1,7 +1,7 @@
 """The paths that a conda change will write or delete, so that only those need be kept."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -9,10 +9,11 @@ import msgspec
 from msgspec import Struct
 
 from gpufix.conda.base import Conda
-from gpufix.conda.prefixes import CondaPaths
+from gpufix.conda.prefixes import CondaPaths, read_installed
 from gpufix.conda.records import CondaPackage, get_stem, split_location
 from gpufix.environment.listings import read_listed_files
 from gpufix.environment.model import Environment
+from gpufix.plan.model import Plan
 from gpufix.plan.preflight import check_room
 from gpufix.system.trees import find_bytecode, find_nearest_existing
 
@@ -49,22 +50,18 @@ class Footprint(Struct, frozen=True):
     """False if conda may write elsewhere too, as when a package has a link script."""
 
 
-def find_footprint(
-    conda: Conda,
-    prefix: Path,
-    env: Environment | None,
-    incoming: Sequence[CondaPackage],
-    outgoing: Sequence[CondaPackage],
-) -> Footprint:
-    """`incoming` have been fetched. Raises OutsideError if they cannot fit on the disk."""
+def find_footprint(conda: Conda, plan: Plan, prefix: Path, env: Environment | None) -> Footprint:
+    """Fetch the plan's packages first. Raises OutsideError if they cannot fit on the disk."""
+    incoming, outgoing = list(plan.conda_in), list[CondaPackage]()
+    if env:
+        coming, going = conda.list_changes(prefix, plan.conda_in, remove=plan.conda_out)
+        incoming = list({*coming, *(p for p in plan.conda_in if p.name in plan.conda_out)})
+        outgoing = [*going, *(p for p in read_installed(prefix) if p.name in plan.conda_out)]
     site, complete = env.site_packages if env else None, True
     for python in (package for package in incoming if package.name == "python"):
         if not (site and env and python.version.startswith(f"{env.python}.")):
             site, complete = _locate_site(python, prefix), env is None
-    records = [f"conda-meta/{get_stem(package)}.json" for package in (*outgoing, *incoming)]
-    leaving = {
-        prefix / n for r in records[: len(outgoing)] for n in read_listed_files(prefix, r, prefix)
-    }
+    leaving = {prefix / name for name in list_conda_files(prefix, outgoing)}
     paths, size = set(leaving), 0
     caches = conda.list_package_caches() if incoming else []
     disk = find_nearest_existing(prefix).stat().st_dev
@@ -83,8 +80,16 @@ def find_footprint(
     check_room(prefix, size)
     # conda sets a file aside under this name while it works.
     aside = [Path(f"{path}.c~") for path in leaving] if conda.name == "conda" else []
-    own = (prefix / name for name in (*_BOOKKEEPING, *records))
+    own = (prefix / name for name in (*_BOOKKEEPING, *_name_records([*outgoing, *incoming])))
     return Footprint({*paths, *find_bytecode(paths), *aside, *own}, paths - leaving, complete)
+
+
+def list_conda_files(prefix: Path, packages: Iterable[CondaPackage]) -> list[str]:
+    return [n for each in _name_records(packages) for n in read_listed_files(prefix, each, prefix)]
+
+
+def _name_records(packages: Iterable[CondaPackage]) -> list[str]:
+    return [f"conda-meta/{get_stem(package)}.json" for package in packages]
 
 
 def _locate_site(python: CondaPackage, prefix: Path) -> Path:
@@ -96,14 +101,12 @@ def _locate_site(python: CondaPackage, prefix: Path) -> Path:
 
 
 def _find_unpacked(package: CondaPackage, caches: Sequence[Path]) -> Iterator[Path]:
-    url = urlsplit(package.url)
+    url, stem = urlsplit(package.url), get_stem(package)
     below = Path(url.path.lstrip("/")).parent
     for cache in caches:
         # Recent releases of mamba file a package under its scheme, host, channel and subdir.
         places = [cache, *(host / below for host in (cache / url.scheme).glob("*"))]
-        yield from (
-            p / get_stem(package) for p in places if (p / get_stem(package) / _PATHS).is_file()
-        )
+        yield from (place / stem for place in places if (place / stem / _PATHS).is_file())
 
 
 def _list_places(

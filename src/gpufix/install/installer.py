@@ -1,6 +1,13 @@
-"""Runs `uv pip install` for an environment, into a folder that is not part of it."""
+"""Runs `uv pip install` into a folder outside the environment, and notes each package's origin.
 
+Builds on two indexes can share a name and version, and installers record no origin for them. So
+gpufix adds provenance_url.json (PEP 710). It is listed in RECORD, and goes with the package.
+"""
+
+import base64
+import csv
 import hashlib
+import io
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,12 +15,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import tomli_w
 from msgspec import Struct
 
 from gpufix.catalog.sources import DEFAULT_SOURCE
-from gpufix.environment.distribution import Distribution, read_distributions
+from gpufix.environment.distribution import PROVENANCE, Distribution, read_distributions
 from gpufix.environment.model import Environment
+from gpufix.environment.record import read_rows
 from gpufix.errors import OutsideError
 from gpufix.indexes import kept_files
 from gpufix.indexes.client import DownloadFailed, Indexes
@@ -22,14 +31,15 @@ from gpufix.indexes.pages import IndexFile
 from gpufix.indexes.uv import start_uv
 from gpufix.indexes.uv_messages import find_refused_url, read_failed_transfer
 from gpufix.indexes.uv_settings import write_uv_settings
-from gpufix.install.provenance import conceal_origin, write_recorded
 from gpufix.lockfiles.direct import DirectReference
 from gpufix.lockfiles.model import Download, PipPackage
 from gpufix.paths import get_cache_dir, make_large_scratch
 from gpufix.plan.downloads import get_chosen_file
 from gpufix.plan.identity import STAMP_NAME, get_source_folder, make_folder_stamp
+from gpufix.system.redaction import scrub, strip_credentials
 from gpufix.system.textfiles import remember
 from gpufix.system.tools import ToolFailed
+from gpufix.system.trees import replace_file
 
 _OPTIONS = ("--no-compile-bytecode", "--color", "never", "--preview-features", "pylock")
 
@@ -101,7 +111,7 @@ class UvInstaller(Struct, frozen=True):
         self._install(run, *(["--reinstall-package", package.name] if stale else []))
         for dist in list_staged(self.into):
             if dist.name == package.name:
-                conceal_origin(dist)
+                _conceal_origin(dist)
                 # The stamp is taken after the build, which may write in the source folder.
                 stamp = make_folder_stamp(folder) if folder else place.sha256 or place.commit
                 remember(note, stamp)
@@ -203,10 +213,9 @@ def _fetch_private_copy(package: PipPackage, file: Download, indexes: Indexes) -
     private = logins.has_token(file.url) or (package.sdist and logins.find_login(file.url))
     if (kept := kept_files.find(file.sha256, file.filename)) or not private:
         return kept
+    listed = IndexFile(filename=file.filename, url=file.url, sha256=file.sha256)
     try:
-        with fetch_file(
-            IndexFile(filename=file.filename, url=file.url, sha256=file.sha256), indexes
-        ):
+        with fetch_file(listed, indexes):
             kept = kept_files.find(file.sha256, file.filename)
     except DownloadFailed as error:
         raise _make_login_error(error.message, indexes) or error from None
@@ -221,3 +230,31 @@ def _make_login_error(said: str, indexes: Indexes) -> OutsideError | None:
     if not (url := find_refused_url(said)):
         return None
     return OutsideError(said, remedy=f"Nothing was changed. {indexes.logins.advise(url)}")
+
+
+def record_provenance(dist: Distribution, file: Download) -> None:
+    """PEP 710 forbids its file beside a direct_url.json, so there the hash goes into that one."""
+    archive = {"hashes": {"sha256": file.sha256}}
+    content = msgspec.json.encode({"url": strip_credentials(file.url), "archive_info": archive})
+    name = "direct_url.json" if dist.direct_url else PROVENANCE
+    write_recorded(dist, dist.path / name, content)
+
+
+def _conceal_origin(dist: Distribution) -> None:
+    """Take the tokens and the variables' values out of the direct_url.json that uv wrote."""
+    with suppress(FileNotFoundError):
+        record = msgspec.json.decode((path := dist.path / "direct_url.json").read_bytes())
+        if scrub(record) != record:
+            write_recorded(dist, path, msgspec.json.encode(scrub(record)))
+
+
+def write_recorded(dist: Distribution, path: Path, content: bytes) -> None:
+    """Add a file to `dist`, or replace one of its files, and keep its RECORD true."""
+    name = Path(os.path.relpath(path, dist.path.parent)).as_posix()
+    digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
+    rows = [row for row in read_rows(dist.path) if row.path != name]
+    record = io.StringIO()
+    writer = csv.writer(record, lineterminator="\n")
+    writer.writerows([*rows, [name, f"sha256={digest}", len(content)]])
+    replace_file(path, content)
+    replace_file(dist.path / "RECORD", os.fsencode(record.getvalue()))

@@ -16,13 +16,7 @@ from gpufix.errors import InputError
 from gpufix.install.installer import list_sites, list_staged
 from gpufix.plan.edits import LARGE, EditedFile, find_edits
 from gpufix.plan.model import Plan
-from gpufix.system.trees import (
-    choose_saved_name,
-    find_bytecode,
-    list_moves,
-    move,
-    remove_and_prune,
-)
+from gpufix.system.trees import choose_saved_name, find_bytecode, list_moves, move, remove_and_prune
 from gpufix.transactions.ledger import is_litter, is_of_bare_venv
 from gpufix.transactions.reversal import check_rights
 from gpufix.transactions.transaction import Transaction
@@ -73,9 +67,8 @@ def make_way(
 ) -> None:
     """Rename what is at `places`, which are about to be written, if no package lists it."""
     taken = (str(path.relative_to(prefix)) for path in places if os.path.lexists(path))
-    names = {
-        n for n in taken if not (is_litter(n) or is_of_bare_venv(n) or transaction.has_written(n))
-    }
+    foreign = (name for name in taken if not (is_litter(name) or is_of_bare_venv(name)))
+    names = {name for name in foreign if not transaction.has_written(name)}
     for entry in listings.list_entries(env) if env and names else ():
         names.difference_update(listings.read_listed_files(prefix, entry, prefix))
     for path in (prefix / name for name in sorted(names)):
@@ -88,17 +81,14 @@ def move_in(staged: Path, env: Environment, transaction: Transaction) -> None:
     if env.site_packages is None:
         return
     names = {dist.name for dist in list_staged(staged)}
-    present = [
-        dist for dist in Inventory(env).distributions if dist.path.parent == env.site_packages
-    ]
+    present = [d for d in Inventory(env).distributions if d.path.parent == env.site_packages]
     take_out([dist for dist in present if dist.name in names], env, transaction)
     for renames in list_staged_moves(staged, env.site_packages):
         check_rights({target.parent for _, target in renames})
         # A new environment has no snapshot, so there even an identical file must be renamed.
-        places = (
-            old for new, old in renames if transaction.creates or not _is_same_content(new, old)
-        )
-        make_way(places, env.prefix, None if transaction.creates else env, transaction)
+        creates = transaction.creates
+        places = (old for new, old in renames if creates or not _is_same_content(new, old))
+        make_way(places, env.prefix, None if creates else env, transaction)
         transaction.protect_moves(renames)
         for source, target in renames:
             move(source, target)

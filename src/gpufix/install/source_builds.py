@@ -70,7 +70,7 @@ class Extension(Struct, frozen=True):
     package: PipPackage
     requires: tuple[str, ...]
     toolkit: Toolkit | MissingTool | None
-    """None if it has no kernels. A Lack if it may have some, which this machine cannot compile."""
+    """None if it has no kernels. A MissingTool if it may have some that cannot be compiled."""
 
 
 class Builder:
@@ -123,9 +123,8 @@ class Builder:
             return
         # basicsr compiles its kernels only on request, so it needs no toolkit. CUDA_HOME names
         # an absent folder so that other packages fail: unset, they would silently skip kernels.
-        absent = Toolkit(
-            self._setting.locate_cache() / "no-toolkit", "", self._setting.capabilities
-        )
+        nowhere = self._setting.locate_cache() / "no-toolkit"
+        absent = Toolkit(nowhere, "", self._setting.capabilities)
         try:
             self._build_with(extension, _make_switches(package, absent))
         except BuildFailed as failure:
@@ -157,20 +156,19 @@ class Builder:
         toolkit = choose_toolkit(self._setting, self._env.prefix) if wanted else None
         if kernels and isinstance(toolkit, MissingTool):
             raise make_compile_error(package.name, [*self._list_lacks(), toolkit])
-        version = self._setting.versions[load_host().name]
-        older = [
-            tool for when, tool in load_host().tools_by_release.items() if admits(when, version)
-        ]
-        requires = (*script.requires, *load_host().tools, *older, *(known.tools if known else ()))
+        host = load_host()
+        version = self._setting.versions[host.name]
+        older = [tool for when, tool in host.tools_by_release.items() if admits(when, version)]
+        requires = (*script.requires, *host.tools, *older, *(known.tools if known else ()))
         return Extension(package, requires, toolkit)
 
     def _read_script(self, package: PipPackage) -> BuildScript:
         """A git repository cannot be read here, so it is assumed to have kernels."""
         if not (file := get_chosen_file(package)):
             url = DirectReference.parse(package.direct).url
-            return (
-                _parse_script(parse_file_url(url)) if is_local(url) else BuildScript(kernels=True)
-            )
+            if is_local(url):
+                return _parse_script(parse_file_url(url))
+            return BuildScript(kernels=True)
         note = locate_sdist_note(file.sha256)
         with suppress(OSError, msgspec.DecodeError):
             reader, script = msgspec.json.decode(note.read_bytes(), type=tuple[str, BuildScript])
@@ -202,10 +200,8 @@ class Builder:
         ) from failure
 
     def _list_lacks(self) -> list[MissingTool]:
-        return [
-            *find_missing_compilers(self._env.prefix),
-            *find_missing_headers(self._env.interpreter),
-        ]
+        env = self._env
+        return [*find_missing_compilers(env.prefix), *find_missing_headers(env.interpreter)]
 
     def _make_variables(self, *prefixes: Path) -> dict[str, str]:
         """The variables of the activated environment, with the packages in `prefixes` first."""
@@ -218,9 +214,8 @@ class Builder:
             # torch may be staged while its CUDA libraries are installed, or the reverse.
             "LD_LIBRARY_PATH": [lib for s in everywhere for lib in sorted(s.glob("nvidia/*/lib"))],
         }
-        variables = {
-            k: v for k, v in find_conda_compilers(self._env.prefix).items() if not os.getenv(k)
-        }
+        compilers = find_conda_compilers(self._env.prefix)
+        variables = {name: path for name, path in compilers.items() if not os.getenv(name)}
         # torch's headers include cuSPARSE's and cuBLAS's, which a toolkit of nvcc alone lacks.
         # The library wheels have them, and a compiler searches CPATH after the toolkit's -I.
         if headers := [folder for s in everywhere for folder in sorted(s.glob("nvidia/*/include"))]:

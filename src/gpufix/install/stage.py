@@ -14,8 +14,7 @@ from gpufix.environment.listings import read_listed_files
 from gpufix.environment.model import Environment
 from gpufix.errors import InputError, OutsideError
 from gpufix.indexes.uv_messages import describe_failed_download, read_reason
-from gpufix.install.installer import UvInstaller, list_staged
-from gpufix.install.provenance import record_provenance, write_recorded
+from gpufix.install.installer import UvInstaller, list_staged, record_provenance, write_recorded
 from gpufix.install.source_builds import Builder, Extension
 from gpufix.lockfiles.local_files import LocalFileChanged, find_rebuilt
 from gpufix.plan.build_settings import RECORD_NAME, is_source

@@ -52,12 +52,9 @@ def seed_pip(
 
     If the plan builds a package, pip is installed before the block, as the build may use it.
     """
-    seeds = (
-        ["pip", "setuptools"]
-        if parse_numbers(str(env.python)) <= _LAST_WITH_SETUPTOOLS
-        else ["pip"]
-    )
-    seeds = sorted(set(seeds) - {package.name for package in work.plan.pip_in})
+    is_old = parse_numbers(str(env.python)) <= _LAST_WITH_SETUPTOOLS
+    usual = {"pip", "setuptools"} if is_old else {"pip"}
+    seeds = sorted(usual - {package.name for package in work.plan.pip_in})
     if not seeds:
         yield
         return
@@ -121,10 +118,8 @@ def _install_with_conda(conda: Conda, target: Target, prefix: Path) -> None:
             (prefix / COMPLETE).touch()
 
 
-def _install_with_uv(python: str, store: Path, indexes: Indexes, how_to_get_conda: str) -> None:
-    remedy = (
-        f"Install Python {python}. Or, for gpufix to get it from conda-forge: {how_to_get_conda}"
-    )
+def _install_with_uv(python: str, store: Path, indexes: Indexes, conda_remedy: str) -> None:
+    remedy = f"Install Python {python}. Or, for gpufix to get it from conda-forge: {conda_remedy}"
     if parse_numbers(python) < _OLDEST_OF_UV:
         raise OutsideError(f"this machine has no Python {python}.", remedy=remedy)
     log.info("Getting Python %s with uv", python)

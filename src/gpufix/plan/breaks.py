@@ -14,9 +14,9 @@ from gpufix.conda.specs import get_spec_name, parse_pep440
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.requirements import add_stand_ins, is_met
 from gpufix.lockfiles.model import Lock
-from gpufix.plan.model import Break
+from gpufix.plan.model import Break, PackageKey
 from gpufix.transactions.applied import read_locked
-from gpufix.transactions.record import Installer, PackageStep
+from gpufix.transactions.record import PackageStep
 
 
 def find_breaks(inventory: Inventory, steps: Sequence[PackageStep], lock: Lock) -> Iterator[Break]:
@@ -53,24 +53,21 @@ def find_breaks(inventory: Inventory, steps: Sequence[PackageStep], lock: Lock) 
                 )
 
 
-def find_leftovers(inventory: Inventory, lock: Lock) -> set[tuple[Installer, str]]:
+def find_leftovers(inventory: Inventory, lock: Lock) -> set[PackageKey]:
     """What earlier locks installed, and neither `lock` nor any of the user's own packages needs."""
     locked = read_locked(inventory.env)
 
-    def key(name: str) -> tuple[Installer, str]:
+    def key(name: str) -> PackageKey:
         owner = inventory.owners[name]
         return ("conda", owner) if owner else ("pip", name)
 
-    needs: dict[tuple[Installer, str], set[tuple[Installer, str]]] = {
+    needs: dict[PackageKey, set[PackageKey]] = {
         ("conda", name): {("conda", other) for other in list_dependency_names(package)}
         for name, package in inventory.conda.items()
     }
     for name in inventory.dists:
-        present = (
-            need.name
-            for need in inventory.requirements.list_active(name)
-            if need.name in inventory.dists
-        )
+        required = (need.name for need in inventory.requirements.list_active(name))
+        present = (other for other in required if other in inventory.dists)
         needs.setdefault(key(name), set()).update(map(key, present))
     found = {key(n) for n, dist in inventory.dists.items() if locked.pip.get(n) == dist.version}
     for name, package in inventory.conda.items():

@@ -45,9 +45,8 @@ class BuildSetting(Struct, frozen=True, kw_only=True):
     @property
     def pins(self) -> list[str]:
         """Such as numpy==1.26.4: the build requirements that must match the environment."""
-        return [
-            f"{n}=={self.versions[n]}" for n in load_build_tools().as_locked if self.versions.get(n)
-        ]
+        names = load_build_tools().as_locked
+        return [f"{name}=={self.versions[name]}" for name in names if self.versions.get(name)]
 
     @property
     def stamp(self) -> bytes:
@@ -74,11 +73,11 @@ class BuildSetting(Struct, frozen=True, kw_only=True):
         """Why `dist` must be built again although its source is the locked one; else None."""
         if (record := dist.path / RECORD_NAME).is_file():
             stale = record.read_bytes() != self.stamp
-        else:
-            known = (
-                self.host_moves and is_source(package) and find_known_sdist(dist.name, dist.version)
-            )
+        elif self.host_moves and is_source(package):
+            known = find_known_sdist(dist.name, dist.version)
             stale = bool(known and known.hosted)
+        else:
+            return None
         return f"it was built for another {load_host().name} or GPU" if stale else None
 
 

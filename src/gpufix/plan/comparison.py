@@ -20,9 +20,9 @@ from gpufix.plan.build_settings import BuildSetting, make_build_setting
 from gpufix.plan.downloads import get_chosen_file, locate_conda, locate_pip
 from gpufix.plan.edits import find_edits
 from gpufix.plan.identity import find_difference
-from gpufix.plan.model import Plan, RepairOrders
+from gpufix.plan.model import PackageKey, Plan, RepairOrders
 from gpufix.target import Target
-from gpufix.transactions.record import Installer, PackageStep
+from gpufix.transactions.record import PackageStep
 from gpufix.versions import normalise_name
 
 log = logging.getLogger(__name__)
@@ -37,9 +37,9 @@ def make_plan(
     orders: RepairOrders | None = None,
 ) -> Plan:
     """The plan for `env`, or for a new environment."""
-    wheels = list(_drop_replaced(lock.pip))
+    wheels = tuple(_drop_replaced(lock.pip))
     setting = make_build_setting(lock, found, env, target)
-    draft = _Draft(wheels, lock.conda, env, orders or RepairOrders(), setting)
+    draft = _Draft(replace(lock, pip=wheels), env, orders or RepairOrders(), setting)
     for conda in lock.conda:
         draft.compare_conda(conda)
     for package in wheels:
@@ -92,21 +92,16 @@ def _drop_replaced(locked: Collection[PipPackage]) -> Iterator[PipPackage]:
 
 class _Draft:
     def __init__(
-        self,
-        pip: Collection[PipPackage],
-        conda: Collection[CondaPackage],
-        env: Environment | None,
-        orders: RepairOrders,
-        setting: BuildSetting,
+        self, lock: Lock, env: Environment | None, orders: RepairOrders, setting: BuildSetting
     ) -> None:
         self._orders, self._setting = orders, setting
         self.pip_in: list[PipPackage] = []
         self.pip_out: dict[Path, Distribution] = {}
         self.conda_in: list[CondaPackage] = []
         self.conda_out: list[str] = []
-        self._reasons: dict[str, str] = {}
-        self._locked_pip = {package.name for package in pip}
-        self._locked_conda = {package.name for package in conda}
+        self._reasons: dict[PackageKey, str] = {}
+        self._locked_pip = {package.name for package in lock.pip}
+        self._locked_conda = {package.name for package in lock.conda}
         self._conda: dict[str, CondaPackage] = {}
         self._dists: dict[str, list[Distribution]] = defaultdict(list)
         self._site = env.site_packages if env else None
@@ -124,37 +119,29 @@ class _Draft:
         intact = {path.name for path, owner in self._owners.items() if owner}
         for folder, record in inventory.conda_claims.items():
             if folder not in intact:
-                self._overwritten[record.name].add(
-                    normalise_name(Path(folder).stem.partition("-")[0])
-                )
+                name = normalise_name(Path(folder).stem.partition("-")[0])
+                self._overwritten[record.name].add(name)
 
     def compare_conda(self, package: CondaPackage) -> None:
-        present = self._conda.get(package.name)
+        present, own = self._conda.get(package.name), find_distribution_name(package)
         lost = self._overwritten[package.name] - self._locked_pip
-        names = {*lost, *filter(None, [find_distribution_name(package)])} - self._locked_pip
+        names = {*lost, *filter(None, [own])} - self._locked_pip
         others = {rival for name in names for rival in find_rivals(name)} - self._locked_pip
-        copies = [
-            d for name in names | others for d in self._list_own(name) if not self._owners[d.path]
-        ]
+        copies = [d for d in self._list_own(*(names | others)) if not self._owners[d.path]]
         for dist in copies:
             self._take_out(dist, f"conda's {package.name} takes its place")
         if present and is_same_archive(present, package):
             ordered = self._orders.afresh.get(("conda", package.name))
             if not (lost or copies or ordered):
                 return
-            self._reasons[f"conda {package.name}"] = ordered or "pip has changed its files"
+            self._reasons["conda", package.name] = ordered or "pip has changed its files"
             self.conda_out.append(package.name)
         self.conda_in.append(package)
-        self._touched_by_conda |= {
-            find_distribution_name(package),
-            *self._overwritten[package.name],
-        }
+        self._touched_by_conda |= {own, *self._overwritten[package.name]}
 
     def compare_pip(self, package: PipPackage, found: LockedBuilds, indexes: Indexes) -> None:
         copies = self._list_own(package.name) or self._dists[package.name][:1]
-        others = [
-            d for name in find_rivals(package.name) - self._locked_pip for d in self._list_own(name)
-        ]
+        others = self._list_own(*(find_rivals(package.name) - self._locked_pip))
         reason = find_difference(copies[0], package, found, indexes) if copies else ""
         owners = {self._owners[dist.path] for dist in copies}
         if owners != {None} and package.name in packages():
@@ -168,7 +155,7 @@ class _Draft:
         reason = self._orders.afresh.get(("pip", package.name), reason)
         if reason is None:
             return
-        self._reasons[f"pip {package.name}"] = reason if copies else ""
+        self._reasons["pip", package.name] = reason if copies else ""
         self.pip_in.append(package)
         for dist in self._list_own(package.name):
             self._take_out(dist, "the wheel takes its place" if self._owners[dist.path] else None)
@@ -183,7 +170,7 @@ class _Draft:
                         self._take_out(dist, reason)
             elif name in self._conda and name not in self.conda_out:
                 self.conda_out.append(name)
-                self._reasons[f"conda {name}"] = reason
+                self._reasons["conda", name] = reason
 
     def list_replaced(self) -> Iterator[Distribution]:
         yield from self.pip_out.values()
@@ -195,30 +182,24 @@ class _Draft:
         present = {name: f"{p.version} {p.build}" for name, p in self._conda.items()}
         for conda in conda_in:
             after = f"{conda.version} {conda.build}"
-            yield self._make_step("conda", conda.name, present.get(conda.name), after, conda.size)
+            yield self._make_step(("conda", conda.name), present.get(conda.name), after, conda.size)
         for name in sorted(set(self.conda_out) - self._locked_conda):
-            yield self._make_step("conda", name, present[name], None, None)
+            yield self._make_step(("conda", name), present[name], None, None)
         for package in pip_in:
             copies, file = self._list_own(package.name), get_chosen_file(package)
-            before = copies[0].version if copies else None
+            before, after = copies[0].version if copies else None, package.version or package.direct
             size = 0 if "file:" in package.direct else file.size if file else None
-            step = self._make_step(
-                "pip", package.name, before, package.version or package.direct, size
-            )
+            step = self._make_step(("pip", package.name), before, after, size)
             reasons = filter(None, [step.reason, self._setting.describe_build(package)])
             yield replace(step, reason="; ".join(reasons))
         for dist in self.pip_out.values():
             if dist.name not in self._locked_pip:
-                yield self._make_step("pip", dist.name, dist.version, None, None)
+                yield self._make_step(("pip", dist.name), dist.version, None, None)
 
     def _make_step(
-        self,
-        installer: Installer,
-        name: str,
-        before: str | None,
-        after: str | None,
-        size: int | None,
+        self, key: PackageKey, before: str | None, after: str | None, size: int | None
     ) -> PackageStep:
+        installer, name = key
         return PackageStep(
             action="add" if before is None else "remove" if after is None else "change",
             name=name,
@@ -226,13 +207,14 @@ class _Draft:
             before=before,
             after=after,
             size=size,
-            reason=self._reasons.get(f"{installer} {name}")
-            or self._orders.reasons.get((installer, name), ""),
+            reason=self._reasons.get(key) or self._orders.reasons.get(key, ""),
         )
 
-    def _list_own(self, name: str) -> list[Distribution]:
-        """Its copies in site-packages. A copy in the system's own folders is never removed."""
-        return [dist for dist in self._dists[name] if dist.path.parent == self._site]
+    def _list_own(self, *names: str) -> list[Distribution]:
+        """Their copies in site-packages. A copy in the system's own folders is never removed."""
+        return [
+            dist for name in names for dist in self._dists[name] if dist.path.parent == self._site
+        ]
 
     def _take_out(self, dist: Distribution, reason: str | None) -> None:
         owner = self._owners[dist.path]
@@ -241,4 +223,4 @@ class _Draft:
         elif owner not in self._locked_conda and owner not in self.conda_out:
             self.conda_out.append(owner)
         if reason:
-            self._reasons[f"conda {owner}" if owner else f"pip {dist.name}"] = reason
+            self._reasons[("conda", owner) if owner else ("pip", dist.name)] = reason

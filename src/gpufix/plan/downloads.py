@@ -131,9 +131,8 @@ def _add_size(package: PipPackage, sizes: Mapping[str, int | None]) -> PipPackag
 
 def _find_sizes(digests: Mapping[str, str], indexes: Indexes) -> dict[str, int | None]:
     """The size of each URL in `digests`. A server is asked once, and the answer kept by hash."""
-    notes = {
-        url: get_cache_dir() / "sizes" / name for url, name in digests.items() if name.isalnum()
-    }
+    folder = get_cache_dir() / "sizes"
+    notes = {url: folder / digest for url, digest in digests.items() if digest.isalnum()}
     sizes = {url: indexes.fetch_size(url) for url in digests if is_local(url)}
     for url in notes.keys() - sizes.keys():
         with contextlib.suppress(OSError, ValueError):

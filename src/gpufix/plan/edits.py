@@ -40,9 +40,7 @@ def find_edits(
     """
     prefix, entries = env.prefix, listings.list_entries(env)
     leaving = {str(dist.path.relative_to(prefix)) for dist in pip}
-    leaving |= {
-        e for e in entries if e.endswith(".json") and Path(e).name.rsplit("-", 2)[0] in conda
-    }
+    leaving.update(select_conda_entries(entries, conda))
     # The hashes of a conda package's files are in conda-meta, and not always in its RECORD.
     covered = [*covered, *(f for dist in pip if dist.installer == "conda" for f in dist.files())]
     suspects = {os.path.relpath(path, prefix) for path in covered if path.is_file()}
@@ -60,6 +58,11 @@ def find_edits(
                 suspects.remove(name)
     folder, names = _name_next_folder(env), sorted(suspects & owners.keys())
     return [EditedFile(owners[name], str(prefix / name), str(folder / name)) for name in names]
+
+
+def select_conda_entries(entries: Iterable[str], names: Collection[str]) -> list[str]:
+    """Such as conda-meta/numpy-1.26.4-py312_0.json, for the name numpy."""
+    return [e for e in entries if e.endswith(".json") and Path(e).name.rsplit("-", 2)[0] in names]
 
 
 def _is_edited(path: Path, listed: ListedFile | None, entry: Path) -> bool:

@@ -32,27 +32,33 @@ class _Call(NamedTuple):
 def list_equivalent_commands(work: Installation) -> tuple[Command, ...]:
     """In the order in which to run them, without credentials."""
     plan, destination, target = work.plan, work.destination, work.target
-    pip = [str(_locate_interpreter(destination, target)), "-m", "pip"]
-    calls = list(_list_venv_calls(destination, target))
+    platform = target.platform
+    python, calls = str(_locate_interpreter(destination, target)), list[_Call]()
+    pip, ensurepip = [python, "-m", "pip"], _Call([python, "-m", "ensurepip"])
+    if destination.is_new_venv:
+        windows = target.platform == "win-64"
+        base = ["py", f"-{target.python}"] if windows else [f"python{target.python}"]
+        calls.append(_Call([*base, "-m", "venv", str(destination.prefix)]))
     if leaving := sorted({dist.name for dist in plan.pip_out}):
-        calls += _list_ensurepip_calls(pip, _has_pip(destination))
+        if not _has_pip(destination):
+            calls.append(ensurepip)
         calls.append(_Call([*pip, "uninstall", "--yes"], leaving))
     calls += _list_conda_calls(plan, destination)
     if plan.pip_in:
         brought = any(package.name == "pip" for package in plan.conda_in)
-        had = "pip" not in leaving and (bool(leaving) or _has_pip(destination))
-        calls += _list_ensurepip_calls(pip, brought or had)
+        had = "pip" not in leaving if leaving else _has_pip(destination)
+        if not (brought or had):
+            calls.append(ensurepip)
         calls += _list_install_calls(pip, plan.pip_in, work.indexes)
-    commands = (
-        make_list_command(
-            _hide_credentials(c.words), _hide_credentials(c.packages), target.platform
-        )
-        for c in calls
-    )
-    return (*_format_explicit_file(plan, target), *commands)
+    commands = [make_list_command(_redact(c.words), _redact(c.packages), platform) for c in calls]
+    # conda's URLs go in a file, because mamba runs its solver if they are arguments.
+    urls = [f"{p.url}#{p.md5 or p.sha256}".rstrip("#") for p in sort_for_linking(plan.conda_in)]
+    if urls:
+        commands.insert(0, make_write_command(_EXPLICIT, ["@EXPLICIT", *_redact(urls)], platform))
+    return tuple(commands)
 
 
-def _hide_credentials(words: Sequence[str]) -> _Words:
+def _redact(words: Sequence[str]) -> _Words:
     return [strip_credentials(word) for word in words]
 
 
@@ -64,21 +70,10 @@ def _locate_interpreter(destination: Destination, target: Target) -> Path:
     return destination.prefix / ("Scripts" if destination.kind == "venv" else "") / "python.exe"
 
 
-def _list_venv_calls(destination: Destination, target: Target) -> Iterator[_Call]:
-    if destination.is_new_venv:
-        windows = target.platform == "win-64"
-        python = ["py", f"-{target.python}"] if windows else [f"python{target.python}"]
-        yield _Call([*python, "-m", "venv", str(destination.prefix)])
-
-
 def _has_pip(destination: Destination) -> bool:
     if destination.env is None:
         return destination.kind == "venv"
     return any(dist.name == "pip" for dist in Inventory(destination.env).distributions)
-
-
-def _list_ensurepip_calls(pip: _Words, present: bool) -> list[_Call]:
-    return [] if present else [_Call([*pip[:-1], "ensurepip"])]
 
 
 def _list_conda_calls(plan: Plan, destination: Destination) -> Iterator[_Call]:
@@ -94,15 +89,6 @@ def _list_conda_calls(plan: Plan, destination: Destination) -> Iterator[_Call]:
         verb = "install" if destination.env else "create"
         yield _Call([tool, verb, *options, "--file", _EXPLICIT])
         yield _Call(["rm", _EXPLICIT])
-
-
-def _format_explicit_file(plan: Plan, target: Target) -> Iterator[Command]:
-    """The URLs go in a file, because mamba runs its solver if they are arguments."""
-    urls = [f"{p.url}#{p.md5 or p.sha256}".rstrip("#") for p in sort_for_linking(plan.conda_in)]
-    if urls:
-        yield make_write_command(
-            _EXPLICIT, ["@EXPLICIT", *_hide_credentials(urls)], target.platform
-        )
 
 
 def _list_install_calls(

@@ -90,9 +90,8 @@ def _can_be_another(dist: Distribution, found: LockedBuilds) -> bool:
     twins = found.twins.get(dist.name, ())
     if not twins:
         return build.source != DEFAULT_SOURCE and not build.local
-    linked = {
-        name.lower() for file in list_native_files(dist) for name in read_linked_libraries(file)
-    }
+    files = list_native_files(dist)
+    linked = {name.lower() for file in files for name in read_linked_libraries(file)}
     own = linked & {name.lower() for name in build.needs}
     return any(own <= {name.lower() for name in twin.needs} for twin in twins)
 
@@ -103,27 +102,22 @@ def _is_from(installed: DirectUrl, wanted: DirectReference) -> bool:
     if installed.vcs_info:
         return installed.vcs_info.commit_id == wanted.commit
     if installed.dir_info and is_local(wanted.url):
-        same_folder = (
-            parse_file_url(installed.url).resolve() == parse_file_url(wanted.url).resolve()
-        )
-        return same_folder and installed.dir_info.editable == wanted.editable
+        one, other = parse_file_url(installed.url), parse_file_url(wanted.url)
+        return one.resolve() == other.resolve() and installed.dir_info.editable == wanted.editable
     return unquote(installed.url.partition("#")[0]) == unquote(wanted.url)
 
 
 def get_source_folder(package: PipPackage) -> DirectReference | None:
     """Where `package` comes from, if that is a folder on this machine."""
     place = DirectReference.parse(package.direct) if package.direct else None
-    is_folder = (
-        place and not place.vcs and is_local(place.url) and parse_file_url(place.url).is_dir()
-    )
-    return place if is_folder else None
+    if place and not place.vcs and is_local(place.url) and parse_file_url(place.url).is_dir():
+        return place
+    return None
 
 
 def make_folder_stamp(folder: DirectReference) -> str:
     """A digest of the names, sizes and times of its files. No file is read: some are data sets."""
-    facts = sorted(
-        (path, found.st_size, found.st_mtime_ns) for path, found in _walk_sources(folder)
-    )
+    facts = sorted((path, stat.st_size, stat.st_mtime_ns) for path, stat in _walk_sources(folder))
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 

@@ -13,14 +13,16 @@ from gpufix.plan.edits import EditedFile
 from gpufix.target import Target
 from gpufix.transactions.record import Installer, PackageStep
 
+PackageKey = tuple[Installer, str]
+
 
 class RepairOrders(Struct, frozen=True, kw_only=True):
     """What a repair wants beyond its lock, such as gone={("pip", "onnxruntime"): "the reason"}."""
 
-    afresh: dict[tuple[Installer, str], str] = {}
+    afresh: dict[PackageKey, str] = {}
     """Locked packages to install even if the environment seems to have them."""
-    gone: dict[tuple[Installer, str], str] = {}
-    reasons: dict[tuple[Installer, str], str] = {}
+    gone: dict[PackageKey, str] = {}
+    reasons: dict[PackageKey, str] = {}
     """Why a package is in the lock, for steps that have no reason of their own."""
 
 

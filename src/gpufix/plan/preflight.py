@@ -4,7 +4,7 @@ import glob
 import re
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -14,6 +14,7 @@ from gpufix.environment.model import Environment
 from gpufix.errors import InputError, OutsideError
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.uv import run_uv
+from gpufix.plan.edits import select_conda_entries
 from gpufix.plan.model import Plan
 from gpufix.system import processes
 from gpufix.system.files import find_irreplaceable
@@ -47,12 +48,11 @@ def check_room_for_wheels(plan: Plan, folder: Path, indexes: Indexes) -> None:
         check_room(folder, 0)
         return
     cache = Path(run_uv(["cache", "dir"], indexes).strip()).absolute()
-    apart = (
-        find_nearest_existing(cache).stat().st_dev != find_nearest_existing(folder).stat().st_dev
-    )
+    existing = find_nearest_existing(cache)
+    apart = existing.stat().st_dev != find_nearest_existing(folder).stat().st_dev
     if apart:
         check_room(folder, needed)
-    if shutil.disk_usage(find_nearest_existing(cache)).free < needed + _MARGIN:
+    if shutil.disk_usage(existing).free < needed + _MARGIN:
         absent = sum(step.size or 0 for step in steps if not _is_cached(step, cache))
         if absent or not apart:
             check_room(cache, absent, "--cache-dir" if apart else "--env and --cache-dir")
@@ -64,7 +64,7 @@ def _is_cached(step: PackageStep, cache: Path) -> bool:
     return any(any(cache.glob(f"wheels-v*/{place}/{entry}*")) for place in ("*", "*/*"))
 
 
-def check_own_environment(steps: Iterable[PackageStep], env: Environment) -> None:
+def check_own_environment(steps: Collection[PackageStep], env: Environment) -> None:
     """Refuse a change after which this gpufix could not run, and so could not undo it."""
     if env.prefix.resolve() != Path(sys.prefix).resolve():
         return
@@ -73,7 +73,6 @@ def check_own_environment(steps: Iterable[PackageStep], env: Environment) -> Non
     own = metadata.distributions(name="gpufix")
     stated = (Requirement(line) for dist in own for line in dist.requires or ())
     needs = {normalise_name(r.name): r for r in stated if not r.marker or r.marker.evaluate()}
-    steps = list(steps)
     staying = {normalise_name(step.name) for step in steps if step.after}
     for step in steps:
         name, version = normalise_name(step.name), (step.after or "").partition(" ")[0]
@@ -94,12 +93,9 @@ def find_users_of_old_libraries(plan: Plan, env: Environment) -> list[str]:
 
 def list_old_libraries(plan: Plan, env: Environment) -> list[str]:
     """The libraries and programs that `plan` replaces or removes."""
-    names = plan.conda_replaced
-    metas = (path for name in names for path in env.prefix.glob(f"conda-meta/{name}-*.json"))
-    entries = [f"conda-meta/{path.name}" for path in metas if path.name.rsplit("-", 2)[0] in names]
-    files = [
-        n for entry in entries for n in listings.read_listed_files(env.prefix, entry, env.prefix)
-    ]
+    prefix, entries = env.prefix, listings.list_entries(env)
+    leaving = select_conda_entries(entries, plan.conda_replaced)
+    files = [n for entry in leaving for n in listings.read_listed_files(prefix, entry, prefix)]
     of_wheels = [str(file) for dist in plan.pip_out for file in dist.files(matching=_LIBRARY)]
     return [*filter(_LIBRARY.search, files), *of_wheels]
 
@@ -117,6 +113,5 @@ def check_not_in_use(names: Iterable[str], prefix: Path) -> None:
 
 def find_library_users(names: Iterable[str], prefix: Path) -> list[str]:
     """The running processes that have loaded a library among `names`."""
-    return processes.find_processes_using(
-        [prefix / name for name in names if _LIBRARY.search(name)]
-    )
+    libraries = [prefix / name for name in names if _LIBRARY.search(name)]
+    return processes.find_processes_using(libraries)

@@ -47,12 +47,11 @@ def find_machine(env: Environment, named: NamedTarget) -> Machine:
 
     A GPU with a broken driver counts as present.
     """
-    if not _locate(env, TARGET_FILE).is_file():
+    if not (path := _locate(env, TARGET_FILE)).is_file():
         return survey(apply_default_without_gpu(named))
-    machine = survey(named)
-    if machine.has_gpu:
+    if (machine := survey(named)).has_gpu:
         return machine
-    return replace(survey(replace(named, files=(_locate(env, TARGET_FILE),))), applied=True)
+    return replace(survey(replace(named, files=(path,))), applied=True)
 
 
 def _locate(env: Environment, name: str) -> Path:
@@ -68,13 +67,9 @@ class LockedPackages(Struct, frozen=True):
 
 def read_locked(env: Environment) -> LockedPackages:
     """gpufix 0.2.0 kept no such record, but it marked the wheels that it installed."""
-    if _locate(env, LOCKED_FILE).is_file():
-        return load(_locate(env, LOCKED_FILE), LockedPackages, "Delete it, and run this again.")
-    marked = (
-        dist
-        for dist in Inventory(env).distributions
-        if not dist.direct_url and any(read_origin(dist))
-    )
+    if (path := _locate(env, LOCKED_FILE)).is_file():
+        return load(path, LockedPackages, "Delete it, and run this again.")
+    marked = (d for d in Inventory(env).distributions if not d.direct_url and any(read_origin(d)))
     return LockedPackages(pip={dist.name: dist.version for dist in marked})
 
 

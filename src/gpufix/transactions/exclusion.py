@@ -32,9 +32,8 @@ def lock_environment(prefix: Path) -> Iterator[None]:
     name = hashlib.sha256(os.fsencode(prefix.resolve())).hexdigest()[:32]
     with contextlib.ExitStack() as locks:
         try:
-            locks.enter_context(
-                filelock.FileLock(get_cache_dir() / "running" / name, _LOCK_SECONDS)
-            )
+            path = get_cache_dir() / "running" / name
+            locks.enter_context(filelock.FileLock(path, _LOCK_SECONDS))
         except filelock.Timeout as error:
             raise make_busy_error(prefix) from error
         except OSError:  # A full or read-only cache must not stand in the way of an undo.

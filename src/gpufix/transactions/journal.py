@@ -78,9 +78,8 @@ class Journal(Struct, frozen=True):
 
     def tidy(self) -> None:
         """Delete all but the latest record and whatever is pending."""
-        for entry in sorted(
-            set(self._list_entries()) - {self.find_pending(), self.find_undoable()}
-        ):
+        needed = {self.find_pending(), self.find_undoable()}
+        for entry in sorted(set(self._list_entries()) - needed):
             with contextlib.suppress(PermissionError):  # A run under sudo made it.
                 discard(entry)
         for folder in (self.folder / UNDELETABLE, self.folder):
@@ -115,17 +114,14 @@ def store(path: Path, value: Struct) -> None:
 
 def load(path: Path, kind: type[_Stored], remedy: str) -> _Stored:
     """`remedy` is shown if the file is damaged."""
+    where = str(path)
     try:
         fields = json.loads(path.read_bytes())
         if fields["format"] > FORMAT_VERSION:
-            raise InputError(
-                "a newer gpufix wrote this.", where=str(path), remedy="Upgrade gpufix."
-            )
+            raise InputError("a newer gpufix wrote this.", where=where, remedy="Upgrade gpufix.")
         return msgspec.convert(fields, kind)
     except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
-        raise InputError(
-            f"this file is damaged: {error}", where=str(path), remedy=remedy
-        ) from error
+        raise InputError(f"this file is damaged: {error}", where=where, remedy=remedy) from error
 
 
 def load_part(entry: Path, path: Path, kind: type[_Stored]) -> _Stored:

@@ -62,18 +62,16 @@ class FileState(Struct, frozen=True, array_like=True):
 
     def matches(self, path: str) -> bool:
         """Whether `path` is still like this. It is hashed only if its times have changed."""
-        try:
-            found = os.lstat(path)
-        except (FileNotFoundError, NotADirectoryError):
+        if (now := FileState.read(path)) is None:
             return False
-        if found.st_mode != self.mode:
-            return self.is_folder and stat.S_ISDIR(found.st_mode)
+        if now.mode != self.mode:
+            return self.is_folder and now.is_folder
         if not stat.S_ISREG(self.mode):
-            return not stat.S_ISLNK(self.mode) or os.readlink(path) == self.content
+            return not stat.S_ISLNK(self.mode) or now.content == self.content
         if not self.content:
-            return (found.st_size, found.st_mtime_ns) == (self.size, self.modified)
-        untouched = (found.st_mtime_ns, found.st_ctime_ns) == (self.modified, self.changed)
-        return found.st_size == self.size and (untouched or sha256(path) == self.content)
+            return (now.size, now.modified) == (self.size, self.modified)
+        untouched = (now.modified, now.changed) == (self.modified, self.changed)
+        return now.size == self.size and (untouched or sha256(path) == self.content)
 
 
 class AlteredPath(Struct, frozen=True, array_like=True):
@@ -107,12 +105,10 @@ def find_altered(
     steps = {name: path[inside : -len(name) - 1] for name, path in originals.items()}
     both = present.intersection(originals)
     same = {name for name in both if are_alike(originals[name], os.path.join(prefix, name))}
-    old = _read_hashes(
-        {n: entry / steps[n] for n in _list_altered_packages(originals, steps.keys() - same)}, env
-    )
-    new = _read_hashes(
-        dict.fromkeys(_list_altered_packages(present, present - same), env.prefix), env
-    )
+    outgoing = _list_altered_packages(originals, steps.keys() - same)
+    old = _read_hashes({name: entry / steps[name] for name in outgoing}, env)
+    incoming = _list_altered_packages(present, present - same)
+    new = _read_hashes(dict.fromkeys(incoming, env.prefix), env)
     # Keep all files of a replaced package, even unchanged ones: the user may remove the new one.
     same.difference_update(old)
     # A kept file may be a link to the live one, to uv's or conda's cache, or to another venv's.

@@ -55,8 +55,10 @@ def plan_recovery(env: Environment | Path) -> UndoPlan:
         bare = filter(is_of_bare_venv, walk(env.prefix, skipped=[FOLDER]))
         paths = {name: AlteredPath(None, FileState.read(env.prefix / name)) for name in bare}
         record = UndoRecord(started=0, created=0, paths=paths)
+    elif os.path.lexists(entry / RECORD):
+        record = read_record(entry)
     else:
-        record = read_record(entry) if _has_record(entry) else _rebuild_record(env, entry)
+        record = _rebuild_record(env, entry)
     return UndoPlan(env, record, entry or journal.name_next_entry(), interrupted=True)
 
 
@@ -95,10 +97,6 @@ def select_known(present: set[str], written: Collection[str], kept: Collection[s
     """`present`, without the files that the user has put there."""
     known = {*written, *list_parent_folders(written), *kept}
     return {name for name in present if name in known or is_litter(name)}
-
-
-def _has_record(entry: Path) -> bool:
-    return os.path.lexists(entry / RECORD)
 
 
 def _open_remains(prefix: Path) -> Environment:
@@ -142,9 +140,8 @@ def _rebuild_record(env: Environment, entry: Path) -> UndoRecord:
     paths, inside = {}, len(str(entry)) + 1
     for name in {*select_known(present, written, originals), *written, *originals}:
         if kept := originals.get(name):
-            paths[name] = AlteredPath(
-                FileState.read(kept), find_after(name), kept[inside : -len(name) - 1]
-            )
+            step = kept[inside : -len(name) - 1]
+            paths[name] = AlteredPath(FileState.read(kept), find_after(name), step)
         elif state := find_after(name):
             paths[name] = AlteredPath(None, state)
     return UndoRecord(
@@ -162,7 +159,6 @@ def _infer_ledger(
         for package in filter(listings.parse_entry, places):
             names.update(listings.read_listed_files(top, package, prefix), walk(top, package))
     touched = {package[0] for package in map(listings.parse_entry, originals) if package}
-    others = (
-        e for e in listings.list_entries(env) if (listings.parse_entry(e) or "?")[0] not in touched
-    )
+    entries = listings.list_entries(env)
+    others = (e for e in entries if (listings.parse_entry(e) or "?")[0] not in touched)
     return {name: {None} for name in names & present}, tuple(others)

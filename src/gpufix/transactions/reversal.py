@@ -54,10 +54,8 @@ class Reversal(Struct, frozen=True, kw_only=True):
         absent = [name for name in self.folders if not os.path.lexists(self.prefix / name)]
         needed = len(absent) * _count_freed_bytes(self.entry)
         if free.total and free.free < needed:
-            freed = sum(
-                _count_freed_bytes(self.prefix / name) for name in (*self.delete, *self.prune)
-            )
-            if free.free + freed < needed:
+            going = (self.prefix / name for name in (*self.delete, *self.prune))
+            if free.free + sum(map(_count_freed_bytes, going)) < needed:
                 raise _make_full_disk_error(self.prefix, needed)
 
     def run(self) -> None:
@@ -134,9 +132,8 @@ def _tolerate_errors(name: str) -> contextlib.suppress:
 
 def _set_aside(path: Path) -> None:
     if os.path.lexists(path):
-        log.warning(
-            "your %s was in the way, and is now %s.", path, path.rename(choose_saved_name(path))
-        )
+        saved = path.rename(choose_saved_name(path))
+        log.warning("your %s was in the way, and is now %s.", path, saved)
 
 
 def _put_back(source: str, target: str, may_move: bool) -> None:

@@ -33,13 +33,15 @@ class _Manifest(Struct, frozen=True):
     skipped: tuple[str, ...] = ()
     """Entries of the kept folders that were neither saved nor are to be restored."""
 
+    @property
+    def roots(self) -> tuple[str, ...]:
+        return (*self.kept, *self.absent)
+
 
 class Snapshot:
     def __init__(self, prefix: Path, folder: Path) -> None:
         """The snapshot of `prefix` in `folder`, which should be on the same file system."""
-        self._prefix = prefix
-        self._real = prefix.resolve()
-        self._folder = folder
+        self._prefix, self._real, self._folder = prefix, prefix.resolve(), folder
 
     def save(self, paths: Iterable[Path], skipped: Collection[str] = ()) -> None:
         """Record each of `paths` as it is now: a file, a folder less `skipped`, or absent."""
@@ -50,8 +52,10 @@ class Snapshot:
         names = {str(_find_outermost_absent(path).relative_to(self._prefix)) for path in set(paths)}
         for name in sorted(n for n in names if n == "." or not is_under(os.path.dirname(n), names)):
             if os.path.lexists(self._real / name):
+                source, target = self._real / name, step / name
+                _mirror_folders(source.parent, target.parent)
                 # The whole prefix is saved for scripts, which may edit any file in place.
-                _mirror(self._real / name, step / name, skipped, copy_small=name == ".")
+                _mirror(str(source), str(target), copy_small=name == ".", skipped=skipped)
                 kept.append(name)
             else:
                 absent.append(name)
@@ -61,11 +65,7 @@ class Snapshot:
 
     def list_roots(self) -> set[str]:
         """The names that were saved, present or not."""
-        return {
-            root
-            for _, manifest in self._read_steps()
-            for root in (*manifest.kept, *manifest.absent)
-        }
+        return {root for _, manifest in self._read_steps() for root in manifest.roots}
 
     def find_originals(self) -> dict[str, str]:
         """Map each saved name to the path of its earliest saved version."""
@@ -79,7 +79,7 @@ class Snapshot:
                 matters = is_under(name, roots) or not os.path.isdir(self._prefix / name)
                 if matters and not is_under(name, covered):
                     found.setdefault(name, path)
-            covered.update(manifest.kept, manifest.absent)
+            covered.update(manifest.roots)
         return found
 
     def list_present(self) -> set[str]:
@@ -87,7 +87,7 @@ class Snapshot:
         return {
             name
             for _, manifest in self._read_steps()
-            for root in (*manifest.kept, *manifest.absent)
+            for root in manifest.roots
             for name in walk(self._prefix, root, manifest.skipped)
         }
 
@@ -105,12 +105,6 @@ def _find_outermost_absent(path: Path) -> Path:
     return path
 
 
-def _mirror(source: Path, target: Path, skipped: Collection[str], copy_small: bool = False) -> None:
-    """Make `target`, which is absent, the same as `source`."""
-    _mirror_folders(source.parent, target.parent)
-    _mirror_entry(str(source), str(target), copy_small, skipped)
-
-
 def _mirror_folders(source: Path, target: Path) -> None:
     if not target.is_dir():
         _mirror_folders(source.parent, target.parent)
@@ -118,14 +112,13 @@ def _mirror_folders(source: Path, target: Path) -> None:
         shutil.copymode(source, target)
 
 
-def _mirror_entry(
-    source: str, target: str, copy_small: bool, skipped: Collection[str] = ()
-) -> None:
+def _mirror(source: str, target: str, copy_small: bool, skipped: Collection[str] = ()) -> None:
+    """Make `target`, which is absent, the same as `source`."""
     wanted = os.lstat(source)
     if stat.S_ISDIR(wanted.st_mode):
         os.makedirs(target, exist_ok=True)
         for name in set(os.listdir(source)).difference(skipped):
-            _mirror_entry(os.path.join(source, name), os.path.join(target, name), copy_small)
+            _mirror(os.path.join(source, name), os.path.join(target, name), copy_small)
         shutil.copymode(source, target)
     elif stat.S_ISLNK(wanted.st_mode):
         os.symlink(os.readlink(source), target)

@@ -36,12 +36,7 @@ from gpufix.transactions.journal import (
 )
 from gpufix.transactions.ledger import Ledger, Stamp, is_of_bare_venv, read_stamp
 from gpufix.transactions.record import PackageStep, UndoRecord, find_altered
-from gpufix.transactions.recovery import (
-    go_back,
-    list_in_reach,
-    plan_recovery,
-    select_known,
-)
+from gpufix.transactions.recovery import go_back, list_in_reach, plan_recovery, select_known
 from gpufix.transactions.reversal import Reversal, report_full_disk
 from gpufix.transactions.snapshot import Snapshot
 from gpufix.transactions.undo import UndoPlan
@@ -77,12 +72,8 @@ class Transaction:
         self._entry.mkdir(parents=True)
         self._started = self._entry.stat().st_mtime_ns
         packages = () if isinstance(self._env, Path) else tuple(listings.list_entries(self._env))
-        pending = Pending(
-            started=self._started,
-            created=self._created,
-            packages=packages,
-            host=socket.gethostname(),
-        )
+        started, host = self._started, socket.gethostname()
+        pending = Pending(started=started, created=self._created, packages=packages, host=host)
         store(self._entry / PENDING, pending)
 
     def keep(self, paths: Collection[Path]) -> None:
@@ -199,15 +190,14 @@ class Transaction:
             discard(self._entry)
             self._journal.tidy()
             return
-        go_back(
-            self._journal, plan_recovery(self._env).make_reversal(save_edits=True), self._created
-        )
+        reversal = plan_recovery(self._env).make_reversal(save_edits=True)
+        go_back(self._journal, reversal, self._created)
         if self._created is None:
             log.info("Put %s back as it was.", self._prefix)
 
     @contextlib.contextmanager
     def _run(self) -> Iterator["Transaction"]:
-        end, prefix = self._roll_back, self._journal.prefix
+        end, prefix = self._roll_back, self._prefix
         under_way.add(prefix)
         with _handle_stop_signals(_interrupt), mark_children(prefix), _pulse(self._entry / PENDING):
             try:
@@ -243,10 +233,8 @@ def create_environment(prefix: Path) -> Iterator[Transaction]:
 
 def check_not_elsewhere(journal: Journal) -> None:
     """On NFS, a folder's lock holds on one host only. A live run keeps touching pending.json."""
-    if (entry := journal.find_pending()) and read_pending(entry).host not in (
-        "",
-        socket.gethostname(),
-    ):
+    entry = journal.find_pending()
+    if entry and read_pending(entry).host not in ("", socket.gethostname()):
         log.info("Checking whether another host is still making that change.")
         earlier = _read_last_beat(entry / PENDING)
         time.sleep(2 * _PULSE_SECONDS)

@@ -85,24 +85,18 @@ class UndoPlan:
         folders = {name: state.mode for name, state in old.items() if state.is_folder}
         extra = {*self._rival_files, *filter(is_litter, self._added), *self._find_new_bytecode()}
         going = {*paths, *extra} - set(files) - self._spared
-        emptied = {
-            *going,
-            *files,
-            *self._list_folders(extra),
-            *(list_parent_folders(extra) & self._added),
-        }
+        around = self._list_folders(extra) | (list_parent_folders(extra) & self._added)
+        emptied = {*going, *files, *around}
         if self._later_history and HISTORY in files:
             self._merge_history(files[HISTORY], old[HISTORY].mode)
             files[HISTORY] = MERGED
         elif self._interrupted and self._has_merged_history():
             files[HISTORY] = MERGED
+        edited = self._list_changed("edited") if save_edits else []
         return Reversal(
             prefix=prefix,
             entry=self._entry,
-            aside=(
-                *self._list_changed("added"),
-                *(self._list_changed("edited") if save_edits else ()),
-            ),
+            aside=(*self._list_changed("added"), *edited),
             # The lists of files go last, so that a second run still finds what they list.
             delete=tuple(sorted(going, key=lambda name: name.endswith(("RECORD", ".json")))),
             prune=tuple(sorted(filter(self._is_folder, emptied - set(folders)), reverse=True)),

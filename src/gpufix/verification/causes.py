@@ -14,6 +14,7 @@ from gpufix.explanation import explain
 from gpufix.findings import Cause, Finding, sort_errors_first
 from gpufix.fit.rules import is_rule_for_target
 from gpufix.machine.libcuda import load_cuda
+from gpufix.target import Target
 from gpufix.verification.gpu_state import GpuState
 from gpufix.verification.model import ProbeDevice, ProbeRun, ProbeStep
 
@@ -95,25 +96,19 @@ def find_known_limit(
     own = (s for s in run.steps if s.module == step.module and s.operation != "import")
     if step.result == "fell back" or not any(s.result == "passed" for s in own):
         return None
-    target = replace(report.target, gpus=tuple(filter(None, [device.gpu])))
-    said = f"{step.output}\n{step.detail}"
-    shown = {
-        rule.id
-        for rule in load_rules()
-        if rule.symptom in said and is_rule_for_target(rule, target)
-    }
+    target, said = _narrow_target(report, device), f"{step.output}\n{step.detail}"
+    shown = {r.id for r in load_rules() if r.symptom in said and is_rule_for_target(r, target)}
     warnings = (f for f in report.findings if f.severity == "warning" and f.rule in shown)
     return next((f for f in warnings if load_probes()[step.module].covers(f.packages)), None)
 
 
+def _narrow_target(report: Report, device: ProbeDevice) -> Target:
+    return replace(report.target, gpus=(device.gpu,) if device.gpu else ())
+
+
 def _explain_output(failure: ProbeFailure, found: Inventory, report: Report) -> list[Finding]:
-    gpus = tuple(filter(None, [failure.device.gpu]))
-    explanation = explain(
-        failure.output,
-        target=replace(report.target, gpus=gpus),
-        builds=report.stack,
-        env=found.env.option,
-    )
+    target = _narrow_target(report, failure.device)
+    explanation = explain(failure.output, target=target, builds=report.stack, env=found.env.option)
     # The program here is gpufix's own and tiny. It is not at fault, and a vague error does not
     # mean that it ran out of memory.
     ruled_out = {"user-code"}
@@ -179,25 +174,25 @@ def collect_findings(
     trials: Sequence[DeviceTrial], found: Inventory, report: Report
 ) -> tuple[Finding, ...]:
     """A finding for each fault, errors first. `report` is doctor's report on this environment."""
-    merged: dict[str, Finding] = {}
+    merged: dict[Finding, Finding] = {}
     for trial in trials:
-        for finding, seen in _list_findings(trial, found, report):
-            first = merged.setdefault(finding.summary, replace(finding, evidence=()))
-            evidence = tuple(dict.fromkeys((*first.evidence, *seen, *finding.evidence)))
-            merged[finding.summary] = replace(first, evidence=evidence)
+        for finding in _list_findings(trial, found, report):
+            # One fault can show in several runs, with other evidence and more or less clearly.
+            fault = replace(finding, evidence=(), confidence="certain")
+            first = merged.get(fault, finding)
+            evidence = tuple(dict.fromkeys((*first.evidence, *finding.evidence)))
+            merged[fault] = replace(first, evidence=evidence)
     return sort_errors_first(merged.values())
 
 
-def _list_findings(
-    trial: DeviceTrial, found: Inventory, report: Report
-) -> Iterator[tuple[Finding, list[str]]]:
+def _list_findings(trial: DeviceTrial, found: Inventory, report: Report) -> Iterator[Finding]:
     """The known limits and the first other failure of each module, with what was seen."""
     reported: set[str] = set()
     for run in trial.runs:
         failures = []
         for step in run.failures:
             if limit := find_known_limit(step, run, trial.device, report):
-                yield limit, [next(_describe_failure(run, step))]
+                yield replace(limit, evidence=(next(_describe_failure(run, step)), *limit.evidence))
             else:
                 failures.append(step)
         for step in _select_independent(failures):
@@ -212,10 +207,10 @@ def _list_findings(
                 state=trial.state,
                 works_alone=any(len(one.imports) < len(run.imports) for one in others),
             )
-            yield (
-                find_cause(failure, found, report),
-                [*_describe_failure(run, step), *map(_describe_success, others)],
-            )
+            finding = find_cause(failure, found, report)
+            works = [f"it works when the imports are {', '.join(one.imports)}" for one in others]
+            evidence = (*_describe_failure(run, step), *works, *finding.evidence)
+            yield replace(finding, evidence=evidence)
 
 
 def _select_independent(failures: Sequence[ProbeStep]) -> Iterator[ProbeStep]:
@@ -244,7 +239,3 @@ def _describe_failure(run: ProbeRun, first: ProbeStep) -> Iterator[str]:
     yield f"{first.module} {first.operation} {first.account} ({run.device}{order}): {first.detail}"
     if later := run.failures[run.failures.index(first) + 1 :]:
         yield "these failed after it: " + ", ".join(f"{s.module} {s.operation}" for s in later)
-
-
-def _describe_success(run: ProbeRun) -> str:
-    return f"it works when the imports are {', '.join(run.imports)}"

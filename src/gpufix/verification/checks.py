@@ -72,12 +72,10 @@ def _run_on_free_device(
     for device in devices:
         runs = tuple(_run_frameworks(env, frameworks, device, limit))
         failed = device.gpu and any(run.failures for run in runs)
-        trial = DeviceTrial(
-            device, runs, query_gpu_state(device.variables) if failed else GpuState()
-        )
-        if not trial.state.occupied:
+        state = query_gpu_state(device.variables) if failed else GpuState()
+        if not state.occupied:
             break
-    return trial
+    return DeviceTrial(device, runs, state)
 
 
 def _run_frameworks(
@@ -96,9 +94,8 @@ def _describe_unprobed(report: Report) -> Iterator[str]:
     """The packages that may use the GPU, and of which nothing is run."""
     known = [build.name for build in report.stack if build.cuda and not is_library(build.name)]
     names = (*known, *report.not_checked)
-    if idle := [
-        name for name in names if not any(p.covers([name]) for p in load_probes().values())
-    ]:
+    probes = load_probes().values()
+    if idle := [name for name in names if not any(probe.covers([name]) for probe in probes)]:
         yield f"{name_briefly(idle)}: gpufix has no operations to run."
 
 
@@ -114,10 +111,8 @@ def _conclude(
         where = " on the CPU" if cpu else ""
         return "faulty", f"{count} {'fault' if count == 1 else 'faults'} found{where}."
     if any(finding.cause == "out-of-memory" for finding in findings):
-        return (
-            "incomplete",
-            "Could not verify: the GPU is occupied. That is no fault of the packages.",
-        )
+        summary = "Could not verify: the GPU is occupied. That is no fault of the packages."
+        return "incomplete", summary
     steps = [step for run in runs for step in run.steps if step.operation != "import"]
     passed = ", ".join(dict.fromkeys(step.module for step in steps if step.result == "passed"))
     if not passed:

@@ -57,7 +57,10 @@ def run_probes(
             try:
                 status = _follow(process, reader, transcript, limit)
             finally:
-                _stop(process)
+                kill_group(process)
+                # A process that is stuck inside the driver does not die.
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_DYING_SECONDS)
     transcript.end(status, limit)
     return ProbeRun(
         device=device.label,
@@ -81,9 +84,7 @@ class _Transcript:
             return
         report = msgspec.json.decode(line.removeprefix(MARK), type=_Report)
         self.libraries, self.last_report = report.libraries, time.monotonic()
-        self._current = ProbeStep(
-            module=report.module, operation=report.operation, result="started"
-        )
+        self._current = replace(self._current, module=report.module, operation=report.operation)
         if report.result != "started":
             self._close(report.result, report.detail)
 
@@ -154,13 +155,6 @@ def _follow(
     if not line.startswith(MARK.encode()):
         transcript.take(line.decode(errors="replace"))
     return status
-
-
-def _stop(process: "subprocess.Popen[bytes]") -> None:
-    kill_group(process)
-    # A process that is stuck inside the driver does not die.
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(_DYING_SECONDS)
 
 
 def _describe_exit(status: int) -> str:

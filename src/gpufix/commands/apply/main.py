@@ -125,7 +125,7 @@ def _add_breaks(result: ApplyResult, request: ApplyRequest) -> ApplyResult:
 def _make_check(request: ApplyRequest, result: ApplyResult, work: Installation) -> Check:
     """A fault that the user has seen in the plan and accepted does not roll the change back."""
     from gpufix.commands.common.checks import identify_fault, make_error_check
-    from gpufix.install.built_packages import check_built
+    from gpufix.install.build_tools import check_built
 
     accepted = [*map(identify_fault, result.findings)]
     accepted += [("package-mismatch", (translate_conda_name(each.name),)) for each in result.breaks]
