@@ -127,7 +127,7 @@ def test_a_reader_that_has_gone_causes_no_message():
 def test_long_work_shows_a_spinner_in_a_terminal(no_color, coloured):
     pty = pytest.importorskip("pty")
     ours, theirs = pty.openpty()
-    code = "from gpufix.cli.output import working\nwith working('Locking'): input()"
+    code = "from gpufix.cli.output import show_progress\nwith show_progress('Locking'): input()"
     env = {**os.environ, "TERM": "xterm", "NO_COLOR": no_color}
     command = [sys.executable, "-c", code]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=theirs, env=env) as process:

@@ -46,10 +46,10 @@ def show_json(value: object) -> None:
 
 
 def _drop_private(value: object) -> object:
-    """Drop `Finding.remedy`, which is for gpufix's own decisions."""
+    """Drop `remedy` and `driver_need` from each finding. They are for gpufix's own decisions."""
     if isinstance(value, dict):
-        private = "remedy" if "cause" in value else None
-        return {key: _drop_private(item) for key, item in value.items() if key != private}
+        private = ("remedy", "driver_need") if "cause" in value else ()
+        return {key: _drop_private(item) for key, item in value.items() if key not in private}
     return list(map(_drop_private, value)) if isinstance(value, list | tuple) else value
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from functools import cache
 
+from msgspec.structs import replace
+
 from gpufix.catalog import cuda
 from gpufix.catalog.builds import Build
 from gpufix.catalog.gpus import advise_jetpack, is_jetson
-from gpufix.findings import Cause, Finding, sort_errors_first
+from gpufix.findings import Cause, DriverNeed, Finding, sort_errors_first
 from gpufix.fit.rules import apply_build_rules
 from gpufix.fit.verdict import Verdict, describe_gpu, family, label
 from gpufix.target import Gpu, Target
@@ -155,13 +157,14 @@ def _judge_driver(build: Build, gpu: Gpu, target: Target) -> Finding | None:
     if floor is None or cuda.is_at_least(driver, floor):
         return None
     how = f" and reaches the {describe_gpu(gpu)} only through PTX" if ptx else ""
-    needs = f"driver {floor} or newer, not {driver}"
-    fix = f"Use a build for an older CUDA, or install driver {floor} or newer."
+    says = f"is built with CUDA {build.cuda}{how}, which needs"
     if is_jetson(gpu):
-        needs = f"a newer JetPack than the one with driver {driver}"
-        fix = advise_jetpack(gpu, build.cuda)
-    says = f"is built with CUDA {build.cuda}{how}, which needs {needs}"
-    return _make_fault(build, "driver-too-old", says, fix)
+        says += f" a newer JetPack than the one with driver {driver}"
+        return _make_fault(build, "driver-too-old", says, advise_jetpack(gpu, build.cuda))
+    says += f" driver {floor} or newer"
+    fix = f"Use a build for an older CUDA, or install driver {floor} or newer."
+    fault = _make_fault(build, "driver-too-old", f"{says}, not {driver}", fix)
+    return replace(fault, driver_need=DriverNeed(f"{label(build)} {says}.", ptx))
 
 
 def _judge_python_and_glibc(build: Build, target: Target) -> Iterator[Finding]:

@@ -83,6 +83,8 @@ def _list_faults(row: MatrixRow, cell: MatrixCell) -> Iterator[tuple[str, bool]]
     gpu = f"the {describe_gpu(Gpu(row.example, row.compute_capability))}"
     for finding in cell.findings:
         warning = "(warning) " if finding.severity == "warning" else ""
-        summary = finding.summary.replace(gpu, "this GPU").replace(f", not {cell.driver}.", ".")
-        yield warning + summary, finding.cause == "driver-too-old" and gpu not in finding.summary
+        need = finding.driver_need or None
+        summary = (need or finding).summary.replace(gpu, "this GPU")
+        by_driver = finding.cause == "driver-too-old" and not (need and need.through_ptx)
+        yield warning + summary, by_driver
     yield from ((f"not checked: {sentence}", False) for sentence in cell.unknown)
