@@ -1,8 +1,7 @@
 import pytest
 from packaging.requirements import Requirement
 
-from gpufix.project.bystanders import find_bystander
-from gpufix.project.model import Entry, Origin
+from gpufix.project.model import Entry, Origin, find_bystander
 
 
 @pytest.mark.parametrize(

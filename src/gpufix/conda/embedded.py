@@ -15,13 +15,19 @@ from msgspec.structs import replace
 from rattler import exceptions
 from rattler.networking import middleware
 
-from gpufix.conda.base import REMEDY, Conda, SolveRequest, get_solve_limit, make_timeout_error
+from gpufix.conda.base import (
+    REMEDY,
+    Conda,
+    SolveRequest,
+    get_solve_limit,
+    list_virtual_packages,
+    make_timeout_error,
+)
 from gpufix.conda.logins import make_login_headers
 from gpufix.conda.messages import CondaFailure, explain_solve, is_timeout, make_unreachable_error
 from gpufix.conda.prefixes import read_pins
 from gpufix.conda.records import CondaPackage, PackageRecord, get_stem, split_location
 from gpufix.conda.specs import get_spec_name
-from gpufix.conda.virtual import list_virtual_packages
 from gpufix.errors import InputError, OutsideError
 from gpufix.paths import get_cache_dir
 from gpufix.system.redaction import strip_credentials

@@ -10,12 +10,11 @@ from typing import Any
 
 import msgspec
 
-from gpufix.conda.base import Conda, SolveRequest, make_timeout_error
+from gpufix.conda.base import Conda, SolveRequest, list_virtual_packages, make_timeout_error
 from gpufix.conda.logins import provide_netrc
 from gpufix.conda.messages import CondaFailure, Report, explain_solve, parse_report
 from gpufix.conda.prefixes import is_prefix, read_installed
 from gpufix.conda.records import CondaPackage, PackageRecord
-from gpufix.conda.virtual import list_virtual_packages
 from gpufix.errors import OutsideError
 from gpufix.indexes.client import Indexes
 from gpufix.paths import get_cache_dir

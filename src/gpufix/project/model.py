@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
+from gpufix.catalog.ordinary import Bystander, find_bystander_by_name
+from gpufix.catalog.packages import packages
 from gpufix.errors import InputError
 from gpufix.findings import Change
 from gpufix.target import Target
@@ -134,3 +136,11 @@ class Project(Struct, frozen=True, kw_only=True):
     def index_addresses(self) -> list[str]:
         """Its `--index-url`, then each `--extra-index-url`, then each `--find-links`."""
         return [*filter(None, [self.index_url]), *self.extra_index_urls, *self.find_links]
+
+
+def find_bystander(entry: Entry) -> tuple[Bystander, str] | None:
+    """What the data says of `entry`, and the CUDA that it asks for: "11", "11.1" or ""."""
+    if not entry.name or entry.name in packages():
+        return None
+    specifier = str(entry.requirement.specifier) if entry.requirement else ""
+    return find_bystander_by_name(entry.name, specifier, entry.installer)

@@ -14,8 +14,7 @@ from gpufix.catalog.packages import is_library, packages
 from gpufix.catalog.sources import has_channel
 from gpufix.findings import Change, Finding
 from gpufix.fit import label
-from gpufix.project.bystanders import find_bystander
-from gpufix.project.model import Entry, Project
+from gpufix.project.model import Entry, Project, find_bystander
 from gpufix.stack.model import Resolution, Rewrite
 from gpufix.stack.request import StackSettings, project_allows, select_applicable
 from gpufix.stack.spellings import set_requirement

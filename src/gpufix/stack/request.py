@@ -23,8 +23,7 @@ from gpufix.catalog.targets import load_pythons
 from gpufix.errors import InputError
 from gpufix.findings import Change
 from gpufix.fit import can_run_on_python
-from gpufix.project.bystanders import find_bystander
-from gpufix.project.model import Entry, Project
+from gpufix.project.model import Entry, Project, find_bystander
 from gpufix.system.redaction import strip_credentials
 from gpufix.target import Target
 from gpufix.versions import admits, intersect, overlap, parse_numbers

@@ -17,8 +17,7 @@ from gpufix.conda.records import (
 )
 from gpufix.conda.specs import format_dependency, get_spec_name, parse_limits
 from gpufix.conflicts import LockConflict
-from gpufix.project.bystanders import find_bystander
-from gpufix.project.model import Origin
+from gpufix.project.model import Origin, find_bystander
 from gpufix.project.syntax.conda_specs import parse_conda_entry
 
 SolvePreferring = Callable[[Sequence[str], Sequence[Preference]], list[CondaPackage]]
