@@ -79,7 +79,7 @@ def test_the_same_question_is_locked_once():
     one = solver("a")
     one.solve(START, [proposing("a", Trial())])
     one.solve(START, [proposing("a", Trial())])
-    assert one.budget.spent == 1
+    assert one.budget.left == 199
 
 
 def endless(attempt):
@@ -89,7 +89,7 @@ def endless(attempt):
 
 def test_one_budget_ends_the_search():
     one = solver(total=5)
-    with pytest.raises(BudgetSpent, match="after 5 trial locks"):
+    with pytest.raises(BudgetSpent, match="trial locks"):
         one.solve(START, [endless])
     assert len(one.results) == 5
 

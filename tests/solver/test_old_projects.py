@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -225,7 +226,8 @@ def test_the_search_moves_only_what_it_must_and_no_further(least):
     def bounds(_, low, high):
         return [f"<=1.{minor}" for minor in range(low.minor, high.minor)]
 
-    found = PinSearch(pins, {}, solve, bounds, lambda _: False).run(conflict)
+    options = SimpleNamespace(pins=pins, list_bounds=bounds, is_missing=lambda _: False)
+    found = PinSearch(options, {}, solve, lambda: True).run(conflict)
     assert len(trials) <= 80
     assert solve(found) == {name: f"1.{minor}" for name, minor in needs.items()}
 

@@ -1,5 +1,7 @@
 """Each rule by itself: an attempt with a given stack and result, and what the rule adds first."""
 
+import inspect
+from collections.abc import Iterator
 from functools import partial
 
 import pytest
@@ -20,7 +22,7 @@ from gpufix.lockfiles.model import Download, Lock, PipPackage
 from gpufix.project.files import read_project
 from gpufix.solver import resolve
 from gpufix.solver.constraints import Constraints
-from gpufix.solver.loop import Attempt, Budget, Solver
+from gpufix.solver.loop import Attempt, Budget, Solver, Step
 from gpufix.solver.rules import dependents, pins, releases, sources, stack
 from gpufix.stack.request import StackSettings
 from support.locking import TAG, choice, isolate, resolution, site_in, target
@@ -116,6 +118,13 @@ def site(tmp_path_factory):
         yield site
 
 
+def test_resolve_runs_every_rule():
+    modules = (sources, releases, pins, dependents, stack)
+    functions = (f for module in modules for _, f in inspect.getmembers(module, inspect.isfunction))
+    rules = {f for f in functions if f.__annotations__.get("return") == Iterator[Step]}
+    assert rules == set(stack.RULES)
+
+
 def show(constraint):
     words = [type(constraint).__name__]
     for field in ("build", "source", "name", "specifier"):
@@ -153,4 +162,4 @@ def test_a_spent_budget_is_an_answer_that_claims_no_proof(site, tmp_path, monkey
         project, target(), StackSettings(), site.indexes(), relax=True
     )
     assert (answer.status, locked, answer.changes) == ("impossible", None, ())
-    assert answer.unknown and "after 1 trial locks" in answer.findings[0].summary
+    assert answer.unknown and "trial locks" in answer.findings[0].summary

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
 
 from msgspec import Struct
 
@@ -14,8 +13,6 @@ from gpufix.lockfiles.formats.header import RECORD_PREFIX, read_header
 from gpufix.lockfiles.model import Header, Lock
 from gpufix.system.textfiles import read_text
 from gpufix.target import Target
-
-Format = Literal["pylock", "requirements", "conda-lock", "environment"]
 
 
 class FileFormat(Struct, frozen=True):
@@ -41,7 +38,7 @@ def _dump_conda_lock(lock: Lock, path: Path) -> str:
     return conda_lock.dumps(lock.with_paths(path.parent, relative=True), path.name)
 
 
-FORMATS: dict[Format, FileFormat] = {
+FORMATS: dict[str, FileFormat] = {
     "pylock": FileFormat(
         r"pylock(\.[^.]+)?\.toml", pylock.loads, pylock.dumps, read_header=pylock.read_header
     ),
@@ -52,10 +49,9 @@ FORMATS: dict[Format, FileFormat] = {
     "environment": FileFormat(r"(?i).*\.ya?ml", holds_conda=True),
 }
 """The first row whose `names` match a file is its format."""
-_PATTERNS = ("pylock*.toml", "*.txt", "*.yml", "*.yaml")
 
 
-def detect_format(path: Path) -> Format:
+def detect_format(path: Path) -> str:
     for kind, row in FORMATS.items():
         if re.fullmatch(row.names, path.name):
             return kind
@@ -90,7 +86,8 @@ def is_written_by_gpufix(path: Path) -> bool:
 
 
 def list_written_files(folder: Path) -> list[Path]:
-    files = sorted(path for pattern in _PATTERNS for path in folder.glob(pattern))
+    rows = FORMATS.values()
+    files = sorted(f for f in folder.glob("*") if any(re.fullmatch(r.names, f.name) for r in rows))
     return [f for f in files if f.is_file() and _may_be_ours(f) and is_written_by_gpufix(f)]
 
 

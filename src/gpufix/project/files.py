@@ -36,8 +36,8 @@ READERS = (
 """A module of `readers/`, and patterns on the name and the text of the files that it reads.
 
 The first row that matches wins, and only its module is imported. To add a format, write a module
-with `read(path, text, context)` (see `statements.py`) and add a row. Which file stands for a whole
-folder is decided in `discovery.py`."""
+with `read(path, text, context)` (see `statements.py`) and add a row above the last two, which
+match almost any name. Which file stands for a whole folder is decided in `discovery.py`."""
 
 
 def read_project(

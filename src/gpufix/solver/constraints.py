@@ -37,6 +37,10 @@ class Constraint(Struct, frozen=True, kw_only=True):
     """A note for the answer, if it is tried and does not work."""
 
 
+class Line(Constraint, frozen=True):
+    entry: Entry
+
+
 class Exclude(Constraint, frozen=True):
     """Do without this build."""
 
@@ -61,10 +65,8 @@ class TakeFromConda(Constraint, frozen=True):
     name: str
 
 
-class Bring(Constraint, frozen=True):
+class Bring(Line, frozen=True):
     """Decide a GPU package that only other packages require."""
-
-    entry: Entry
 
 
 class PinCarrier(Constraint, frozen=True):
@@ -90,16 +92,12 @@ class SkipSeries(Limit, frozen=True):
     """A limit against a minor series, such as "!=2.3.*", beside which nothing locks."""
 
 
-class Accept(Constraint, frozen=True):
+class Accept(Line, frozen=True):
     """What the dependents of a GPU package accept. It counts as one of the project's own pins."""
 
-    entry: Entry
 
-
-class NeedWheel(Constraint, frozen=True):
+class NeedWheel(Line, frozen=True):
     """Prefer a Python for which this release has a wheel."""
-
-    entry: Entry
 
 
 class Follow(Constraint, frozen=True):
@@ -140,19 +138,20 @@ class GiveUp(Constraint, frozen=True):
     remedy: str
 
 
-class Avoid(Constraint, frozen=True):
+class Restrict(Line, frozen=True):
+    """Give uv and conda this line, such as "numpy<2", as a constraint of the project."""
+
+    level = Level.PINS
+
+
+class Avoid(Restrict, frozen=True):
     """Keep out the unfit releases of a library that only ordinary packages bring."""
 
-    level = Level.PINS
     is_note = True
-    entry: Entry
 
 
-class Keep(Constraint, frozen=True):
+class Keep(Restrict, frozen=True):
     """Keep an installed version."""
-
-    level = Level.PINS
-    entry: Entry
 
 
 class HoldBack(Constraint, frozen=True):
@@ -169,11 +168,10 @@ class PreferWheel(Constraint, frozen=True):
     name: str
 
 
-class AskConda(Constraint, frozen=True):
+class AskConda(Restrict, frozen=True):
     """Ask conda for the version of a package that the pip side needs."""
 
     level = Level.CONDA
-    entry: Entry
 
 
 C = TypeVar("C", bound=Constraint)

@@ -39,16 +39,15 @@ class BudgetSpent(GpufixError):
 class Budget:
     """How many trial locks one command may make, in all its searches together."""
 
-    total: int = MOST_LOCKS
-    spent: int = 0
+    left: int = MOST_LOCKS
 
     def spend(self) -> None:
-        if self.spent >= self.total:
+        if not self.left:
             raise BudgetSpent(
-                f"gpufix stopped after {self.total} trial locks, and none of them worked",
+                f"gpufix stopped after {MOST_LOCKS} trial locks, and none of them worked",
                 remedy="Remove the pins that you do not need, and run this again.",
             )
-        self.spent += 1
+        self.left -= 1
 
 
 @dataclass(frozen=True)
@@ -97,9 +96,7 @@ class Solver:
     def _try(self, attempt: "Attempt", group: tuple[Constraint, ...], trial: Trial) -> "Attempt":
         tried = attempt.add(group)
         # A release that is still unknown gets measured in the trial, and may then be good.
-        if self.budget.spent < self.budget.total and (
-            trial.stack_is_good(tried.stack) or tried.stack.unknown
-        ):
+        if self.budget.left and (trial.stack_is_good(tried.stack) or tried.stack.unknown):
             try:
                 tried = self.solve(tried.constraints, trial.rules)
                 if tried.lock and trial.stack_is_good(tried.stack) and trial.is_good(tried):

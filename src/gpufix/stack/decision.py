@@ -52,28 +52,25 @@ def decide(
 
     If `target` has no Python, one is picked. `served` is asked only then, or for a proposal.
     """
-    once = partial(_decide, project, target, catalog, served)
+
+    def choose(relax: bool, settings: StackSettings) -> Resolution:
+        pools = _make_pools(project, target, settings, catalog, served)
+        resolution = None if any(judge_machine(target)) else _search_as_asked(project, pools)
+        resolution = resolution or propose_change(project, pools[0], relax, served)
+        if not target.python:
+            resolution = _report_picked_python(resolution, project)
+        return _add_changes(resolution, project, settings)
+
     if not settings.exclude_newer:
-        return once(relax, settings)
-    dated = _decide_as_of(partial(once, True), settings, catalog)
+        return choose(relax, settings)
+    dated = _decide_as_of(partial(choose, True), settings, catalog)
     if relax or dated.status != "relaxed":
         return dated
-    return replace(once(False, replace(settings, exclude_newer="")), changes=dated.changes)
+    return replace(choose(False, replace(settings, exclude_newer="")), changes=dated.changes)
 
 
-def _decide(
-    project: Project,
-    target: Target,
-    catalog: Catalog,
-    served: Served,
-    relax: bool,
-    settings: StackSettings,
-) -> Resolution:
-    pools = _make_pools(project, target, settings, catalog, served)
-    resolution = None if any(judge_machine(target)) else _search_as_asked(project, pools)
-    resolution = resolution or propose_change(project, pools[0], relax, served)
-    if not target.python:
-        resolution = _report_picked_python(resolution, project)
+def _add_changes(resolution: Resolution, project: Project, settings: StackSettings) -> Resolution:
+    """Those that follow from the stack, and those made while the project was read."""
     rewrites = (*resolution.rewrites, *_drop_build_tags(project, resolution))
     changes = add_respellings(resolution.changes, rewrites)
     resolution = replace(resolution, changes=changes, rewrites=rewrites)

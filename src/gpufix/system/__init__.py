@@ -1,1 +1,1 @@
-"""The calls that only some operating systems have. The rest of gpufix makes none of them."""
+"""Files, processes, redaction, text helpers, and all calls that only some systems have."""

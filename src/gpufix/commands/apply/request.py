@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
-from gpufix.lockfiles.files import detect_format, read_lock, read_login_texts
+from gpufix.lockfiles.files import FORMATS, detect_format, read_lock, read_login_texts
 from gpufix.lockfiles.formats.header import read_header
 from gpufix.lockfiles.inputs import format_resolve_command
 from gpufix.lockfiles.model import Header, Inputs, Lock
@@ -49,7 +49,7 @@ def read_request(file: Path, options: ApplyArguments) -> ApplyRequest:
     """Raises InputError if the file is for another platform or Python than it would go into."""
     text, kind = read_text(file), detect_format(file)
     here = _make_host_target(options.machine)
-    conda = kind in ("conda-lock", "environment")
+    conda = FORMATS[kind].holds_conda
     destination = None if conda else choose_destination(options.env, conda=False)
     present = destination.env.python if destination and destination.env else None
     lock, python = _read(file, here, options.python or present)

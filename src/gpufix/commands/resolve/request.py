@@ -14,7 +14,7 @@ from gpufix.environment.model import Environment
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.selection import choose_indexes, choose_sources
-from gpufix.lockfiles.files import detect_format
+from gpufix.lockfiles.files import FORMATS, detect_format
 from gpufix.lockfiles.inputs import (
     PROJECT_OPTIONS,
     extract_target_words,
@@ -106,7 +106,7 @@ def read_request(given: ResolveArguments) -> ResolveRequest:
     conda = project.conda or into_conda
     if output:
         check_writable(output, project.files)
-        conda = detect_format(output) in ("conda-lock", "environment")
+        conda = FORMATS[detect_format(output)].holds_conda
     flags = format_flags({"env": given.env, "mirror": given.mirror}, "env", "mirror")
     return ResolveRequest(
         arguments=given,

@@ -12,14 +12,12 @@ from gpufix.findings import Change
 from gpufix.lockfiles.direct import is_direct
 from gpufix.project.model import Entry, Project
 from gpufix.solver.constraints import (
-    AskConda,
-    Avoid,
     Constraints,
-    Keep,
     LoosenConda,
     Move,
     PreferWheel,
     RequireWheel,
+    Restrict,
 )
 from gpufix.stack.model import Resolution
 from gpufix.stack.spellings import map_entries, rewrite_project, set_requirement
@@ -35,9 +33,7 @@ def constrain_project(constraints: Constraints, stack: Resolution) -> Project:
     project = move_pins(project, {name: move.specifier for name, move in moves.items()})
     binary = {name for name, move in moves.items() if move.only_binary}
     binary |= {c.name for c in constraints.added if isinstance(c, RequireWheel | PreferWheel)}
-    limits = {
-        c.entry.name: c.entry for c in constraints.added if isinstance(c, Avoid | Keep | AskConda)
-    }
+    limits = {c.entry.name: c.entry for c in constraints.find(Restrict)}
     return replace(
         project,
         constraints=(*project.constraints, *limits.values()),

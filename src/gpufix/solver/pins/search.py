@@ -6,37 +6,29 @@ back, and each of the rest is brought as near to its pin as it will go.
 
 from collections.abc import Callable, Mapping, Sequence
 
-from packaging.version import Version
-
 from gpufix.conda.specs import parse_pep440
 from gpufix.conflicts import LockConflict
 from gpufix.solver.pins.model import (
-    Pin,
     drop_upper_limit,
     find_edge_below,
     find_involved,
     list_floors,
 )
 from gpufix.solver.pins.moves import Moves
+from gpufix.solver.pins.options import PinOptions
 from gpufix.versions import admits
+
+Solve = Callable[[Moves], Mapping[str, str]]
+"""Gives the version of each package under these moves, or raises LockConflict."""
 
 
 class PinSearch:
     def __init__(
-        self,
-        pins: Mapping[str, Pin],
-        start: Moves,
-        solve: Callable[[Moves], Mapping[str, str]],
-        bounds: Callable[[Pin, Version, Version], Sequence[str]],
-        missing: Callable[[Pin], bool],
-        may_improve: Callable[[], bool] = lambda: True,
+        self, options: PinOptions, start: Moves, solve: Solve, may_improve: Callable[[], bool]
     ) -> None:
-        """`solve` gives each package's version or raises LockConflict, `bounds` gives rising upper
-        limits between two versions, and `missing` says that no source has a package.
-        `may_improve` says whether a solution is worth more trials."""
-        self._pins, self._start, self._bounds, self._missing = pins, dict(start), bounds, missing
-        self._solve, self._may_improve = solve, may_improve
-        self._moves = dict(start)
+        """`may_improve` says whether a solution is worth more trials."""
+        self._options, self._pins, self._solve = options, options.pins, solve
+        self._start, self._moves, self._may_improve = dict(start), dict(start), may_improve
         self._versions: Mapping[str, str] = {}
         self.causes: dict[str, LockConflict] = {}
         """For each pin that moved, a failure with it in place."""
@@ -94,7 +86,7 @@ class PinSearch:
             return {name: drop_upper_limit(self._held(name)) for name in fresh}
         if limited := [name for name in named if moves[name]]:
             return dict.fromkeys(limited, "")
-        return {name: None for name in named if self._missing(self._pins[name])}
+        return {name: None for name in named if self._options.is_missing(self._pins[name])}
 
     def _restore(self, names: Sequence[str]) -> None:
         """Put back as many of `names` as can be, the earlier first, by halving."""
@@ -124,7 +116,7 @@ class PinSearch:
         edge = found and find_edge_below(self._held(name), found)
         if not (found and edge):
             return
-        bounds = self._bounds(self._pins[name], edge, found)
+        bounds = self._options.list_bounds(self._pins[name], edge, found)
         low, high = 0, len(bounds)
         # The conflict usually tells where to look.
         floor = max([edge, *list_floors(self.causes[name].bounds.get(name, ""))])

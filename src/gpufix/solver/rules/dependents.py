@@ -26,7 +26,7 @@ from gpufix.solver.constraints import (
 from gpufix.solver.loop import Attempt, Result, Rule, Step, Trial
 from gpufix.solver.pins.moves import move_pins
 from gpufix.solver.pip.uv_compile import find_plain_versions
-from gpufix.solver.rules import pins, releases, sources
+from gpufix.solver.rules import pins, sources
 from gpufix.stack.model import Resolution
 from gpufix.stack.pool import Pool
 from gpufix.stack.remainder import list_pinned
@@ -150,9 +150,7 @@ KEEPING: tuple[Rule, ...] = (
     pins.move_unusable,
     *sources.RULES,
     bring_gpu_packages,
-    *releases.RULES,
-    pins.loosen_conda,
-    pins.move_outgrown,
+    *pins.RULES,
     pin_carriers,
     avoid_libraries,
 )

@@ -85,14 +85,8 @@ def _search(attempt: Attempt, conflict: LockConflict) -> list[Constraint]:
         loose[:] = filter(attempt.constraints.is_new, tried.constraints.find(LoosenConda))
         return list_versions(tried.require_lock())
 
-    search = PinSearch(
-        options.pins,
-        {name: move.specifier for name, move in earlier.items()},
-        lock,
-        options.list_bounds,
-        options.is_missing,
-        may_improve=lambda: budget.total - budget.spent > _LOCKS_IN_RESERVE,
-    )
+    moved = {name: move.specifier for name, move in earlier.items()}
+    search = PinSearch(options, moved, lock, lambda: budget.left > _LOCKS_IN_RESERVE)
     try:
         moves = search.run(conflict)
     except SecondCopy:
@@ -122,7 +116,7 @@ def avoid_compiling(attempt: Attempt) -> Iterator[Step]:
     changed = any([known.find(Move), known.find(LoosenConda), attempt.stack.status != "resolved"])
     if changed or fails_to_build(outdated, attempt.stack.target, attempt.indexes):
         reason = "it was never built for this Python"
-        yield Step([RequireWheel(p.name, reason=reason) for p in outdated], Trial(RULES))
+        yield Step([RequireWheel(p.name, reason=reason) for p in outdated], Trial(_MOVING))
 
 
 def find_outdated(attempt: Attempt) -> list[PipPackage]:
@@ -140,4 +134,5 @@ def describe_compiling(attempt: Attempt) -> Iterator[str]:
             yield f"The build of {names} fails on this machine, and no other release fits the pins."
 
 
-RULES = (move_unusable, *releases.RULES, loosen_conda, move_outgrown, move_conflicting)
+RULES = (*releases.RULES, loosen_conda, move_outgrown)
+_MOVING = (move_unusable, *RULES, move_conflicting)
