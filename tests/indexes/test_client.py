@@ -129,10 +129,9 @@ def test_a_passing_fault_is_retried(server, indexes):
 def test_a_cut_download_goes_on(server, indexes, torch, tmp_path):
     (file,) = indexes.list_files("pytorch", "cu121", "torch")
     for server.ranges in (True, False):
-        server.faults, sizes = ["cut"], []
-        indexes.download(file.url, tmp_path / "got", file.sha256, sizes.append)
+        server.faults = ["cut"]
+        indexes.download(file.url, tmp_path / "got", file.sha256)
         assert (tmp_path / "got").read_bytes() == torch.read_bytes()
-        assert sum(sizes) == torch.stat().st_size
         assert "Range" in server.requests[-1].headers
 
 

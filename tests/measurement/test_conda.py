@@ -39,7 +39,7 @@ def learn(server):
     mirrors = {"conda-forge": f"{server.url}/conda-forge", "conda:pytorch": f"{server.url}/pytorch"}
 
     def run(name, channel="conda-forge", **options):
-        return learn_channel(channel, [name], "linux-64", Indexes(mirrors), **options)
+        return learn_channel(channel, name, "linux-64", Indexes(mirrors), **options)
 
     return run
 
@@ -172,7 +172,7 @@ def test_archive_that_is_not_the_listed_one_is_refused(forge, learn):
 
 def test_dead_mirror_is_named():
     with dead_url() as url, pytest.raises(SourceUnreachable, match="conda:pytorch"):
-        learn_channel("pytorch", ["torch"], "linux-64", Indexes({"conda:pytorch": url}))
+        learn_channel("pytorch", "torch", "linux-64", Indexes({"conda:pytorch": url}))
 
 
 VERSIONS = st.lists(st.sampled_from(["0", "1", "2", "10", "11"]), min_size=1, max_size=3).map(

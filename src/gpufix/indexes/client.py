@@ -159,21 +159,15 @@ class Indexes:
                 self._probed[url] = failure
         return self._probed[url]
 
-    def download(
-        self,
-        url: str,
-        dest: Path,
-        sha256: str | None,
-        on_bytes: Callable[[int], object] | None = None,
-    ) -> str:
+    def download(self, url: str, dest: Path, sha256: str | None) -> str:
         """Save `url` as `dest` and return its SHA-256, which must be `sha256` if that is given.
 
-        `on_bytes` is told the size of each piece. On any failure, `dest` is as it was.
+        On any failure, `dest` is as it was.
         """
         from gpufix.indexes.downloads import save
 
         with _report_download_failure(url):
-            return save(self._read_chunks(url), dest, url=url, sha256=sha256, on_bytes=on_bytes)
+            return save(self._read_chunks(url), dest, url=url, sha256=sha256)
 
     def fetch_size(self, url: str) -> int | None:
         """The bytes of the file at `url`, without a download. None if they cannot be learned."""

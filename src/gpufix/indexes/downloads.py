@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -117,21 +117,12 @@ def fetch_fingerprint(session: requests.Session, url: str) -> str:
     return f"{stamp.size} {stamp.etag} {stamp.modified} {end.hex()}" if known else ""
 
 
-def save(
-    chunks: Iterable[bytes],
-    dest: Path,
-    *,
-    url: str,
-    sha256: str | None,
-    on_bytes: Callable[[int], object] | None,
-) -> str:
+def save(chunks: Iterable[bytes], dest: Path, *, url: str, sha256: str | None) -> str:
     digest = hashlib.sha256()
     with replace_atomically(dest) as file:
         for chunk in chunks:
             file.write(chunk)
             digest.update(chunk)
-            if on_bytes:
-                on_bytes(len(chunk))
         if sha256 and digest.hexdigest() != sha256.lower():
             raise OutsideError(
                 f"{strip_credentials(url)} has the wrong hash: "

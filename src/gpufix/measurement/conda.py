@@ -8,6 +8,7 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpufix.catalog.builds import Build, CondaSelector
@@ -33,27 +34,27 @@ Parts = tuple[RepodataRecord, ...]
 
 def learn_channel(
     channel: str,
-    names: Iterable[str],
+    name: str,
     platform: Platform,
-    indexes: Indexes | None = None,
+    indexes: Indexes,
     *,
     versions: str = "",
     known: Iterable[Build] = (),
     largest: int | None = None,
 ) -> list[Build]:
-    """The CUDA builds on `channel` of the families `names`, less those that it cannot install.
+    """The CUDA builds on `channel` of the family `name`, less those that it cannot install.
 
     `versions` is a specifier that limits them. An archive that a build in `known` was measured
     from is not downloaded again. A build whose download is more than `largest` bytes is left
     unmeasured, with the evidence "documented".
     """
-    reader = Channel(channel, platform, indexes or Indexes())
+    reader = Channel(channel, platform, indexes)
     source = get_channel_source(channel)
     done = {b.cite: b for b in known if (b.source, b.platform) == (source, platform)}
-    builds: list[Build] = []
-    for package in (packages()[name] for name in names):
-        for name in _list_conda_names(package):
-            builds += _ChannelLearner(reader, package, name, done, largest).list_builds(versions)
+    package, builds = packages()[name], list[Build]()
+    for conda_name in _list_conda_names(package):
+        records = [r for r in reader.list_records(conda_name) if parse_pep440(r.version)]
+        builds += _ChannelLearner(reader, package, records, done, largest).list_builds(versions)
     return builds
 
 
@@ -64,20 +65,12 @@ def _list_conda_names(package: Package) -> list[str]:
     return [n for n in (package.name, *package.conda_names, *replaced) if n not in skipped]
 
 
-class _ChannelLearner:
-    def __init__(
-        self,
-        channel: Channel,
-        package: Package,
-        conda_name: str,
-        done: Mapping[str, Build],
-        largest: int | None,
-    ) -> None:
-        self._channel = channel
-        self._package = package
-        self._records = [r for r in channel.list_records(conda_name) if parse_pep440(r.version)]
-        self._done = done
-        self._largest = largest
+class _ChannelLearner(Struct):
+    _channel: Channel
+    _package: Package
+    _records: Sequence[RepodataRecord]
+    _done: Mapping[str, Build]
+    _largest: int | None
 
     def list_builds(self, versions: str) -> Iterator[Build]:
         variants: dict[tuple[str, str], list[RepodataRecord]] = {}

@@ -98,7 +98,7 @@ class Learner:
         done = [b for b in earlier if b.evidence == "measured" and not self._again]
         channel = get_source_channel(source)
         builds = learn_channel(
-            channel, [name], platform, self._indexes, versions=versions, known=done
+            channel, name, platform, self._indexes, versions=versions, known=done
         )
         changed = {build.key for build in builds if build not in earlier}
         store([build for build in builds if build.key in changed], self.root)

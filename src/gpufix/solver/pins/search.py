@@ -8,12 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from gpufix.conda.specs import parse_pep440
 from gpufix.conflicts import LockConflict
-from gpufix.solver.pins.model import (
-    drop_upper_limit,
-    find_edge_below,
-    find_involved,
-    list_floors,
-)
+from gpufix.solver.pins.model import drop_upper_limit, find_edge_below, find_involved, list_floors
 from gpufix.solver.pins.moves import Moves
 from gpufix.solver.pins.options import PinOptions
 from gpufix.versions import admits
