@@ -188,7 +188,7 @@ def test_a_missing_part_shows_that_its_package_is_installed():
 def test_a_refused_argument_counts_for_more_than_a_harmless_warning():
     error = trace(error="TypeError: Easel.__init__() got an unexpected keyword argument 'tilt'")
     first = explain(f"TF-TRT Warning: Could not find TensorRT\n{error}").findings[0]
-    assert (first.confidence, "gpufix setup" in first.fix) == ("possible", True)
+    assert (first.confidence, "--repair --log" in first.fix) == ("possible", True)
 
 
 @pytest.mark.parametrize("error", ["KeyError: 'mask'", "ValueError: too many values to unpack"])

@@ -9,7 +9,7 @@ from gpufix.catalog.builds import Build
 from gpufix.catalog.import_errors import match_import_error
 from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.rules import Rule, load_limits, load_rules
-from gpufix.explanation.calls import Change, find_changes
+from gpufix.explanation.calls import InterfaceChange, find_changes
 from gpufix.explanation.clashes import Clash
 from gpufix.fit import family, judge_pair
 from gpufix.fit.limits import find_broken_limits
@@ -24,7 +24,7 @@ class Bound(Struct, frozen=True):
     """A rule about two builds, whose fix says what to do."""
     usual_hold: str = ""
     """It cures the clash only if its package is the asker, which the text does not show."""
-    change: Change | None = None
+    change: InterfaceChange | None = None
     """The change of an interface that it comes from."""
 
 

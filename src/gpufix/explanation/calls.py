@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,36 +9,13 @@ from msgspec.structs import replace
 from gpufix.catalog.interfaces import Interface, Scope, load_interface, load_measured_packages
 from gpufix.catalog.packages import packages
 from gpufix.catalog.symptoms import load_explain_tables
-from gpufix.imports.tracebacks import Frame
+from gpufix.imports.calls import MAKERS, Call
 from gpufix.versions import admits
 
-Lack = Literal["attribute", "keyword", "required", "count"]
-
-_FUNCTION = r"\b(?:(?P<owner>\w+)\.)?(?P<function>\w+)\(\) "
-_MESSAGES: dict[Lack, str] = {
-    "attribute": r"""(?<!module )['"\s](?:\w+\.)*(?P<owner>_?[A-Z]\w*)['"]?(?: object)? """
-    r"""has no attribute ['"]?(?P<name>\w+)""",
-    "keyword": _FUNCTION + r"""got an unexpected keyword argument ['"]?(?P<name>\w+)""",
-    "required": _FUNCTION + r"""missing \d+ required [\w-]+ arguments?: ['"]?(?P<name>\w+)""",
-    "count": _FUNCTION + r"takes [\w ]{1,20} positional arguments? but (?P<name>\d+)",
-}
-_MAKERS = ("__init__", "__new__")
 _DISTINCT = r"[A-Z]\w+[A-Z][a-z]\w+"
-_FRAMES_READ = 3
-"""The innermost frames can be those of decorators."""
 
 
-class Call(Struct, frozen=True):
-    """What a message says that a class or a function lacks."""
-
-    lack: Lack
-    name: str
-    owners: tuple[str, ...]
-    """The class, or else those that the failing lines may be making."""
-    function: str
-
-
-class Change(Struct, frozen=True):
+class InterfaceChange(Struct, frozen=True):
     package: str
     specifier: str
     """The measured releases in which the call works."""
@@ -48,20 +24,9 @@ class Change(Struct, frozen=True):
     """Only a class of one word, such as Series, points to the package."""
 
 
-def parse_call(message: str, frames: Sequence[Frame]) -> Call | None:
-    for lack, pattern in _MESSAGES.items():
-        if found := re.search(pattern, message):
-            function, owners = found.groupdict().get("function", ""), [found["owner"]]
-            if not found["owner"]:  # Before 3.10, Python names no class.
-                code = " ".join(frame.code for frame in reversed(frames[-_FRAMES_READ:]))
-                owners = re.findall(r"\b([A-Z]\w+)\(", code) if function in _MAKERS else []
-            return Call(lack, found["name"], tuple(owners), function)
-    return None
-
-
 def find_changes(
     call: Call, caller: str, shown: Sequence[str], versions: Mapping[str, str]
-) -> list[Change]:
+) -> list[InterfaceChange]:
     """`caller` is the package that makes the call, and `shown` are all that the traceback shows.
 
     There are several changes only if the text does not tell whose class or function it is.
@@ -69,7 +34,7 @@ def find_changes(
     measured = sorted(load_measured_packages(), key=lambda name: name not in packages())
     is_passed = call.lack == "keyword" and caller in measured
 
-    def list_changes(names: Sequence[str]) -> list[Change]:
+    def list_changes(names: Sequence[str]) -> list[InterfaceChange]:
         callees = (n for n in names if n in measured and not (is_passed and n == caller))
         found = (_find_in(load_interface(name), call, name == caller) for name in callees)
         return [change for change in found if change and _is_news(change, versions)]
@@ -95,51 +60,57 @@ def find_class_owner(name: str) -> str:
     return owners[0].package if len(owners) == 1 else ""
 
 
-def _is_news(change: Change, versions: Mapping[str, str]) -> bool:
+def can_repair_check(call: Call) -> bool:
+    """A repair tries no other GPU package for an attribute. See `imports/callees.py`."""
+    of_stack = (load_interface(name) for name in load_measured_packages() if name in packages())
+    is_of_stack = not call.function and any(one.find_scope(call.owners[0]) for one in of_stack)
+    return not (call.is_of_python or is_of_stack)
+
+
+def _is_news(change: InterfaceChange, versions: Mapping[str, str]) -> bool:
     installed = versions.get(change.package)
     return not (installed and admits(change.specifier, installed))
 
 
-def _find_in(interface: Interface, call: Call, is_caller: bool) -> Change | None:
+def _find_in(interface: Interface, call: Call, is_caller: bool) -> InterfaceChange | None:
     scopes = _list_scopes(interface, call)
     spans = [span for scope in scopes for span in _list_spans(scope, call)]
     if not spans:
         return None
     first, last = min(span[0] for span in spans), max(span[-1] for span in spans)
     start = min(scope.span[0] for scope in scopes if any(_list_spans(scope, call)))
-    what = ".".join(filter(None, (*call.owners[:1], call.function)))
     if call.lack == "required":
-        says = f"{what}() has got the argument {call.name}"
+        says = f"{call}() has got the argument {call.name}"
         return _make_earlier(interface, first, says) if first > start else None
     if call.lack == "attribute" and is_caller and first > start:
         # The installed release has the name. The object is from an old file, or of a subclass.
-        return _make_earlier(interface, first, f"{what} needs the attribute {call.name}")
+        return _make_earlier(interface, first, f"{call} needs the attribute {call.name}")
     low = f">={interface.releases[first]}" if first > start else ""
     high = f"<={interface.releases[last]}" if last < len(interface.releases) - 1 else ""
     needs = {
-        "attribute": f"{what}.{call.name}",
-        "keyword": f"the argument {call.name} of {what}()",
-        "count": f"{call.name} positional arguments of {what}()",
+        "attribute": f"{call}.{call.name}",
+        "keyword": f"the argument {call.name} of {call}()",
+        "count": f"{call.name} positional arguments of {call}()",
     }[call.lack]
     specifier = ",".join(filter(None, (low, high)))
     if first == last and low and high:
         specifier = f"=={interface.releases[first]}"
     says = f"The code uses {needs}, which {interface.package}{specifier} has."
-    return Change(interface.package, specifier, says) if specifier else None
+    return InterfaceChange(interface.package, specifier, says) if specifier else None
 
 
-def _find_passed(interface: Interface, call: Call) -> Change | None:
+def _find_passed(interface: Interface, call: Call) -> InterfaceChange | None:
     """A package calls a method that other code has replaced, with an argument that is newer."""
-    scopes = interface.list_functions(call.function) if call.function not in _MAKERS else []
+    scopes = interface.list_functions(call.function) if call.function not in MAKERS else []
     first = min((span[0] for scope in scopes for span in _list_spans(scope, call)), default=0)
     says = f"{call.function}() is called with the argument {call.name}"
     return _make_earlier(interface, first, says) if first else None
 
 
-def _make_earlier(interface: Interface, first: int, says: str) -> Change:
+def _make_earlier(interface: Interface, first: int, says: str) -> InterfaceChange:
     package, before = interface.package, interface.releases[first - 1]
     says = f"After {package} {before}, {says}. The code does not expect that."
-    return Change(package, f"<={before}", says)
+    return InterfaceChange(package, f"<={before}", says)
 
 
 def _list_scopes(interface: Interface, call: Call) -> list[Scope]:

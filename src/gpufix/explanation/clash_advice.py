@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gpufix.catalog.symptoms import Kind, Symptom
 from gpufix.catalog.system_libraries import find_system_library
 from gpufix.explanation.bounds import Bound, find_bound
+from gpufix.explanation.calls import can_repair_check
 from gpufix.explanation.clashes import Clash
 from gpufix.explanation.package_names import (
     find_known_package,
@@ -51,11 +52,14 @@ def read_clash(clash: Clash, versions: Mapping[str, str]) -> Reading | None:
         exact += " But if the traceback ends in another package, change that one."
     elif change and "<" in change.specifier:
         exact += f" Or {f'upgrade {failure.asker}' if failure.asker else 'change the code'}."
-    is_unclear = clash.kind in ("own", "other") and not clash.on_import
+    can_check_call = bool(
+        clash.call and not (clash.in_build or exact) and can_repair_check(clash.call)
+    )
+    is_unclear = clash.kind in ("own", "other") and not (clash.on_import or can_check_call)
     if not exact and (clash.kind in ("symbol", "library") or is_unclear):
         return None
     kind: Kind = "vague" if exact or clash.kind not in ("call", "other") else "wording"
-    if clash.kind in ("inner", "other") and not exact:
+    if clash.kind in ("inner", "other", "own") and not exact:
         kind = "mention"
     elif change and change.is_guess:
         kind = "wording"
@@ -80,7 +84,7 @@ def read_clash(clash: Clash, versions: Mapping[str, str]) -> Reading | None:
         symptom=symptom,
         is_exact=bool(exact),
         is_measured=bool(change),
-        can_repair=clash.on_import and not is_elsewhere,
+        can_repair=(clash.on_import or can_check_call) and not is_elsewhere,
     )
 
 
@@ -121,6 +125,8 @@ def _describe(clash: Clash, asker: str, supplier: str) -> str:
             )
         case "call":
             return f"A call in {asker} fails. It is out of step with the package that it calls."
+        case "own":
+            return f"The code uses {clash.call} in a way that it does not accept."
         case "inner":
             return f"{who} fails in its own code. The input is wrong, or made for another release."
     doing = "as it is imported" if clash.on_import else "with this message"
@@ -187,6 +193,11 @@ def _advise_in_general(clash: Clash) -> str:
         case "inner":
             return (
                 f"Check what the code passes to {asker}. If it once worked, use an older {asker}."
+            )
+        case "own":
+            return (
+                f"If {clash.call} is your own, correct the code. If it is a package's, use the "
+                "release that the code was written for."
             )
         case "python":
             return (

@@ -14,7 +14,7 @@ from gpufix.catalog.import_errors import match_import_error
 from gpufix.catalog.packages import packages
 from gpufix.catalog.providers import load_providers
 from gpufix.catalog.symptoms import load_explain_tables
-from gpufix.explanation.calls import Call, find_class_owner, parse_call
+from gpufix.explanation.calls import find_class_owner
 from gpufix.explanation.demands import Demand, list_demands
 from gpufix.explanation.package_names import (
     LogNames,
@@ -25,6 +25,7 @@ from gpufix.explanation.package_names import (
 )
 from gpufix.explanation.passages import select_cued_lines
 from gpufix.imports.blame import PackageNames, blame
+from gpufix.imports.calls import Call, parse_call
 from gpufix.imports.layouts import list_loose_lines, restore_layout
 from gpufix.imports.model import Import, ImportFailure
 from gpufix.imports.statements import parse_imports

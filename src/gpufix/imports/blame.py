@@ -14,6 +14,8 @@ from gpufix.imports.tracebacks import Frame, parse_traceback
 from gpufix.versions import normalise_name
 
 _FRAMES_READ = 2
+_UNMET_NEED = "UnmetNeedError"
+"""What the probe raises."""
 _LOADERS = ("cffi",)
 """They open a library for another package."""
 
@@ -28,8 +30,8 @@ class PackageNames(Protocol):
 
 def blame(wanted: Import, traceback: str, names: PackageNames) -> ImportFailure:
     chain = parse_traceback(traceback)
-    if wanted.keyword and chain[0].headline.startswith(f"TypeError: {wanted}() "):
-        refused = describe(wanted, "missing-name", chain[0].headline, (), names)
+    if wanted.need and chain[0].headline == _UNMET_NEED:
+        refused = describe(wanted, "missing-name", wanted.describe_refusal(), (), names)
         return replace(refused, supplier=names.of_module(str(wanted)), traceback=traceback)
     for raised in chain:
         if not (found := match_import_error(raised.message)):
@@ -39,7 +41,10 @@ def blame(wanted: Import, traceback: str, names: PackageNames) -> ImportFailure:
         module, file = parts.get("module", ""), parts.get("file", "")
         if symbol := parts.get("symbol"):
             part = parts.get("name") or parts.get("member", "")
-            if not (module := _trace_symbol(symbol, part, raised.frames, names)):
+            above, is_wanted, _ = str(wanted).partition(f".{symbol}.{part}")
+            if is_wanted and not failure.packages:
+                module = f"{above}.{symbol}"
+            elif not (module := _trace_symbol(symbol, part, raised.frames, names)):
                 continue  # It is the package's own, or its origin is unknown.
         elif error.kind == "missing-name" and not (module or error.supplier) and raised.frames:
             module = find_imported_module(raised.frames[-1])

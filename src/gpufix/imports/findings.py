@@ -57,7 +57,8 @@ def _report(alike: Sequence[ImportFailure], inventory: Inventory) -> Finding:
     wanted = [name for name in every if name.rpartition(".")[0] not in every]
     flags = [word for name in wanted for word in ("--import", name)]
     names = name_first(wanted, _MOST_NAMED)
-    verb = "Calling" if all(failure.wanted.keyword for failure in alike) else "Importing"
+    needs = {failure.wanted.need for failure in alike}
+    verb = "Importing" if "" in needs else "Using" if "attribute" in needs else "Calling"
     finding = Finding(
         cause="package-mismatch",
         summary=f"{verb} {names} fails: {_describe(first, inventory)}.",
@@ -122,6 +123,7 @@ def _describe(failure: ImportFailure, inventory: Inventory) -> str:
         case "missing-module":
             return f"{missing} is not installed"
         case "missing-name" if not missing:
+            who = "the code" if failure.is_refusal else who
             return f"{who} is written for another release than {supplier}"
         case "missing-name" if asker:
             return f"{asker} uses {missing}, which {supplier or 'its supplier'} does not have"

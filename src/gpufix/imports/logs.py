@@ -8,11 +8,10 @@ from gpufix.catalog.providers import find_listed_module
 from gpufix.environment.inventory import Inventory
 from gpufix.imports.layouts import list_loose_lines, restore_layout
 from gpufix.imports.model import Import
-from gpufix.imports.owners import Owners, name_module
+from gpufix.imports.owners import INSTALLED, Owners, name_module
 from gpufix.imports.statements import parse_imports
 from gpufix.imports.tracebacks import Frame, Raised, parse_traceback, split_tracebacks
 
-_INSTALLED = re.compile(r".*(?:site|dist)-packages[/\\]+(?:[^/\\]+\.egg[/\\])?(.+)", re.IGNORECASE)
 _STANDARD = re.compile(r"<frozen |[/\\]lib[/\\](?:python[\d.]+[/\\])?importlib[/\\]", re.IGNORECASE)
 _LAZY_FAILURE = re.compile(r"Failed to import ([\w.]+) because")
 _LOOSE = re.compile(r"No module named|cannot import name|has no attribute")
@@ -27,15 +26,25 @@ def read_log_imports(text: str, inventory: Inventory) -> list[Import]:
     def is_known(wanted: Import) -> bool:
         return bool(owners.of_module(str(wanted)) or find_listed_module(str(wanted)))
 
-    found: dict[Import, None] = {}
-    for piece in dict.fromkeys(split_tracebacks(_COLOUR.sub("", text).replace("\xa0", " "))):
-        for traceback in split_tracebacks("\n".join(restore_layout(piece.splitlines()))):
-            found |= dict.fromkeys(_list_imports(parse_traceback(traceback), is_known))
+    found = dict.fromkeys(one for c in _parse_log(text) for one in _list_imports(c, is_known))
     if not found:  # A program that catches the error often prints only its message.
         loose = (line for line in list_loose_lines(text.splitlines()) if _LOOSE.search(line))
         named = (one for line in dict.fromkeys(loose) for one in _find_named(Raised(line, ())))
         found = dict.fromkeys(filter(is_known, named))
     return list(found)[:_MOST_IMPORTS]
+
+
+def read_log_errors(text: str) -> list[Raised]:
+    """The exception that tells the cause of each traceback, or else each line as a message."""
+    raised = [chain[0] for chain in _parse_log(text) if chain[0].message]
+    return raised or [Raised(line, ()) for line in list_loose_lines(text.splitlines())]
+
+
+def _parse_log(text: str) -> Iterator[list[Raised]]:
+    for piece in dict.fromkeys(split_tracebacks(_COLOUR.sub("", text).replace("\xa0", " "))):
+        yield from map(
+            parse_traceback, split_tracebacks("\n".join(restore_layout(piece.splitlines())))
+        )
 
 
 def _list_imports(chain: list[Raised], is_known: Callable[[Import], bool]) -> list[Import]:
@@ -51,7 +60,7 @@ def _list_imports(chain: list[Raised], is_known: Callable[[Import], bool]) -> li
 
 
 def _find_statements(raised: Raised) -> list[Import]:
-    own = [f for f in raised.frames if not (_INSTALLED.match(f.file) or _STANDARD.search(f.file))]
+    own = [f for f in raised.frames if not (INSTALLED.match(f.file) or _STANDARD.search(f.file))]
     code = own[-1].code if own else ""
     is_cut = code.endswith("\\") or code.count("(") > code.count(")")  # The rest is not in the log.
     return [] if is_cut else parse_imports(code)
@@ -64,7 +73,7 @@ def _find_modules(raised: Raised) -> Iterator[Import]:
 
 
 def _name_running_module(frame: Frame) -> str:
-    installed = _INSTALLED.match(frame.file) if frame.function == "<module>" else None
+    installed = INSTALLED.match(frame.file) if frame.function == "<module>" else None
     module = name_module(installed[1]) if installed else ""
     return "" if module.endswith("__main__") else module
 

@@ -7,6 +7,23 @@ from msgspec import Struct
 
 from gpufix.catalog.import_errors import FailureKind
 
+Need = Literal["keyword", "required", "count", "attribute"]
+"""
+keyword    a function must accept this keyword
+required   it must not require this argument
+count      it must accept this many positional arguments
+attribute  the objects of a class must have this attribute
+"""
+_WORDS: dict[str, tuple[str, str]] = {
+    "keyword": (
+        "takes the keyword {!r}",
+        "TypeError: {}() got an unexpected keyword argument {!r}",
+    ),
+    "required": ("does not require {!r}", "TypeError: {}() is missing the required argument {!r}"),
+    "count": ("takes {} arguments", "TypeError: {}() does not take {} positional arguments"),
+    "attribute": ("has the attribute {!r}", "AttributeError: {} has no attribute {!r}"),
+}
+
 
 class Import(Struct, frozen=True, order=True):
     """`import a.b` is Import("a.b"). `from a import b` is Import("a", "b")."""
@@ -17,8 +34,10 @@ class Import(Struct, frozen=True, order=True):
     is_use: bool = False
     """The path was seen in code, as in `np.random.seed`. Only parts of modules are looked up, since
     an object such as `flags.FLAGS` gets its attributes while the program runs."""
-    keyword: str = ""
-    """The code calls it with this keyword, which it must accept. It is not called here."""
+    need: Need | Literal[""] = ""
+    """What the code also needs of it. Nothing is called to see that."""
+    needed: str = ""
+    """The name or the number that `need` is about."""
     guarded: int = 0
     """The code asks with `hasattr` for this many parts of `name`, and does without them."""
 
@@ -31,6 +50,12 @@ class Import(Struct, frozen=True, order=True):
     @property
     def top(self) -> str:
         return self.module.partition(".")[0]
+
+    def describe_need(self) -> str:
+        return f"{self} {_WORDS[self.need][0].format(self.needed)}"
+
+    def describe_refusal(self) -> str:
+        return _WORDS[self.need][1].format(self, self.needed)
 
     def __str__(self) -> str:
         return f"{self.module}.{self.name}" if self.name else self.module
@@ -55,6 +80,11 @@ class ImportFailure(Struct, frozen=True, kw_only=True):
     def fault(self) -> tuple[str, str, str]:
         """The same for all imports that stop at one fault."""
         return self.kind, self.asker, self.missing or self.headline
+
+    @property
+    def is_refusal(self) -> bool:
+        """The import ran, and what it gave does not meet its `need`."""
+        return bool(self.wanted.need) and self.headline == self.wanted.describe_refusal()
 
     @property
     def is_about_packages(self) -> bool:

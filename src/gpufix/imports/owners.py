@@ -11,6 +11,8 @@ from gpufix.environment.distribution import Distribution
 from gpufix.environment.record import read_rows
 
 MODULE_FILE = re.compile(r"\.(?:py|so|pyd)$")
+INSTALLED = re.compile(r".*(?:site|dist)-packages[/\\]+(?:[^/\\]+\.egg[/\\])?(.+)", re.IGNORECASE)
+"""A file of an installed package, on any machine."""
 
 
 class Owners:
@@ -37,6 +39,14 @@ class Owners:
             if file.startswith(root) and (dotted := name_module(file[len(root) :])) in modules:
                 return modules[dotted][0]
         return ""
+
+    def find_here(self, file: str) -> str:
+        """The same file of the same package in this environment. A log may come from another."""
+        inside = INSTALLED.match(file)
+        owner = self.of_module(name_module(inside[1])) if inside else ""
+        if not (inside and owner):
+            return file
+        return str(self.dists[owner].path.parent / inside[1].replace("\\", "/"))
 
     def list_top_modules(self, name: str) -> list[str]:
         """The outermost modules of a package, such as ["cv2"] or ["google.protobuf"]."""

@@ -19,7 +19,11 @@ from types import FunctionType, ModuleType, TracebackType
 from typing import Any
 
 MARK = "@gpufix-probe "
-TAKES_ANY_KEYWORD = 8  # inspect.CO_VARKEYWORDS. That module is slow to import.
+TAKES_ANY_NUMBER, TAKES_ANY_KEYWORD = 4, 8  # As in `inspect`, which is slow to import.
+
+
+class UnmetNeedError(Exception):
+    pass
 
 
 class FailedModules:
@@ -112,7 +116,7 @@ def bar_folder(folder: str, kept: "list[str]") -> None:
     SourceFileLoader.exec_module = exec_module  # type: ignore[assignment, method-assign]
 
 
-def run_import(module: str, name: str, is_use: bool, keyword: str, guarded: int) -> None:
+def run_import(module: str, name: str, is_use: bool, need: str, needed: str, guarded: int) -> None:
     __import__(module)  # Unlike import_module, it leaves importlib's frames out of a traceback.
     found: object = sys.modules[module]
     for place, part in enumerate(filter(None, name.split("."))):
@@ -122,20 +126,53 @@ def run_import(module: str, name: str, is_use: bool, keyword: str, guarded: int)
             return
         module += "." + part
         found = look_up(found, part, module)
-    if keyword and refuses_keyword(found, keyword):
-        raise TypeError(f"{module}() got an unexpected keyword argument {keyword!r}")
+    if need == "attribute":
+        if not has_attribute(found, needed):
+            raise UnmetNeedError
+    elif need and refuses_call(find_function(found, is_known_to_fail=not is_use), need, needed):
+        raise UnmetNeedError
 
 
-def refuses_keyword(called: Any, keyword: str) -> bool:
-    """True only if the call is sure to fail. A signature that is merely declared may be false."""
+def find_function(called: Any, is_known_to_fail: bool) -> Any:
+    """A decorator may accept more than the function in it, so only a failure justifies a look."""
     is_plain_class = isinstance(called, type) and type(called).__call__ is type.__call__
     if is_plain_class and called.__new__ is object.__new__:
         called = called.__init__
-    if type(called) is not FunctionType:
+    if not is_known_to_fail:
+        return called
+    import inspect
+
+    return inspect.unwrap(getattr(called, "__func__", called))
+
+
+def refuses_call(function: Any, need: str, needed: str) -> bool:
+    """True only if the call is sure to fail. A signature that is merely declared may be false."""
+    if type(function) is not FunctionType:
         return False
-    code = called.__code__
+    code = function.__code__
+    if need == "count":
+        return not code.co_flags & TAKES_ANY_NUMBER and code.co_argcount < int(needed)
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    return not code.co_flags & TAKES_ANY_KEYWORD and keyword not in names
+    if need == "keyword":
+        return not code.co_flags & TAKES_ANY_KEYWORD and needed not in names
+    first_default = code.co_argcount - len(function.__defaults__ or ())
+    optional = [*names[first_default : code.co_argcount], *(function.__kwdefaults__ or ())]
+    return needed in names and needed not in optional
+
+
+def has_attribute(owner: Any, name: str) -> bool:
+    """Whether the class has it, declares it, or sets it when it makes an object."""
+    import dis
+    import inspect
+
+    bases = getattr(owner, "__mro__", ())
+    makers = (inspect.unwrap(base.__init__) for base in bases)
+    steps = (s for one in makers if type(one) is FunctionType for s in dis.get_instructions(one))
+    return (
+        hasattr(owner, name)
+        or any(name in getattr(base, "__annotations__", ()) for base in bases)
+        or any(step.opname == "STORE_ATTR" and step.argval == name for step in steps)
+    )
 
 
 def look_up(parent: object, part: str, dotted: str) -> object:

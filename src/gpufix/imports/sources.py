@@ -35,6 +35,10 @@ def list_origins(frame: Frame, symbol: str, name: str) -> list[str]:
     return [bound[root] + dot + rest for root, dot, rest in split if root in bound]
 
 
+def list_imported_modules(frame: Frame) -> list[str]:
+    return list(_map_imported_names(_read_source(frame.file)).values())
+
+
 def _read_source(file: str) -> str:
     """Empty if the file is not on this machine."""
     is_source = file.endswith(".py") and Path(file).is_absolute() and os.path.isfile(file)  # noqa: PTH113

@@ -215,9 +215,9 @@ class Code:
         return folder if has_build and not self._is_inside_package(folder) else None
 
     def _note_outside(self, mention: Mention, origin: Origin, links: _Links) -> None:
-        wanted = Import(
-            mention.module, mention.name, mention.is_use, mention.keyword, mention.guarded
-        )
+        wanted = Import(mention.module, mention.name, mention.is_use, guarded=mention.guarded)
+        if mention.keyword:
+            wanted = replace(wanted, need="keyword", needed=mention.keyword)
         if wanted.top in ("__future__", "__main__"):
             return
         if (builder := self._builders.get(wanted.top)) and not self._is_package(wanted.top):

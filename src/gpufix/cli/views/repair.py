@@ -142,10 +142,18 @@ def _format_verdict(result: RepairResult) -> str:
         return f"Nothing to repair: doctor finds no error{_count_working(imports)}."
     if result.status != "applied":
         return "Nothing was changed."
-    repaired = f"Repaired: importing {_name(imports.repaired)} works now." * bool(imports.repaired)
+    repaired = _format_repaired(imports.repaired)
     if result.errors:
         return f"{repaired or 'The packages are changed.'} What is left needs the step under Fix."
     return repaired or f"Done: doctor finds no error now{_count_working(imports)}."
+
+
+def _format_repaired(repaired: Sequence[Import]) -> str:
+    plain = [one for one in repaired if not one.need]
+    calls = [f"{one.describe_need()} now" for one in repaired if one.need]
+    parts = [f"importing {_name(plain)} works now"] * bool(plain) + calls
+    unchecked = " The call itself was not run." * bool(calls)
+    return f"Repaired: {', and '.join(parts)}.{unchecked}" if repaired else ""
 
 
 def _count_working(imports: ImportOutcome) -> str:

@@ -16,9 +16,10 @@ from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
 from gpufix.errors import GpufixError, OutsideError
 from gpufix.findings import Finding, Hold
+from gpufix.imports.callees import find_call_checks
 from gpufix.imports.check import ImportCheck
 from gpufix.imports.findings import group_faults, report_failures
-from gpufix.imports.logs import read_log_imports
+from gpufix.imports.logs import read_log_errors, read_log_imports
 from gpufix.imports.model import Import, ImportFailure, Overlay
 from gpufix.imports.selection import list_own_imports, parse_named_imports
 from gpufix.plan.joining import can_join
@@ -41,6 +42,7 @@ _NEEDS_A_GPU = (
     "Another release of {} may cure this, and gpufix must know the GPU to choose one. Run this "
     "again on a machine with the GPU, or with --gpu NAME --driver VERSION."
 )
+_NOTHING_IN_LOG = "The log shows no import or call that gpufix could check here."
 _OFFLINE = "Run this again without --offline, so that other releases can be tried."
 
 
@@ -68,9 +70,7 @@ class ImportRepair:
     def examine(self, inventory: Inventory, report: Report) -> None:
         """Run the imports that the user has named, or else those of the user's own packages."""
         arguments, self.check = self._arguments, ImportCheck(inventory)
-        logged = read_log_imports(arguments.log, inventory) if arguments.log else []
-        if arguments.log is not None and not logged:
-            self.unknown.append("The log shows no import that gpufix could run again here.")
+        logged = [] if arguments.log is None else self._read_log(arguments.log, inventory)
         named = [*parse_named_imports(arguments.imports, inventory), *logged]
         self.are_named = bool(named)
         wanted = named or [*self._own, *list_suspected_imports(report, inventory)]
@@ -189,6 +189,16 @@ class ImportRepair:
             waiting=tuple(self._waiting),
             cure=self.cure,
         )
+
+    def _read_log(self, text: str, inventory: Inventory) -> list[Import]:
+        """An import that fails is the better check: a release of the caller can cure that too."""
+        logged = read_log_imports(text, inventory)
+        calls, unclear = find_call_checks(read_log_errors(text), self.check)
+        if (calls or unclear) and not self.check.run(logged):
+            logged, self.unknown = [*logged, *calls], [*self.unknown, *unclear]
+        if not (logged or unclear):
+            self.unknown.append(_NOTHING_IN_LOG)
+        return logged
 
     def _list_planned(self) -> set[Import]:
         return {*_collect_imports(self.cure.cured), *self._waiting}

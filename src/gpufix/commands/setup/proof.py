@@ -60,7 +60,7 @@ class Proof:
             yield self._search(vital, pins, may_move_stack=True)
         stack = {build.name for build in self.inventory.builds}
         minor = [f for f in fresh if f not in vital and _is_worth_a_search(f, stack)]
-        minor.sort(key=lambda failure: bool(failure.wanted.keyword))
+        minor.sort(key=lambda failure: bool(failure.wanted.need))
         faults = list(dict.fromkeys(map(identify, minor)))[:_MOST_MINOR_FAULTS]
         if minor := [failure for failure in minor if identify(failure) in faults]:
             yield self._search(minor, pins, may_move_stack=False)

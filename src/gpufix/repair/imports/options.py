@@ -281,7 +281,9 @@ class FaultOptions:
         return sum(name in self._versions for name, _ in changed)
 
     def _shift(self, name: str, specifier: str) -> Shift:
-        reason = f"{self._failure.wanted} does not import without it"
+        wanted = self._failure.wanted
+        reason = f"{wanted} does not import without it"
+        reason = f"with it, {wanted.describe_need()}" if self._failure.is_refusal else reason
         return Shift(make_entry(name, specifier, "an import"), reason=reason)
 
 

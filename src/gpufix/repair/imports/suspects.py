@@ -63,7 +63,7 @@ def list_further_suspects(
 ) -> Iterator[Suspect]:
     """The rest of the traceback, what the asker requires, and the moves against the dates."""
     asker = failure.asker or failure.supplier
-    if asker not in dists:
+    if asker not in dists or failure.is_refusal:  # A signature depends on no other package.
         return
     for mate in _list_mentioned(failure, dists)[:3]:
         yield from _pair(asker, mate, dists, releases)
