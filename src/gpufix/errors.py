@@ -21,6 +21,10 @@ class InputError(GpufixError):
     exit_status = 2
 
 
+class UnlistedDependencies(InputError):
+    """A build file lists no dependencies, or only running it would tell them."""
+
+
 class OutsideError(GpufixError):
     """The network, the disk or an installer failed, and nothing was changed."""
 

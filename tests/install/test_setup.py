@@ -487,3 +487,15 @@ def test_nothing_is_called_working_that_was_not_checked(shop):
     write({"train.py": "import tqdm"})
     answer = set_up(shop, "--no-check", status=1)
     assert (answer["status"], list_results(answer)) == ("incomplete", {"train.py": None})
+
+
+def test_a_minor_fault_without_a_cure_is_searched_once(shop, library):
+    write({"requirements.txt": "lib", "train.py": "import lib\ndef f():\n    lib.later"})
+    (warning,) = set_up(shop)["findings"]
+    publish(shop, "lib", "2.5", "2025-01-01", "later = old = 1")
+    shop.server.requests.clear()
+    assert set_up(shop)["findings"] == [warning]
+    assert not shop.server.requests
+    write({"train.py": "import lib\nlib.later"})
+    assert set_up(shop)["findings"] == []
+    assert shop.installed() == {"lib": "2.5"}

@@ -297,3 +297,18 @@ def test_a_link_to_the_known_home_of_an_imported_module_supplies_it():
     assert found == {"git+https://github.com/NVIDIA/apex": "README.md:1"}
     command = "pip install git+https://github.com/NVIDIA/apex@1603407"
     assert list(list_weak({"README.md": f"{page}\n```\n{command}\n```"})) == [command.split()[-1]]
+
+
+@pytest.mark.parametrize(
+    ("word", "is_read"),
+    [
+        *((word, True) for word in ("swin", "docker", "machine", "input", "latest", "amd64")),
+        *((word, False) for word in ("win", "win64", "macOS", "docs", "npu", "cpu", "amd")),
+    ],
+)
+def test_only_a_whole_word_shows_that_a_file_is_for_another_use(word, is_read):
+    name = f"requirements_{word}.txt"
+    files = {name: "einops==0.3", "train.py": "import einops"}
+    for page in ("", f"pip install -r {name}"):
+        (entry,) = read(files | {"README.md": page}).read_project().entries
+        assert entry.text == ("einops==0.3" if is_read else "einops")

@@ -70,4 +70,7 @@ def test_a_dependent_of_plain_cupy_gets_the_wheel_of_a_release_that_it_accepts(s
     site.add_sdist("cupy", "5.0.0")
     site.add_sdist("cupy", "13.0.0")
     site.add("filter", "1.0", requires=[line])
-    assert [found for found in resolve(site, "filter")[1] if "cupy" in found] == [name]
+    answer, locked = resolve(site, "filter")
+    assert [found for found in locked if "cupy" in found] == [name]
+    assert not answer.changes
+    assert any(f"{name} stands in for cupy" in note for note in answer.notes) == (name != "cupy")

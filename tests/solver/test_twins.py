@@ -45,6 +45,8 @@ def site(tmp_path_factory):
         site.add("held-cu12", "0.0.0a0", files={"held_cu12/__init__.py": ""})
         site.add("held-cu12", "2.0", requires=["six>1"])
         site.add("blank", "0.0.1", files={"blank/__init__.py": ""})
+        licence = "# A line of a long licence.\r\n" * 80
+        sdist("wordy", "1.0", {"setup.py": "", "wordy/__init__.py": f"{licence}import os"}, "six")
         site.add("alias-cu12", "0.0.1", requires=["six"], files={})
         sdist("sent", "1.0", {"ERROR.txt": REFUSAL, "setup.py": "raise", "info.py": "a = 1"})
         site.add("loader", "1.0")
@@ -167,3 +169,7 @@ def test_a_proposal_to_leave_it_out_names_its_repository(solve):
     answer = solve("six nvdiffrast==0.3.1")[0]
     assert [change.name for change in answer.changes] == ["nvdiffrast"]
     assert any("`nvdiffrast @ git+https://" in note for note in answer.notes)
+
+
+def test_many_comment_lines_with_windows_endings_are_read_at_once(solve):
+    assert "wordy" in locking.versions(solve("wordy")[1])

@@ -26,7 +26,12 @@ _OPTIONAL = (
     r"|optional-dependencies)"
 )
 _CONDA = r"(?msi)\A(?=.*^dependencies *:)(?=.*^(channels *:|\s*- *(python|pip)\b))"
-_MAIN = r"(?!.*(dev|doc|test|lint|cpu|mac|osx|apple|rocm|amd(?!64)))"
+FOR_ANOTHER_USE = (
+    r"cpu|rocm|osx|xpu|lint|(?<![a-z])(mac(os|osx)?|apple|amd(gpu)?(?!64)|win(dows)?|npu"
+    r"|docs?|documentation)(?![a-z])"
+)
+"""In the name of a file or an extra. It does not match "swin", "machine" or "docker"."""
+_MAIN = rf"(?!.*({FOR_ANOTHER_USE}|dev(?!ice)|(?<!la)test))"
 PIXI_TABLE = r"(?m)^\s*\[tool\.pixi\.(workspace|project)\]"
 _ORDER = (
     (r"requirements[-_.](gpu|cuda|nvidia)\.txt", ""),

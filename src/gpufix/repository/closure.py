@@ -16,11 +16,11 @@ from gpufix.imports.model import Import
 from gpufix.project.model import Origin, Strength
 from gpufix.repository.model import AbsentModule, Need, Script
 from gpufix.repository.source import Mention, Source, When, read_source
-from gpufix.repository.tree import Tree
+from gpufix.repository.tree import Tree, find_project_folder, list_folders_above
 from gpufix.system.textfiles import read_text_or_empty
 
 _MOST_HOMES = 50
-_BUILD_FILES = ("setup.py", "pyproject.toml")
+_MAKES_A_PROJECT = ("setup.py", "pyproject.toml")
 _QUOTED_MODULE = re.compile(r"""\bname\s*=\s*["']([\w.-]+)["']|Extension\(\s*["']([\w.]+)["']""")
 
 
@@ -96,7 +96,7 @@ class Code:
         return start
 
     def _list_parents(self, file: str, start: str) -> Iterator[str]:
-        inside = takewhile(lambda folder: folder != start, _list_folders_above(file))
+        inside = takewhile(lambda folder: folder != start, list_folders_above(file))
         return filter(self.tree.files.__contains__, (f"{one}/__init__.py" for one in inside))
 
     def _walk(self, files: list[str], start: str, last: When) -> list[str]:
@@ -144,7 +144,7 @@ class Code:
         is_foreign = is_builtin or self._is_package(top)
         usual = [start, *([] if is_builtin else ["", "src"])]
         if self.read(file).moves_path or not is_foreign:  # Then it may be anywhere.
-            above = list(_list_folders_above(file))
+            above = list(list_folders_above(file))
             usual += [
                 *above,
                 *sorted(homes[:_MOST_HOMES], key=lambda h: -len(commonpath([h, file]))),
@@ -210,8 +210,8 @@ class Code:
         return AbsentModule(module, stem, origin, builder, is_installed=True)
 
     def _find_subproject(self, root: str) -> str | None:
-        folder = dirname(root) if basename(root) == "src" else root
-        has_build = any(join(folder, name) in self.tree.files for name in _BUILD_FILES)
+        folder = find_project_folder(root)
+        has_build = any(join(folder, name) in self.tree.files for name in _MAKES_A_PROJECT)
         return folder if has_build and not self._is_inside_package(folder) else None
 
     def _note_outside(self, mention: Mention, origin: Origin, links: _Links) -> None:
@@ -247,11 +247,6 @@ class Code:
 
     def _locate(self, file: str, line: int) -> Origin:
         return Origin(str(self.tree.folder / file), line, Strength.INFERRED)
-
-
-def _list_folders_above(file: str) -> Iterator[str]:
-    while file := dirname(file):
-        yield file
 
 
 def is_standard(module: str) -> bool:

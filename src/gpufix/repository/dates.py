@@ -36,11 +36,12 @@ def find_date(
 ) -> ProjectDate:
     """A project that was worked on in the last year gets no day."""
     days = _list_commit_days(project.folder)
-    stack = max(_date_stack(project, platform), default=None)
+    lines = (*project.entries, *project.constraints)
+    stack = max(_date_stack(lines, platform), default=None)
     clue = _read_history(days)
     if len(days) < 2:  # A shallow clone or a single upload shows only when the code was there.
         clues = [*_date_pins(project, indexes), *_date_papers(pages, today)]
-        clues += [stack] if stack and "==" in stack[1] else []
+        clues += _date_stack([line for line in lines if "==" in line.specifier], platform)
         own = max(clues, default=None)
         clue = own if own and not (clue and clue[0] - own[0] < _YEAR) else clue
     clue = max(clue, stack) if clue and stack else clue
@@ -82,11 +83,11 @@ def _read_history(days: Sequence[date]) -> _Clue | None:
     return (next(first_year), "when its code was written") if days else None
 
 
-def _date_stack(project: Project, platform: Platform) -> Iterator[_Clue]:
+def _date_stack(lines: Sequence[Entry], platform: Platform) -> Iterator[_Clue]:
     """The code is no older than the first release that it allows of a GPU package."""
     catalog = Catalog()
-    for entry in (*project.entries, *project.constraints):
-        if entry.name in packages() and entry.name and re.search("[>=~]=", entry.specifier):
+    for entry in lines:
+        if entry.name and entry.name in packages() and re.search("[>=~]=", entry.specifier):
             plain = re.sub(r"\+[\w.]+", "", entry.specifier)
             names = (entry.name, *(n for n in packages()[entry.name].modules if n in packages()))
             builds = (build for name in names for build in catalog.builds(name, platform))

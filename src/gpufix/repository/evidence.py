@@ -15,9 +15,6 @@ from gpufix.repository.model import Need, Script
 from gpufix.repository.pages import PageKind
 from gpufix.repository.suggestions import Suggestion
 from gpufix.repository.supply import Suppliers, choose_supplier, find_listed, is_known
-from gpufix.versions import overlap
-
-_SUPPORTED_PYTHONS = ">=3.6"
 
 
 def list_evidence(
@@ -52,7 +49,7 @@ def list_needed_packages(need: Need) -> list[str]:
 def _state_need(need: Need) -> Iterator[Statement]:
     origin = replace(need.origin, strength=Strength.SUGGESTED)
     if need.package == "python":
-        if overlap(need.versions, _SUPPORTED_PYTHONS):
+        if not need.is_for_unsupported_python:
             yield PythonLimit(need.versions, origin)
     else:
         yield from (_make_limit(name, need.versions, origin) for name in list_needed_packages(need))
@@ -82,7 +79,7 @@ def _choose_packages(
 
     for script in (script for script in scripts if not script.faults):
         lacking = [entry for _, entry in list_lacking(script.imports)]
-        # A script at the side gets no second framework, and nothing that has to be compiled.
+        # A script that is not a main one gets no second framework, and nothing to compile.
         is_modest = script.file.count("/") <= 1 and not any(map(_is_costly, lacking))
         chosen += lacking if script.is_main or is_modest else ()
     for script in (script for script in scripts if script.is_main):

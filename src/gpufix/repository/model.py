@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from gpufix.imports.model import Import
 from gpufix.project.model import Origin
+from gpufix.versions import overlap
 
 
 class Need(Struct, frozen=True):
@@ -18,6 +19,10 @@ class Need(Struct, frozen=True):
     advice: str = ""
     at_start: bool = True
     """If not, the script imports with other versions too, and fails in a later call."""
+
+    @property
+    def is_for_unsupported_python(self) -> bool:
+        return self.package == "python" and not overlap(self.versions, ">=3.6")
 
 
 class AbsentModule(Struct, frozen=True):

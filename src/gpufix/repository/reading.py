@@ -10,10 +10,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpufix.catalog.code import load_code_table
-from gpufix.errors import InputError
+from gpufix.errors import InputError, UnlistedDependencies
 from gpufix.imports.model import Import
 from gpufix.imports.providers import get_listed_provider
-from gpufix.project.discovery import find_project_file, has_project_file
+from gpufix.project.discovery import FOR_ANOTHER_USE, find_project_file, has_project_file
 from gpufix.project.files import read_project, read_statements
 from gpufix.project.merge import merge
 from gpufix.project.model import Entry, Origin, Project, Selection, Strength
@@ -27,14 +27,13 @@ from gpufix.repository.pages import PageKind, Pages
 from gpufix.repository.scripts import choose_scripts
 from gpufix.repository.suggestions import Suggestion, Suggestions, read_suggestions, weaken
 from gpufix.repository.supply import Suppliers, find_listed
-from gpufix.repository.tree import Tree
+from gpufix.repository.tree import BUILD_FILES, Tree
 from gpufix.system.textfiles import read_text, read_text_or_empty
 
 log = logging.getLogger("gpufix.project")
 
-_BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _SIDE_FILE = re.compile(r"(?i)(requirements/[^/]+|[^/]*requirements[^/]*)\.txt")
-_FOR_ANOTHER_USE = re.compile(r"(?i)cpu|mac|osx|rocm|amd(?!64)|win|xpu|npu|doc|lint")
+_FOR_ANOTHER_USE = re.compile(f"(?i){FOR_ANOTHER_USE}")
 _PIP_FILE = "requirements.txt"
 _CONDA_FILE = re.compile(r"environment\S*\.ya?ml|\benv (create|update)")
 _MOST_SIDE_FILES = 20
@@ -112,10 +111,8 @@ class Repository:
         others = [file for file in files if file != self.folder]
         try:
             return read_statements([*found, *others], specs, self._fetch, selection, self.folder)
-        except InputError as error:
-            if not (found and found[0].name in _BUILD_FILES and set(self.tree.code) - {"setup.py"}):
-                raise
-            if not re.search("works out|lists no|calls of setup", error.message):
+        except UnlistedDependencies as error:
+            if not (found and found[0].name in BUILD_FILES and set(self.tree.code) - {"setup.py"}):
                 raise
             log.info("%s, so its imports decide.", str(error).rstrip("."))
             return read_statements(others, specs, self._fetch, selection, self.folder)
@@ -180,7 +177,7 @@ class Repository:
         read = {one.origin.file for one in self._statements}
         named = [path for path, _ in self.suggestions.files]
         beside = [self.folder / f for f in sorted(self.tree.files) if _SIDE_FILE.fullmatch(f)]
-        builds = [self.folder / name for name in _BUILD_FILES if name in self.tree.files]
+        builds = [self.folder / name for name in BUILD_FILES if name in self.tree.files]
         inline = self._find_inline_metadata()
         asked = [
             (path, "")

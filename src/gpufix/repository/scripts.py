@@ -10,7 +10,7 @@ from gpufix.catalog.code import load_code_table
 from gpufix.errors import InputError
 from gpufix.project.names import find_package_name
 from gpufix.repository.pages import Command, PageKind, Pages
-from gpufix.repository.tree import Tree
+from gpufix.repository.tree import BUILD_FILES, Tree
 from gpufix.system.textfiles import read_text_or_empty
 from gpufix.system.typos import suggest_spelling
 
@@ -26,7 +26,6 @@ _IMPORT = re.compile(
     r"""[\s">]*(?:import (?P<plain>\w[\w.]*)|from (?P<parent>\w[\w.]*) import (?P<names>[\w, ]+))"""
 )
 _IMPORTED = re.compile(r"(?m)^[ \t]*(?:from|import) +(\w+_\w+)")
-_BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _SCRIPT_FOLDERS = ("", "scripts", "src", "tools")
 _DEEPEST = 2
 
@@ -55,10 +54,8 @@ def choose_scripts(
     # Where a package's __init__.py offers nothing, its users import the modules beside it.
     empty = (file for file in inits if "import " not in read_text_or_empty(tree.folder / file))
     main += inits if main else [*inits, *(f for file in empty for f in tree.list_beside(file))]
-    shallowest = [
-        f for f in others or candidates if f.count("/") == (others or candidates)[0].count("/")
-    ]
-    main = main or shallowest
+    if not main and (likely := others or candidates):
+        main = [file for file in likely if file.count("/") == likely[0].count("/")]
     rest = [*others, *(file for file in candidates if "/" not in file)]
     every = list(dict.fromkeys([*main, *rest]))[:MOST_SCRIPTS]
     return {file: file in main for file in every}
@@ -129,7 +126,7 @@ def _find_module(dotted: str, tree: Tree) -> str | None:
 
 
 def _list_entry_points(tree: Tree) -> Iterator[str]:
-    for name in filter(tree.files.__contains__, _BUILD_FILES):
+    for name in filter(tree.files.__contains__, BUILD_FILES):
         for module in _ENTRY_POINT.findall(read_text_or_empty(tree.folder / name)):
             yield from filter(None, [_find_module(module, tree)])
 

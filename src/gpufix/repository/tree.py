@@ -3,6 +3,7 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ from posixpath import basename, dirname, join
 from gpufix.errors import InputError
 
 MOST_FILES = 200_000
+BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 _KEPT = re.compile(
     r"(?i).*\.(pyx?|so|pyd|md|rst|txt|sh|ipynb|ya?ml|toml|cfg)|.*dockerfile.*|[a-z]+"
@@ -19,6 +21,16 @@ _PASSED_OVER = re.compile(r"\..*|__pycache__|node_modules|site-packages|.*\.(egg
 _OF_AN_ENVIRONMENT = frozenset({"pyvenv.cfg", "conda-meta"})
 # A folder without code is data if it has more files or folders than this, or lies deeper.
 _DATA_FILES, _DATA_FOLDERS, _DATA_DEPTH = 1000, 40, 4
+
+
+def find_project_folder(root: str) -> str:
+    """The folder with the build files of the packages in `root`."""
+    return dirname(root) if basename(root) == "src" else root
+
+
+def list_folders_above(file: str) -> Iterator[str]:
+    while file := dirname(file):
+        yield file
 
 
 class Tree:
@@ -70,11 +82,7 @@ class Tree:
     @cached_property
     def code_folders(self) -> set[str]:
         """Those with a Python file, however deep."""
-        found: set[str] = set()
-        for place in self.code:
-            while (place := dirname(place)) and place not in found:
-                found.add(place)
-        return found
+        return {folder for file in self.code for folder in list_folders_above(file)}
 
     @cached_property
     def compiled(self) -> set[str]:

@@ -15,6 +15,7 @@ from gpufix.project.model import Project
 from gpufix.solver import refusals
 from gpufix.solver.constraints import (
     Accept,
+    Bring,
     Constraint,
     Constraints,
     Correct,
@@ -84,11 +85,23 @@ def choose_stack(
     found = decide(
         known.stack_project(), known.target, settings, attempt.catalog, relax=relax, served=served
     )
-    found = _explain_suited(found, attempt)
+    found = _note_brought_twins(_explain_suited(found, attempt), attempt)
     followers: dict[str, Change] = {c.change.name: c.change for c in known.find(Follow)}
     if not (relax and followers) or found.status == "impossible":
         return found
     return found.moving(list(followers.values()))
+
+
+def _note_brought_twins(found: Resolution, attempt: Attempt) -> Resolution:
+    """A name that only a dependency has is not what the user wrote, so its twin is no change."""
+    brought = [constraint.entry for constraint in attempt.constraints.find(Bring)]
+    swaps = [one.change for one in found.rewrites if one.before in brought and one.after]
+    notes = (
+        f"{swap.after} stands in for {swap.before}, which another package needs: {swap.reason}."
+        for swap in swaps
+    )
+    changes = tuple(change for change in found.changes if change not in swaps)
+    return replace(found, changes=changes, notes=(*found.notes, *notes))
 
 
 def _explain_suited(found: Resolution, attempt: Attempt) -> Resolution:

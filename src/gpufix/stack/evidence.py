@@ -73,11 +73,18 @@ def loosen(project: Project, lines: Collection[Entry], why: str) -> tuple[Projec
 
 def follow_changes(project: Project, resolution: Resolution) -> Project:
     """`project` without the weak pins and lines that have given way for `resolution`."""
-    gone = {(change.name, change.before) for change in resolution.changes}
-    for _ in range(2):  # A line may first lose its pin, and then its place.
-        project = _lift(project, lambda e: e.origin.is_weak and (e.name or e.text, e.text) in gone)
-    left_out = {change.name for change in resolution.changes if change.reason.startswith(_ABSENT)}
-    return replace(project, entries=tuple(e for e in project.entries if e.name not in left_out))
+    became = {(change.name, change.before): change.after for change in resolution.changes}
+
+    def find_outcome(entry: Entry) -> str | None:
+        """None if it stays, and empty if it is left out."""
+        return became.get((entry.name or entry.text, entry.text)) if entry.origin.is_weak else None
+
+    project = _lift(project, lambda entry: bool(find_outcome(entry)))
+    entries, constraints = (
+        tuple(entry for entry in lines if find_outcome(entry) != "")
+        for lines in (project.entries, project.constraints)
+    )
+    return replace(project, entries=entries, constraints=constraints)
 
 
 def add_changes(resolution: Resolution, changes: Collection[Change]) -> Resolution:

@@ -43,7 +43,9 @@ def run(args: argparse.Namespace) -> int:
     result = set_up(
         SetupArguments(folder=args.folder, **words), user, review, may_offer=user.is_asked
     )
-    user.tell(setup_view.format_closing(result, next(iter(shown), None), undoable=not args.no_undo))
+    user.tell(
+        setup_view.format_closing(result, shown[-1] if shown else None, undoable=not args.no_undo)
+    )
     verified = None
     if result.destination and result.installation and result.installation.status == "applied":
         env = result.destination.env or read_environment(result.destination.prefix)

@@ -73,7 +73,7 @@ def format_review(result: SetupResult, *, in_full: bool) -> list[str]:
 
 
 def _format_evidence(rows: list[list[str]]) -> list[str]:
-    title = "From the code and its pages:"
+    title = "Taken from the code and its documents:"
     if is_verbose() or not rows:
         return [title, *text.format_table(rows)] if rows else []
     return text.format_paragraph(f"{title} {', '.join(f'{line} ({at})' for line, at in rows)}", "")
@@ -98,7 +98,7 @@ def format_closing(result: SetupResult, plan: SetupResult | None, *, undoable: b
     images = [Path(result.lock)] if result.lock and is_dockerfile(Path(result.lock)) else []
     is_changed, env = applied.status == "applied", result.destination.env
     return text.join_blocks(
-        resolve.format_changes("Mended on the way:", mended),
+        resolve.format_changes("Changed so that it works:", mended),
         _format_later([f for f in result.findings if not (plan and f in plan.findings)]),
         text.format_paragraph(f"Works: {_name_briefly(working)}", "") if working else [],
         _format_paths(result.entries),
@@ -130,7 +130,8 @@ def _format_verdict(result: SetupResult) -> str:
     if all(entry.works for entry in main):
         return "Incomplete: the imports run, but the error above is left."
     failing = sum(entry.works is False for entry in main)
-    return f"Incomplete: {failing} of the {len(main)} main scripts cannot work yet."
+    which = f"{failing} of the {len(main)} main scripts" if len(main) > 1 else "the main script"
+    return f"Incomplete: {which} cannot work yet."
 
 
 def _format_paths(entries: Sequence[EntryResult]) -> list[str]:
@@ -147,14 +148,14 @@ def _format_failing(entries: Sequence[EntryResult]) -> list[str]:
     minor = [group for group in groups.values() if not group[0].main]
     lines = []
     for group in (*(g for g in groups.values() if g[0].main), *minor[:_MOST_MINOR_REASONS]):
-        title = "Fails" if group[0].main else "Fails, and is no main script"
+        title = "Fails" if group[0].main else "Fails (not a main script)"
         lines += text.format_paragraph(f"{title}: {_name_briefly([e.file for e in group])}", "")
         lines += [
             line for part in group[0].reason.splitlines() for line in text.format_paragraph(part)
         ]
         lines += [f"    Fix: {group[0].fix}"] if group[0].fix else []
     if rest := sum(map(len, minor[_MOST_MINOR_REASONS:])):
-        lines.append(f"{rest} more scripts at the side fail. --json lists them all.")
+        lines.append(f"Other scripts that fail: {rest} more, none of them main (--json lists all).")
     return lines
 
 

@@ -21,9 +21,10 @@ from gpufix.repository.pages import PageKind, Pages
 from gpufix.repository.tree import Tree
 from gpufix.stack.decision import decide
 from gpufix.system.tools import ToolFailed, run_tool
-from gpufix.versions import admits, overlap
+from gpufix.versions import admits
 
-_SUPPORTED_PYTHONS = ">=3.6"
+FETCH_SUBMODULES = "Fetch the submodules: git submodule update --init --recursive"
+
 _COMPILE = "import sys; compile(open(sys.argv[1], 'rb').read(), sys.argv[1], 'exec')"
 _PORT = "Change that line for a later release, or use an older GPU. The README may have a patch."
 
@@ -49,7 +50,7 @@ class Obstacles:
         if script.faults:
             return Obstacle(f"{script.faults[0]}.", "Port or correct that file.")
         for need in sorted(script.needs, key=lambda need: not need.at_start):
-            if need.package == "python" and not overlap(need.versions, _SUPPORTED_PYTHONS):
+            if need.is_for_unsupported_python:
                 return Obstacle(f"{_describe(need)}.", need.advice, at_start=need.at_start)
             if misfit := self._explain_misfit(need.package, need.versions):
                 reason = f"{_describe(need)}, and no stack with that fits this machine. {misfit[1]}"
@@ -63,10 +64,8 @@ class Obstacles:
             name = next(filter(versions.__contains__, names), "")
             if name and not admits(need.versions, versions[name].partition("+")[0]):
                 reason = f"{_describe(need)}, but the environment has {name} {versions[name]}."
-                fix = (
-                    need.advice or f"Give it its own: gpufix setup --entry {script.file} --env NEW"
-                )
-                fix = fix if not script.is_main or need.advice else ""
+                apart = f"Give it its own environment: gpufix setup --entry {script.file} --env NEW"
+                fix = need.advice or ("" if script.is_main else apart)
                 return Obstacle(reason, fix, "package-mismatch", need.at_start)
         return None
 
@@ -115,9 +114,7 @@ def describe_absent(module: AbsentModule, pages: Pages, tree: Tree, failure: str
     if failure:
         return Obstacle(f"{reason}: {failure}", cause="toolchain-mismatch")
     if any(f"{module.stem}/".startswith(f"{folder}/") for folder in tree.empty):
-        return Obstacle(
-            f"{reason}.", "Fetch the submodules: git submodule update --init --recursive"
-        )
+        return Obstacle(f"{reason}.", FETCH_SUBMODULES)
     name = re.compile(rf"\b{re.escape(module.module.rpartition('.')[2])}\b")
     for page in (page for page in pages.all if page.kind <= PageKind.INSTALLER):
         for number in (n for n, line in enumerate(page.lines, 1) if name.search(line)):

@@ -7,6 +7,7 @@ from posixpath import dirname
 from msgspec.structs import replace
 
 from gpufix.commands.resolve.request import ResolveRequest
+from gpufix.commands.setup.searched import read_incurable, remember_incurable
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment
 from gpufix.imports.check import ImportCheck
@@ -30,7 +31,7 @@ class Proof:
     inventory: Inventory
 
     def __init__(self, request: ResolveRequest, scripts: Sequence[Script], code: Code) -> None:
-        self._request = request
+        self._request, self._asks_again = request, request.arguments.upgrade
         main = [script for script in scripts if script.is_main]
         self._vital = _join(map(list_required, main))
         rest = [*map(list_required, scripts), *(script.later for script in main)]
@@ -53,7 +54,8 @@ class Proof:
         return [self.origins[f.wanted] for f in own if f.supplier in stack and f.missing]
 
     def list_cures(self, pins: Mapping[str, str]) -> Iterator[ImportCure]:
-        """For the last run's failures, the vital ones first. No fault is searched twice."""
+        """For the last run's failures, the vital ones first. No fault is searched twice, and
+        without --upgrade no minor one that an earlier run has searched."""
         fresh = [f for f in self.failures.values() if f.is_about_packages]
         fresh = [f for f in fresh if identify(f) not in self._searched]
         if vital := [failure for failure in fresh if failure.wanted in self._vital]:
@@ -61,9 +63,15 @@ class Proof:
         stack = {build.name for build in self.inventory.builds}
         minor = [f for f in fresh if f not in vital and _is_worth_a_search(f, stack)]
         minor.sort(key=lambda failure: bool(failure.wanted.need))
-        faults = list(dict.fromkeys(map(identify, minor)))[:_MOST_MINOR_FAULTS]
-        if minor := [failure for failure in minor if identify(failure) in faults]:
+        settled = set() if self._asks_again else read_incurable(self.inventory, pins)
+        faults = [fault for fault in dict.fromkeys(map(identify, minor)) if fault not in settled]
+        minor = [failure for failure in minor if identify(failure) in faults[:_MOST_MINOR_FAULTS]]
+        if minor and not self._request.indexes.offline:
             yield self._search(minor, pins, may_move_stack=False)
+        # The caller has taken no cure, so the environment stays as it is.
+        left = {identify(f) for f in self.failures.values() if f.wanted not in self._vital}
+        if (incurable := left & (settled | self._searched)) != settled:
+            remember_incurable(self.inventory, pins, incurable)
 
     def _search(
         self, failures: Sequence[ImportFailure], pins: Mapping[str, str], *, may_move_stack: bool

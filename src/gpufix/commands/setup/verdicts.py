@@ -4,12 +4,12 @@ import os
 import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from posixpath import basename, dirname
 
 from msgspec.structs import replace
 
 from gpufix.catalog.code import load_code_table
 from gpufix.commands.setup.obstacles import (
+    FETCH_SUBMODULES,
     Obstacle,
     Obstacles,
     describe_absent,
@@ -26,6 +26,7 @@ from gpufix.project.model import Origin
 from gpufix.repository.model import Script
 from gpufix.repository.reading import Repository
 from gpufix.repository.supply import find_listed
+from gpufix.repository.tree import find_project_folder
 from gpufix.system.shell import format_command
 
 _MOST_WARNINGS = 5
@@ -112,7 +113,7 @@ class Verdicts:
             fix = f"gpufix knows no package with {failure.missing}. If you do, add it: "
             fix += f"gpufix add PACKAGE --env {self._env.option}"
             if self._repository.tree.empty and (self._repository.folder / ".gitmodules").is_file():
-                fix = "Fetch the submodules: git submodule update --init --recursive"
+                fix = FETCH_SUBMODULES
             return Obstacle(reason, fix, finding.cause)
         if finding.remedy != "repair":
             return Obstacle(reason, finding.fix, finding.cause)
@@ -163,7 +164,7 @@ def _make_result(script: Script, obstacle: Obstacle) -> EntryResult:
 
 
 def _find_project(root: str) -> str:
-    return (dirname(root) if basename(root) == "src" else root) or "."
+    return find_project_folder(root) or "."
 
 
 def _has_program(name: str, env: Environment) -> bool:

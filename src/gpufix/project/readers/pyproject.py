@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
-from gpufix.errors import InputError
+from gpufix.errors import UnlistedDependencies
 from gpufix.project.model import Selection
 from gpufix.project.readers import poetry, uv_table
 from gpufix.project.readers.declarations import (
@@ -119,7 +119,7 @@ def _declare(
         if unknown:
             problem = "its build backend works out the dependencies"
         remedy = "Give --for the file that lists them, such as requirements.txt or setup.py."
-        raise InputError(problem, where=str(path), remedy=remedy)
+        raise UnlistedDependencies(problem, where=str(path), remedy=remedy)
     return declared, uv
 
 

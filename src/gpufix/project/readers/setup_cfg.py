@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from gpufix.errors import InputError
+from gpufix.errors import InputError, UnlistedDependencies
 from gpufix.lockfiles.pip_lines import split_logical_lines
 from gpufix.project.model import Origin
 from gpufix.project.readers.declarations import Declarations, Line, read_declared, read_listed
@@ -23,7 +23,7 @@ def read(path: Path, text: str, context: ReaderContext) -> Iterator[Statement]:
     extras = sections.get("options.extras_require", {})
     if "install_requires" not in options and not extras:
         remedy = "Give --for the file that lists them, such as setup.py or requirements.txt."
-        raise InputError("it lists no dependencies", where=str(path), remedy=remedy)
+        raise UnlistedDependencies("it lists no dependencies", where=str(path), remedy=remedy)
     numbers = {line: number for number, line in reversed(list(split_logical_lines(text)))}
 
     def read_value(value: str) -> Generator[Statement, None, list[Line]]:

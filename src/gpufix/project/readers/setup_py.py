@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from gpufix.errors import InputError
+from gpufix.errors import InputError, UnlistedDependencies
 from gpufix.lockfiles.pip_lines import split_logical_lines
 from gpufix.project.model import Origin
 from gpufix.project.readers.declarations import Declarations, Line, make_fault, read_declared
@@ -148,15 +148,15 @@ def read(path: Path, text: str, context: ReaderContext) -> Iterator[Statement]:
     calls = script.list_calls("setup")
     if len(calls) != 1:
         problem = f"it has {len(calls)} calls of setup(), not one"
-        raise InputError(problem, where=str(path), remedy=_REMEDY)
+        raise UnlistedDependencies(problem, where=str(path), remedy=_REMEDY)
     try:
         declared = yield from _read_call(script, script.read_table(calls[0]), path)
     except (ComputedValue, RecursionError) as error:
         where = f"{path}:{error.line}" if isinstance(error, ComputedValue) else str(path)
         problem = "it works out its dependencies as it runs"
-        raise InputError(problem, where=where, remedy=_REMEDY) from None
+        raise UnlistedDependencies(problem, where=where, remedy=_REMEDY) from None
     if not (declared.main or declared.extras):
-        raise InputError("it lists no dependencies", where=str(path), remedy=_REMEDY)
+        raise UnlistedDependencies("it lists no dependencies", where=str(path), remedy=_REMEDY)
     yield from read_declared(declared, context)
 
 

@@ -29,7 +29,7 @@ COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".f", ".f90", ".rs")
 _DESCRIPTIONS = re.compile(r"PKG-INFO|ERROR\.txt|pyproject\.toml|setup\.py|.*\.dist-info/METADATA")
 _MODULE = re.compile(r"(src/)?[^/]+/__init__\.py")
 _READ = re.compile(f"{_DESCRIPTIONS.pattern}|{_MODULE.pattern}")
-_RAISES = re.compile(r"(?:[ \t]*(?:#[^\n]*)?\r?\n)*raise\s")
+_RAISES = re.compile(r"(?:[ \t]*(?:#[^\r\n]*)?\r?\n)*raise\s")
 _PACKAGING = re.compile(
     r"(.*/)?[^/]*\.(dist|egg)-info/(?!requires\.txt).*|[A-Z][A-Z_-]*(\.(txt|md|rst|in))?"
     r"|setup\.(py|cfg)|pyproject\.toml|\.gitignore"
