@@ -312,3 +312,32 @@ def test_only_a_whole_word_shows_that_a_file_is_for_another_use(word, is_read):
     for page in ("", f"pip install -r {name}"):
         (entry,) = read(files | {"README.md": page}).read_project().entries
         assert entry.text == ("einops==0.3" if is_read else "einops")
+
+
+STARTS = "if __name__ == '__main__':\n    pass"
+LIBRARY = {"setup.py": "setup(name='lib')", "lib/__init__.py": "# Do not import much here."}
+PARTS = dict.fromkeys(["lib/nets/__init__.py", "lib/nets/big.py", "lib/nets/small.py"], "")
+
+
+@pytest.mark.parametrize(
+    ("files", "main"),
+    [
+        (
+            {"README.md": "python -m submit jobs/fit.py --with jobs/base.py"}
+            | {"submit.py": STARTS, "jobs/fit.py": STARTS, "jobs/base.py": "rate = 1"},
+            {"submit", "fit"},
+        ),
+        ({"README.md": "torch.hub.load(HERE, 'x')", "hubconf.py": "", "a.py": ""}, {"hubconf"}),
+        ({"README.md": "python a.py", "hubconf.py": "", "a.py": ""}, {"a"}),
+        (LIBRARY | PARTS | {"lib/nets/big_test.py": "", "lib/tests/a.py": ""}, {"big", "small"}),
+        (LIBRARY | PARTS | {"docs/v1/a.ipynb": '  "from lib.nets import big\\n",'}, {"big"}),
+    ],
+    ids=["launcher", "hub", "no hub", "only packages inside", "a notebook"],
+)
+def test_what_a_user_would_run_is_main(files, main):
+    assert {Path(s.file).stem for s in read(files).scripts if s.is_main} - {"__init__"} == main
+
+
+def test_a_wide_table_is_read_at_once():
+    page = f"| PyTorch{' ' * 3000}|\n" * 5 + "It requires PyTorch >= 1.7"
+    assert list_limits({"train.py": "import torch", "README.md": page}) == {"torch>=1.7"}

@@ -38,7 +38,7 @@ _NAMES = {
     PageKind.GUIDE: rf"(docs?/(en/)?)?(install(ation)?|setup|get(ting)?[_-]started){_TEXT}",
     PageKind.INSTALLER: r"([^/]+/)?[^/]*(install|setup|env)[^/]*\.sh",
     PageKind.IMAGE: r"(docker/)?[^/]*dockerfile[^/]*|cog\.ya?ml",
-    PageKind.NOTEBOOK: r"([^/]+/)?[^/]*\.ipynb",
+    PageKind.NOTEBOOK: r"([^/]+/|(docs?|examples|notebooks)/[^/]+/)?[^/]*\.ipynb",
     PageKind.SCRIPT: r"([^/]+/){0,2}[^/]*\.sh",
 }
 _CODE_SPAN = re.compile(r"`+([^`]+)`+|<code>(.*?)</code>")

@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from posixpath import basename, dirname, join, normpath
 
 from gpufix.catalog.code import load_code_table
 from gpufix.errors import InputError
 from gpufix.project.names import find_package_name
-from gpufix.repository.pages import Command, PageKind, Pages
+from gpufix.repository.pages import Command, Page, PageKind, Pages
 from gpufix.repository.tree import BUILD_FILES, Tree
 from gpufix.system.textfiles import read_text_or_empty
 from gpufix.system.typos import suggest_spelling
@@ -28,6 +28,7 @@ _IMPORT = re.compile(
 _IMPORTED = re.compile(r"(?m)^[ \t]*(?:from|import) +(\w+_\w+)")
 _SCRIPT_FOLDERS = ("", "scripts", "src", "tools")
 _DEEPEST = 2
+_HUB_FILE = "hubconf.py"
 
 
 def choose_scripts(
@@ -37,28 +38,50 @@ def choose_scripts(
     if named:
         return dict.fromkeys((_find_named(name, tree) for name in named), True)
     candidates = [f for f in tree.code if f.count("/") <= _DEEPEST and not _NO_SCRIPT.fullmatch(f)]
-    others = [f for f in candidates if _STARTS.search(read_text_or_empty(tree.folder / f))]
-    customary = re.compile(load_code_table().main_scripts + r"\.py")
-    helpers = _list_helpers(tree, [f for f in candidates if f.count("/") <= 1], others)
-    main = [*_list_documented(tree, pages), *_list_entry_points(tree)]
-    for folder in _SCRIPT_FOLDERS:
-        if not (folder and main):
-            main += (
-                f
-                for f in candidates
-                if dirname(f) == folder and customary.fullmatch(basename(f)) and f not in helpers
-            )
-    main = [file for file in main if basename(file) != "setup.py"]
-    main += _list_shown_modules(tree, pages)
+    starting = [file for file in candidates if _starts_itself(file, tree)]
+    main = _list_commands(tree, pages, candidates, starting)
+    main += _list_shown_modules(tree, filter(_is_front_page, pages.all))
     inits = _list_packages(tree) if is_package else []
-    # Where a package's __init__.py offers nothing, its users import the modules beside it.
-    empty = (file for file in inits if "import " not in read_text_or_empty(tree.folder / file))
-    main += inits if main else [*inits, *(f for file in empty for f in tree.list_beside(file))]
-    if not main and (likely := others or candidates):
+    # Where a package's __init__.py offers nothing, its users import the modules inside it.
+    if not main and (empty := [file for file in inits if _offers_nothing(file, tree)]):
+        main += _list_shown_modules(tree, pages.all)
+        main = main or [module for file in empty for module in _list_inside(file, tree)]
+    main += inits
+    if not main and (likely := starting or candidates):
         main = [file for file in likely if file.count("/") == likely[0].count("/")]
-    rest = [*others, *(file for file in candidates if "/" not in file)]
+    rest = [*starting, *(file for file in candidates if "/" not in file)]
     every = list(dict.fromkeys([*main, *rest]))[:MOST_SCRIPTS]
     return {file: file in main for file in every}
+
+
+def _list_commands(
+    tree: Tree, pages: Pages, candidates: Sequence[str], starting: Sequence[str]
+) -> list[str]:
+    """What the README or the package offers to run, and the files with a customary name."""
+    customary = re.compile(load_code_table().main_scripts + r"\.py")
+    helpers = _list_helpers(tree, [f for f in candidates if f.count("/") <= 1], starting)
+    usual = [f for f in candidates if customary.fullmatch(basename(f)) and f not in helpers]
+    found = [*_list_documented(tree, pages), *_list_entry_points(tree)]
+    for folder in _SCRIPT_FOLDERS:
+        if not (folder and found):
+            found += (file for file in usual if dirname(file) == folder)
+    return [file for file in found if basename(file) != "setup.py"]
+
+
+def _starts_itself(file: str, tree: Tree) -> bool:
+    return bool(_STARTS.search(read_text_or_empty(tree.folder / file)))
+
+
+def _offers_nothing(file: str, tree: Tree) -> bool:
+    return not re.search(r"(?m)^[^#\n]*\bimport ", read_text_or_empty(tree.folder / file))
+
+
+def _list_inside(init: str, tree: Tree) -> list[str]:
+    """The modules of a package. If it has only packages, those and their modules."""
+    if modules := tree.list_beside(init):
+        return [file for file in modules if not _NO_SCRIPT.fullmatch(file)]
+    inner = (f for f in tree.code if dirname(dirname(f)) == dirname(init))
+    return [f for f in inner if not _NO_SCRIPT.fullmatch(f.removesuffix("__init__.py"))]
 
 
 def _list_helpers(tree: Tree, files: Sequence[str], scripts: Sequence[str]) -> set[str]:
@@ -79,21 +102,26 @@ def _find_named(name: str, tree: Tree) -> str:
 
 
 def _list_documented(tree: Tree, pages: Pages) -> Iterator[str]:
-    """Those that the README runs, itself or through a shell script."""
+    """Those that the README runs: itself, through a shell script, or through torch.hub."""
     own = [command for command in pages.commands if command.page.kind == PageKind.README]
     called = {normpath(word) for command in own for word in command.words if word.endswith(".sh")}
     for command in (*own, *(c for c in pages.commands if c.page.file in called)):
-        yield from filter(None, [_find_script(command, tree)])
+        first, *arguments = [*_list_named_files(command, tree)] or [""]
+        yield from filter(None, [first])
+        # A launcher is given the script to start. Another file may only hold settings.
+        yield from (file for file in arguments if file and _starts_itself(file, tree))
+    lines = (line for page in pages.all if page.kind == PageKind.README for line in page.lines)
+    if _HUB_FILE in tree.files and any("hub.load(" in line for line in lines):
+        yield _HUB_FILE
 
 
-def _list_shown_modules(tree: Tree, pages: Pages) -> Iterator[str]:
-    """The modules of its packages that the README's examples, or its notebooks, import."""
-    shown = (
-        p
-        for p in pages.all
-        if p.kind == PageKind.README or (p.kind == PageKind.NOTEBOOK and "/" not in p.file)
-    )
-    for found in filter(None, (_IMPORT.match(line) for page in shown for line in page.lines)):
+def _is_front_page(page: Page) -> bool:
+    return page.kind == PageKind.README or (page.kind == PageKind.NOTEBOOK and "/" not in page.file)
+
+
+def _list_shown_modules(tree: Tree, pages: Iterable[Page]) -> Iterator[str]:
+    """The modules of its packages that the examples on these pages import."""
+    for found in filter(None, (_IMPORT.match(line) for page in pages for line in page.lines)):
         module, names = found["plain"] or found["parent"], re.findall(r"\w+", found["names"] or "")
         for dotted in (module, *(f"{module}.{name}" for name in names)):
             top = _find_module(dotted.partition(".")[0], tree)
@@ -101,21 +129,23 @@ def _list_shown_modules(tree: Tree, pages: Pages) -> Iterator[str]:
                 yield from filter(None, [_find_module(dotted, tree)])
 
 
-def _find_script(command: Command, tree: Tree) -> str | None:
+def _list_named_files(command: Command, tree: Tree) -> Iterator[str]:
+    """The Python files in a command. One that the repository lacks is empty."""
     for before, word in zip(("", *command.words), command.words, strict=False):
         if before == "-m" and (file := _find_module(word, tree)):
-            return file
-        if word.endswith(".py"):
-            path = normpath(word)
-            beside = normpath(join(dirname(command.page.file), path))
-            if found := next(filter(tree.files.__contains__, (path, beside)), None):
-                return found
-            # The README has changed into its folder before.
-            homes = tree.homes.get(basename(path)[:-3], [])
-            alike = [join(h, basename(path)) for h in homes]
-            alike = [file for file in alike if file.endswith(f"/{path}") and file in tree.files]
-            return alike[0] if len(alike) == 1 else None
-    return None
+            yield file
+        elif word.endswith(".py"):
+            yield _find_file(normpath(word), command.page, tree)
+
+
+def _find_file(path: str, page: Page, tree: Tree) -> str:
+    beside = normpath(join(dirname(page.file), path))
+    if found := next(filter(tree.files.__contains__, (path, beside)), None):
+        return found
+    # The README has changed into its folder before.
+    alike = [join(home, basename(path)) for home in tree.homes.get(basename(path)[:-3], [])]
+    alike = [file for file in alike if file.endswith(f"/{path}") and file in tree.files]
+    return alike[0] if len(alike) == 1 else ""
 
 
 def _find_module(dotted: str, tree: Tree) -> str | None:

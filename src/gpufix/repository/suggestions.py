@@ -26,7 +26,7 @@ from gpufix.project.syntax.install_commands import (
 from gpufix.project.syntax.pip_specs import modernise, parse_pip_entry
 from gpufix.repository.pages import Command, Page, PageKind, Pages
 
-_FOR_ANOTHER_DEVICE = re.compile(r"rocm|xpu|[/+]cpu|cpuonly|metal|\bnpu\b|directml|\[tpu")
+_FOR_ANOTHER_DEVICE = re.compile(r"rocm|xpu|[/+]cpu|cpuonly|metal\b|\bnpu\b|directml|\[tpu")
 _REPOSITORY = re.compile(r"([\w.-]+ ?@ ?)?git\+https://[^@\s$]+(@[\w./-]+)?(#\S*)?")
 _LINK = re.compile(r"https://[\w.]+/[\w-]+/[\w-]+")
 _ITSELF = re.compile(r"\./?(?:\[(.*)\])?")
@@ -36,7 +36,7 @@ _ABOUT_VERSIONS = re.compile(
     r"(?i)\b(test|requir|depend|prerequisit|develop|environment|install|runs|based on|we use)"
 )
 _VERSION = (
-    r"[\s`*:(]*(?:\]\([^)\s]*\))?[\s`*:(]*(?:version\s*)?(?P<sign>[>≥=<~]=?)?\s*v?"
+    r"[\s`*:(]*(?:\]\([^)\s]*\)[\s`*:(]*)?(?:version\s*)?(?:(?P<sign>[>≥=<~]=?)\s*)?v?"
     r"(?P<version>\d+\.\d+)(?P<patch>\.\d+)?"
     r"(?P<more>\+(?!\w)|[\s`*(]*(?:or|and) (?:la|hi|ab|ne|gr))?"
 )
