@@ -166,3 +166,8 @@ def test_torch_follows_the_twin_of_a_name_that_is_too_old():
 def test_no_name_is_guessed_and_no_address_or_pin_is_given_up(line):
     answer = resolve(line, AMPERE)
     assert (answer.status, answer.changes) == ("resolved", ())
+
+
+def test_a_refusal_names_the_extra_that_a_pinned_release_lacks():
+    (finding,) = resolve("jax[cuda12]==0.4.2", ADA).findings
+    assert finding.cause == "cpu-only-build" and "has no extra [cuda12]" in finding.summary

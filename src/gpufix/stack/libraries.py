@@ -221,17 +221,15 @@ class LibrarySearch:
             wish = self._request.libraries.get(name)
             kept = {build.key for build in self._pool.settings.kept}
             sources = {build.source for build in self._users}
-            builds = self._pool.offered(name, unstable=True)
-            builds.sort(key=lambda b: (version(b.version), version(b.cuda or "0")), reverse=True)
-            builds.sort(
+            self._builds[name] = sorted(
+                self._pool.list_newest_first(name),
                 key=lambda b: (
-                    not admits(wish.specifier if wish else "", b.version),
+                    bool(wish and not admits(wish.specifier, b.version)),
                     bool(kept) and b.key not in kept,
                     bool(b.conda) != bool(wish and wish.conda),
                     b.source not in sources,
-                )
+                ),
             )
-            self._builds[name] = builds
         return self._builds[name]
 
     def _failure(self) -> Finding:
@@ -279,7 +277,8 @@ class LibraryChecks:
 
     def fault(self, picks: Sequence[Pick], bundlers: Collection[str]) -> Finding | None:
         """Why no libraries serve `picks`. `bundlers` are those that may bring their own."""
-        users = [pick for pick in picks if pick.build.cuda or pick.extras]
+        target = self._pool.target
+        users = [p for p in picks if p.build.cuda or (p.extras and _list_declared(p, target))]
         fault = self._fault(users)
         if fault:
             self._blame(users, bundlers)

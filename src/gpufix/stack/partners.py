@@ -1,6 +1,8 @@
 """Finds the builds that no stack can hold, since some package has no build to go with them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import filterfalse
 
 from gpufix.catalog.builds import Build
 
@@ -13,17 +15,17 @@ class Partners:
     ) -> None:
         self._domains = domains
         self._go_together = go_together
-        self._verdicts: dict[Build, bool] = {}
+        self._viable: set[Build] = set()
+        self._ruled_out: set[Build] = set()
 
     def has_all(self, build: Build) -> bool:
         """Whether each other package has a partner for it that is not yet ruled out itself."""
-        if build not in self._verdicts:
-            others = (name for name in self._domains if name != build.name)
-            self._verdicts[build] = all(self._has_one(build, name) for name in others)
-        return self._verdicts[build]
+        if build not in self._viable and build not in self._ruled_out:
+            others = (builds for name, builds in self._domains.items() if name != build.name)
+            goes = partial(self._go_together, build)
+            is_viable = all(any(map(goes, self.skip_ruled_out(builds))) for builds in others)
+            (self._viable if is_viable else self._ruled_out).add(build)
+        return build in self._viable
 
-    def _has_one(self, build: Build, name: str) -> bool:
-        return any(
-            self._verdicts.get(other, True) and self._go_together(build, other)
-            for other in self._domains[name]
-        )
+    def skip_ruled_out(self, builds: Iterable[Build]) -> Iterator[Build]:
+        return filterfalse(self._ruled_out.__contains__, builds)

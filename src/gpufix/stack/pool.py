@@ -46,6 +46,8 @@ class Pool:
         self._known: dict[tuple[str, str], list[Build]] = {}
         self._offered: dict[tuple[str, str, bool], list[Build]] = {}
         self.objection = cache(self._find_objection)
+        self.select_meeting = cache(self._select_meeting)
+        self.list_newest_first = cache(self._list_newest_first)
         self._clashes: dict[tuple[Build, Build], Finding | None] = {}
 
     def known(self, name: str, specifier: str = "") -> list[Build]:
@@ -62,6 +64,15 @@ class Pool:
             allowed = filter(self.allows, self.known(name, specifier))
             self._offered[key] = [b for b in allowed if unstable or is_stable(b) or self.is_kept(b)]
         return list(self._offered[key])
+
+    def _select_meeting(self, name: str, specifier: str, conda: bool) -> frozenset[Build]:
+        return frozenset(b for b in self.known(name, specifier) if meets(b, "", conda=conda))
+
+    def _list_newest_first(self, name: str) -> list[Build]:
+        builds = self.offered(name, unstable=True)
+        return sorted(
+            builds, key=lambda b: (version(b.version), version(b.cuda or "0")), reverse=True
+        )
 
     def is_kept(self, build: Build) -> bool:
         """Whether it is installed, and stays a candidate whatever the sources."""

@@ -146,9 +146,10 @@ def _describe_other_ways(project: Project, pool: Pool, changes: Sequence[Change]
     written = list_spellings(project, pool.settings)
     requests = [_make_essential(rewrite_project(project, spelling), pool) for spelling in written]
     anywhere = replace(pool.settings, sources=None, wheels_only=False)
-    for settings, request in product((anywhere, replace(anywhere, conda=True)), requests):
-        wider = Pool(pool.catalog, pool.target, settings)
-        if settings != pool.settings and (picks := StackSearch(wider, request).best()):
+    others = dict.fromkeys([anywhere, replace(anywhere, conda=True)])
+    pools = [Pool(pool.catalog, pool.target, one) for one in others if one != pool.settings]
+    for wider, request in product(pools, requests):
+        if picks := StackSearch(wider, request).best():
             builds = make_resolution(picks, wider, request).builds
             main = [b for b in builds if b.cuda and family(b).kind in ("framework", "carrier")]
             # Libraries may be all that the other source adds.
@@ -160,9 +161,10 @@ def _describe_other_ways(project: Project, pool: Pool, changes: Sequence[Change]
             return
     if pool.settings.repair or any(change.kind == "python" for change in changes):
         return
-    for python, request in product(list_nearest_pythons(pool.target.python or ""), requests):
-        if StackSearch(_change_python(pool, python), request).feasible() is not None:
-            yield f"Your pins fit as they are with --python {python}."
+    pools = [_change_python(pool, one) for one in list_nearest_pythons(pool.target.python or "")]
+    for other, request in product(pools, requests):
+        if StackSearch(other, request).feasible() is not None:
+            yield f"Your pins fit as they are with --python {other.target.python}."
             return
 
 

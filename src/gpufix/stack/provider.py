@@ -1,6 +1,6 @@
 """Puts a choice of builds to resolvelib. It knows no package and no rule."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import filterfalse
 from typing import TYPE_CHECKING, Any
 
@@ -46,7 +46,7 @@ class Provider(AbstractProvider[Need | Member, Pick | Member, Key]):
     def __init__(
         self,
         *,
-        builds: Callable[[str], Sequence[Build]],
+        builds: Callable[[str], Iterable[Build]],
         needs: Callable[[Pick], Iterable[Need]],
         order: Callable[[str], int],
         accept: Callable[[tuple[Pick, ...]], bool] | None = None,
@@ -55,13 +55,14 @@ class Provider(AbstractProvider[Need | Member, Pick | Member, Key]):
         """`builds` lists a package's builds, best first, and `order` says which to decide first.
 
         `accept` is asked each time that a pick joins the earlier ones, with that pick last.
-        `is_viable` is asked last of a build, which is passed over if it says no.
+        `is_viable` is asked last of a build, which is passed over if it says no. Without it, the
+        tests of a build run in the order of their needs, so that a caller can watch which fails.
         """
         self._builds = builds
         self._needs = needs
         self._order = order
         self._accept = accept
-        self._last_tests = [is_viable] if is_viable else []
+        self._is_viable = is_viable
 
     def solve(self, needs: Iterable[Need]) -> list[Pick] | None:
         try:
@@ -91,7 +92,11 @@ class Provider(AbstractProvider[Need | Member, Pick | Member, Key]):
             picks = tuple(member.pick for member in members)
             return members[-1:] if self._accept and self._accept(picks) else []
         name, extras = identifier
-        tests = [need.admits for need in asked if isinstance(need, Need)] + self._last_tests
+        needs = [need for need in asked if isinstance(need, Need)]
+        if self._is_viable:  # A version rules out most, and is the quickest test.
+            needs.sort(key=lambda need: not need.specifier)
+        tests = [need.admits for need in needs]
+        tests += [self._is_viable] if self._is_viable else []
         refused = {pick.build for pick in incompatibilities[identifier] if isinstance(pick, Pick)}
 
         def list_picks() -> Iterator[Pick]:

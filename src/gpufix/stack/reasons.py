@@ -16,6 +16,7 @@ from gpufix.stack.preferences import Preferences, get_precedence
 from gpufix.stack.provider import Pick
 from gpufix.stack.request import StackRequest
 from gpufix.stack.search import StackSearch, find_smallest_conflict
+from gpufix.stack.spellings import list_cuda_extras
 from gpufix.versions import admits, find_exact_version, intersect, overlap, version
 
 _MOST_REASONS = 4
@@ -168,7 +169,8 @@ def explain_impossible(pool: Pool, request: StackRequest) -> list[Finding]:
 
         core = find_smallest_conflict(names, lambda chosen: among(chosen).feasible() is not None)
         objections = [*_explain_held_back(core, pool, request), *among(core).objections()]
-        faults = _select_varied(objections) or [_explain_disagreement(core, request)]
+        faults = _select_varied(objections or _explain_absent_extras(core, pool, request))
+        faults = faults or [_explain_disagreement(core, request)]
     return [replace(finding, severity="error") for finding in faults]
 
 
@@ -184,6 +186,25 @@ def _explain_held_back(
         fitting = (build for build in offered if not pool.objection(build))
         if newest := max(fitting, key=lambda build: version(build.version), default=None):
             yield from islice(pool.against_pins(newest, request.pins), 1)
+
+
+def _explain_absent_extras(
+    names: Iterable[str], pool: Pool, request: StackRequest
+) -> Iterator[Finding]:
+    for name in sorted(names, key=get_precedence):
+        pin = request.pins.get(name, "")
+        for extra in sorted(request.roots[name].extras & list_cuda_extras(name)):
+            having = sorted(
+                {b.version for b in pool.known(name) if extra in list_extras(b)}, key=version
+            )
+            if having and not any(admits(pin, release) for release in having):
+                yield Finding(
+                    cause="cpu-only-build",
+                    summary=f"{name}{pin} has no extra [{extra}], so pip would install it for the "
+                    "CPU only. gpufix found no other CUDA extra of it that fits this request.",
+                    evidence=(f"{name} {having[0]} to {having[-1]} have that extra",),
+                    packages=(name,),
+                )
 
 
 def _explain_no_build(name: str, pool: Pool, request: StackRequest) -> list[Finding]:

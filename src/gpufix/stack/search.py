@@ -17,7 +17,7 @@ from gpufix.catalog.requirements import group_requirements, list_dependencies, l
 from gpufix.findings import Finding
 from gpufix.stack.libraries import LibraryChecks
 from gpufix.stack.partners import Partners
-from gpufix.stack.pool import Pool, meets
+from gpufix.stack.pool import Pool
 from gpufix.stack.preferences import Criterion, Preferences, Ranking, get_precedence, list_criteria
 from gpufix.stack.provider import Need, Pick, Provider
 from gpufix.stack.request import StackRequest
@@ -51,19 +51,22 @@ class StackSearch:
     def domain(self, name: str) -> list[Build]:
         """The builds of `name` that fit the target and the pins, best first."""
         if name not in self._domains:
-            pins = self._request.pins
-            offered = self._pool.offered(name, pins.get(name, ""))
-            wish = self._request.roots.get(name)
-            if wish and any(b.cuda and b.local == wish.local for b in offered if b.local):
-                offered = [build for build in offered if build.cuda]
-            fitting = (build for build in offered if not self._pool.fault(build, pins))
+            fitting = self._list_fitting(name)
             self._domains[name] = sorted(fitting, key=lambda b: (self._rank(b), b.key))
         return self._domains[name]
+
+    def _list_fitting(self, name: str) -> Iterator[Build]:
+        pins = self._request.pins
+        offered = self._pool.offered(name, pins.get(name, ""))
+        wish = self._request.roots.get(name)
+        if wish and any(b.cuda and b.local == wish.local for b in offered if b.local):
+            offered = [build for build in offered if build.cuda]
+        return (build for build in offered if not self._pool.fault(build, pins))
 
     def feasible(self, limits: Domains | None = None) -> list[Pick] | None:
         """Some stack, less its libraries, with builds from `limits` where that names a package."""
         pinned_first = sorted(self._request.roots, key=lambda name: name not in self._request.pins)
-        if not all(map(self.domain, pinned_first)):
+        if not all(self._domains.get(n) or any(self._list_fitting(n)) for n in pinned_first):
             return None
         return self._solve(limits or {}, self._certain, self._required, prunes=True)
 
@@ -137,7 +140,7 @@ class StackSearch:
         partners = Partners({name: builds(name) for name in order}, self._go_together)
         provider = Provider(
             is_viable=partners.has_all if prunes else None,
-            builds=builds,
+            builds=lambda name: partners.skip_ruled_out(builds(name)),
             needs=needs,
             order=lambda n: order.get(n, 0),
             accept=self._accept,
@@ -181,12 +184,10 @@ class StackSearch:
             releases = self._pool.known(name, self._request.pins.get(name, ""))
             real = extras & {extra for build in releases for extra in list_gpu_extras(build)}
             real |= extras & list_cuda_extras(name)
-
-        def admits(build: Build) -> bool:
-            has_extras = not real or bool(build.conda) or real <= list_extras(build)
-            return has_extras and meets(build, specifier, conda=conda)
-
-        return Need(name, admits, extras, specifier)
+        meeting = self._pool.select_meeting(name, specifier, conda)
+        if real:
+            meeting = frozenset(b for b in meeting if b.conda or real <= list_extras(b))
+        return Need(name, meeting.__contains__, extras, specifier)
 
     def _required(self, pick: Pick) -> Iterator[Need]:
         """One carrier's need of another is left to the installer, unless an extra states it."""
