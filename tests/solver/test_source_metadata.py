@@ -98,6 +98,28 @@ def test_one_that_states_nothing_is_built_with_what_its_script_lacks(site):
     assert locked(site, "old") == {"old": "1.0"}
 
 
+@pytest.mark.parametrize("by_url", [False, True])
+def test_a_backend_that_downloads_the_wheel_runs_only_as_a_last_resort(site, tmp_path, by_url):
+    """Also once another sdist had to be built."""
+    ran = tmp_path / "ran"
+    backend = f"open({str(ran)!r}, 'w').close()\n" + BACKEND.format(name="big", version="1.0")
+    site.add("wheel-stub", "1.0", files={"wheel_stub/buildapi.py": backend})
+    system = '[build-system]\nrequires = ["wheel-stub"]\nbuild-backend = "wheel_stub.buildapi"'
+    stub = make_sdist(site.root / "made", "big", "1.0", {"pyproject.toml": system})
+    lay_out_pypi(site.root, [stub])
+    system = '[build-system]\nrequires = ["setuptools"]\nbuild-backend = "b"\nbackend-path = ["."]'
+    backend = BACKEND.format(name="old", version="1.0").replace(
+        '1.0\\n"\n', '1.0\\nRequires-Dist: big"\n'
+    )
+    files = {"pyproject.toml": system, "b.py": backend}
+    lay_out_pypi(site.root, [make_sdist(site.root / "made", "old", "1.0", files)])
+    site.add("setuptools", "80.0")
+    found = locked(site, f"big @ {stub.as_uri()}" if by_url else "old")
+    assert (found, ran.exists()) == (
+        ({}, True) if by_url else ({"old": "1.0", "big": "1.0"}, False)
+    )
+
+
 @pytest.mark.parametrize(
     ("files", "requires"),
     [

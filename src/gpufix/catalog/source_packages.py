@@ -103,6 +103,8 @@ class PlaceholderSigns(CatalogRecord, frozen=True, kw_only=True):
     said: str
     backends: str
     """Build backends that download a wheel, by default from `source`."""
+    tools: tuple[str, ...]
+    """The packages that hold those backends."""
     source: str
     source_words: str
 

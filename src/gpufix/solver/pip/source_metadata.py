@@ -2,7 +2,8 @@
 
 Only uv knows which sdists a solution needs. So it first runs with setuptools out of reach, which
 stops it at the first one that it would build. What that sdist states is cached and given to uv as
-`dependency-metadata`. Builds are allowed once an sdist states nothing.
+`dependency-metadata`. Builds are allowed once an sdist states nothing. A backend that downloads the
+real wheel, often gigabytes, stays out of reach even then, unless its sdist cannot be read.
 
 A wheel whose requirements only pip before 24.1 could read, such as `torch>=1.8.*`, is given to uv
 the same way.
@@ -23,7 +24,7 @@ from packaging.requirements import Requirement
 from packaging.utils import InvalidSdistFilename, parse_sdist_filename
 
 import gpufix
-from gpufix.catalog.source_packages import find_known_sdist
+from gpufix.catalog.source_packages import find_known_sdist, load_placeholder_signs
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.catalog.spellings import load_twins
 from gpufix.errors import OutsideError
@@ -81,6 +82,7 @@ class SourceMetadata:
         self._stated: dict[tuple[str, str], SdistMetadata] = {}
         self._looked_at: set[tuple[str, str]] = set()
         self._may_build = False
+        self._no_stubs = [f"{name}<0" for name in load_placeholder_signs().tools]
         # For this run only: uv passes over such a release where it can, whatever ran before.
         self._mended = indexes.remember((SdistMetadata, key), dict[tuple[str, str], SdistMetadata])
         for path in sorted(self._cache.glob("*.json")):
@@ -90,7 +92,7 @@ class SourceMetadata:
 
     def ask_scripts(self) -> None:
         """From now on, uv runs the build scripts even of sdists that have stated their needs."""
-        self._stated, self._may_build = {}, True
+        self._stated, self._may_build, self._no_stubs = {}, True, []
 
     def run(self, command: Sequence[str], cwd: Path | None) -> str:
         while True:
@@ -111,6 +113,9 @@ class SourceMetadata:
         name, version = failure.unbuilt or (None, None)
         if name and version and self._look_at(name, version):
             self._look_ahead()
+            return True
+        if any(limit in failure.output for limit in self._no_stubs):
+            self._may_build, self._no_stubs = True, []
             return True
         if not self._may_build and (name or failure.lacks_setuptools):
             self._may_build = True
@@ -212,8 +217,8 @@ class SourceMetadata:
         known = list(map(self._follow_host, (self._stated | self._mended).values()))
         stated = {"dependency-metadata": msgspec.to_builtins(known)}
         options = write_uv_settings(self._scratch, stated | self._scripts.settings())
-        if not self._may_build:
+        if barred := [*([] if self._may_build else [NO_SETUPTOOLS]), *self._no_stubs]:
             limits = self._scratch / "no-builds.in"
-            limits.write_text(NO_SETUPTOOLS, "utf-8")
+            limits.write_text("\n".join(barred), "utf-8")
             options += ["--build-constraints", str(limits)]
         return options
