@@ -2,7 +2,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpufix.binaries.fatbin import Container
-from gpufix.measurement.binary import find_general_archs, find_linked_in_archs
+from gpufix.measurement.binary import (
+    find_general_archs,
+    find_linked_in_archs,
+    find_substantial_archs,
+)
 
 
 def containers(count, archs, size=1000):
@@ -56,3 +60,9 @@ ARCHS = st.frozensets(
 @given(st.lists(st.builds(Container, ARCHS, st.integers(0, 99)), min_size=1, max_size=60))
 def test_the_answer_is_always_the_list_of_a_real_container(found):
     assert frozenset(find_general_archs(found)) in {container.archs for container in found}
+
+
+def test_a_few_stray_kernels_do_not_make_a_library_serve_their_gpus():
+    found = containers(100, "75 P100", 10**6) + containers(9, "80", 10**5)
+    found += containers(1, "75 80 P50", 6000)
+    assert find_substantial_archs(found) == {"sm_75", "sm_80", "compute_100"}

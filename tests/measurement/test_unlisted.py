@@ -107,6 +107,13 @@ def test_libraries_that_each_serve_their_own_gpus_are_add_ons(built, tmp_path, t
     assert (build.cuda, build.code, build.optional) == (toolkit, (), True)
 
 
+def test_a_library_with_sources_for_each_generation_is_core(built, tmp_path):
+    """The first ones also have PTX for a later generation, as cuTENSOR's."""
+    main = cuda_library(tmp_path / "main.so", ["sm_75", "compute_90"], ["sm_80"], ["sm_90"])
+    (build,) = measure({"a/main.so": main, "a/more.so": built["ampere"]}, "a-cu12")
+    assert [code.archs for code in build.code] == [("sm_75", "sm_80", "sm_90", "compute_90")]
+
+
 def test_a_package_for_the_gpu_is_not_judged_by_a_plug_in(built, toolkit):
     (build,) = measure({"a/lib.so": built["plain"], "a/plugins/p.so": built["hopper"]}, "a-cu12")
     assert (build.cuda, build.code) == (toolkit, ())

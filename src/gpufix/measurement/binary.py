@@ -25,6 +25,7 @@ _STAMP_WITHIN = 2**24
 _CUDNN_NAME = re.compile(rb"cudnn(?:\.so\.|64_)(\d+)")
 _SHARE_OF_CONTAINERS = 0.1
 _SHARE_OF_BYTES = 0.02
+_STRAY_SHARE = 0.001
 
 
 class NoLibrary(Unreadable):
@@ -108,6 +109,16 @@ def find_general_archs(containers: Sequence[Container]) -> tuple[str, ...]:
 def _is_upper_end(part: frozenset[str], whole: frozenset[str]) -> bool:
     lowest = min(map(_parse_number, part), default=0)
     return part < whole and max(map(_parse_number, whole - part)) < lowest
+
+
+def find_substantial_archs(containers: Sequence[Container]) -> set[str]:
+    """All but those of a few stray kernels: 6 kB of cuTENSOR's 260 MB have PTX for Maxwell."""
+    sizes = _sum_sizes(containers)
+    return {
+        arch
+        for arch in frozenset().union(*sizes)
+        if sum(sizes[archs] for archs in sizes if arch in archs) >= _STRAY_SHARE * sizes.total()
+    }
 
 
 def find_linked_in_archs(containers: Sequence[Container]) -> tuple[str, ...]:

@@ -23,6 +23,7 @@ from gpufix.measurement.binary import (
     NoLibrary,
     find_general_archs,
     find_lowest_capability,
+    find_substantial_archs,
     list_arch_majors,
     sort_archs,
 )
@@ -212,8 +213,9 @@ def _merge_archs(group: Iterable[str], files: _Files) -> tuple[str, ...]:
     for containers in filter(None, (files[member].containers for member in group)):
         general = find_general_archs(containers)
         # Some libraries compile each generation's kernels from source files of its own.
-        is_split = len(list_arch_majors(general)) == 1
-        archs.update(*([container.archs for container in containers] if is_split else [general]))
+        compiled = [arch for arch in general if arch.startswith("sm")]
+        is_split = len(list_arch_majors(compiled or general)) == 1
+        archs.update(general, find_substantial_archs(containers) if is_split else ())
     return sort_archs(archs)
 
 
