@@ -50,3 +50,15 @@ def test_a_torch_built_from_source_is_judged_by_its_own_files(clinic, tmp_path):
     core = c_library(tmp_path / "core.so", SINCE_2_10, links=[patched])
     clinic.install("codec", "1.0", {"codec/core.so": core})
     assert about_codec(clinic) == []
+
+
+def test_a_package_with_a_library_for_each_cuda_follows_torch(clinic, host, tmp_path):
+    files = {
+        f"codec/hook_cu{n}.so": c_library(
+            tmp_path / f"hook{n}.so", links=[c_library(tmp_path / f"libcudart.so.{n}")]
+        )
+        for n in (12, 13)
+    }
+    clinic.install("codec", "1.0", files)
+    found = clinic.doctor("--gpu", "A100", "--driver", "535")["findings"]
+    assert not [finding for finding in found if "CUDA 13" in finding["summary"]]

@@ -89,11 +89,16 @@ class GpuPackages:
         installed = self._found.get(get_linked_host(builds[0]))
         host = installed.build if installed else None
         known = self._catalog.builds(copy.name, self._platform)
-        build = refine_host(select_for_host(builds, host), host, known)
+        build = refine_host(select_for_host(builds, host or self._find_cuda_setter()), host, known)
         if build.cuda or build.code or build.provides or build.built_for not in packages():
             self._found[copy.name] = replace(copy, build=build)
         else:
             self.linked.append(copy)
+
+    def _find_cuda_setter(self) -> Build | None:
+        """The build whose CUDA a package follows if it has libraries for several, and no host."""
+        names = sorted(self._found.keys() & packages().keys(), key=rank_package)
+        return next((b for name in names if (b := self._found[name].build) and b.cuda), None)
 
     def _give_up(self, copy: InstalledPackage, error: InputError) -> None:
         build = make_unmeasured_build(copy.name, copy.version, self._platform, copy.site.path)
