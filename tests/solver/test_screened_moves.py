@@ -345,3 +345,39 @@ def test_a_refusal_leaves_out_what_follows_from_a_build_that_cannot_run(site, tm
     site.add("cache", "1.0", tag=NATIVE, files={"cache/ops_torch2.9.so": ops})
     answer, _ = resolve(site, "torch cache")
     assert [finding.cause for finding in answer.findings] == ["gpu-arch-unsupported"]
+
+
+@pytest.mark.parametrize(
+    ("line", "requires", "status"),
+    [
+        ("ops-jax-cu12", ["core"], "impossible"),
+        ("arrays[cuda]", ["core; extra == 'cuda'"], "impossible"),
+        ("maths[cuda]", ["core; extra == 'cuda'", "more; extra == 'cuda'"], "resolved"),
+        ("trainer[fast]", ["core; extra == 'fast'"], "resolved"),
+    ],
+)
+def test_a_request_for_the_gpu_needs_the_kernels_that_it_brings(
+    site, publish, line, requires, status
+):
+    publish("core", "1.0", "sm_90")
+    publish("more", "1.0", "sm_80")
+    site.add(line.partition("[")[0], "1.0", requires=requires)
+    answer, _ = resolve(site, f"torch {line}")
+    assert answer.status == status
+    assert [(f.cause, f.packages) for f in answer.findings] == [("gpu-arch-unsupported", ("core",))]
+
+
+@pytest.mark.parametrize(("archs", "fits"), [("sm_80", True), ("sm_90", False)])
+def test_kernels_for_jax_bring_its_gpu_support(site, publish, tmp_path, archs, fits):
+    requires = ["jax-cuda12-plugin==0.6.0; extra == 'cuda12'"]
+    plugin = build("jax-cuda12-plugin", "0.6.0", "12.6", archs)
+    catalog(tmp_path / "known", build("jax", "0.6.0", requires=requires), plugin)
+    site.add("jax", "0.6.0", requires=requires)
+    site.add(plugin.name, "0.6.0")
+    site.add("layers", "1.0", requires=["jax"])
+    publish("attention", "1.0", "sm_80", ["jax"])
+    answer, locked = resolve(site, "torch attention")
+    assert (answer.status, answer.changes, plugin.name in locked) == ("resolved", (), fits)
+    says = "jax[cuda12] is added" if fits else "jax will run on the CPU only"
+    assert any(says in note for note in answer.notes)
+    assert plugin.name not in resolve(site, "torch layers", output="layers.txt")[1]

@@ -40,6 +40,8 @@ def site(tmp_path_factory):
         site.add("trainer", "2.0", requires=["kernels-cu13"])
         site.add("both", "1.0", requires=["kernels-cu12"])
         site.add("both", "2.0", requires=["kernels-cu12", "kernels-cu13"])
+        site.add("arrays", "1.0")
+        site.add("arrays", "2.0", requires=[f"six>1; extra == '{e}'" for e in ("cuda", "docs")])
         site.add("late", "1.0")
         site.add("late", "2.0", requires=["kernels-cu13"])
         site.add("held-cu12", "0.0.0a0", files={"held_cu12/__init__.py": ""})
@@ -91,6 +93,23 @@ def test_the_metadata_gives_the_twin_of_an_extra(solve, extra):
 )
 def test_a_dependent_goes_back_only_to_a_release_with_the_twin(solve, name, version):
     assert locking.versions(solve(name)[1])[name] == version
+
+
+@pytest.mark.parametrize(("name", "has_twin"), [("both", True), ("late", False)])
+def test_a_brought_name_whose_cuda_cannot_run_is_told(solve, name, has_twin):
+    [note] = [note for note in solve(name)[0].notes if "requires kernels-cu13" in note]
+    assert ("also has kernels-cu12" in note) == has_twin
+
+
+def test_a_release_from_before_a_gpu_extra_does_not_stand_for_it(solve):
+    answer, lock = solve("arrays[cuda]")
+    assert (answer.status, lock) == ("impossible", None)
+    assert "arrays 1.0 is passed over, since it has no extra [cuda]." in answer.notes
+
+
+@pytest.mark.parametrize("line", ["arrays[cuda]==1.0", "arrays[docs]", "arrays[gpu]"])
+def test_a_pinned_release_or_another_extra_may_be_lacking(solve, line):
+    assert locking.versions(solve(line)[1]).keys() == {"arrays"}
 
 
 def test_a_name_that_runs_stays_if_its_twin_lacks_the_pinned_release(solve):

@@ -85,6 +85,12 @@ class Bring(Line, frozen=True):
     """Decide a GPU package that only other packages require."""
 
 
+class BringSupport(Bring, frozen=True):
+    """Add the extra that gives GPU support to a package such as jax."""
+
+    is_note = True
+
+
 class LearnTwins(Constraint, frozen=True):
     """These spellings are one need, for several CUDAs."""
 

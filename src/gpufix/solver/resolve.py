@@ -33,7 +33,7 @@ from gpufix.solver.pip.availability import find_wheel_pythons
 from gpufix.solver.pip.cutoffs import describe_exemptions
 from gpufix.solver.pip.gpu_sources import describe_gpu_sources, suggest_repositories
 from gpufix.solver.pip.placeholders import report_placeholder
-from gpufix.solver.rules import pins, releases, stack
+from gpufix.solver.rules import pins, releases, stack, twins
 from gpufix.solver.screening import add_screening
 from gpufix.stack.decision import decide
 from gpufix.stack.model import Resolution
@@ -176,6 +176,7 @@ def describe_lock(attempt: Attempt, lock: Lock, resolution: Resolution) -> Itera
     yield from lock.notes
     yield from releases.describe_holds(attempt, lock)
     yield from pins.describe_compiling(attempt)
+    yield from twins.describe_other_cudas(attempt)
     yield from describe_gpu_sources(lock.pip, attempt.indexes)
     inferred = {constraint.build.key for constraint in known.find(Correct) if constraint.inferred}
     for build in (build for build in resolution.builds if build.key in inferred):

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.ordinary import has_cuda_sign
-from gpufix.catalog.requirements import list_dependencies
+from gpufix.catalog.requirements import find_specifier, list_dependencies
+from gpufix.catalog.spellings import SpellingSet, load_spellings
 from gpufix.environment.extra_libraries import list_extra_libraries
 from gpufix.environment.screened import choose_build
 from gpufix.fit import (
@@ -27,6 +28,7 @@ from gpufix.lockfiles.model import Lock
 from gpufix.measurement.screening import Builds, screen_lock
 from gpufix.project.syntax.pip_specs import make_entry
 from gpufix.solver.constraints import (
+    BringSupport,
     Constraint,
     Move,
     PassOver,
@@ -36,12 +38,14 @@ from gpufix.solver.constraints import (
     SupplyExtra,
     Tolerate,
 )
+from gpufix.solver.gpu_requests import list_gpu_requests, read_release
 from gpufix.solver.loop import Attempt, Rule, Step, Trial
 from gpufix.solver.outside_libraries import confirm_holders, is_in_lock
 from gpufix.solver.pins.model import find_pins
 from gpufix.solver.rules import dependents, named, pins
 from gpufix.solver.screened_releases import Found, ReleaseSearch, find_clash, find_faults
 from gpufix.stack.pool import Pool
+from gpufix.stack.spellings import find_gpu_spelling
 from gpufix.versions import admits, agree, split_requirement, version
 
 _NEEDED = "a library that the project's packages need"
@@ -248,12 +252,48 @@ def _make_free_trial(before: Attempt, name: str) -> Trial:
 
     def is_good(tried: Attempt) -> bool:
         faults = (f for f in tried.verdict.findings if f.rule == PLUG_IN and name in f.packages)
-        is_worse = tried.errors or _list_unfit(tried) - _list_unfit(before)
-        back = named.list_set_back(before, before.require_lock(), tried.require_lock())
-        return not (any(faults) or is_worse or back)
+        return not (any(faults) or _is_worse(before, tried))
 
     kept = (before.stack.status, before.stack.moves)
     return Trial(dependents.KEEPING, lambda stack: (stack.status, stack.moves) == kept, is_good)
+
+
+def _is_worse(before: Attempt, tried: Attempt) -> bool:
+    back = named.list_set_back(before, before.require_lock(), tried.require_lock())
+    return bool(tried.errors or _list_unfit(tried) - _list_unfit(before) or back)
+
+
+def bring_gpu_support(attempt: Attempt) -> Iterator[Step]:
+    """flash-attn-jax has kernels and requires plain jax, which would run on the CPU."""
+    if not attempt.lock:
+        return
+    target, locked = attempt.stack.target, {p.name: p.version for p in attempt.lock.pip}
+    decided = {entry.name for entry in attempt.constraints.stack_project().entries}
+    users = [b for b in attempt.screened if b.name in decided and b.code and not b.optional]
+    for choice in (c for c in load_spellings() if c.plain in locked.keys() - decided):
+        name = choice.plain
+        user = next((b for b in users if find_specifier(b, name, target) is not None), None)
+        if user and not _has_gpu_part(choice, attempt):
+            spelling = find_gpu_spelling(name, (user.cuda or "").partition(".")[0]) or name
+            support = BringSupport(
+                make_entry(name, f"{spelling.removeprefix(name)}<={locked[name]}", _NEEDED),
+                reason=f"{spelling} is added, since {user.name} has kernels for {name}.",
+                if_declined=f"{user.name} has kernels for {name}, but {spelling} does not fit "
+                f"beside the other packages. So {name} will run on the CPU only.",
+            )
+            yield Step([support], _make_support_trial(attempt, choice))
+
+
+def _has_gpu_part(choice: SpellingSet, attempt: Attempt) -> bool:
+    return any(build.name in choice.parts and build.cuda for build in attempt.locked_builds.builds)
+
+
+def _make_support_trial(before: Attempt, choice: SpellingSet) -> Trial:
+    def is_good(tried: Attempt) -> bool:
+        return _has_gpu_part(choice, tried) and not _is_worse(before, tried)
+
+    rules = (*dependents.KEEPING, add_libraries, tolerate_brought)
+    return Trial(rules, lambda stack: stack.status == before.stack.status, is_good)
 
 
 def add_extra_libraries(attempt: Attempt) -> Iterator[Step]:
@@ -317,8 +357,24 @@ def _list_brought(attempt: Attempt) -> set[str]:
     bound = (b for b in attempt.screened if b.name in asked and not b.optional)
     users = (build for build in bound if has_cuda_sign(build.name) or not build.code)
     needed = {need.name for build in users for need in list_dependencies(build, target)}
-    vital = {b.name for b in attempt.screened if b.name in needed and b.code and not b.optional}
-    return {build.name for build in attempt.screened} - asked - vital
+    kernels = {build.name for build in attempt.screened if build.code and not build.optional}
+    if kernels - needed - asked:
+        needed |= set(_list_requested(attempt, kernels))
+    return {build.name for build in attempt.screened} - asked - (needed & kernels)
+
+
+def _list_requested(attempt: Attempt, kernels: set[str]) -> Iterator[str]:
+    """What a name such as `ops-jax-cu12` requires, and the one back end that `mlx[cuda]` adds.
+
+    An extra that brings several packages with kernels may be of use with only some of them.
+    """
+    target = attempt.stack.target
+    for request in list_gpu_requests(attempt):
+        if stated := read_release(request.name, request.version, attempt):
+            own = {need.name for need in list_dependencies(stated, target)}
+            added = {need.name for need in list_dependencies(stated, target, request.extras)} - own
+            yield from own if has_cuda_sign(request.name) else ()
+            yield from added if len(added & kernels) == 1 else ()
 
 
 def _is_refused(attempt: Attempt) -> bool:
@@ -334,5 +390,6 @@ RULES: tuple[Rule, ...] = (
     follow_plug_ins,
     add_libraries,
     add_extra_libraries,
+    bring_gpu_support,
     tolerate_brought,
 )

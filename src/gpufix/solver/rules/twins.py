@@ -9,7 +9,8 @@ from gpufix.conflicts import LockConflict
 from gpufix.fit import can_run_cuda
 from gpufix.project.model import Entry
 from gpufix.project.syntax.pip_specs import make_entry
-from gpufix.solver.constraints import Avoid, Bring, KeepSpelling, LearnTwins
+from gpufix.solver.constraints import Avoid, Bring, KeepSpelling, LearnTwins, Restrict
+from gpufix.solver.gpu_requests import list_gpu_requests, list_lost_extras
 from gpufix.solver.loop import Attempt, Step, Trial
 from gpufix.solver.pip.extras import find_twin_extras
 from gpufix.solver.rules import releases, sources
@@ -70,6 +71,17 @@ def keep_spelling(attempt: Attempt) -> Iterator[Step]:
     yield Step(kept, Trial((*_LOCKING, keep_spelling)))
 
 
+def keep_gpu_extras(attempt: Attempt) -> Iterator[Step]:
+    """What `mlx[cuda]` brings clashes with torch, so uv takes an mlx from before that extra."""
+    limits = {c.entry.name: c.entry.specifier for c in attempt.constraints.find(Restrict)}
+    for request in list_gpu_requests(attempt) if attempt.lock else ():
+        if lost := list_lost_extras(request, attempt):
+            name, release = request.name, request.version
+            reason = f"{name} {release} is passed over, since it has no extra [{lost[0]}]."
+            newer = ",".join(filter(None, (limits.get(name), f">{release}")))
+            yield Step([Avoid(make_entry(name, newer, reason), reason=reason)])
+
+
 def avoid_other_cudas(attempt: Attempt) -> Iterator[Step]:
     """The newest `trainer` requires kernels-cu13, and an older one kernels-cu12."""
     named = {entry.name for entry in attempt.project.entries}
@@ -90,9 +102,27 @@ def _can_run(name: str, attempt: Attempt) -> bool:
 
 
 def _has_twin(name: str, attempt: Attempt) -> bool:
-    """Whether the lock has one that runs. A far older dependent may do without any."""
+    """A far older dependent may do without any."""
+    return bool(_find_twin(name, attempt))
+
+
+def _find_twin(name: str, attempt: Attempt) -> str:
+    """One in the lock that runs; or empty."""
     alike = (p for p in attempt.require_lock().pip if split_cuda(p.name)[0] == split_cuda(name)[0])
-    return any(_can_run(package.name, attempt) for package in alike)
+    return next((package.name for package in alike if _can_run(package.name, attempt)), "")
+
+
+def describe_other_cudas(attempt: Attempt) -> Iterator[str]:
+    """A note for each brought package whose name tells of a CUDA that cannot run here."""
+    told = {entry.name for entry in attempt.project.entries} | packages().keys()
+    told |= {name for finding in attempt.verdict.findings for name in finding.packages}
+    for name in (package.name for package in attempt.require_lock().pip):
+        if name not in told and not _can_run(name, attempt):
+            note = (
+                f"Another package requires {name}, whose CUDA does not run on this GPU and driver."
+            )
+            twin = _find_twin(name, attempt)
+            yield f"{note} The lock also has {twin}, whose CUDA does." if twin else note
 
 
 def bring_binary_twins(attempt: Attempt) -> Iterator[Step]:
@@ -111,5 +141,5 @@ def _does_without(name: str, tried: Attempt) -> bool:
 
 
 BEFORE_LOCKING = (learn_named_extras,)
-RULES = (learn_other_extras, keep_spelling, bring_binary_twins)
+RULES = (learn_other_extras, keep_spelling, keep_gpu_extras, bring_binary_twins)
 """`avoid_other_cudas` comes later, once the stack has all of the lock's GPU packages."""
