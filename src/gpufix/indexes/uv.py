@@ -58,6 +58,11 @@ def get_requested(indexes: Indexes) -> set[str]:
     return indexes.remember(get_requested, set)
 
 
+def get_lacking_extras(indexes: Indexes) -> set[str]:
+    """The packages in which some uv of this run has missed an extra."""
+    return indexes.remember(get_lacking_extras, set)
+
+
 def get_downloaded(indexes: Indexes) -> set[str]:
     """The large packages that some uv of this run has finished downloading."""
     return indexes.remember(get_downloaded, set)
@@ -91,6 +96,8 @@ def start_uv(
             if indexes and (name := uv_messages.find_downloaded(line.strip())):
                 get_downloaded(indexes).add(name)
         status = process.wait()
+        if indexes:
+            get_lacking_extras(indexes).update(uv_messages.list_lacking_extras(said))
         if watch and (status or not installs):
             watch.check_answers(said if status else "")
         output.seek(0)

@@ -54,6 +54,7 @@ _UNREADABLE = re.compile(
 _SPEC = r"[\w.\[\]-]+[<>=!~]+[^\s]*[\w*]"
 _USER = rf"(?<!\S)({_SPEC}|(?<=versions of )\S+)"
 _DEPENDS = re.compile(rf"{_USER} depends? on (?:one of: )?({_SPEC}(?: {_SPEC})*)")
+_ABSENT_EXTRA = re.compile(r"The package `([\w.-]+)[^`]*` does not have an extra named")
 _PROGRESS = re.compile(r"(Downloading|Downloaded|Building|Built) \S")
 _BACKEND_FAILED = re.compile(r"build backend returned an error|Call to `[\w.:]+` failed")
 
@@ -190,6 +191,11 @@ def list_stated_needs(report: str) -> list[str]:
     """What a report on one line says of packages, such as "peft==0.9 needs torch>=1.13"."""
     found = ((user, " or ".join(needs.split())) for user, needs in _DEPENDS.findall(report))
     return list(dict.fromkeys(f"{user} needs {needs}" for user, needs in found))
+
+
+def list_lacking_extras(said: str) -> list[str]:
+    """The packages that were asked for an extra which they do not have. uv only warns of that."""
+    return _ABSENT_EXTRA.findall(said)
 
 
 def find_downloaded(line: str) -> str | None:

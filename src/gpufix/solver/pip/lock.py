@@ -14,6 +14,7 @@ from gpufix.conflicts import LockConflict
 from gpufix.findings import Hold
 from gpufix.fit import family
 from gpufix.indexes.client import Indexes
+from gpufix.indexes.uv import get_lacking_extras
 from gpufix.lockfiles.model import PipPackage
 from gpufix.lockfiles.tags import rank_wheel
 from gpufix.project.model import Entry, Project
@@ -113,9 +114,12 @@ def _lock_around_stubs(
         compiler = UvCompile(rest, resolution.target, indexes, scratch, exclude_newer, framework)
         stubs = {name: stub.write(scratch) for name, stub in decided.items()}
         wanted = [f"{name}[{asked}] @ {stubs[name]}" for name, asked in extras.items()]
-        open_ended = {n: v for n, v in supplied.items() if n not in whole and n not in extras}
-        _add_extras(compiler, wanted, stubs, open_ended, scratch, indexes)
-        found = compiler.packages(wanted, [f"{name} @ {url}" for name, url in stubs.items()])
+        plain = {n: v for n, v in supplied.items() if n not in whole and n not in extras}
+        found = None
+        # conda's fsspec meets `fsspec[http]` only with aiohttp, which conda knows nothing of.
+        while (asked := sorted(get_lacking_extras(indexes) & plain.keys())) or found is None:
+            stubs |= {n: _make_extras_stub(n, plain.pop(n), indexes).write(scratch) for n in asked}
+            found = compiler.packages(wanted, [f"{name} @ {url}" for name, url in stubs.items()])
     with_hashes = {e.name: e for e in rest.entries if e.hashes and applies(e, resolution.target)}
     locked = [_apply_hashes(with_hashes.get(p.name), p) for p in found if p.name not in stubs]
     locked = _mark_default_index(locked, rest, indexes)
@@ -142,32 +146,14 @@ def _pin_from_gpu_indexes(
     return list(found.values())
 
 
-def _add_extras(
-    compiler: UvCompile,
-    wanted: Sequence[str],
-    stubs: dict[str, str],
-    supplied: dict[str, str],
-    scratch: Path,
-    indexes: Indexes,
-) -> None:
-    """Give the stubs of conda's packages the extras that the pip side asks of them.
-
-    conda's fsspec meets `fsspec[http]` only together with aiohttp, which conda knows nothing of.
-    """
-    waiting = dict(supplied)
-    while waiting:
-        found = compiler.versions(wanted, [f"{name} @ {url}" for name, url in stubs.items()])
-        asked = [name for name, (_, extras) in found.items() if extras and name in waiting]
-        if not asked:
-            return
-        for name in asked:
-            version = waiting.pop(name)
-            files = list_release(indexes, name, version)
-            if wheel := next((file for file in files if file.filename.endswith(".whl")), None):
-                stub = pin_wheel(name, wheel, DEFAULT_SOURCE, indexes).stub
-                stubs[name] = replace(stub, version=version).only_extras().write(scratch)
-            else:
-                log.info("No wheel of conda's %s %s says what its extras need", name, version)
+def _make_extras_stub(name: str, version: str, indexes: Indexes) -> Stub:
+    """For a package of conda's, with what the extras of its wheel require."""
+    wheels = (f for f in list_release(indexes, name, version) if f.filename.endswith(".whl"))
+    if not (wheel := next(wheels, None)):
+        log.info("No wheel of conda's %s %s says what its extras need", name, version)
+        return Stub(name, version)
+    stub = pin_wheel(name, wheel, DEFAULT_SOURCE, indexes).stub
+    return replace(stub, version=version).only_extras()
 
 
 def _apply_hashes(entry: Entry | None, package: PipPackage) -> PipPackage:
