@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
 from gpufix.indexes.client import Indexes
+from gpufix.indexes.uv import get_requested
 from gpufix.solver.lock import lock_project
 from gpufix.solver.pip.sdists import read_metadata, read_texts
 from gpufix.solver.pip.uv_compile import fails_to_build, find_plain_versions
@@ -167,3 +168,14 @@ def test_what_an_sdist_has_stated_does_not_hide_that_its_build_fails(site):
     indexes = site.indexes()
     lock = lock_project(project(site.root.parent, "ext"), resolution(), indexes, conda=False)
     assert fails_to_build([p for p in lock.pip if p.name == "ext"], target(), indexes)
+
+
+@pytest.mark.network
+def test_a_second_run_of_uv_does_not_ask_its_own_index_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
+    first, second = Indexes(), Indexes()
+    if not first.is_default_built_in:
+        pytest.skip("a setting of this machine names the default index")
+    for indexes in (first, second):
+        assert "six" in find_plain_versions(project(tmp_path, "six"), target(), indexes)
+    assert get_requested(first) and not get_requested(second)

@@ -209,6 +209,15 @@ class Indexes:
         offline = {"UV_OFFLINE": "1"} if self.offline else {}
         return self._settings.make_uv_variables() | offline | {"UV_DEFAULT_INDEX": self._default}
 
+    @property
+    def is_default_built_in(self) -> bool:
+        """Whether no setting, mirror or project names the default index."""
+        return not (self._chosen_default or self._settings.default_index)
+
+    @property
+    def _chosen_default(self) -> str:
+        return self.mirrors.get(DEFAULT_SOURCE) or self._project_index
+
     @cached_property
     def _settings(self) -> IndexSettings:
         from gpufix.indexes.settings import read_index_settings
@@ -224,8 +233,7 @@ class Indexes:
 
     @cached_property
     def _default(self) -> str:
-        chosen = self.mirrors.get(DEFAULT_SOURCE) or self._project_index
-        return parse_address(chosen or self._settings.find_default_index())
+        return parse_address(self._chosen_default or self._settings.find_default_index())
 
     def _read_chunks(self, url: str) -> Iterator[bytes]:
         from gpufix.indexes.downloads import read_local_chunks, read_remote_chunks

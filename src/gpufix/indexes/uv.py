@@ -39,7 +39,7 @@ def run_uv(
     args: Sequence[str | Path],
     indexes: Indexes,
     cwd: Path | None = None,
-    env: Mapping[str, str] = {},
+    env: Mapping[str, str | None] = {},
 ) -> str:
     """Run `uv ARGS` with the settings of `indexes`, and return its standard output."""
     own = indexes.make_uv_variables()

@@ -31,6 +31,8 @@ _NOT_COPIED = (
     "http-proxy",
     "https-proxy",
 )
+_BUILT_IN_CACHING = {"api": "max-age=600", "files": "max-age=365000000, immutable"}
+"""What PyPI sends. https://docs.astral.sh/uv/concepts/indexes/#customizing-cache-control-headers"""
 
 
 class _Index(Struct, frozen=True):
@@ -150,9 +152,20 @@ def write_uv_settings(project: Path, settings: dict[str, Any]) -> list[str]:
         theirs = _merge(layers) | {"pip": _merge(pips)}
     elif not settings:
         return []
+    settings = settings | {"index": [*theirs.get("index", ()), *settings.get("index", ())]}
     path.write_text(tomli_w.dumps(theirs | {k: v for k, v in settings.items() if v}), "utf-8")
     alone = named or backend or os.environ.get("UV_NO_CONFIG")
     return ["--config-file", str(path)] if alone else []
+
+
+def describe_built_in_index() -> dict[str, Any]:
+    """Settings that name uv's own default index. They count only if UV_DEFAULT_INDEX is unset.
+
+    A proxy may drop PyPI's cache headers. Each run of uv would then fetch every page again, and
+    one lock can take many runs.
+    """
+    index = {"url": find_built_in_index(), "default": True, "cache-control": _BUILT_IN_CACHING}
+    return {"index": [index]}
 
 
 def _merge(tables: Sequence[dict[str, Any]]) -> dict[str, Any]:

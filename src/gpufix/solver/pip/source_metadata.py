@@ -32,7 +32,7 @@ from gpufix.indexes.client import Indexes
 from gpufix.indexes.pages import IndexFile
 from gpufix.indexes.uv import get_requested, run_uv
 from gpufix.indexes.uv_messages import NO_SETUPTOOLS, UvFailure, read_failure
-from gpufix.indexes.uv_settings import write_uv_settings
+from gpufix.indexes.uv_settings import describe_built_in_index, write_uv_settings
 from gpufix.lockfiles.formats.pylock import parse_uv_packages
 from gpufix.lockfiles.model import Download, PipPackage
 from gpufix.paths import get_cache_dir, make_large_scratch
@@ -97,7 +97,8 @@ class SourceMetadata:
     def run(self, command: Sequence[str], cwd: Path | None) -> str:
         while True:
             try:
-                variables = self._scripts.variables()
+                unset = ["UV_DEFAULT_INDEX"] if self._indexes.is_default_built_in else []
+                variables = {**self._scripts.variables(), **dict.fromkeys(unset)}
                 return run_uv([*command, *self._options()], self._indexes, cwd, variables)
             except ToolFailed as failure:
                 if not self._learn(read_failure(failure.stderr)):
@@ -216,7 +217,8 @@ class SourceMetadata:
     def _options(self) -> list[str]:
         known = list(map(self._follow_host, (self._stated | self._mended).values()))
         stated = {"dependency-metadata": msgspec.to_builtins(known)}
-        options = write_uv_settings(self._scratch, stated | self._scripts.settings())
+        index = describe_built_in_index() if self._indexes.is_default_built_in else {}
+        options = write_uv_settings(self._scratch, stated | index | self._scripts.settings())
         if barred := [*([] if self._may_build else [NO_SETUPTOOLS]), *self._no_stubs]:
             limits = self._scratch / "no-builds.in"
             limits.write_text("\n".join(barred), "utf-8")
