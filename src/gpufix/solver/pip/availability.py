@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gpufix.catalog.packages import packages
 from gpufix.catalog.sources import DEFAULT_SOURCE
+from gpufix.catalog.targets import load_pythons
 from gpufix.conda.specs import parse_pep440
 from gpufix.indexes.client import Indexes, map_concurrently
 from gpufix.indexes.pages import IndexFile
@@ -20,9 +21,8 @@ from gpufix.stack.remainder import list_pinned
 from gpufix.stack.request import applies
 from gpufix.stack.spellings import select_no_binary
 from gpufix.target import Target
-from gpufix.versions import find_pinned_version
+from gpufix.versions import find_pinned_version, parse_numbers
 
-_PYTHONS = tuple(f"3.{minor}" for minor in range(6, 16))
 _UPPER_ENDS = ("==", "===", "<", "<=", "~=")
 
 
@@ -39,7 +39,8 @@ def find_wheel_pythons(project: Project, target: Target, indexes: Indexes) -> li
         if entry.requirement and not is_direct(entry.text)
         if any(clause.operator in _UPPER_ENDS for clause in entry.requirement.specifier)
     ]
-    targets = [replace(target, python=python) for python in _PYTHONS]
+    every = sorted(load_pythons(), key=parse_numbers)
+    targets = [replace(target, python=python) for python in every]
 
     def served(entry: Entry) -> set[str | None]:
         files = indexes.list_files(DEFAULT_SOURCE, "", entry.name or "")
@@ -50,14 +51,16 @@ def find_wheel_pythons(project: Project, target: Target, indexes: Indexes) -> li
         return {t.python for t in targets if t in fitting or not applies(entry, t)}
 
     limits = map_concurrently(served, pinned, indexes)
-    counts = {python: sum(python in limit for limit in limits) for python in _PYTHONS}
+    counts = {python: sum(python in limit for limit in limits) for python in every}
     pythons = [python for python, count in counts.items() if count == max(counts.values())]
-    return None if len(pythons) == len(_PYTHONS) else pythons
+    return None if len(pythons) == len(every) else pythons
 
 
 def _find_last_release(files: Sequence[IndexFile], entry: Entry) -> list[IndexFile]:
     """The files of the newest release with wheels that `entry` allows."""
-    written = {file.filename.split("-")[1] for file in files if file.filename.endswith(".whl")}
+    written = {
+        word for f in files if f.filename.endswith(".whl") for word in f.filename.split("-")[1:2]
+    }
     known = filter(None, map(parse_pep440, written))
     last = max(entry.requirement.specifier.filter(known), default=None) if entry.requirement else ""
     return select_release(files, str(last)) if last else []
