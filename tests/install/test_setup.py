@@ -499,3 +499,27 @@ def test_a_minor_fault_without_a_cure_is_searched_once(shop, library):
     write({"train.py": "import lib\nlib.later"})
     assert set_up(shop)["findings"] == []
     assert shop.installed() == {"lib": "2.5"}
+
+
+@pytest.mark.parametrize("pin", ["lib>=2", "lib==2.0"])
+def test_no_pin_moves_for_the_date(shop, library, pin):
+    for version, day in (("1.0", "2020-01-01"), ("2.0", "2024-03-01"), ("3.0", "2026-01-01")):
+        publish(shop, "user", version, day, requires=[f"lib<={version}"])
+    commit("2021-01-01", {"requirements.txt": f"{pin}\nuser>=1", "train.py": "import lib, user"})
+    assert set_up(shop)["changes"] == []
+    assert shop.installed() == {"lib": "2.0", "user": "2.0"}
+
+
+def test_a_fault_that_stops_a_script_is_no_warning_too(shop):
+    publish(shop, "lib", "1.0", "2024-01-01", "raise OSError('PortAudio library not found')")
+    write({"requirements.txt": "lib", "train.py": "import lib\ndef f():\n    lib.play"})
+    answer = set_up(shop, status=1)
+    assert "PortAudio" in answer["entries"][0]["reason"] and not answer["findings"]
+
+
+def test_a_later_lock_keeps_a_pin_with_an_extra_that_is_newer_than_the_date(shop, library):
+    commit("2021-01-01", {"requirements.txt": "lib[more]>=2", "train.py": "import lib"})
+    set_up(shop)
+    write({"requirements.txt": "lib[more]>=2,<9"})
+    assert set_up(shop)["changes"] == []
+    assert shop.installed() == {"lib": "2.0"}

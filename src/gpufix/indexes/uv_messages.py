@@ -21,9 +21,10 @@ _BAD_BUILD = re.compile(r"build backend|Failed to parse metadata|metadata (name|
 _UNBUILT = re.compile(r"Failed to (?:download and )?build\s+`([\w.-]+)(?:==([^`]+)|\s+@|`)")
 _TOO_NEW = re.compile(
     r"`([\w.-]+)` was filtered by|(?:Wheels are required|only found wheels) for `([\w.-]+)`"
-    r"|\b([a-z][\w.-]*)[<>=][\w.,<>=]+\s+w(?:as|ere)\s+published\s+after"
+    r"|(?<!\S)([a-z0-9][\w.-]*)(?:\[\S*\]|\{.*?\})*[<>=][\w.,<>=]+\s+w(?:as|ere)\s+published\s+after"
 )
 _CLAUSE = r"(?:[<>=!~]=|[<>])\d+(?:\.\d+)*"
+_DEPENDENT = re.compile(r"(?<!\S)([a-z0-9][\w.-]*)(?:[\[{<>=!~]\S*)?\s+depends?\s+on")
 _BOUND = re.compile(
     rf"(?:depends? on|require) ([\w.-]+)(?:\[.*?\]|{{.*?}})*({_CLAUSE}(?:,{_CLAUSE})*)"
 )
@@ -73,6 +74,8 @@ class UvFailure(Struct, frozen=True, kw_only=True):
     too_new: list[str]
     """The packages of which --exclude-newer may have hidden a release that would do."""
     bounds: dict[str, str]
+    dependents: list[str]
+    """The packages whose requirements are part of a conflict."""
     output: str
 
 
@@ -85,6 +88,7 @@ def read_failure(said: str) -> UvFailure:
         malformed=_MALFORMED.findall(said),
         too_new=list(dict.fromkeys(map("".join, _TOO_NEW.findall(said)))),
         bounds=_read_bounds(said),
+        dependents=list(dict.fromkeys(_DEPENDENT.findall(said))),
         output=said,
     )
 

@@ -92,9 +92,11 @@ class Proof:
         )
 
     def list_minor_failures(self, scripts: Iterable[Script]) -> list[ImportFailure]:
-        """Those in installed packages that stop no script at its start."""
+        """Those in installed packages, for a fault that stops no script at its start."""
         required = _join(map(list_required, scripts))
-        return [f for one, f in self.failures.items() if one not in required and not _is_absent(f)]
+        told = {f.fault for one, f in self.failures.items() if one in self._vital}
+        rest = (f for one, f in self.failures.items() if one not in required)
+        return [f for f in rest if f.fault not in told and not _is_absent(f)]
 
 
 def list_required(script: Script) -> dict[Import, Origin]:

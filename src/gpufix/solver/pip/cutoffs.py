@@ -1,13 +1,16 @@
 """`--exclude-newer` for uv: one day for all packages, and a later one for those that need it."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
+from datetime import date, timedelta
 from itertools import compress
 
+from gpufix.catalog.packages import packages
 from gpufix.indexes.client import Indexes, map_concurrently
 from gpufix.indexes.uv_messages import UvFailure
 from gpufix.lockfiles.model import Lock, PipPackage
-from gpufix.project.model import Project
+from gpufix.project.model import Entry, Project
 from gpufix.solver.pip.releases import list_releases
 from gpufix.solver.pip.stack_files import list_release
 from gpufix.stack.model import Resolution
@@ -17,6 +20,7 @@ from gpufix.versions import admits
 
 _NO_LIMIT = "2999-12-31"
 _SMALL_STEPS = 3
+_UNTIL_OTHERS_FOLLOW = timedelta(180)
 _BUILD_TOOL = "setuptools"
 
 
@@ -26,6 +30,8 @@ class Cutoffs:
         pinned = list_pinned((*project.entries, *project.constraints))
         self._later = dict.fromkeys(pinned, _NO_LIMIT)
         self._steps: Counter[str] = Counter()
+        lines = (*project.entries, *project.constraints)
+        self._floors = {e.name: e.specifier for e in lines if e.name and _sets_floor(e)}
 
     def options(self) -> Iterator[str]:
         if self._day:
@@ -44,7 +50,23 @@ class Cutoffs:
         later = {name: day for name in names if (day := self._next_day(name, self._day, failure))}
         self._later |= later
         self._steps.update(later.keys())
-        return bool(later)
+        return bool(later) or self._follow_late_pin(self._day, failure)
+
+    def _follow_late_pin(self, usual: str, failure: UvFailure) -> bool:
+        """Beside `numpy>=1.26`, the scipy of an earlier day needs an older numpy. So what conflicts
+        with a pin that is newer than the day gets the releases of that pin's day."""
+        pins = (self._find_first_day(name) for name in failure.bounds if name in self._floors)
+        if (first := max(pins, default="")) <= usual:
+            return False
+        day = (date.fromisoformat(first[:10]) + _UNTIL_OTHERS_FOLLOW).isoformat()
+        behind = [name for name in failure.dependents if self._later.get(name, usual) < day]
+        self._later |= dict.fromkeys(behind, day)
+        return bool(behind)
+
+    def _find_first_day(self, name: str) -> str:
+        known = list_releases(name, self._target, self._indexes)
+        allowed = (r for r in known if r.usable and admits(self._floors[name], str(r.version)))
+        return min((release.day for release in allowed if release.stable), default="")
 
     def _next_day(self, name: str, usual: str, failure: UvFailure) -> str | None:
         day = self._later.get(name, usual)
@@ -55,6 +77,13 @@ class Cutoffs:
         limit = failure.bounds.get(name, "")
         fitting = [r for r in newer if r.stable and admits(limit, str(r.version))]
         return min((release.day for release in fitting or newer), default=None)
+
+
+def _sets_floor(entry: Entry) -> bool:
+    """A GPU build is left to the stack, which goes back to a release that its dependents take."""
+    is_for_gpu = entry.name in packages() and packages()[entry.name].runs_on_gpu
+    is_by_name = entry.installer == "pip" and not entry.index
+    return is_by_name and not is_for_gpu and bool(re.search(">|[=~]=", entry.specifier))
 
 
 def describe_exemptions(
