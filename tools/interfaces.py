@@ -1,44 +1,22 @@
-"""Measures `knowledge/interfaces/` from wheels on PyPI. No code of theirs is run.
+"""Measures `knowledge/interfaces/` from releases on PyPI. No code of theirs is run.
 
 python tools/interfaces.py [PACKAGE...]     # default: all of knowledge/interfaces.toml
 """
 
 import ast
-import io
 import re
 import sys
 import warnings
-import zipfile
 from collections import defaultdict
 from pathlib import Path
 
-from packaging.version import Version
+from releases import choose_archives, read_sources
 
 from gpufix.catalog.interfaces import load_measured_packages
 from gpufix.indexes.selection import choose_indexes
 
 FOLDER = Path(__file__).resolve().parents[1] / "knowledge" / "interfaces"
-MOST_RELEASES = 110
-LARGEST = 150 * 10**6
-NO_INTERFACE = r"(?:^|/)(?:tests?|testing|_testing|examples|_?vendor|externals|_frontend_code)/"
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-
-
-def choose_wheels(files, measured):
-    """A small wheel of the last release of each series, the oldest first."""
-    series = {}
-    wheels = (f for f in files if f.filename.endswith(".whl") and not f.yanked)
-    for wheel in sorted(wheels, key=rank_wheel):
-        release = Version(wheel.filename.split("-")[1])
-        if release >= Version(measured.since) and not release.is_prerelease:
-            series[release.release[: measured.depth]] = str(release), wheel
-    small = [entry for entry in series.values() if (entry[1].size or 0) < LARGEST]
-    return dict(small[:: -(len(small) // MOST_RELEASES + 1)][::-1])
-
-
-def rank_wheel(wheel):
-    name = wheel.filename
-    return Version(name.split("-")[1]), "macosx" in name, -(wheel.size or 0)
 
 
 def list_arguments(function):
@@ -79,18 +57,12 @@ def read_module(source):
     return found
 
 
-def measure(wheels, skips):
+def measure(archives, skips):
     """For each scope and each of its names, the numbers of the releases that have it."""
     seen, modules = defaultdict(lambda: defaultdict(set)), {}
-    unwanted = re.compile("|".join(filter(None, (NO_INTERFACE, skips))))
-    for number, wheel in enumerate(wheels):
-        with zipfile.ZipFile(io.BytesIO(wheel)) as archive:
-            files = [f for f in archive.infolist() if f.filename.endswith(".py")]
-            modules = {
-                f.CRC: modules[f.CRC] if f.CRC in modules else read_module(archive.read(f))
-                for f in files
-                if not unwanted.search(f.filename)
-            }
+    for number, archive in enumerate(archives):
+        sources = read_sources(archive, skips)
+        modules = {one: modules[one] if one in modules else read_module(one) for one in sources}
         for scope, names in (entry for module in modules.values() for entry in module):
             for name in ("", *names):
                 seen[scope][name].add(number)
@@ -112,7 +84,7 @@ def format_scope(scope, names):
 
 
 def format_file(package, releases, seen):
-    head = f"# Read from the wheels of {package} on PyPI.\n{' '.join(releases)}\n"
+    head = f"# Read from the releases of {package} on PyPI.\n{' '.join(releases)}\n"
     return head + "".join(format_scope(scope, seen[scope]) for scope in sorted(seen))
 
 
@@ -121,8 +93,8 @@ if __name__ == "__main__":
     indexes = choose_indexes((), offline=False)
     for package in sys.argv[1:] or load_measured_packages():
         measured = load_measured_packages()[package]
-        wheels = choose_wheels(indexes.list_files("pypi", "", package), measured)
-        contents = (indexes.session.get(wheel.url).content for wheel in wheels.values())
+        archives = choose_archives(indexes.list_files("pypi", "", package), measured)
+        contents = (indexes.session.get(one.url).content for one in archives.values())
         seen = measure(contents, measured.skips)
-        (FOLDER / f"{package}.tsv").write_text(format_file(package, wheels, seen), "utf-8")
-        print(package, len(wheels), "releases", flush=True)
+        (FOLDER / f"{package}.tsv").write_text(format_file(package, archives, seen), "utf-8")
+        print(package, len(archives), "releases", flush=True)

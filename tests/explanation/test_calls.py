@@ -1,11 +1,6 @@
-import importlib.util
-import io
-import zipfile
-from pathlib import Path
-
 import pytest
 
-from gpufix.catalog.interfaces import Interface, load_interface, load_measured_packages
+from gpufix.catalog.interfaces import load_interface, load_measured_packages
 from gpufix.explanation import explain
 from gpufix.versions import version
 
@@ -40,8 +35,8 @@ def test_a_refused_call_gets_the_releases_that_accept_it(text, requirement):
 
 def test_a_package_that_passes_a_new_argument_to_other_code_goes_back():
     text = frame(f"{SITE}/transformers/generation/utils.py")
-    text += UNEXPECTED.format("Owl.forward", "cache_position")
-    assert "'transformers<=4.37.2'" in explain(text).findings[0].fix
+    text += UNEXPECTED.format("Owl.forward", "logits_to_keep")
+    assert "'transformers<=4.48.3'" in explain(text).findings[0].fix
 
 
 def test_a_package_that_misses_a_new_attribute_of_its_own_class_goes_back():
@@ -80,23 +75,3 @@ def test_each_listed_package_is_measured_oldest_release_first(package):
     releases = list(load_interface(package).releases)
     assert len(releases) > 3
     assert releases == sorted(releases, key=version)
-
-
-def test_what_the_tool_reads_from_wheels_is_found_again():
-    path = Path(__file__).parents[2] / "tools" / "interfaces.py"
-    spec = importlib.util.spec_from_file_location("interfaces", path)
-    spec.loader.exec_module(tool := importlib.util.module_from_spec(spec))
-    base = "class Tool:\n def __init__(self):\n  self.{} = 1\n"
-    brush = "class Brush(Tool):\n def dip(self, {}): pass\n"
-    sources = [base.format(a) + brush.format(b) for a, b in ("xa", "xb", "yb")]
-
-    def pack(source):
-        with zipfile.ZipFile(data := io.BytesIO(), "w") as wheel:
-            wheel.writestr("paint/__init__.py", source)
-        return data.getvalue()
-
-    releases = ("1", "2", "3")
-    text = tool.format_file("paint", releases, tool.measure(map(pack, sources), ""))
-    interface = Interface("paint", releases, text)
-    assert interface.list_lineage("Brush")[1].changes == {"x": range(2), "y": range(2, 3)}
-    assert interface.list_functions("dip")[0].changes == {"a": range(1), "b": range(1, 3)}

@@ -4,6 +4,7 @@ A phrase is text as a program prints it; letter case and white space do not coun
 stands for a name or a number, `...` for a longer stretch, and `^` and `$` for the ends of a line.
 """
 
+import re
 from functools import cache
 from typing import Literal
 
@@ -13,6 +14,7 @@ from gpufix.catalog.files import CatalogRecord, read_knowledge, read_knowledge_f
 from gpufix.catalog.packages import is_library, packages
 from gpufix.catalog.rules import ApiBreak, load_api_breaks
 from gpufix.findings import Cause
+from gpufix.system.shell import quote_word
 from gpufix.target import Platform
 
 Kind = Literal[
@@ -69,6 +71,8 @@ class Symptom(CatalogRecord, frozen=True, kw_only=True):
     """The first that holds replaces `causes`, `says` and `step`."""
     cite: str = ""
     """What prints it. Only a wording has no source."""
+    cures: tuple[str, ...] = ()
+    """Any one of these requirements ends it. It then outranks other symptoms of its lines."""
 
     def __post_init__(self) -> None:
         _check_weights(self.causes)
@@ -78,6 +82,22 @@ def _check_weights(causes: dict[Cause, int]) -> None:
     weights = list(causes.values())
     if sum(weights) != 100 or weights != sorted(weights, reverse=True):
         raise ValueError("`causes` must add up to 100, with the largest first")
+
+
+class Cure(CatalogRecord, frozen=True, kw_only=True):
+    """Messages that another release ends, from `knowledge/cures/*.toml`."""
+
+    phrases: tuple[str, ...]
+    says: str
+    install: tuple[str, ...]
+    """Any one of these requirements will do. The name `python` stands for Python itself."""
+    first: str = ""
+    """What to do before that."""
+    otherwise: str = ""
+    """What to do in place of that."""
+    is_sure: bool = True
+    """If not, a slip in new code gives the same message."""
+    cite: str
 
 
 class Clue(Condition, frozen=True, kw_only=True):
@@ -129,6 +149,8 @@ class ExplainTables(CatalogRecord, frozen=True, kw_only=True):
     """For a package, regular expressions for the names of classes that derive from one of its."""
     pythons: dict[str, tuple[str, ...]]
     """The Pythons that have these modules and names, where others lack them."""
+    syntax: dict[str, str]
+    """Regular expressions for a line of code, and the Pythons that read it. The first counts."""
     terms: dict[str, str]
     """The parts that the regular expressions of demands name with `@`."""
     installer_demands: dict[str, str]
@@ -164,22 +186,52 @@ class _File(CatalogRecord, frozen=True, kw_only=True):
     symptom: tuple[Symptom, ...]
 
 
+class _CureFile(CatalogRecord, frozen=True, kw_only=True):
+    title: str
+    cure: tuple[Cure, ...]
+
+
 @cache
 def load_symptoms_by_title() -> dict[str, tuple[Symptom, ...]]:
     listed = {file.title: file.symptom for file in read_knowledge_folder("symptoms", _File)}
-    breaks = tuple(_describe_break(known) for known in load_api_breaks() if known.phrases)
-    return listed | {"Releases that broke older code": breaks}
+    cures = {file.title: file.cure for file in read_knowledge_folder("cures", _CureFile)}
+    breaks = tuple(_convert_break(known) for known in load_api_breaks() if known.phrases)
+    cures = {"Releases that broke older code": breaks} | cures
+    return listed | {title: tuple(map(describe_cure, group)) for title, group in cures.items()}
 
 
-def _describe_break(known: ApiBreak) -> Symptom:
+def _convert_break(known: ApiBreak) -> Cure:
     name = known.packages[0]
-    return Symptom(
+    return Cure(
         phrases=known.phrases,
-        causes={"package-mismatch": 100},
         says=f"{name} {known.version} {known.summary}.",
-        step=f"Install '{name}<{known.version}'. Or else {known.fix[0].lower()}{known.fix[1:]}",
+        install=(f"{name}<{known.version}",),
+        otherwise=known.fix,
         cite=known.cite,
     )
+
+
+def describe_cure(cure: Cure) -> Symptom:
+    step = ", or else ".join(map(_word_install, cure.install))
+    step = f"{cure.first} {step[0].upper()}{step[1:]}.".lstrip()
+    if cure.otherwise:
+        step += f" Or else {cure.otherwise[0].lower()}{cure.otherwise[1:]}"
+    sure: dict[Cause, int] = {"package-mismatch": 100}
+    unsure: dict[Cause, int] = {"package-mismatch": 60, "user-code": 40}
+    return Symptom(
+        phrases=cure.phrases,
+        causes=sure if cure.is_sure else unsure,
+        says=cure.says,
+        step=step,
+        cite=cure.cite,
+        cures=cure.install,
+    )
+
+
+def _word_install(requirement: str) -> str:
+    if not (python := re.fullmatch(r"python(<=|>=|==)([\d.]+)", requirement)):
+        return f"install {quote_word(requirement)}"
+    return f"use Python {python[2]}" + {"<=": " or older", ">=": " or newer", "==": ""}[python[1]]
 
 
 def load_symptoms() -> list[Symptom]:

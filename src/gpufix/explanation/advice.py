@@ -15,6 +15,7 @@ from gpufix.explanation.stacks import Situation
 from gpufix.explanation.steps import advise_next_step
 from gpufix.findings import Confidence, Finding, Severity
 from gpufix.fit import describe_gpu
+from gpufix.versions import read_name
 
 _PLACES = 3
 _RIVAL = 0.3
@@ -60,11 +61,16 @@ def make_findings(
                 summary=_summarise(suspect),
                 evidence=(*_list_evidence(suspect), *cleared),
                 fix=fix,
-                packages=fault.finding.packages if fault else (),
+                packages=fault.finding.packages if fault else _list_moved(suspect),
                 rule=fault.finding.rule if fault else None,
             )
         )
     return tuple(findings)
+
+
+def _list_moved(suspect: Suspect) -> tuple[str, ...]:
+    cures = suspect.signs[0].symptom.cures if suspect.meaning else ()
+    return tuple(name for name in map(read_name, cures) if name != "python")
 
 
 def _is_about(suspect: Suspect, reading: Reading) -> bool:
@@ -77,7 +83,8 @@ def _is_about(suspect: Suspect, reading: Reading) -> bool:
     if first.symptom is reading.symptom:
         return True
     is_second_best = reading.is_measured and first.symptom.kind == "specific"
-    knows_more = (reading.is_exact and not is_second_best) or reading.clash.kind == "binary"
+    is_binary = reading.clash.kind == "binary" and not first.symptom.cures
+    knows_more = (reading.is_exact and not is_second_best) or is_binary
     says_more = first.meaning.step and (first.meaning is not first.symptom or not knows_more)
     return _shares_its_line(suspect, reading) and not says_more
 

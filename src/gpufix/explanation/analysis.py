@@ -16,8 +16,10 @@ from gpufix.explanation.fact_patterns import FactReader
 from gpufix.explanation.facts import Facts, add_known_facts
 from gpufix.explanation.passages import Source, read_passages, select_cued_lines
 from gpufix.explanation.phrases import PhraseFinder
+from gpufix.explanation.presence import select_symptoms
 from gpufix.explanation.scores import find_signs, rank_suspects, select_errors
 from gpufix.explanation.stacks import Situation, judge_reported_stack
+from gpufix.explanation.statements import Statements
 from gpufix.explanation.wordings import Remarks
 from gpufix.findings import Finding
 from gpufix.machine.survey import NamedTarget
@@ -59,12 +61,13 @@ def explain(
     """
     hiding = (phrase for symptom in load_symptoms() if symptom.hides for phrase in symptom.phrases)
     sightings, picker, remarks = PhraseFinder(list_phrases(), hiding), FactReader(), Remarks()
-    clashes = ClashReader()
+    clashes, statements = ClashReader(), Statements()
     for lines, telling in _skim(source):
         clashes.read(telling)
         sightings.read(lines)
         picker.read(telling)
         remarks.read(telling)
+        statements.read(telling)
     facts = add_known_facts(picker.make_facts(), target, builds, project)
     stack = judge_reported_stack(facts, builds, select_errors(sightings.found))
     situation = Situation(sightings.found, facts, stack)
@@ -72,7 +75,11 @@ def explain(
     versions |= {name: dist.version for name, dist in owners.dists.items()} if owners else {}
     clash = clashes.find_clash(owners)
     reading = read_clash(clash, versions) if clash else None
-    signs = find_signs(situation, remarks, reading)
+    named_only = () if owners else [name for name, m in facts.packages.items() if not m.listed]
+    installed = {name: number for name, number in versions.items() if name not in named_only}
+    installed |= {"python": facts.python} if facts.python else {}
+    present = select_symptoms(sightings.found, statements.list_symptoms(facts.python), installed)
+    signs = find_signs(situation, present, remarks, reading)
     place = CommandContext(env, tuple(flags), project.files[:1] if project else (), log)
     findings = make_findings(rank_suspects(signs, situation), situation, place, clash, reading)
     asides = tuple(f"{a.says} {a.step}" for a in load_explain_tables().aside if situation.meets(a))

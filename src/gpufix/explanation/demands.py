@@ -8,7 +8,9 @@ from msgspec import Struct
 from gpufix.catalog.symptoms import load_explain_tables
 from gpufix.versions import normalise_name
 
-_DEMANDING = r"(?i)requir|need|install|up[gd]|removed|dropped|missing|support|must|depends|newer"
+_DEMANDING = (
+    r"(?i)requir|need|install|up[gd]|removed|dropped|missing|support|must|depends|newer|older"
+)
 
 
 class Demand(Struct, frozen=True):

@@ -8,7 +8,7 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate
 
 from msgspec import Struct
@@ -51,6 +51,11 @@ class Sieve:
 class Sighting(Struct, frozen=True, order=True):
     position: int
     line: str
+    more_lines: int = 0
+    """How many further lines the phrase runs over."""
+
+    def overlaps(self, other: "Sighting") -> bool:
+        return -other.more_lines <= other.position - self.position <= self.more_lines
 
 
 class _Passage:
@@ -75,35 +80,38 @@ class PhraseFinder:
         """Nothing else is sought in a line that has one of the `hiding` phrases."""
         self._hiding = tuple(hiding)
         self.found: dict[str, Sighting] = {}
-        self._sought = {phrase: _split_phrase(phrase) for phrase in (*phrases, *self._hiding)}
+        self._starts = _squash_starts([*phrases, *self._hiding])
         self._passed = 0
 
     def read(self, lines: Sequence[str]) -> None:
         passage = _Passage(lines)
         # For a single passage, making the sieve costs more than it saves.
-        possible = self._sieve.possible_in(passage.text) if self._passed else self._sought.keys()
+        possible = self._sieve.possible_in(passage.text) if self._passed else self._select(passage)
         rest = bytearray(passage.text)
         for phrase in filter(possible.__contains__, self._hiding):
-            for start, end in _find_spans(phrase, self._sought[phrase], passage):
+            for start, end in _find_spans(phrase, passage):
                 self._note(phrase, start, end, passage)
                 end = passage.starts[passage.find_line(end - 1) + 1]
                 rest[start:end] = bytes(end - start)
         passage.text = bytes(rest)
         for phrase in possible - self.found.keys():
-            if span := next(_find_spans(phrase, self._sought[phrase], passage), None):
+            if span := next(_find_spans(phrase, passage), None):
                 self._note(phrase, *span, passage)
         self._passed += len(lines)
 
     def select_unmatched(self, lines: Sequence[str]) -> list[str]:
         """The `lines` in which none of the phrases starts."""
         passage = _Passage(lines)
-        spans = (s for p, parts in self._sought.items() for s in _find_spans(p, parts, passage))
+        spans = (span for phrase in self._select(passage) for span in _find_spans(phrase, passage))
         taken = {passage.find_line(start) for start, _ in spans}
         return [line for index, line in enumerate(lines) if index not in taken]
 
+    def _select(self, passage: _Passage) -> set[str]:
+        return {phrase for phrase, start in self._starts.items() if start in passage.text}
+
     @cached_property
     def _sieve(self) -> Sieve:
-        literals = {p: [part for _, part in parts] for p, parts in self._sought.items()}
+        literals = {p: [part for _, part in _split_phrase(p)] for p in self._starts}
         return Sieve({phrase: max(parts, key=len) for phrase, parts in literals.items()})
 
     def _note(self, phrase: str, start: int, end: int, passage: _Passage) -> None:
@@ -111,7 +119,7 @@ class PhraseFinder:
             first, last = passage.find_line(start), passage.find_line(end - 1)
             text = " ".join(passage.lines[first : last + 1])
             quote = quote_line(text, start - passage.starts[first])
-            self.found[phrase] = Sighting(self._passed + first, quote)
+            self.found[phrase] = Sighting(self._passed + first, quote, last - first)
 
 
 def has_phrase(phrases: Iterable[str], text: str) -> bool:
@@ -124,6 +132,13 @@ def _squash(text: str) -> bytes:
     return text.encode(errors="replace").translate(_LOWER, _IGNORED)
 
 
+def _squash_starts(phrases: Sequence[str]) -> dict[str, bytes]:
+    """Each phrase's first literal part. There are thousands, so all are squashed at once."""
+    starts = (phrase.partition("*")[0].partition("...")[0].strip("^$") for phrase in phrases)
+    return dict(zip(phrases, _squash("\n".join(starts)).split(b"\n"), strict=False))
+
+
+@cache
 def _split_phrase(phrase: str) -> list[tuple[int, bytes]]:
     """Its literal parts, each with the longest gap that may come before it."""
     pieces = _GAP.split(phrase.strip("^$"))
@@ -131,13 +146,11 @@ def _split_phrase(phrase: str) -> list[tuple[int, bytes]]:
     return list(zip(gaps, map(_squash, pieces[::2]), strict=True))
 
 
-def _find_spans(
-    phrase: str, parts: Sequence[tuple[int, bytes]], passage: _Passage
-) -> Iterator[tuple[int, int]]:
+def _find_spans(phrase: str, passage: _Passage) -> Iterator[tuple[int, int]]:
     def at_edge(offset: int) -> bool:
         return passage.starts[passage.find_line(offset)] == offset
 
-    text = passage.text
+    text, parts = passage.text, _split_phrase(phrase)
     if len(parts) > 1 and not all(part in text for _, part in reversed(parts)):
         return
     start = -1

@@ -105,22 +105,21 @@ def select_errors(seen: Mapping[str, Sighting]) -> dict[str, str]:
     return {p: seen[p].line for error in errors for p in error.phrases if p in seen}
 
 
-def find_signs(situation: Situation, remarks: Remarks, reading: Reading | None) -> list[Sign]:
-    """The symptoms in the text, the strongest first. With no clear one, wordings are tried too."""
-    seen = situation.seen
-    present = [
-        (min(sightings), symptom)
-        for symptom in load_symptoms()
-        if (sightings := [seen[phrase] for phrase in symptom.phrases if phrase in seen])
-    ]
+def find_signs(
+    situation: Situation,
+    present: Sequence[tuple[Sighting, Symptom]],
+    remarks: Remarks,
+    reading: Reading | None,
+) -> list[Sign]:
+    """What the `present` symptoms mean, strongest first. With no clear one, wordings count too."""
     if reading:
         line = quote_line(reading.clash.failure.headline, 0)
-        present.append((Sighting(sys.maxsize, line), reading.symptom))
+        present = [*present, (Sighting(sys.maxsize, line), reading.symptom)]
     is_read = reading and reading.clash.is_last and reading.symptom.kind != "mention"
     if not is_read and all(
         _STRENGTH[symptom.kind] < _STRENGTH["wording"] for _, symptom in present
     ):
-        present += remarks.guess_symptoms(situation.facts)
+        present = [*present, *remarks.guess_symptoms(situation.facts)]
     signs = []
     for sighting, symptom in present:
         own = _STRENGTH[symptom.kind]

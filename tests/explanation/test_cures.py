@@ -1,0 +1,147 @@
+import re
+
+import pytest
+
+from gpufix.catalog.symptoms import load_symptoms
+from gpufix.explanation import explain
+from gpufix.versions import parse_requirement
+
+CURED = [symptom for symptom in load_symptoms() if symptom.cures]
+FRAMES = """\
+Traceback (most recent call last):
+  File "/work/venv/Lib/site-packages/studio/a.py", line 7, in run
+    go()
+  File "/work/venv/Lib/site-packages/paint/b.py", line 7, in go
+    dip()
+"""
+
+
+def fix(text):
+    return "".join(finding.fix for finding in explain(text).findings[:1])
+
+
+@pytest.mark.parametrize("symptom", CURED, ids=lambda symptom: symptom.phrases[0])
+def test_each_phrase_of_a_cure_outranks_general_symptoms(symptom):
+    for requirement in symptom.cures:
+        parse_requirement(requirement)
+    for phrase in symptom.phrases:
+        message = re.sub(r"\*|\.\.\.", " 2 ", phrase).strip("$")
+        assert symptom.cures[0].removeprefix("python").strip("<=>") in fix(
+            f"{FRAMES}AttributeError: {message}"
+        ), phrase
+
+
+@pytest.mark.parametrize(
+    ("text", "step"),
+    [
+        ("AttributeError: module 'tensorflow' has no attribute 'Session'", "'tensorflow<2.0'"),
+        ("AttributeError: module 'tensorflow' has no attribute 'app'", "up to Python 3.7."),
+        ("AttributeError: 'csr_matrix' object has no attribute 'A'", "'scipy<1.14'"),
+        (">  - Can't parse 'pt1'. Sequence item with index 0 has a wrong type", "python<4.5.2'"),
+        ("NameError: name 'xrange' is not defined", "Use Python 2.7."),
+        ("AttributeError: module 'umap' has no attribute 'UMAP'", "Uninstall umap. Install umap-l"),
+        ("KeyError: 'qwen2'", "pip install --upgrade transformers"),
+        ("A NumPy version >=1.18.5 and <1.25.0 is required for this version of SciPy", "<1.25.0'"),
+        (
+            "VersionError: Detected incompatible Protobuf Gencode/Runtime versions when loading "
+            "a.proto: gencode 6.31.1 runtime 5.29.5. Runtime version cannot be older than that.",
+            "'protobuf>=6.31.1'",
+        ),
+    ],
+)
+def test_a_message_as_it_is_printed_gets_its_cure(text, step):
+    assert step in fix(text)
+
+
+def test_a_cure_that_is_installed_already_is_not_offered():
+    error = "ValueError: Unable to avoid copy while creating an array as requested."
+    assert "numpy<2" in fix(f"[pip3] numpy==2.1.0\n{error}")
+    assert "numpy<2" not in fix(f"[pip3] numpy==1.26.4\n{error}")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "AttributeError: 'Net' object has no attribute 'generator'",
+        "AttributeError: 'NoneType' object has no attribute 'shape'",
+        "AttributeError: module 'numpy' has no attribute 'integrate'",
+        "KeyError: 'accuracy_top5'",
+        "ValueError: too many values to unpack (expected 4)",
+        "IndexError: invalid index to scalar variable.",
+        "RuntimeError: The size of tensor a (3) must match the size of tensor b (4)",
+        "RuntimeError: Too many open files. Communication with the workers is no longer possible.",
+        "UserWarning: DGLGraph.register_message_func is deprecated. Please directly call",
+        "    x = [1, 2\n    ^\nSyntaxError: invalid syntax",
+        "    print(f'{a}' b)\n    ^\nSyntaxError: invalid syntax. Perhaps you forgot a comma?",
+        "Downloading numpy-1.19.5.zip\nSuccessfully installed numpy-1.19.5",
+    ],
+)
+def test_an_everyday_slip_gets_no_version(text):
+    assert not re.search(r"[<>=]\d|Python \d", fix(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "requirement"),
+    [
+        ("DGLError: DGLGraph.from_networkx is deprecated. Please call the following", "dgl<=0.4.3"),
+        (
+            "AttributeError: The index2word attribute has been replaced by\n"
+            "index_to_key since Gensim 4.0.0.",
+            "gensim<=3.8.3",
+        ),
+    ],
+)
+def test_what_a_package_says_is_gone_gets_the_last_release_with_it(text, requirement):
+    assert requirement in fix(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "pythons"),
+    [
+        ("ERROR: No matching distribution found for tensorflow==1.15", "3.7 or older"),
+        ("ERROR: No matching distribution found for TTS", "3.9 to 3.11"),
+        ("Using cached numpy-1.19.5.zip\nERROR: Failed building wheel for numpy", "3.6 to 3.9"),
+        (
+            "Downloading scipy-1.5.4.tar.gz\nDownloading numba-0.60.0.tar.gz (2.7 MB)\n"
+            "Getting requirements to build wheel did not run successfully.",
+            "3.9 to 3.12",
+        ),
+        ("ERROR: Package 'paint' requires a different Python: 3.8.10 not in '>=3.9'", ">=3.9"),
+        ("Cannot install on Python version 3.12.1; only versions >=3.8,<3.12 are", ">=3.8,<3.12"),
+        (
+            "ERROR: Ignored the following versions: 0.2 Requires-Python >=3.9,<3.12\n"
+            "ERROR: Could not find a version that satisfies the requirement paint "
+            "(from versions: none)",
+            ">=3.9,<3.12",
+        ),
+    ],
+)
+def test_a_failed_install_gets_the_python_that_it_needs(text, pythons):
+    assert f"Python {pythons}," in fix(text)
+
+
+def test_a_python_that_has_a_wheel_is_not_blamed():
+    error = "ERROR: No matching distribution found for tensorflow==2.15.0"
+    assert "64-bit" in fix(f"Python version: 3.12.1\n{error}")
+    assert "64-bit" not in fix(f"Python version: 3.11.4\n{error}")
+
+
+def test_a_build_of_another_index_is_not_blamed_on_python():
+    assert "64-bit" not in fix("ERROR: No matching distribution found for torch==1.7.1+cu110")
+
+
+@pytest.mark.parametrize(
+    ("code", "python"),
+    [
+        ("print [key for key in keys]", "2.7"),
+        ("except OSError, error:", "2.7"),
+        ("x = x.cuda(async=True)", "3.6 or older"),
+        ('print(f"Loss: {loss}")', "3.6 or newer"),
+        ("def run(steps: int):", "3.6 or newer"),
+        ("if (found := search()):", "3.8 or newer"),
+        ("match kind:", "3.10 or newer"),
+    ],
+)
+def test_syntax_of_another_python_names_that_python(code, python):
+    text = f'  File "run.py", line 3\n    {code}\n        ^\nSyntaxError: invalid syntax'
+    assert f"Use Python {python}." in fix(text)
