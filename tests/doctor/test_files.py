@@ -2,6 +2,11 @@ import re
 
 import pytest
 
+from gpufix.doctor.files import diagnose_file
+from gpufix.findings import Finding
+from gpufix.indexes.client import Indexes
+from gpufix.machine.model import Machine
+from gpufix.target import Target
 from support.cli import gpufix
 from support.clinic import Clinic, causes, errors
 
@@ -85,3 +90,14 @@ def test_with_no_gpu_a_lock_is_judged_for_its_own_target(tmp_path, capsys):
     assert "driver-too-old" in {
         f["cause"] for f in errors(clinic.examine("--for", file, "--offline"))
     }
+
+
+def test_a_broken_driver_is_named_and_the_lock_still_judged(tmp_path):
+    file = tmp_path / "pins.txt"
+    words = ["--offline", "--gpu", "A100", "--driver", "470", "--python", "3.10", "-o", file]
+    assert gpufix("resolve", "torch", "--source", "pypi", *words).returncode == 0
+    problem = Finding(cause="driver-broken", summary="It is not loaded.", fix="Reboot.")
+    machine = Machine(target=Target(gpus=(), driver=None, platform="linux-64"), problem=problem)
+    report = diagnose_file(file, machine, Indexes(offline=True))
+    assert report.target.driver == "470" and not report.healthy
+    assert report.unknown[0] == "It is not loaded. Reboot."

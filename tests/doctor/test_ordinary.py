@@ -132,3 +132,18 @@ def test_it_never_passes_for_an_import_check(clinic):
         said = clinic.run("--env", clinic.prefix, *AMPERE, *form)[1]
         assert "No import was run" in said and "No fault found" not in said
     assert clinic.doctor()["import_check"] == check
+
+
+@pytest.mark.parametrize(
+    ("other", "version", "needs_gpu"),
+    [("numpy", "2.0.0", False), ("torchvision", "0.17.2", False), ("", "", True)],
+)
+def test_a_fix_asks_for_a_gpu_only_if_the_repair_needs_one(clinic, other, version, needs_gpu):
+    clinic.install("torch", "2.1.0")
+    if other:
+        clinic.install(other, version)
+    else:
+        (clinic.site / "torch/__init__.py").unlink()
+    finding = errors(examine(clinic))[0]
+    assert other in finding["summary"] and "gpufix apply --repair" in finding["fix"]
+    assert ("--gpu" in finding["fix"]) == needs_gpu

@@ -1,21 +1,28 @@
 """An extension gets an nvcc from conda-forge where no installed one goes with its torch."""
 
 import json
+import os
 import shutil
 import subprocess
 
 import pytest
 
 from gpufix.catalog.builds import Build
+from gpufix.catalog.source_packages import load_nvcc_source
 from gpufix.cli.main import main
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
 from gpufix.install.nvcc_downloads import download_toolkit, find_toolkit
+from gpufix.install.toolkits import MissingTool
 from gpufix.lockfiles.model import PipPackage
+from gpufix.paths import get_cache_dir
 from gpufix.plan.build_settings import BuildSetting
 from gpufix.target import Target
+from support.channels import Channel
+from support.conda import use_tool
 from support.fatbins import read_containers
 from support.repositories import write
+from support.servers import serve
 
 pytestmark = pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba")
 
@@ -82,6 +89,24 @@ def test_a_failed_download_keeps_the_first_remedy(tmp_path, shop):
     setting, indexes = setting_for("12.8"), Indexes({"conda-forge": f"{shop.server.url}/nothing"})
     failed = download_toolkit(find(tmp_path, setting), setting, indexes)
     assert "Its download failed" in failed.what and "CUDA 12.8 toolkit" in failed.remedy
+
+
+def test_a_download_deletes_the_toolkits_that_were_long_unused(tmp_path, monkeypatch):
+    use_tool("micromamba", tmp_path / "home", monkeypatch)
+    forge = Channel(tmp_path / "forge")
+    for release in ("12.6", "12.8", "12.9"):
+        forge.add(load_nvcc_source().package, release, files={"bin/nvcc": release})
+    store = get_cache_dir() / "toolkits"
+    with serve(tmp_path) as server:
+
+        def use(release):
+            indexes = Indexes({"conda-forge": f"{server.url}/forge"})
+            return download_toolkit(MissingTool("", "", release), setting_for("12.6"), indexes).home
+
+        for home in (use("12.6"), use("12.8")):
+            os.utime(home, (0, 0))
+        use("12.8"), use("12.9")
+    assert sorted(home.name for home in store.glob("cuda-*")) == ["cuda-12.8", "cuda-12.9"]
 
 
 @pytest.mark.network

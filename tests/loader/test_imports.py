@@ -334,7 +334,8 @@ def test_a_native_program(tmp_path):
     environ = {"LD_LIBRARY_PATH": str(tmp_path / "cuda")}
 
     healthy = examine_program(path, on("7.0", "418.87"), environ)
-    assert (healthy.cuda, healthy.cudnn, healthy.findings) == ("10.0", "7.6.5", ())
+    assert not healthy.findings and healthy.builds[0].cuda == "10.0"
+    assert "7.6.5" in {library.version for library in healthy.libraries}
     assert [one.path for one in healthy.libraries] == libraries
     assert kinds(examine_program(path, on("6.1", "390.48"), environ)) == [
         ("driver-too-old", "error")

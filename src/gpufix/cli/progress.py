@@ -16,10 +16,13 @@ from rich.progress import (
 )
 from rich.table import Column
 
+from gpufix.system.processes import find_lock_holder
 from gpufix.system.progress import Meter, list_meters
 
 _QUIET_SECONDS = 10
 """After this long with no news, the line says that gpufix is waiting."""
+_LOCK_SECONDS = 2
+"""How often to look whether a tool waits for a lock."""
 
 
 class Display(Progress):
@@ -39,6 +42,8 @@ class Display(Progress):
         )
         self._get_step, self._shown = get_step, dict[Meter, TaskID]()
         self._news: tuple[object, float] = None, monotonic()
+        self._holder: str | None = None
+        self._last_look = monotonic()
         columns = (SpinnerColumn("line"), TimeElapsedColumn(), text)
         super().__init__(
             *columns,
@@ -62,9 +67,17 @@ class Display(Progress):
             self._bars.update(self._shown[meter], completed=min(size, meter.total))
         if self._news[0] != (state := (step, done)):
             self._news = state, monotonic()
-        quiet = monotonic() - self._news[1]
         for task in self.tasks:
-            task.description = step + f" (waiting, {quiet:.0f} s)" * (quiet >= _QUIET_SECONDS)
+            task.description = self._describe(step)
         yield self.make_tasks_table(self.tasks)
         if done:
             yield self._bars.make_tasks_table(self._bars.tasks)
+
+    def _describe(self, step: str) -> str:
+        now = monotonic()
+        if now - self._last_look >= _LOCK_SECONDS:
+            self._holder, self._last_look = find_lock_holder(), now
+        if self._holder:
+            return f"Waiting for a lock that {self._holder} holds. {step}"
+        quiet = now - self._news[1]
+        return f"{step} (waiting, {quiet:.0f} s)" if quiet >= _QUIET_SECONDS else step

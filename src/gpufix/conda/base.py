@@ -22,6 +22,7 @@ from gpufix.conda.records import (
     format_exact_spec,
     get_stem,
     is_same_archive,
+    list_cache_folders,
     matches_spec,
     read_installed,
     sort_for_linking,
@@ -147,9 +148,9 @@ class Conda(ABC):
                 "Downloading %s with %s", format_count(len(packages), "conda package"), self.name
             )
             try:
-                for package in filter(self._needs_copy, packages):
-                    self.copy(package)
                 with self._track(packages):
+                    for package in filter(self._needs_copy, packages):
+                        self.copy(package)
                     self._fetch(list(map(self._prepare_for_tool, sort_for_linking(packages))))
             except LoginRefused as error:
                 named = (p.url for p in packages if split_location(p)[2] in error.files)
@@ -158,18 +159,22 @@ class Conda(ABC):
                 raise OutsideError(error.message, remedy=advice) from error
 
     def _track(self, packages: Sequence[CondaPackage]) -> AbstractContextManager[None]:
-        """The tools are silent, so the archives are watched as they grow in the caches."""
-        folders = cache(self.list_package_caches)
+        caches = cache(self.list_package_caches)  # Asking the tool takes time: only a bar does.
+        sized = [package for package in packages if package.size]
+        total = sum(package.size or 0 for package in sized)
+        return track(
+            "conda packages", total, lambda: sum(self._measure(p, caches()) for p in sized)
+        )
 
-        def measure(package: CondaPackage) -> int:
-            names = (split_location(package)[2] + ending for ending in ("", ".partial"))
-            for path in (folder / name for name in names for folder in folders()):
-                with suppress(OSError):
-                    return path.stat().st_size
-            return 0
-
-        total = sum(package.size or 0 for package in packages)
-        return track("conda packages", total, lambda: sum(map(measure, packages)))
+    def _measure(self, package: CondaPackage, caches: Sequence[Path]) -> int:
+        """The bytes that have come. The tools are silent, so this watches the archive grow."""
+        folders, name = list_cache_folders(package, caches), split_location(package)[2]
+        archives = (folder / file for folder in folders for file in (name, f"{name}.partial"))
+        for path in (locate_copy(package), *archives):
+            with suppress(OSError):
+                return path.stat().st_size
+        is_unpacked = any(os.access(folder / get_stem(package), os.F_OK) for folder in folders)
+        return (package.size or 0) if is_unpacked else 0
 
     def copy(self, package: CondaPackage) -> Path:
         """gpufix's own copy of the archive. Once there is one, the tool installs from it."""

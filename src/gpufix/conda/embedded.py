@@ -4,7 +4,7 @@ import asyncio
 import tempfile
 from collections.abc import Coroutine, Sequence
 from datetime import timedelta
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -12,6 +12,7 @@ import msgspec
 import rattler
 from msgspec.structs import replace
 from rattler import exceptions
+from rattler.install import InstallerReporter
 from rattler.networking import middleware
 
 from gpufix.conda.base import (
@@ -52,6 +53,25 @@ _ALIASES = {"defaults": ("main", "r")}
 _REPODATA_SECONDS = 600  # For a whole request, so a package of unknown size cannot have one.
 
 
+class _Downloads(InstallerReporter):
+    """rattler unpacks as it downloads, so there is no archive to watch. It reports here."""
+
+    def __init__(self) -> None:
+        self.received: dict[str, int] = {}
+        """The bytes so far, by the package's name."""
+        self._names: dict[int, str] = {}
+
+    def on_populate_cache_start(self, operation: int, package_name: str) -> int:
+        self._names[operation] = package_name
+        return operation
+
+    def on_download_start(self, cache_entry: int) -> int:
+        return cache_entry
+
+    def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
+        self.received[self._names[download_idx]] = progress
+
+
 class Rattler(Conda):
     name = "py-rattler"
     solves_by_date = True
@@ -61,6 +81,13 @@ class Rattler(Conda):
 
     def list_package_caches(self) -> list[Path]:
         return [_locate_store()]
+
+    @cached_property
+    def _downloads(self) -> _Downloads:
+        return _Downloads()  # type: ignore[abstract]  # The other callbacks do nothing.
+
+    def _measure(self, package: CondaPackage, caches: Sequence[Path]) -> int:
+        return max(super()._measure(package, caches), self._downloads.received.get(package.name, 0))
 
     def _list_index_caches(self) -> list[Path]:
         return [get_cache_dir() / "rattler" / "repodata"]
@@ -129,7 +156,7 @@ class Rattler(Conda):
         with tempfile.TemporaryDirectory(dir=_locate_store().parent) as scratch:
             has_python = any(record.name.normalized == "python" for record in missing)
             present = [] if has_python else [_record_a_python(Path(scratch))]
-            _link([*present, *missing], present, Path(scratch), self._make_client(), "download")
+            self._link([*present, *missing], present, Path(scratch), "download")
 
     def _check_removable(self, prefix: Path, outgoing: list[CondaPackage]) -> None:
         # rattler unlinks the paths of paths_data, where conda lists a noarch package's files as
@@ -149,30 +176,30 @@ class Rattler(Conda):
         present = {path: rattler.PrefixRecord.from_path(path) for path in list_record_files(prefix)}
         staying = [record for path, record in present.items() if path not in leaving]
         wanted = [*staying, *map(_make_record, incoming)]
-        _link(wanted, list(present.values()), prefix, self._make_client(), "install")
+        self._link(wanted, list(present.values()), prefix, "install")
 
-
-def _link(
-    wanted: list[rattler.RepoDataRecord],
-    present: list[rattler.PrefixRecord],
-    prefix: Path,
-    client: rattler.Client,
-    doing: Literal["download", "install"],
-) -> None:
-    """Turn `present` into `wanted`: whatever is not wanted is removed."""
-    linking = rattler.install(
-        wanted,
-        prefix,
-        cache_dir=_locate_store(),
-        installed_packages=present,
-        client=client,
-        execute_link_scripts=doing == "install",
-        show_progress=False,
-    )
-    try:
-        asyncio.run(linking)
-    except (OSError, exceptions.InstallerError, exceptions.IoError) as error:
-        raise explain_action(Rattler.name, doing, strip_credentials(str(error))) from error
+    def _link(
+        self,
+        wanted: list[rattler.RepoDataRecord],
+        present: list[rattler.PrefixRecord],
+        prefix: Path,
+        doing: Literal["download", "install"],
+    ) -> None:
+        """Turn `present` into `wanted`: whatever is not wanted is removed."""
+        linking = rattler.install(
+            wanted,
+            prefix,
+            cache_dir=_locate_store(),
+            installed_packages=present,
+            client=self._make_client(),
+            execute_link_scripts=doing == "install",
+            show_progress=False,
+            reporter=self._downloads if doing == "download" else None,
+        )
+        try:
+            asyncio.run(linking)
+        except (OSError, exceptions.InstallerError, exceptions.IoError) as error:
+            raise explain_action(self.name, doing, strip_credentials(str(error))) from error
 
 
 def _record_a_python(prefix: Path) -> rattler.PrefixRecord:

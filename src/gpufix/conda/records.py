@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Struct
@@ -195,3 +196,13 @@ def find_file_owner(prefix: Path, file: Path) -> str | None:
 def read_installed(prefix: Path) -> list[CondaPackage]:
     """The conda packages of `prefix`, by name; none if it does not exist."""
     return [record.package() for record in read_prefix_records(prefix)]
+
+
+def list_cache_folders(package: CondaPackage, caches: Iterable[Path]) -> list[Path]:
+    """Where in a tool's `caches` the archive and the unpacked package may be."""
+    url, folders = urlsplit(package.url), []
+    below = Path(url.path.lstrip("/")).parent
+    for cache in caches:
+        # Recent releases of mamba file a package under its scheme, host, channel and subdir.
+        folders += [cache, *(host / below for host in (cache / url.scheme).glob("*"))]
+    return folders

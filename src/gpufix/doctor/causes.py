@@ -126,7 +126,8 @@ def _is_mismatch(root: Finding, other: Finding) -> bool:
 
 def _get_host(name: str) -> str:
     """The host of an extension ("torch" for "torchvision"), or else the name itself."""
-    return packages()[name].extends or name if name in packages() else name
+    family = packages().get(name)
+    return family.extends if family and family.extends else name
 
 
 def _merge_echoes(root: Finding, echoes: Sequence[Finding]) -> Finding:
@@ -176,11 +177,11 @@ def _find_shadows(found: Inventory) -> Iterator[Finding]:
             continue
         # For a system Python, the user site is how a user gets a newer release.
         meant = found.env.kind == "system" or all(is_library(p.name) for p in hiding)
+        where = place if place == "PYTHONPATH" else f"the {place}"
         yield Finding(
             cause="library-conflict",
             severity="warning" if meant else "error",
-            summary=f"{hiding[0]} from {'the ' * (place != 'PYTHONPATH')}{place} hides the "
-            f"environment's {own[hiding[0].name]}.",
+            summary=f"{hiding[0]} from {where} hides the environment's {own[hiding[0].name]}.",
             evidence=tuple(f"{package} is imported from {package.site.path}" for package in hiding),
             fix=describe_how_to_hide(hiding[0], found.env),
             packages=tuple(package.name for package in hiding),

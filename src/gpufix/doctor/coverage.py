@@ -51,8 +51,3 @@ def list_unchecked(named: Iterable[tuple[str, str]], judged: bool) -> tuple[str,
 
 def has_cuda_in_record(package: CondaPackage) -> bool:
     return any(map(has_cuda_sign, (package.name, package.build, *package.depends)))
-
-
-def shorten(lines: Sequence[str]) -> tuple[str, ...]:
-    """The first three lines of evidence, and "and 9 more" for the rest."""
-    return (*lines[:3], f"and {len(lines) - 3} more") if lines[3:] else tuple(lines)

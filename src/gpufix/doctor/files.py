@@ -26,7 +26,11 @@ from gpufix.doctor.plain_install import Prediction, predict_install
 from gpufix.doctor.report import Report, describe_no_gpu
 from gpufix.environment.gpu_packages import rank_package
 from gpufix.environment.screened import assume_libraries, find_locked_builds, tolerate
-from gpufix.environment.verdict import describe_recorded_target, describe_unknown_builds
+from gpufix.environment.verdict import (
+    choose_lock_target,
+    describe_recorded_target,
+    describe_unknown_builds,
+)
 from gpufix.errors import InputError
 from gpufix.findings import Finding, sort_errors_first
 from gpufix.fit import family, judge, label, list_rule_holds
@@ -58,13 +62,9 @@ def diagnose_file(
     sources: tuple[str, ...] | None = None,
 ) -> Report:
     """Judge a lock's packages, or for any other file those that pip or conda would install."""
-    catalog, target = Catalog(), machine.target
-    header = read_header(read_text(path), str(path))
+    catalog, header = Catalog(), read_header(read_text(path), str(path))
+    target = choose_lock_target(header, machine.target)
     target = replace(target, python=target.python or (header and header.target.python) or None)
-    borrowed: tuple[str, ...] = ()
-    if header and header.target.gpus and not (target.gpus or machine.broken):
-        target = replace(target, gpus=header.target.gpus, driver=header.target.driver)
-        borrowed = (describe_recorded_target(target),)
     if locked := predict_from_lock(path, target, catalog, indexes):
         found, target = locked
     else:
@@ -89,8 +89,19 @@ def diagnose_file(
     return replace(
         report,
         findings=tuple(_add_fix(f, command) if f in faults else f for f in report.findings),
-        unknown=(*borrowed, *describe_no_gpu(target, machine.problem), *report.unknown),
+        unknown=(*_describe_target(target, machine), *report.unknown),
     )
+
+
+def _describe_target(target: Target, machine: Machine) -> Iterator[str]:
+    """Says so if the file was not judged for a GPU of `machine`, and why."""
+    if machine.target.gpus:
+        return
+    if machine.problem and machine.broken:
+        yield f"{machine.problem.summary} {machine.problem.fix}"
+    if target.gpus:
+        yield describe_recorded_target(target)
+    yield from describe_no_gpu(target, machine.problem)
 
 
 def judge_prediction(found: Prediction, target: Target, *, locked: bool) -> Report:

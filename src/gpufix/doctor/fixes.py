@@ -113,11 +113,7 @@ def _make_source_arguments(package: InstalledPackage) -> list[str]:
     if origin is None or origin.url.endswith(".whl"):
         assert package.build
         return ["--no-binary", package.name, f"{package.name}=={package.build.version}"]
-    url = origin.url
-    if origin.vcs_info:
-        url = f"{origin.vcs_info.vcs}+{url}@{origin.vcs_info.commit_id}"
-    url += f"#subdirectory={origin.subdirectory}" if origin.subdirectory else ""
-    return ["-e", url] if origin.dir_info and origin.dir_info.editable else [url]
+    return origin.list_pip_arguments()
 
 
 def describe_how_to_hide(copy: InstalledPackage, env: Environment) -> str:

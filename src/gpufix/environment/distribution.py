@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Struct
@@ -19,6 +20,7 @@ PROVENANCE = "provenance_url.json"
 _HEADER = re.compile(
     rb"^(Name|Version|Requires-Dist):(.*(?:\n[ \t].*)*)", re.MULTILINE | re.IGNORECASE
 )
+_NAME = re.compile(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", re.ASCII)
 _HEAD_BYTES = 4096
 """Enough for the name and version. The description that follows can be a whole README."""
 
@@ -51,6 +53,22 @@ class DirectUrl(Struct, frozen=True):
     archive_info: ArchiveInfo | None = None
     dir_info: DirInfo | None = None
     vcs_info: VcsInfo | None = None
+
+    def __post_init__(self) -> None:
+        urlsplit(self.url)  # It raises for a malformed URL, and the file is then passed over.
+
+    @property
+    def is_editable(self) -> bool:
+        return bool(self.dir_info and self.dir_info.editable)
+
+    def list_pip_arguments(self) -> list[str]:
+        """What pip takes to install the same files again."""
+        url = self.url
+        if self.vcs_info:
+            url = f"{self.vcs_info.vcs}+{url}@{self.vcs_info.commit_id}"
+        if self.subdirectory:
+            url += f"#subdirectory={self.subdirectory}"
+        return ["-e", url] if self.is_editable else [url]
 
 
 class Distribution(Struct, frozen=True, kw_only=True, dict=True):
@@ -90,8 +108,18 @@ class Distribution(Struct, frozen=True, kw_only=True, dict=True):
     def source_tree(self) -> Path | None:
         """The project folder of an editable install."""
         origin = self.direct_url
-        editable = origin and origin.dir_info and origin.dir_info.editable
-        return parse_file_url(origin.url) if origin and editable else None
+        return parse_file_url(origin.url) if origin and origin.is_editable else None
+
+    @property
+    def is_from_index(self) -> bool:
+        """Whether the default index may have it: it was asked for by name, and has no local tag."""
+        return not self.direct_url and "+" not in self.version
+
+    def list_pip_arguments(self) -> list[str]:
+        """What pip takes to install it again."""
+        if self.direct_url:
+            return self.direct_url.list_pip_arguments()
+        return [f"{self.name}=={self.version}"]
 
     def files(self, matching: re.Pattern[str] | None = None) -> list[Path]:
         """The files that its installer recorded, or those whose path `matching` finds."""
@@ -149,7 +177,8 @@ def read_distributions(folder: Path) -> list[Distribution]:
         for path in sorted(folder.iterdir())
         if path.name.endswith((".dist-info", ".egg-info")) and not path.name.startswith("~")
     ]
-    return list(map(_read_distribution, paths))
+    # What has no valid name is no package, such as the "._six-1.0.dist-info" of a copy from macOS.
+    return [dist for dist in map(_read_distribution, paths) if _NAME.fullmatch(dist.name)]
 
 
 def read_origin(dist: Distribution) -> tuple[str, str]:
@@ -162,7 +191,7 @@ def read_origin(dist: Distribution) -> tuple[str, str]:
 
 def is_published_wheel(dist: Distribution) -> bool:
     """Whether it looks like a wheel of the default index. No local build is tagged manylinux."""
-    by_name = not dist.direct_url and "+" not in dist.version and dist.installer != "conda"
+    by_name = dist.is_from_index and dist.installer != "conda"
     return by_name and "manylinux" in read_text_or_empty(dist.path / "WHEEL")
 
 
@@ -177,7 +206,8 @@ def list_native_files(dist: Distribution) -> list[Path]:
 
 def read_egg_files(egg_info: Path) -> list[str]:
     """What `setup.py install` recorded, as paths from the .egg-info folder."""
-    return os.fsdecode(read_bytes_or_empty(egg_info / "installed-files.txt")).splitlines()
+    lines = os.fsdecode(read_bytes_or_empty(egg_info / "installed-files.txt")).splitlines()
+    return [line for line in lines if "\0" not in line]
 
 
 def _read_distribution(path: Path) -> Distribution:
@@ -185,7 +215,7 @@ def _read_distribution(path: Path) -> Distribution:
     name, _, rest = path.stem.partition("-")
     headers = _read_headers(path, _HEAD_BYTES)
     return Distribution(
-        name=normalise_name(headers.get("name", [name])[0]),
+        name=normalise_name(next(filter(_NAME.fullmatch, headers.get("name", ())), name)),
         version=headers.get("version", rest.split("-"))[0],
         installer=read_bytes_or_empty(path / "INSTALLER").decode(errors="replace").strip(),
         direct_url=_read_url_record(path / "direct_url.json"),

@@ -178,7 +178,7 @@ class Inventory:
         """What `setup.py develop` installed, whose metadata stays in the project's folder."""
         found = []
         for link in self.env.site_packages.glob("*.egg-link") if self.env.site_packages else ():
-            with suppress(OSError):
+            with suppress(OSError, ValueError):
                 folder = read_text_or_empty(link).partition("\n")[0].strip()
                 found += self._read_folder(link.parent / folder)
         return found

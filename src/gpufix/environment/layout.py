@@ -42,7 +42,7 @@ def read_interpreter_environment(interpreter: Path) -> Environment | None:
     """The environment that running `interpreter` gives."""
     interpreter = Path(os.path.abspath(interpreter))  # noqa: PTH100 (a venv's is a link)
     if _detect_kind(_find_prefix(interpreter)) == "system":
-        interpreter = interpreter.resolve()
+        interpreter = _follow_links(interpreter)
     if not interpreter.name.lower().startswith(("python", "pypy")):
         return None
     return read_environment(_find_prefix(interpreter), interpreter)
@@ -54,6 +54,11 @@ def read_venv_settings(prefix: Path) -> dict[str, str]:
     lines = path.read_text("utf-8", "replace").splitlines() if path.is_file() else []
     pairs = (line.partition("=") for line in lines)
     return {key.strip().lower(): value.strip() for key, _, value in pairs}
+
+
+def _follow_links(path: Path) -> Path:
+    """`Path.resolve` raises where python and python3 are links to each other."""
+    return Path(os.path.realpath(path))
 
 
 def _find_prefix(interpreter: Path) -> Path:
@@ -72,7 +77,7 @@ def _detect_python(prefix: Path, interpreter: Path) -> str | None:
     signs = [
         (r"(\d)\.(\d+)", [settings.get("version", ""), settings.get("version_info", "")]),
         (r"python-(\d)\.(\d+)\.", _list_names(prefix, "conda-meta/python-[23].*.json")),
-        (r"python(\d)\.(\d+)", [interpreter.resolve().name]),
+        (r"python(\d)\.(\d+)", [_follow_links(interpreter).name]),
         (r"python(\d)(\d+)t?\.dll", _list_names(prefix, "python3*.dll")),
         (r"python(\d)\.(\d+)", _list_names(prefix, "lib/python3.*")),
     ]

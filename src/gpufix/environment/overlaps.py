@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from gpufix.environment.distribution import Distribution
 from gpufix.environment.record import RecordRow, read_rows
+from gpufix.system.textfiles import read_or_empty
 
 _TOP = re.compile(rb"\n(\w+)(?:/|\.py,)")
 _MODULE = re.compile(r"(?:\w+/)*\w+(?:\.py|(?:\.[\w-]+)?\.(?:so|pyd))")
@@ -43,7 +44,7 @@ class TopModules(Struct, frozen=True):
 
 def read_top_modules(dist: Distribution) -> TopModules:
     """It only scans the RECORD, as parsing them all would take several times as long."""
-    data = b"\n" + _read(dist.path / "RECORD")
+    data = b"\n" + read_or_empty(dist.path / "RECORD")
     counts = Counter(_TOP.findall(data))
     del counts[b"__pycache__"]
     main = max(counts, key=counts.__getitem__, default=b"")
@@ -109,7 +110,7 @@ def _is_namespace(path: Path) -> bool:
     """Whether it only marks a folder that several packages share, such as `backports`."""
     if path.name != "__init__.py":
         return False
-    text = _read(path)
+    text = read_or_empty(path)
     return not _CODE.search(text) or bool(_NAMESPACE.search(text))
 
 
@@ -118,11 +119,3 @@ def _is_in_place(site: Path, row: RecordRow) -> bool:
         return row.size in ("", str(os.path.getsize(f"{site}/{row.path}")))  # noqa: PTH202
     except OSError:
         return False
-
-
-def _read(path: Path) -> bytes:
-    """One package's unreadable file does not stop the look at the others."""
-    try:
-        return path.read_bytes()
-    except OSError:
-        return b""

@@ -60,7 +60,8 @@ def _find_lines(data: bytes, mark: bytes) -> Iterator[bytes]:
 
 
 def _parse(lines: Iterable[bytes]) -> Iterator[RecordRow]:
-    return (RecordRow(*row[:3]) for row in csv.reader(map(os.fsdecode, lines)) if row)
+    whole = (os.fsdecode(line) for line in lines if b"\0" not in line)  # A crash leaves zeros.
+    return (RecordRow(*row[:3]) for row in csv.reader(whole) if row)
 
 
 def read_bytes_or_empty(path: Path, limit: int = -1) -> bytes:

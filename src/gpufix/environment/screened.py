@@ -70,9 +70,9 @@ def _trust_pins(build: Build, others: Sequence[Build], target: Target) -> Build:
         pins = (find_specifier(other, name, target) or "" for name in (build.name, host))
         own, wanted = map(find_exact_version, pins)
         if own == build.version and wanted and admits(build.links_with, wanted):
-            return (
-                build if admits(guessed, wanted) else replace(build, built_for=f"{host}=={wanted}")
-            )
+            if admits(guessed, wanted):
+                return build
+            return replace(build, built_for=f"{host}=={wanted}")
     return build
 
 

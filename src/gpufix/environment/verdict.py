@@ -16,7 +16,7 @@ from gpufix.fit import Verdict, find_unmet_needs, judge
 from gpufix.fit.variants import check_variants
 from gpufix.loader.process import Process
 from gpufix.lockfiles.builds import LockedBuilds
-from gpufix.lockfiles.model import Lock
+from gpufix.lockfiles.model import Header, Lock
 from gpufix.machine.host import get_host_platform
 from gpufix.target import Target
 
@@ -28,7 +28,7 @@ _NO_GPU = (
 
 def judge_lock(lock: Lock, found: LockedBuilds, target: Target, env: Environment | None) -> Verdict:
     """With no GPU in `target`, nothing is an error: the environment may be built for elsewhere."""
-    meant = choose_lock_target(lock, target)
+    meant = choose_lock_target(lock.header, target)
     reachable = _find_reachable(found, env)
     reachable |= assume_libraries(lock, found)
     builds = (*found.builds, *found.screened)
@@ -55,11 +55,11 @@ def describe_unknown_builds(found: LockedBuilds) -> dict[str, str]:
     }
 
 
-def choose_lock_target(lock: Lock, target: Target) -> Target:
+def choose_lock_target(header: Header | None, target: Target) -> Target:
     """`target`, or if it has no GPU (as on a login node), with the lock's GPUs and driver."""
-    if target.gpus or not lock.header:
+    if target.gpus or not header:
         return target
-    return replace(target, gpus=lock.header.target.gpus, driver=lock.header.target.driver)
+    return replace(target, gpus=header.target.gpus, driver=header.target.driver)
 
 
 def describe_recorded_target(target: Target) -> str:

@@ -20,8 +20,8 @@ def parse_mirrors(lists: Iterable[str]) -> dict[str, str]:
     for text in lists:
         for pair in filter(None, re.split(r"[\s,]+(?=[\w:.-]+\s*=)", text.strip())):
             source, equals, address = pair.partition("=")
-            if not equals or "://" in source:
-                raise InputError(f"not a mirror: {strip_credentials(pair)}", remedy=_REMEDY)
+            if not equals or "://" in source or "@" in source:
+                raise InputError(f"not a mirror: {_hide_login(pair)}", remedy=_REMEDY)
             mirrors[parse_source(source)] = parse_address(expand_variables(address.strip()))
     return mirrors
 
@@ -38,12 +38,16 @@ def parse_address(address: str) -> str:
             return url.rstrip("/")
     except ValueError:
         pass
-    # A URL with no scheme escapes the usual redaction.
-    shown = strip_credentials(address.rpartition("@")[2])
     raise InputError(
-        f"not the address of an index: {shown!r}",
+        f"not the address of an index: {_hide_login(address)!r}",
         remedy="Give an http, https or file URL, or a folder.",
     )
+
+
+def _hide_login(text: str) -> str:
+    """For a malformed address. `strip_credentials` finds secrets only after a scheme."""
+    rest = text.rpartition("@")[2]
+    return strip_credentials(rest if "://" in rest else f"://{rest}").removeprefix("://")
 
 
 def strip_login(url: str) -> str:

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,6 +22,9 @@ from gpufix.system.progress import track
 from gpufix.system.textfiles import remember
 
 log = logging.getLogger(__name__)
+
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError)
+"""What reading a damaged wheel raises."""
 
 
 def describe_wheel(wheel: IndexFile, indexes: Indexes) -> tuple[IndexFile, str]:
@@ -86,7 +90,7 @@ def _make_scratch() -> Iterator[Path]:
     beside = None
     with suppress(OSError):
         kept_files.locate_folder().mkdir(parents=True, exist_ok=True)
-        beside = TemporaryDirectory(prefix="part-", dir=kept_files.locate_folder())
+        beside = TemporaryDirectory(prefix=kept_files.PART, dir=kept_files.locate_folder())
     with beside or make_large_scratch() as folder:
         yield Path(folder)
 
@@ -112,7 +116,7 @@ def _read_remote_metadata(wheel: IndexFile, indexes: Indexes) -> tuple[IndexFile
 
     from gpufix.indexes.downloads import fetch_stamp, open_remote_zip
 
-    with suppress(RemoteZipError, zipfile.BadZipFile, OSError, HTTPError):
+    with suppress(RemoteZipError, HTTPError, *_DAMAGE):
         wheel = replace(wheel, size=wheel.size or fetch_stamp(indexes.session, wheel.url).size)
         # With no size, the wheel itself may be missing or blocked. Its download will tell.
         if wheel.size and (metadata := _fetch_metadata_file(wheel, indexes)):
@@ -138,7 +142,7 @@ def _read_local_metadata(path: Path, filename: str) -> str:
     try:
         with zipfile.ZipFile(path) as archive:
             return _read_metadata(archive)
-    except (zipfile.BadZipFile, OSError) as error:
+    except _DAMAGE as error:
         raise OutsideError(f"cannot read the wheel {filename}: {error}") from error
 
 

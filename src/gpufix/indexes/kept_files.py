@@ -22,6 +22,9 @@ _UNTOUCHED = 10**9
 SIZE_BOUND = 10 * 2**30
 _IN_USE_SECONDS = 3600
 """A file that was used this lately stays whatever the bound: an install may be about to read it."""
+PART = "part-"
+"""Starts the name of an unfinished download's folder. A killed run leaves that behind."""
+_ABANDONED_SECONDS = 24 * 3600
 
 
 def locate_folder() -> Path:
@@ -63,6 +66,9 @@ def _evict() -> None:
         if excess > 0 and used < time.time() - _IN_USE_SECONDS:
             shutil.rmtree(folder, ignore_errors=True)
             excess -= size
+    for part in locate_folder().glob(f"{PART}*"):
+        if part.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+            shutil.rmtree(part, ignore_errors=True)
 
 
 def recall_hash(url: str, stamp: str) -> str:

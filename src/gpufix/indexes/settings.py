@@ -107,7 +107,7 @@ def _pick_first(values: Iterable[str | None]) -> str:
 
 
 def _expand_path(path: str) -> str:
-    return path and str(Path(path).expanduser().absolute())
+    return path and str(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111 (unknown ~user)
 
 
 def read_pip_settings() -> dict[str, str]:

@@ -3,13 +3,19 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Struct
 
 from gpufix.conda.base import Conda
-from gpufix.conda.records import CondaPackage, CondaPaths, get_stem, read_installed, split_location
+from gpufix.conda.records import (
+    CondaPackage,
+    CondaPaths,
+    get_stem,
+    list_cache_folders,
+    read_installed,
+    split_location,
+)
 from gpufix.environment.listings import read_listed_files
 from gpufix.environment.model import Environment
 from gpufix.plan.model import Plan
@@ -65,7 +71,7 @@ def find_footprint(conda: Conda, plan: Plan, prefix: Path, env: Environment | No
     caches = conda.list_package_caches() if incoming else []
     disk = find_nearest_existing(prefix).stat().st_dev
     for package in incoming:
-        folders, sizes = list(_find_unpacked(package, caches)), []
+        folders, sizes = _list_unpacked(package, caches), []
         complete &= bool(folders)
         for folder in folders:  # The caches may differ, and the tool may use any of them.
             listed = msgspec.json.decode((folder / _PATHS).read_bytes(), type=CondaPaths)
@@ -99,13 +105,9 @@ def _locate_site(python: CondaPackage, prefix: Path) -> Path:
     return prefix / f"lib/python{series}{free_threaded}/site-packages"
 
 
-def _find_unpacked(package: CondaPackage, caches: Sequence[Path]) -> Iterator[Path]:
-    url, stem = urlsplit(package.url), get_stem(package)
-    below = Path(url.path.lstrip("/")).parent
-    for cache in caches:
-        # Recent releases of mamba file a package under its scheme, host, channel and subdir.
-        places = [cache, *(host / below for host in (cache / url.scheme).glob("*"))]
-        yield from (place / stem for place in places if (place / stem / _PATHS).is_file())
+def _list_unpacked(package: CondaPackage, caches: Sequence[Path]) -> list[Path]:
+    folders = (folder / get_stem(package) for folder in list_cache_folders(package, caches))
+    return [folder for folder in folders if (folder / _PATHS).is_file()]
 
 
 def _list_places(

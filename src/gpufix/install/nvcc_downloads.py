@@ -5,6 +5,8 @@ import os
 import re
 import shlex
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,16 +15,15 @@ from gpufix.catalog.cuda import load_toolkits
 from gpufix.catalog.source_packages import find_known_sdist, load_nvcc_source
 from gpufix.conda.tools import find_conda
 from gpufix.conflicts import LockConflict
-from gpufix.environment.interpreters import COMPLETE
 from gpufix.errors import GpufixError, InputError
 from gpufix.indexes.client import Indexes
+from gpufix.install.stores import delete_prefix, fill_prefix, is_filled, lock_store
 from gpufix.install.toolkits import MissingTool, Toolkit, choose_arch, choose_toolkit
 from gpufix.lockfiles.model import PipPackage
 from gpufix.machine.nvcc import read_nvcc_release
 from gpufix.paths import get_cache_dir
 from gpufix.plan.build_settings import BuildSetting
 from gpufix.system.tools import run_tool
-from gpufix.system.trees import remove
 from gpufix.target import Target
 from gpufix.versions import agree, parse_numbers
 
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 
 VARIABLE = "GPUFIX_NVCC_DOWNLOADS"
 _POLICIES = ("auto", "always", "never")
+_KEPT_SECONDS = 30 * 24 * 3600
 
 
 def find_toolkit(package: PipPackage, setting: BuildSetting, prefix: Path) -> Toolkit | MissingTool:
@@ -50,16 +52,16 @@ def find_toolkit(package: PipPackage, setting: BuildSetting, prefix: Path) -> To
 def download_toolkit(
     missing: MissingTool, setting: BuildSetting, indexes: Indexes
 ) -> Toolkit | MissingTool:
-    from filelock import FileLock
-
     if not (missing.download and setting.target):
         return missing
     home = get_cache_dir() / "toolkits" / f"cuda-{missing.download}"
-    home.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with FileLock(f"{home}.lock"):
-            if not (home / COMPLETE).exists():
+        with lock_store(home.parent):
+            if not is_filled(home):
                 _install(missing.download, home, setting.target, indexes)
+                _delete_unused(home.parent)
+            with suppress(OSError):  # It may be another user's.
+                os.utime(home)
     except GpufixError as error:
         what = f"{missing.what}. Its download failed: {error.message.rstrip('.')}"
         return MissingTool(what, missing.remedy)
@@ -77,10 +79,15 @@ def _install(release: str, home: Path, target: Target, indexes: Indexes) -> None
     except LockConflict:  # A mirror may lack that release.
         later = f"{name}>={release},<{parse_numbers(release)[0] + 1}"
         packages = conda.solve([later], channels, target)
-    remove(home)
-    conda.fetch(packages)
-    conda.install(home, packages)
-    (home / COMPLETE).touch()
+    fill_prefix(home, packages, conda)
+
+
+def _delete_unused(store: Path) -> None:
+    """A toolkit's folder has the time of its last use."""
+    for home in store.glob("cuda-*"):
+        with suppress(OSError):
+            if home.stat().st_mtime < time.time() - _KEPT_SECONDS and home.is_dir():
+                delete_prefix(home)
 
 
 def _choose_release(setting: BuildSetting) -> str:

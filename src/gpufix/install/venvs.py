@@ -7,24 +7,20 @@ from pathlib import Path
 
 from gpufix.catalog.conda import load_conda_names
 from gpufix.conda.base import Conda
-from gpufix.conda.prefixes import start_prefix
 from gpufix.conda.tools import find_conda
-from gpufix.environment.interpreters import COMPLETE, choose_python_store, find_interpreter
-from gpufix.environment.layout import read_venv_settings
+from gpufix.environment.interpreters import choose_python_store, find_interpreter
+from gpufix.environment.layout import read_environment, read_venv_settings
 from gpufix.environment.model import Environment
 from gpufix.errors import OutsideError
 from gpufix.indexes.client import Indexes
 from gpufix.indexes.uv import run_uv, start_uv
 from gpufix.install.stage import finish_staged
+from gpufix.install.stores import fill_prefix, is_filled, lock_store
 from gpufix.plan.build_settings import is_source
 from gpufix.plan.model import Installation
-from gpufix.system.hardlinks import unshare
 from gpufix.system.textfiles import write_atomically
 from gpufix.system.tools import ToolFailed
-from gpufix.system.trees import remove, walk
 from gpufix.target import Target
-from gpufix.transactions.exclusion import lock_environment
-from gpufix.transactions.transaction import create_environment
 from gpufix.versions import parse_numbers
 
 log = logging.getLogger(__name__)
@@ -106,16 +102,11 @@ def _obtain_interpreter(venv: Path, target: Target, indexes: Indexes) -> Path:
 
 def _install_with_conda(conda: Conda, target: Target, prefix: Path) -> None:
     channel = load_conda_names().base_channels[0]
-    log.info("Getting Python %s from %s", target.python, channel)
-    packages = conda.solve([f"python={target.python}.*=*cp*"], [channel], target)
-    conda.fetch(packages)
-    with lock_environment(prefix):
-        remove(prefix)  # What a killed run left.
-        with create_environment(prefix) as transaction, transaction.adopt_writes():
-            start_prefix(prefix)
-            conda.install(prefix, packages)
-            unshare(f"{prefix}/{name}" for name in list(walk(prefix)))
-            (prefix / COMPLETE).touch()
+    with lock_store(prefix.parent):
+        if not (is_filled(prefix) and read_environment(prefix)):  # Another run may have done it.
+            log.info("Getting Python %s from %s", target.python, channel)
+            packages = conda.solve([f"python={target.python}.*=*cp*"], [channel], target)
+            fill_prefix(prefix, packages, conda)
 
 
 def _install_with_uv(python: str, store: Path, indexes: Indexes, conda_remedy: str) -> None:

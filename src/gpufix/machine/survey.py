@@ -136,7 +136,7 @@ def _choose_glibc(target: Target, named: NamedTarget) -> str | None:
 def join(machines: Mapping[str, Target]) -> Target:
     """The fleet of `machines`, which are keyed by the names of their files."""
     targets = list(machines.values())
-    if len(targets) == 1:
+    if len(targets) == 1 and not any(gpu.driver for gpu in targets[0].gpus):
         return targets[0]
     gpus: Counter[Gpu] = Counter()
     for target in targets:

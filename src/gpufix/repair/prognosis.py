@@ -4,6 +4,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from gpufix.catalog.imports import list_companions
+from gpufix.catalog.packages import packages
+from gpufix.catalog.rules import load_rules
 from gpufix.doctor.report import Report
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.layout import get_platform
@@ -18,6 +21,7 @@ from gpufix.stack.model import Resolution
 from gpufix.system.shell import quote_word
 
 _NO_REPAIR = "A repair cannot cure this here."
+_NAME_A_GPU = "Add --gpu NAME --driver VERSION to this command:"
 
 
 def check_fixes(
@@ -32,6 +36,9 @@ def check_fixes(
     command = make_repair_command(env, flags)
     if obstacle := _find_obstacle(env, machine):
         return _replace_repairs(findings, f"{obstacle} {command}")
+    if not (machine.target.gpus and machine.target.driver):
+        stays = [] if machine.target.gpus else list(filter(_shows_on_import, findings))
+        return _replace_repairs(findings, f"{_NAME_A_GPU} {command}", but=stays)
     target = replace(machine.target, python=env.python, platform=get_platform(env))
     request = Outlook(env, target, sources, examined)
     outlook = request.foresee()
@@ -51,13 +58,25 @@ def _find_obstacle(env: Environment, machine: Machine) -> str:
         return "Mend the driver first, then run:"
     if get_platform(env) != get_host_platform():
         return "On the machine that this environment is for, run:"
-    if not (machine.target.gpus and machine.target.driver):
-        return "Add --gpu NAME --driver VERSION to this command:"
     try:
         check_writable(Destination.of(env), system=False)
     except GpufixError as error:
         return f"{error.message[0].upper()}{error.message[1:]} {error.remedy} The command is:"
     return ""
+
+
+def _shows_on_import(finding: Finding) -> bool:
+    """Whether a repair finds it by running the imports. That part of a repair needs no GPU."""
+    if finding.rule:
+        return any(rule.id == finding.rule and (rule.hold or rule.module) for rule in load_rules())
+    if finding.cause != "package-mismatch" or len(finding.packages) < 2:
+        return False
+    name, other = finding.packages[:2]
+    return other in list_companions(name) or _extends(name, other) or _extends(other, name)
+
+
+def _extends(name: str, host: str) -> bool:
+    return name in packages() and packages()[name].extends == host
 
 
 def _describe_way_out(request: Outlook, refusal: Resolution, command: str) -> str:
@@ -68,7 +87,10 @@ def _describe_way_out(request: Outlook, refusal: Resolution, command: str) -> st
     return " ".join([_NO_REPAIR, *(refusal.notes or list(steps)[:1])])
 
 
-def _replace_repairs(findings: Sequence[Finding], step: str) -> tuple[Finding, ...]:
+def _replace_repairs(
+    findings: Sequence[Finding], step: str, but: Sequence[Finding] = ()
+) -> tuple[Finding, ...]:
     return tuple(
-        replace(f, remedy="advice", fix=step) if f.remedy == "repair" else f for f in findings
+        replace(f, remedy="advice", fix=step) if f.remedy == "repair" and f not in but else f
+        for f in findings
     )

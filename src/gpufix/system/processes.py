@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,8 +11,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gpufix.errors import OutsideError
+from gpufix.system.textfiles import read_text_or_empty
 
 _PROC = Path("/proc")
+_LOCK = re.compile(r"(?m)^(\d+): +(-> +)?\w+ +\w+ +\w+ +(\d+) ")
+"""A line of /proc/locks: the lock's number, an arrow if the process only waits, and its pid."""
 _DYING_SECONDS = 5
 _SUSPENDED = 4  # CREATE_SUSPENDED
 
@@ -29,6 +33,22 @@ def find_processes_using(files: Collection[Path]) -> list[str]:
 def find_processes_with_variable(variable: str, value: str) -> list[str]:
     setting = os.fsencode(f"{variable}={value}")
     return [name for name, environ in _read_others("environ") if setting in environ.split(b"\0")]
+
+
+def find_lock_holder() -> str | None:
+    """The process whose file lock this one, or a program that it started, is waiting for."""
+    rows = _LOCK.findall(read_text_or_empty(_PROC / "locks"))
+    awaited = {lock for lock, waits, pid in rows if waits and _is_own(pid)}
+    for lock, waits, pid in rows:
+        if lock in awaited and not waits and not _is_own(pid):
+            return f"{read_text_or_empty(_PROC / pid / 'comm').strip() or 'a process'} ({pid})"
+    return None
+
+
+def _is_own(pid: str) -> bool:
+    """Whether it is this process or one of its descendants."""
+    parent = re.search(r"(?m)^PPid:\s*(\d+)", read_text_or_empty(_PROC / pid / "status"))
+    return pid == str(os.getpid()) or bool(parent and _is_own(parent[1]))
 
 
 @contextlib.contextmanager

@@ -11,3 +11,8 @@ def name_first(names: Sequence[str], most: int) -> str:
 def format_count(number: int, noun: str, plural: str = "") -> str:
     """Such as "1 package" or "2 packages"."""
     return f"{number} {noun if number == 1 else plural or f'{noun}s'}"
+
+
+def shorten(lines: Sequence[str]) -> tuple[str, ...]:
+    """The first three lines, and "and 9 more" for the rest."""
+    return (*lines[:3], f"and {len(lines) - 3} more") if lines[3:] else tuple(lines)

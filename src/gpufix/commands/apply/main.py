@@ -149,7 +149,7 @@ def _make_installation(
     destination = request.destination
     plan = make_plan(request.lock, found, destination.env, request.target, request.indexes)
     destination = replace(destination, base=base()) if destination.is_new_venv else destination
-    target = choose_lock_target(request.lock, request.target)
+    target = choose_lock_target(request.lock.header, request.target)
     return Installation(plan, destination, target, request.indexes, request.logins)
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpufix.catalog.packages import packages
-from gpufix.doctor.coverage import shorten
 from gpufix.doctor.fixes import make_conda_command, make_uv_command
 from gpufix.environment.builds import read_native_or_none
 from gpufix.environment.distribution import Distribution
@@ -17,6 +16,7 @@ from gpufix.environment.package import InstalledPackage
 from gpufix.environment.record import NATIVE, scan_sizes
 from gpufix.findings import Finding
 from gpufix.fit import family
+from gpufix.system.wording import shorten
 
 _NOT_WHOLE = "is not whole: files that were installed with it are gone or cut"
 
@@ -207,7 +207,7 @@ def check_duplicates(found: Inventory, repairable: Collection[str]) -> Iterator[
 def _describe_duplicate_fix(dists: list[Distribution], found: Inventory) -> str:
     """uv takes out every record of a package, where pip takes out one."""
     last = max(dists, key=lambda dist: dist.path.lstat().st_mtime_ns)
-    if last.direct_url or "+" in last.version:  # No default index has it.
+    if not last.is_from_index:
         command = make_uv_command(found.env, "uninstall", last.name)
         return f"Remove it, before you install it again: {command}"
     words = ("install", "--reinstall", "--no-deps", f"{last.name}=={last.version}")

@@ -15,7 +15,7 @@ from gpufix.findings import Finding
 from gpufix.versions import admits, overlap
 
 _APART = 4
-"""So many packages get a finding of their own. The others share one."""
+"""This many packages get a finding of their own. The others share one."""
 
 
 def check_declared(
@@ -29,7 +29,8 @@ def check_declared(
             by_user[need.user].append(need)
     users = list(by_user)
     fix = f"None, if it works. If an import fails: {repair}"
-    for group in filter(None, [*([user] for user in users[:_APART]), users[_APART:]]):
+    groups = [[user] for user in users[:_APART]] + [users[_APART:]]
+    for group in filter(None, groups):
         needs = [need for user in group for need in by_user[user]]
         lines = [f"{found.imported[need.user]} {_describe(need)}" for need in needs]
         wanted = name_briefly(list(dict.fromkeys(need.name + need.specifier for need in needs)))

@@ -2,16 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from gpufix.catalog.rules import UnstatedLimit
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.metadata_facts import list_imported_versions
-from gpufix.environment.record import read_bytes_or_empty, scan_sizes
+from gpufix.environment.record import scan_sizes
 from gpufix.findings import Finding
 from gpufix.fit.limits import find_broken_limits
 from gpufix.system.shell import format_command, quote_word
+from gpufix.system.textfiles import read_or_empty
 from gpufix.versions import split_requirement
 
 _IMPORTED = re.compile(r"(?:cannot import name|No module named) '(?:\w+\.)*(\w+)'")
@@ -20,7 +21,8 @@ _USUAL_PYTHON = "3.10"
 
 
 def check_limits(found: Inventory, repair: str, add: str) -> Iterator[Finding]:
-    """One finding for each limit, however many packages need it. The others are commands."""
+    """One finding for each limit, however many packages need it. `repair` and `add` are
+    the commands that the fixes name."""
     versions = list_imported_versions(found)
     by_hold: dict[str, list[tuple[str, UnstatedLimit]]] = {}
     for package, limit in find_broken_limits(versions):
@@ -80,11 +82,8 @@ def _is_patched_away(limit: UnstatedLimit, found: Inventory) -> bool:
         for name in names
         if name.endswith(".py")
     ]
-    return bool(sources) and not _any_holds(sources, named[1].encode())
-
-
-def _any_holds(files: Sequence[Path], word: bytes) -> bool:
-    return any(word in read_bytes_or_empty(file) for file in files if os.access(file, os.R_OK))
+    word = named[1].encode()
+    return bool(sources) and not any(word in read_or_empty(file) for file in sources)
 
 
 def _is_edited(package: str, found: Inventory) -> bool:

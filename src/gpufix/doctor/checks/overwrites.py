@@ -10,15 +10,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpufix.conda.specs import parse_pep440
-from gpufix.doctor.coverage import shorten
 from gpufix.doctor.fixes import make_pip_command, make_uv_command
 from gpufix.environment.distribution import Distribution
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.metadata_facts import MetadataFacts, select_wheels
 from gpufix.environment.overlaps import Overlap, list_leftovers, list_modules, list_whole
-from gpufix.environment.preload import read_linked_libraries
+from gpufix.environment.system_needs import find_system_needs
 from gpufix.findings import Finding
 from gpufix.loader.process import Process
+from gpufix.system.wording import shorten
 from gpufix.versions import admits
 
 
@@ -75,7 +75,7 @@ def _judge_overlap(
             evidence = (f"{last.name} links {absent}, which this machine lacks", *evidence)
         # While one of them is in order, no requirement is broken for the sake of tidiness.
         in_order = last in usable and not left and not users.keys().isdisjoint(remove)
-        keep = None if in_order or not (serving and _is_of_index(best)) else best
+        keep = None if in_order or not (serving and best.is_from_index) else best
         fix = repair if keep else _describe_by_hand(best, overlap, found, users)
     else:
         fix = (
@@ -114,33 +114,16 @@ def _describe_by_hand(
 ) -> str:
     why = "".join(f"{user} requires {name}. " for name, user in users.items())
     remove = make_uv_command(found.env, "uninstall", *overlap.names)
-    install = make_pip_command(found.env, "--no-deps", _name_origin(best))
+    install = make_pip_command(found.env, "--no-deps", *best.list_pip_arguments())
     return f"None, if it works. {why}To keep only one: {remove} && {install}"
-
-
-def _is_of_index(dist: Distribution) -> bool:
-    return not dist.direct_url and "+" not in dist.version
-
-
-def _name_origin(dist: Distribution) -> str:
-    """What pip takes to install it again."""
-    if not (origin := dist.direct_url):
-        return f"{dist.name}=={dist.version}"
-    vcs = origin.vcs_info
-    return f"{vcs.vcs}+{origin.url}@{vcs.commit_id}" if vcs else origin.url
 
 
 def _list_absent_libraries(dist: Distribution, found: Inventory) -> list[str]:
     """What its extension modules link, through its own libraries, and this machine lacks."""
-    own = {path.name: path for path in dist.find_libraries()}
-    waiting = [name for name in own if not name.startswith("lib")]
-    seen = set(waiting)
-    while waiting:
-        linked = set(read_linked_libraries(own[waiting.pop()])) - seen
-        seen |= linked
-        waiting += linked & own.keys()
+    own = dist.find_libraries()
+    needs = find_system_needs(own, {path.name: path for path in own})
     loader = Process.on(found.target.platform, os.environ)
-    return sorted(name for name in seen - own.keys() if not loader.can_find(name))
+    return sorted(name for name in needs if not loader.can_find(name))
 
 
 def _check_emptied(
@@ -150,8 +133,9 @@ def _check_emptied(
     site, listed = dist.path.parent, list_modules(dist, top)
     gone = [n for n in listed if not ((site / n).exists() or (site / f"{n}c").exists())]
     if 2 * len(gone) > len(listed):
-        keep = dist if _is_of_index(dist) else None
-        again = make_pip_command(found.env, "--force-reinstall", "--no-deps", _name_origin(dist))
+        keep = dist if dist.is_from_index else None
+        options = ("--force-reinstall", "--no-deps")
+        again = make_pip_command(found.env, *options, *dist.list_pip_arguments())
         finding = Finding(
             cause="missing-library",
             summary=f"{dist.name} {dist.version} is on record, but its module {top} is gone. "

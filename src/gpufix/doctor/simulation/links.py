@@ -13,11 +13,11 @@ from gpufix.catalog.imports import (
     list_library_parts,
 )
 from gpufix.catalog.libraries import parse_library
-from gpufix.doctor.coverage import shorten
 from gpufix.loader.model import AbsentLibrary, LoadedFile, LoadResult
 from gpufix.loader.process import Process
 from gpufix.loader.symbols import SymbolTables
 from gpufix.machine.host import get_host_platform
+from gpufix.system.wording import shorten
 
 
 class MissingSymbols(Struct, frozen=True):

@@ -34,9 +34,6 @@ _DLL = re.compile(rb"\b(?:cu|nv)\w{1,30}\.dll(?=\0)")
 
 
 class ProgramReport(Struct, frozen=True, kw_only=True):
-    cuda: str | None
-    """The CUDA runtime that it loads or has linked in."""
-    cudnn: str | None
     libraries: tuple[loaded_files.LoadedLibrary, ...]
     builds: tuple[Build, ...]
     """The files that were judged. Each is named after its file, whose path is in `cite`."""
@@ -57,8 +54,7 @@ def examine_program(path: Path, target: Target, environ: Mapping[str, str]) -> P
     openings += links.open_parts(process, process.files)
     files = process.files
     libraries = [loaded_files.make_library(f, outside=True) for f in files if parse_library(f.name)]
-    cuda = _find_runtime(files)
-    builds = _make_builds(files, target, cuda)
+    builds = _make_builds(files, target, _find_runtime(files))
     absent = links.select_absent((one for each in openings for one in each.absent), platform)
     findings = [*judge_machine(target), *_judge_files(builds, target)]
     variable = "PATH" if platform == "win-64" else "LD_LIBRARY_PATH"
@@ -73,13 +69,10 @@ def examine_program(path: Path, target: Target, environ: Mapping[str, str]) -> P
         findings.insert(0, missing)
     else:
         findings += _check_symbols(process, variable)
-    cudnns = [one.version for one in libraries if get_core_role(one.name) == "cudnn"]
     verdicts = (loaded_files.judge_file(build, target, build.cite) for build in builds)
     unknown = (sentence for one in verdicts for sentence in select_unknowns(one, target))
     by_name = () if absent else _describe_dlopen_names(path, files, bool(builds))
     return ProgramReport(
-        cuda=cuda or next((build.cuda for build in builds if build.cuda), None),
-        cudnn=next(iter(cudnns), None),
         libraries=tuple(libraries),
         builds=tuple(builds),
         findings=tuple(findings),
