@@ -523,3 +523,13 @@ def test_a_later_lock_keeps_a_pin_with_an_extra_that_is_newer_than_the_date(shop
     write({"requirements.txt": "lib[more]>=2,<9"})
     assert set_up(shop)["changes"] == []
     assert shop.installed() == {"lib": "2.0"}
+
+
+def test_the_screen_explains_only_the_main_scripts_and_names_the_first_import(shop):
+    old = "import sys\nsys.setdefaultencoding('utf-8')"
+    write({"train.py": "import nowhere\nnowhere.go(a=1)\nimport lost", "plot.py": old})
+    screen = run(shop, "setup", "--yes", *TARGET).out
+    assert "train.py:1: Importing nowhere fails" in screen
+    assert "(-v says why): plot.py" in screen and "setdefaultencoding" not in screen
+    screen = run(shop, "setup", "--yes", "-v", *TARGET).out
+    assert "setdefaultencoding" in screen and "with --python" in screen

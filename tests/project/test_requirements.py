@@ -55,6 +55,7 @@ def test_a_line_is_understood_and_kept(read, line, name, specifier):
         ("torch==1.7*", "torch==1.7.*"),
         ("torch>=1.7.1+cu110", "torch>=1.7.1"),
         ("torch>=1.7<2", "torch>=1.7,<2"),
+        ("pytz>=2011k", "pytz>=2011"),
         ("sklearn==0.0", "scikit-learn"),
         ('PyTorch==1.4.0; os_name == "nt"', 'torch==1.4.0; os_name == "nt"'),
         ("pkg_resources==0.0.0", ""),

@@ -55,10 +55,12 @@ class Code:
         patched = {name for one in every for name in self.read(one).patched}
 
         def gather(parts: list[_Links]) -> dict[Import, Origin]:
+            """In the order of the code, each with its first place."""
             found: dict[Import, Origin] = {}
-            for part in reversed(parts):
-                found |= part.outside
-            return {one: found[one] for one in reversed(found) if str(one) not in patched}
+            for one, origin in (pair for part in parts for pair in part.outside.items()):
+                if str(one) not in patched:
+                    found.setdefault(one, origin)
+            return found
 
         imports, moves_path = gather(links), any(self.read(one).moves_path for one in needed)
         needs = [need for part in links for need in part.needs]

@@ -4,17 +4,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gpufix.cli.verbosity import is_verbose
 from gpufix.cli.views import apply, resolve, text
 from gpufix.commands.setup.result import EntryResult, SetupResult
 from gpufix.findings import Finding
 from gpufix.lockfiles.files import is_dockerfile
 from gpufix.output.header import make_header
-from gpufix.system.wording import name_first
+from gpufix.stack.model import Resolution
+from gpufix.system.wording import format_count, name_first
 
 _MOST_NAMED = 8
 _MOST_WARNINGS = 3
-_MOST_MINOR_REASONS = 5
 
 
 def make_json(result: SetupResult) -> dict[str, object]:
@@ -56,7 +58,7 @@ def format_review(result: SetupResult, *, in_full: bool) -> list[str]:
         apply.format_destination(result.destination, resolution.target),
         *text.join_blocks(
             _format_evidence(rows),
-            *resolve.format_stack(resolution),
+            *_format_stack(resolution),
             apply.format_steps(steps),
             _format_failing(result.entries),
             text.format_findings(result.findings),
@@ -70,6 +72,15 @@ def format_review(result: SetupResult, *, in_full: bool) -> list[str]:
             apply.format_risks(applied),
         ),
     ]
+
+
+def _format_stack(resolution: Resolution) -> list[list[str]]:
+    """A fault that is only possible is left to -v, since the imports are checked next."""
+    hidden = [f for f in resolution.findings if f.confidence == "possible" and not is_verbose()]
+    shown = tuple(finding for finding in resolution.findings if finding not in hidden)
+    count = format_count(len(hidden), "possible fault")
+    more = [f"  and {count} (-v lists them)"] if hidden else []
+    return [*resolve.format_stack(replace(resolution, findings=shown)), more]
 
 
 def _format_evidence(rows: list[list[str]]) -> list[str]:
@@ -141,21 +152,22 @@ def _format_paths(entries: Sequence[EntryResult]) -> list[str]:
 
 
 def _format_failing(entries: Sequence[EntryResult]) -> list[str]:
-    """The scripts that fail for one reason stand together."""
+    """The scripts that fail for one reason stand together. Only -v explains those not main."""
+    failing = sorted((e for e in entries if e.works is False), key=lambda entry: not entry.main)
+    others = [entry.file for entry in failing if not (entry.main or is_verbose())]
     groups: dict[tuple[bool, str], list[EntryResult]] = defaultdict(list)
-    for entry in (entry for entry in entries if entry.works is False):
+    for entry in (entry for entry in failing if entry.file not in others):
         groups[entry.main, entry.reason.partition(": ")[2] or entry.reason].append(entry)
-    minor = [group for group in groups.values() if not group[0].main]
     lines = []
-    for group in (*(g for g in groups.values() if g[0].main), *minor[:_MOST_MINOR_REASONS]):
-        title = "Fails" if group[0].main else "Fails (not a main script)"
-        lines += text.format_paragraph(f"{title}: {_name_briefly([e.file for e in group])}", "")
-        lines += [
-            line for part in group[0].reason.splitlines() for line in text.format_paragraph(part)
-        ]
-        lines += [f"    Fix: {group[0].fix}"] if group[0].fix else []
-    if rest := sum(map(len, minor[_MOST_MINOR_REASONS:])):
-        lines.append(f"Other scripts that fail: {rest} more, none of them main (--json lists all).")
+    for first, *rest in groups.values():
+        title = "Fails" if first.main else "Fails (not a main script)"
+        files = [entry.file for entry in (first, *rest)]
+        lines += text.format_paragraph(f"{title}: {_name_briefly(files)}", "")
+        lines += text.format_paragraphs(first.reason.splitlines())
+        lines += [f"    Fix: {first.fix}"] if first.fix else []
+    if others:
+        said = f"Not main scripts, and they fail (-v says why): {_name_briefly(others)}"
+        lines += text.format_paragraph(said, "")
     return lines
 
 

@@ -23,6 +23,7 @@ from gpufix.findings import Finding
 from gpufix.imports.findings import report_failures
 from gpufix.imports.model import Import, ImportFailure
 from gpufix.project.model import Origin
+from gpufix.repository.closure import is_standard
 from gpufix.repository.model import Script
 from gpufix.repository.reading import Repository
 from gpufix.repository.supply import find_listed
@@ -117,6 +118,9 @@ class Verdicts:
             return Obstacle(reason, fix, finding.cause)
         if finding.remedy != "repair":
             return Obstacle(reason, finding.fix, finding.cause)
+        if is_standard(failure.wanted.top):
+            fix = "Change that line, or name a Python that has it with --python."
+            return Obstacle(reason, fix, finding.cause)
         if script.is_main:
             return Obstacle(
                 reason, self._proposal or "gpufix found no release that cures it.", finding.cause

@@ -104,6 +104,7 @@ def modernise(text: str) -> str:
         return text
     spec, semicolon, marker = text.partition(";")
     spec = re.sub(r"(?<=\d)\*", ".*", spec)
+    spec = re.sub(r"(>=?\s*[\d.]*\d)[d-qs-z]\b", r"\1", spec)  # As in pytz>=2011k.
     spec = re.sub(r"<=\s*((?:\d+\.)*)(\d+)\.\*", lambda v: f"<{v[1]}{int(v[2]) + 1}", spec)
     spec = re.sub(r"(~=\s*[\d.]+)\.\*", r"\1.0", spec)
     spec = re.sub(r"((?:[<>]=?|~=)\s*[\w.]+?)(?:\.\*|\+[\w.]+)", r"\1", spec)
