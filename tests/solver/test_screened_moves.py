@@ -381,3 +381,11 @@ def test_kernels_for_jax_bring_its_gpu_support(site, publish, tmp_path, archs, f
     says = "jax[cuda12] is added" if fits else "jax will run on the CPU only"
     assert any(says in note for note in answer.notes)
     assert plugin.name not in resolve(site, "torch layers", output="layers.txt")[1]
+
+
+def test_a_refusal_of_kernels_for_jax_does_not_blame_jax(site, publish):
+    site.add("jax", "0.6.0")
+    publish("attention", "1.0", "sm_90", ["jax"])
+    answer, _ = resolve(site, "torch attention")
+    assert answer.status == "impossible"
+    assert not [note for note in answer.notes if "jax" in note]

@@ -273,7 +273,7 @@ def bring_gpu_support(attempt: Attempt) -> Iterator[Step]:
     for choice in (c for c in load_spellings() if c.plain in locked.keys() - decided):
         name = choice.plain
         user = next((b for b in users if find_specifier(b, name, target) is not None), None)
-        if user and not _has_gpu_part(choice, attempt):
+        if user and not (_has_gpu_part(choice, attempt) or _is_refused(attempt)):
             spelling = find_gpu_spelling(name, (user.cuda or "").partition(".")[0]) or name
             support = BringSupport(
                 make_entry(name, f"{spelling.removeprefix(name)}<={locked[name]}", _NEEDED),
