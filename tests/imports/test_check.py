@@ -1,5 +1,6 @@
 """The import check, in real environments of the oldest Python at hand and of this one."""
 
+import os
 import subprocess
 import sys
 import zipfile
@@ -10,7 +11,9 @@ import pytest
 from gpufix.catalog.import_errors import load_import_errors, match_import_error
 from gpufix.environment.discovery import find_environment
 from gpufix.environment.inventory import Inventory
-from gpufix.imports.check import ImportCheck, get_bytecode_dir
+from gpufix.imports import bytecode
+from gpufix.imports.bytecode import get_bytecode_dir
+from gpufix.imports.check import ImportCheck
 from gpufix.imports.model import Import, Overlay
 from support.applying import contents
 from support.wheels import make_wheel
@@ -97,6 +100,29 @@ def test_an_overlay_replaces_a_release_whole_and_changes_nothing(make_check, tmp
     assert [f.wanted for f in check.run(imports, Overlay((older,)))] == imports[2:]
     assert contents(tmp_path / "env") == before
     assert list(get_bytecode_dir().glob("*newer.py.*"))
+
+
+def test_an_error_may_name_a_file_that_is_not_unicode(make_check):
+    check = make_check({"base": {"base.py": "raise ImportError('caf\\udce9')"}})
+    assert [f.headline for f in check.run([Import("base")])] == ["ImportError: caf\\udce9"]
+
+
+def test_a_huge_time_limit_is_no_crash(make_check):
+    assert not make_check({"base": {"base.py": ""}}, limit=1e18).run([Import("base")])
+
+
+def test_the_oldest_bytecode_goes_beyond_the_bound_once_a_day(make_check, monkeypatch):
+    monkeypatch.setattr(bytecode, "SIZE_BOUND", 2500)
+    check, files = make_check({}), [get_bytecode_dir() / name for name in ("numba/a", "b", "c")]
+    files[0].parent.mkdir(parents=True)
+    for day, file in enumerate(files):
+        file.write_bytes(bytes(1000))
+        os.utime(file, (day, day))
+    check.run([Import("sys")])
+    assert [file.exists() for file in files] == [False, True, True]
+    files[0].write_bytes(bytes(1000))
+    check.run([Import("sys")])
+    assert all(file.exists() for file in files)
 
 
 @pytest.mark.parametrize("error", load_import_errors(), ids=lambda error: error.example[:40])

@@ -357,6 +357,23 @@ def test_the_lock_follows_add_resolve_and_undo(shop):
     assert Path("pylock.toml").read_bytes() == original
 
 
+def test_the_lock_goes_back_with_an_addition_that_was_killed(shop):
+    shop.wheel("lib")
+    shop.wheel("plugin")
+    lock_and_apply(shop, "lib")
+    original = Path("pylock.toml").read_bytes()
+    dying = (
+        "import os; from gpufix.cli.main import main;"
+        "from gpufix.transactions.transaction import Transaction;"
+        "Transaction.keep_for_undo = lambda *_: os._exit(9); main(['add', '--yes', 'plugin'])"
+    )
+    assert subprocess.run([sys.executable, "-c", dying], capture_output=True).returncode == 9
+    assert "plugin" in list_locked()
+    assert run(shop, "undo", "--yes").status == 0
+    assert shop.installed() == {"lib": "1.0"}
+    assert Path("pylock.toml").read_bytes() == original
+
+
 def test_an_edited_lock_is_never_overwritten(shop, library):
     shop.wheel("plugin")
     lock_and_apply(shop, "lib")

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from gpufix.indexes.uv_settings import find_uv
+from support.servers import lay_out_pypi
+from support.wheels import make_wheel
 
 WRAPS = """
 import functools
@@ -97,6 +99,115 @@ def test_a_typo_changes_nothing(shop, twins):
     done = shop.run("--log", "run.log", "--yes")
     assert (done.status, shop.installed()["web"]) == (1, "2.0")
     assert "web 1.0: the same error" in done.out
+
+
+def test_a_constructor_that_is_running_is_not_blamed_by_an_old_python(shop, twins):
+    bot = "import web\nclass Bot(web.Client):\n def __init__(self):\n  super().__init__(proxies=1)"
+    publish(shop, "bots", "1.0", bot, "web")
+    shop.uv("install", "bots")
+    run_script("import bots\nbots.Bot()")
+    Path("run.log").write_text(Path("run.log").read_text().replace("Client.__init__", "__init__"))
+    assert shop.run("--log", "run.log", "--yes").status == 0
+    assert run_script("import bots\nbots.Bot()") == 0
+
+
+def test_a_class_may_have_a_second_name(shop):
+    for version, takes in (("1.0", "missing=0"), ("2.0", "")):
+        code = f"class String:\n def __init__(self, {takes}): pass\nStr = String\n"
+        publish(shop, "base", version, code)
+    shop.uv("install", "base")
+    run_script("import base\nbase.Str(missing=1)")
+    Path("run.log").write_text(Path("run.log").read_text().replace("String.__init__", "__init__"))
+    assert (shop.run("--log", "run.log", "--yes").status, shop.installed()["base"]) == (0, "1.0")
+
+
+def test_a_name_may_be_in_an_inner_module_of_the_older_release(shop):
+    old = {"base/__init__.py": "", "base/engine.py": "class Engine:\n def execute(self): pass"}
+    shop.wheel("base", "1.0", files=old)
+    publish(shop, "base", "2.0", "class Engine: pass", inner="engine")
+    shop.uv("install", "base")
+    assert run_script("import base.engine\nbase.engine.Engine().execute()") == 1
+    assert (shop.run("--log", "run.log", "--yes").status, shop.installed()["base"]) == (0, "1.0")
+
+
+@pytest.mark.parametrize("start", ["def", "class Other: pass\nasync def"])
+def test_the_failing_line_tells_one_of_many_functions_of_a_name(shop, start):
+    for version, takes in (("1.0", "safe=0"), ("2.0", "")):
+        files = {f"base/m{n}.py": "def load(): pass" for n in range(12)}
+        files |= {"base/__init__.py": "", "base/m7.py": f"{start} load({takes}): pass"}
+        shop.wheel("base", version, files=files)
+    shop.uv("install", "base")
+    error = "TypeError: load() got an unexpected keyword argument 'safe'"
+    Path("run.log").write_text(error)
+    assert "does not show which load" in shop.apply("--log", "run.log").json["unknown"][-1]
+    frame = 'File "C:\\work\\train.py", line 3, in <module>\n  base.m7.load(safe=1)'
+    Path("run.log").write_text(f"{frame}\n{error}")
+    assert (shop.run("--log", "run.log", "--yes").status, shop.installed()["base"]) == (0, "1.0")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "TypeError: Table.__init__() got an unexpected keyword argument \u2018rows\u2019",
+        "TypeError: Table.**init**() got an unexpected keyword argument 'rows'",
+        "Error: 'Table' object has no attribute 'rows'",
+    ],
+)
+def test_a_message_is_read_as_forums_and_programs_print_it(shop, line):
+    publish(shop, "base", "1.0", "class Table:\n def __init__(self, rows=0): self.rows = rows")
+    publish(shop, "base", "2.0", "class Table:\n def __init__(self): pass")
+    shop.uv("install", "base")
+    Path("run.log").write_text(line, "utf-8")
+    assert (shop.run("--log", "run.log", "--yes").status, shop.installed()["base"]) == (0, "1.0")
+
+
+@pytest.mark.parametrize(
+    "script", ["class Config: pass\nConfig().lr", "import argparse\nargparse.Namespace().lr"]
+)
+def test_a_class_of_the_user_or_of_python_moves_no_package(shop, script):
+    for version, body in (("1.0", "lr = 1"), ("2.0", "pass")):
+        publish(shop, "base", version, f"class Config: {body}\nclass Namespace: {body}")
+    shop.uv("install", "base")
+    run_script(script)
+    assert shop.apply("--log", "run.log").json["status"] == "unchanged"
+
+
+def test_a_call_that_is_not_found_is_named(shop, twins):
+    run_script("def mine(): pass\nmine(x=1)")
+    assert "no installed mine that fails" in shop.apply("--log", "run.log").json["unknown"][-1]
+
+
+def test_a_release_that_does_not_import_is_not_taken_for_a_cure(shop):
+    def date(name, version, code, day, *requires):
+        files = {f"{name}/__init__.py": code}
+        wheel = make_wheel(
+            shop.server.folder / "made", name, version, requires=requires, files=files
+        )
+        lay_out_pypi(shop.server.folder, [wheel], uploaded=f"{day}T00:00:00Z")
+
+    date("arrays", "1.0", "old = 1", "2020-01-01")
+    date("arrays", "2.0", "", "2024-01-01")
+    plain, appending = "class Table: pass", "class Table:\n def append(self): pass"
+    date("base", "1.0", f"from arrays import old\n{appending}", "2021-01-01", "arrays")
+    date("base", "2.0", f"from arrays import old\n{plain}", "2022-01-01", "arrays")
+    date("base", "3.0", plain, "2024-06-01", "arrays")
+    shop.uv("install", "base")
+    run_script("import base\nbase.Table().append()")
+    assert shop.run("--log", "run.log", "--yes").status == 0
+    assert shop.installed() == {"arrays": "1.0", "base": "1.0"}
+
+
+def test_a_package_that_has_to_move_holds_no_other_back(shop):
+    for version, limit in (("1.0", "<2"), ("2.0", ">=2")):
+        shop.wheel("wire", version)
+        shop.wheel("core", version, requires=[f"wire{limit}"])
+        shop.wheel("web", version, requires=[f"core{limit}"])
+    publish(shop, "base", "1.0", "def load(safe=0): pass", "web<2")
+    publish(shop, "base", "2.0", "def load(): pass", "web>=2")
+    shop.uv("install", "base")
+    run_script("import base\nbase.load(safe=1)")
+    assert shop.run("--log", "run.log", "--yes").status == 0
+    assert set(shop.installed().values()) == {"1.0"}
 
 
 def test_a_call_during_an_import_may_be_cured_by_the_caller(shop):

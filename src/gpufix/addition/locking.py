@@ -1,6 +1,7 @@
 """How an addition chooses its stack and locks, for the solver: around all that is installed."""
 
 import re
+from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
 
@@ -79,10 +80,9 @@ def _is_new_for_gpu(entry: Entry, host: Host) -> bool:
 
 
 def list_released(attempt: Attempt) -> set[str]:
-    known = attempt.constraints
-    return {c.entry.name or "" for c in known.find(Release)} - {
-        c.entry.name for c in known.find(Keep)
-    }
+    """The installed packages that may move."""
+    released = {one.entry.name or "" for one in attempt.constraints.find(Release)}
+    return released - {one.entry.name for one in attempt.constraints.find(Keep)}
 
 
 def lock_around(host: Host, attempt: Attempt) -> Lock:
@@ -107,26 +107,10 @@ def lock_around(host: Host, attempt: Attempt) -> Lock:
     for old, successor in host.successors.items():
         held.append(make_entry(successor, limits.get(old, ""), "the environment"))
         kept[successor] = host.versions[old]
-    # As pip does, supply what a package lacks if it is named again.
-    again = (e.name for e in attempt.constraints.project.entries if e.name in host.inventory.dists)
-    needs = (
-        n
-        for name in again
-        if name and name in given
-        for n in host.inventory.requirements.list_active(name)
-    )
-    lacking = [
-        make_entry(n.name, str(n.specifier), "the environment")
-        for n in needs
-        if n.name not in host.versions and not n.url
-    ]
+    moves = (make_entry(name, "", "a move") for name in sorted(repinned))
     project = replace(
         project,
-        entries=(
-            *project.entries,
-            *lacking,
-            *(make_entry(n, "", "a move") for n in sorted(repinned)),
-        ),
+        entries=(*project.entries, *_list_lacking(host, attempt, given), *moves),
         constraints=(*project.constraints, *held),
         kept_pip=tuple(f"{name}=={version}" for name, version in kept.items()),
     )
@@ -135,6 +119,15 @@ def lock_around(host: Host, attempt: Attempt) -> Lock:
     )
     pip = drop_second_variants(pip, {entry.name or "" for entry in project.entries})
     return Lock(header=make_header(new), pip=pip, conda=conda)
+
+
+def _list_lacking(host: Host, attempt: Attempt, staying: Collection[str]) -> Iterator[Entry]:
+    """As pip does, supply what an installed package lacks if it is named again."""
+    for entry in attempt.constraints.project.entries:
+        if entry.name and entry.name in host.inventory.dists and entry.name in staying:
+            for need in host.inventory.requirements.list_active(entry.name):
+                if need.name not in host.versions and not need.url:
+                    yield make_entry(need.name, str(need.specifier), "the environment")
 
 
 def _list_overruled(host: Host, project: Project) -> set[str]:

@@ -187,15 +187,9 @@ def _list_moved_hosts(host: Host, first: Attempt, lock: Lock) -> list[Change]:
         p.name: p.version for p in lock.pip if p.version and p.version != host.versions.get(p.name)
     }
     asked = {entry.name for entry in first.constraints.project.entries} | list_released(first)
-    return [
-        Change(d.package, host.versions[d.package], after[d.package], f"{d}")
-        for d in {
-            d.package: d
-            for d in host.demands
-            if d.package in after.keys() - asked
-            if d.name in after and not admits(d.specifier, after[d.name])
-        }.values()
-    ]
+    broken = (d for d in host.demands if d.name in after and not admits(d.specifier, after[d.name]))
+    reasons = {d.package: str(d) for d in broken if d.package in after and d.package not in asked}
+    return [Change(name, host.versions[name], after[name], why) for name, why in reasons.items()]
 
 
 def _report_fixed(change: Change, project: Project, host: Host) -> Finding:

@@ -73,7 +73,7 @@ def diagnose(
 
     from gpufix.doctor import examination, ordinary, subjects
     from gpufix.environment.inventory import Inventory
-    from gpufix.environment.layout import get_platform
+    from gpufix.environment.layout import make_target_of
     from gpufix.transactions.applied import find_machine
 
     if program is not None:
@@ -84,7 +84,7 @@ def diagnose(
             return Diagnosis(report=report, program=path)
     environment, why = subjects.choose_examined_environment(env, named)
     machine = find_machine(environment, named)
-    own = replace(machine.target, python=environment.python, platform=get_platform(environment))
+    own = make_target_of(environment, machine.target)
     found = Inventory(environment, os.environ, target=own)
     report = examination.diagnose(
         environment, machine.target, machine.problem, os.environ, flags=flags, found=found

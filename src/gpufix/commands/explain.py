@@ -67,10 +67,10 @@ def _gather_known(
     from gpufix.doctor.checks.judgement import select_used
     from gpufix.doctor.subjects import choose_examined_environment
     from gpufix.environment.inventory import Inventory
-    from gpufix.environment.layout import get_platform
+    from gpufix.environment.layout import make_target_of
     from gpufix.imports.owners import Owners
 
     env, _ = choose_examined_environment(name, named)
-    target = replace(survey(named).target, python=env.python, platform=get_platform(env))
+    target = make_target_of(env, survey(named).target)
     found = Inventory(env, os.environ)
     return target, tuple(select_used(found.builds)), env.option, Owners(found.dists.values())

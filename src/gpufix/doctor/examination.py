@@ -30,7 +30,7 @@ from gpufix.doctor.report import Report, describe_no_gpu
 from gpufix.doctor.simulation.environment import LoadReport, simulate_imports
 from gpufix.doctor.simulation.program import examine_program
 from gpufix.environment.inventory import Inventory
-from gpufix.environment.layout import get_platform
+from gpufix.environment.layout import make_target_of
 from gpufix.environment.model import Environment
 from gpufix.findings import Finding, sort_errors_first
 from gpufix.system.shell import format_command
@@ -52,7 +52,7 @@ def diagnose(
     `problem` is why the machine's GPU cannot be used, if it cannot. `flags` go into the commands
     that the fixes name. `found` saves taking the inventory again.
     """
-    target = replace(target, python=env.python, platform=get_platform(env))
+    target = make_target_of(env, target)
     if target.platform == "win-64":
         target = replace(target, glibc=None)
     if was_interrupted(env):

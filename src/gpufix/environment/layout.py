@@ -5,11 +5,13 @@ import re
 from pathlib import Path
 from typing import cast, get_args
 
+from msgspec.structs import replace
+
 from gpufix.environment.model import Environment, Kind
 from gpufix.errors import InputError
 from gpufix.machine.host import get_host_platform
 from gpufix.system.textfiles import read_or_empty
-from gpufix.target import Platform
+from gpufix.target import Platform, Target
 
 _INTERPRETERS = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
 _ELF_MACHINES = {62: "linux-64", 183: "linux-aarch64", 21: "linux-ppc64le", 3: "linux-32"}
@@ -115,6 +117,11 @@ def _detect_platform(interpreter: Path) -> str | None:
     head = read_or_empty(interpreter, 20)
     is_elf = head.startswith(b"\x7fELF")
     return _ELF_MACHINES.get(int.from_bytes(head[18:20], "little")) if is_elf else None
+
+
+def make_target_of(env: Environment, machine: Target) -> Target:
+    """The GPUs and the driver of `machine`, with the Python and the platform of `env`."""
+    return replace(machine, python=env.python, platform=get_platform(env))
 
 
 def get_platform(env: Environment) -> Platform:

@@ -17,8 +17,10 @@ _MESSAGES: dict[Need, str] = {
     "required": _FUNCTION + r"""missing \d+ required [\w-]+ arguments?: ['"]?(?P<name>\w+)""",
     "count": _FUNCTION + r"takes [\w ]{1,20} positional arguments? but (?P<name>\d+)",
 }
+_STANDARD_CLASSES = ("Namespace", "OrderedDict", "PosixPath", "WindowsPath", "Thread")
+"""Logs often name them, and some packages have a class of the same name."""
 MAKERS = ("__init__", "__new__")
-_FRAMES_READ = 3
+FRAMES_READ = 3
 """The innermost frames can be those of decorators."""
 
 
@@ -28,11 +30,13 @@ class Call(Struct, frozen=True):
     owners: tuple[str, ...]
     """The class, or else those that the failing lines may be making."""
     function: str
+    is_guessed: bool = False
+    """The message names no class, so `owners` come from the code."""
 
     @property
     def is_of_python(self) -> bool:
         """It is about None, or the like. No release of a package changes that class."""
-        return any(hasattr(types, owner) for owner in self.owners)
+        return any(hasattr(types, owner) or owner in _STANDARD_CLASSES for owner in self.owners)
 
     def __str__(self) -> str:
         return ".".join(filter(None, (*self.owners[:1], self.function)))
@@ -43,7 +47,7 @@ def parse_call(message: str, frames: Sequence[Frame]) -> Call | None:
         if found := re.search(pattern, message):
             function, owners = found.groupdict().get("function", ""), [found["owner"]]
             if not found["owner"]:  # Before 3.10, Python names no class.
-                code = " ".join(frame.code for frame in reversed(frames[-_FRAMES_READ:]))
+                code = " ".join(frame.code for frame in reversed(frames[-FRAMES_READ:]))
                 owners = re.findall(r"\b([A-Z]\w+)\(", code) if function in MAKERS else []
-            return Call(lack, found["name"], tuple(owners), function)
+            return Call(lack, found["name"], tuple(owners), function, not found["owner"])
     return None

@@ -14,10 +14,10 @@ from gpufix.environment.inventory import Inventory
 from gpufix.environment.scripts import Output, describe_exit, run_script
 from gpufix.errors import OutsideError
 from gpufix.imports.blame import blame, describe
+from gpufix.imports.bytecode import get_bytecode_dir, trim_bytecode
 from gpufix.imports.model import Import, ImportFailure, Outcome, Overlay
 from gpufix.imports.owners import MODULE_FILE, Owners
 from gpufix.imports.tracebacks import find_last_words, parse_dump
-from gpufix.paths import get_cache_dir
 from gpufix.system.anonymity import mask_log
 
 log = logging.getLogger(__name__)
@@ -34,10 +34,6 @@ class _Report(Struct, frozen=True):
     traceback: str
 
 
-def get_bytecode_dir() -> Path:
-    return get_cache_dir() / "bytecode"
-
-
 class ImportCheck:
     """It writes nothing into the environment. What it compiles is kept in gpufix's cache."""
 
@@ -52,6 +48,7 @@ class ImportCheck:
     def run(self, imports: Iterable[Import], overlay: Overlay | None = None) -> list[ImportFailure]:
         """The imports that fail. Each gets an answer, also after a crash or a hang of another."""
         waiting, failures = list(dict.fromkeys(imports)), list[ImportFailure]()
+        trim_bytecode()
         while waiting:
             done, found = self._run_process(waiting, overlay or Overlay())
             waiting, failures = waiting[done:], failures + found

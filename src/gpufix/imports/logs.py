@@ -16,6 +16,9 @@ _STANDARD = re.compile(r"<frozen |[/\\]lib[/\\](?:python[\d.]+[/\\])?importlib[/
 _LAZY_FAILURE = re.compile(r"Failed to import ([\w.]+) because")
 _LOOSE = re.compile(r"No module named|cannot import name|has no attribute")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_TYPESET = str.maketrans("\xa0\u2018\u2019\u201c\u201d", " ''\"\"")
+_BOLD_MAKER = re.compile(r"\*\*(init|new)\*\*")
+_CAUGHT = re.compile(r"^\s*(?:Error|Exception): ")
 _MOST_IMPORTS = 100
 
 
@@ -28,7 +31,7 @@ def read_log_imports(text: str, inventory: Inventory) -> list[Import]:
 
     found = dict.fromkeys(one for c in _parse_log(text) for one in _list_imports(c, is_known))
     if not found:  # A program that catches the error often prints only its message.
-        loose = (line for line in list_loose_lines(text.splitlines()) if _LOOSE.search(line))
+        loose = (line for line in _list_messages(text) if _LOOSE.search(line))
         named = (one for line in dict.fromkeys(loose) for one in _find_named(Raised(line, ())))
         found = dict.fromkeys(filter(is_known, named))
     return list(found)[:_MOST_IMPORTS]
@@ -37,14 +40,23 @@ def read_log_imports(text: str, inventory: Inventory) -> list[Import]:
 def read_log_errors(text: str) -> list[Raised]:
     """The exception that tells the cause of each traceback, or else each line as a message."""
     raised = [chain[0] for chain in _parse_log(text) if chain[0].message]
-    return raised or [Raised(line, ()) for line in list_loose_lines(text.splitlines())]
+    return raised or [Raised(line, ()) for line in _list_messages(text)]
+
+
+def _clean(text: str) -> str:
+    """Take back what a terminal or a forum does: colours, curly quotes, and __init__ in bold."""
+    return _BOLD_MAKER.sub(r"__\1__", _COLOUR.sub("", text).translate(_TYPESET))
+
+
+def _list_messages(text: str) -> Iterator[str]:
+    """A program that catches an error may print only "Error: " and its message."""
+    return list_loose_lines(_CAUGHT.sub("", line) for line in _clean(text).splitlines())
 
 
 def _parse_log(text: str) -> Iterator[list[Raised]]:
-    for piece in dict.fromkeys(split_tracebacks(_COLOUR.sub("", text).replace("\xa0", " "))):
-        yield from map(
-            parse_traceback, split_tracebacks("\n".join(restore_layout(piece.splitlines())))
-        )
+    for piece in dict.fromkeys(split_tracebacks(_clean(text))):
+        restored = "\n".join(restore_layout(piece.splitlines()))
+        yield from map(parse_traceback, split_tracebacks(restored))
 
 
 def _list_imports(chain: list[Raised], is_known: Callable[[Import], bool]) -> list[Import]:
@@ -83,8 +95,5 @@ def _find_named(raised: Raised) -> list[Import]:
         return []
     error, parts = found
     module = parts.get("module") or error.supplier
-    return (
-        [Import(module, parts.get("name", ""))]
-        if error.kind.startswith("missing") and module
-        else []
-    )
+    is_missing = module and error.kind.startswith("missing")
+    return [Import(module, parts.get("name", ""))] if is_missing else []

@@ -40,6 +40,8 @@ class Import(Struct, frozen=True, order=True):
     """The name or the number that `need` is about."""
     guarded: int = 0
     """The code asks with `hasattr` for this many parts of `name`, and does without them."""
+    also_in: tuple[str, ...] = ()
+    """Other modules that have `name` today. Another release may have it in only one of them."""
 
     @classmethod
     def parse(cls, dotted: str) -> "Import":
@@ -85,6 +87,11 @@ class ImportFailure(Struct, frozen=True, kw_only=True):
     def is_refusal(self) -> bool:
         """The import ran, and what it gave does not meet its `need`."""
         return bool(self.wanted.need) and self.headline == self.wanted.describe_refusal()
+
+    @property
+    def misses_wanted(self) -> bool:
+        """What is missing is the very thing that was asked for, or a module above it."""
+        return f"{self.wanted}.".startswith(f"{self.missing}.")
 
     @property
     def is_about_packages(self) -> bool:

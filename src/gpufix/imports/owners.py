@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
+from gpufix.catalog.providers import load_providers
 from gpufix.environment.distribution import Distribution
 from gpufix.environment.record import read_rows
 
@@ -32,6 +33,12 @@ class Owners:
         while dotted and dotted not in self.modules:
             dotted = dotted.rpartition(".")[0]
         return self.modules[dotted][0] if dotted else ""
+
+    def expand_short_name(self, dotted: str) -> str:
+        """np.float is numpy.float, unless a package has a module named np."""
+        top = dotted.partition(".")[0]
+        full = top if self.of_module(dotted) else load_providers().short_names.get(top, top)
+        return full + dotted.removeprefix(top)
 
     def of_file(self, file: str) -> str:
         modules, file = self.modules, os.path.normpath(file)

@@ -20,6 +20,7 @@ from typing import Any
 
 MARK = "@gpufix-probe "
 TAKES_ANY_NUMBER, TAKES_ANY_KEYWORD = 4, 8  # As in `inspect`, which is slow to import.
+LONGEST_WAIT = 10**6  # In seconds. faulthandler refuses a number that its timer cannot hold.
 
 
 class UnmetNeedError(Exception):
@@ -133,6 +134,15 @@ def run_import(module: str, name: str, is_use: bool, need: str, needed: str, gua
         raise UnmetNeedError
 
 
+def find_holder(modules: "list[str]", name: str) -> str:
+    """The first of `modules` that has `name`, or else the first."""
+    for module in modules:
+        with suppress(ImportError):
+            if hasattr(importlib.import_module(module), name.partition(".")[0]):
+                return module
+    return modules[0]
+
+
 def find_function(called: Any, is_known_to_fail: bool) -> Any:
     """A decorator may accept more than the function in it, so only a failure justifies a look."""
     is_plain_class = isinstance(called, type) and type(called).__call__ is type.__call__
@@ -195,6 +205,7 @@ def main(request: "dict[str, Any]") -> None:
     output, failed, process = os.dup(1), FailedModules(), os.getpid()
 
     def report(outcome: str, text: str = "") -> None:
+        text = text.encode(errors="backslashreplace").decode()  # A file's name may not be Unicode.
         line = MARK + json.dumps({"outcome": outcome, "traceback": text})
         os.write(output, f"\n{line}\n".encode())
 
@@ -207,9 +218,13 @@ def main(request: "dict[str, Any]") -> None:
     gc.set_threshold(100_000)  # An import keeps what it makes, so collecting often only costs time.
     for wanted in request["imports"]:
         report("started")
-        faulthandler.dump_traceback_later(request["limit"], file=output)
+        faulthandler.dump_traceback_later(min(request["limit"], LONGEST_WAIT), file=output)
         outcome, text = "passed", ""
         try:
+            others = wanted.pop("also_in")
+            if others:
+                __import__(wanted["module"])  # If that fails, it is the error to report.
+                wanted["module"] = find_holder([wanted["module"], *others], wanted["name"])
             run_import(**wanted)
         except BaseException as error:  # A package may call sys.exit.
             outcome, text = "failed", traceback.format_exc()[-100_000:]

@@ -16,7 +16,9 @@ from gpufix.environment.inventory import Inventory
 from gpufix.errors import InputError
 from gpufix.imports.model import Import
 from gpufix.imports.owners import MODULE_FILE, Owners
+from gpufix.imports.sources import parse_source
 from gpufix.imports.statements import parse_imports
+from gpufix.system.graphs import collect_reachable
 from gpufix.system.textfiles import read_text_or_empty
 from gpufix.versions import normalise_name
 
@@ -76,20 +78,13 @@ def parse_named_imports(words: Iterable[str], inventory: Inventory) -> list[Impo
         elif own and (Import(word) in own or not owners.of_module(word)):
             found += own
         elif all(part.isidentifier() for part in word.split(".")):
-            found.append(Import.parse(_expand_short_name(word, owners)))
+            found.append(Import.parse(owners.expand_short_name(word)))
         elif stated := parse_imports(word):
             found += stated
         else:
             remedy = "Give one module to each --import, such as cv2 or scipy.linalg.tril."
             raise InputError(f"{word!r} is not a module's name", where="--import", remedy=remedy)
     return list(dict.fromkeys(found))
-
-
-def _expand_short_name(dotted: str, owners: Owners) -> str:
-    """np.float is numpy.float, unless a package has a module named np."""
-    top = dotted.partition(".")[0]
-    full = top if owners.of_module(dotted) else load_providers().short_names.get(top, top)
-    return full + dotted.removeprefix(top)
 
 
 def list_own_packages(inventory: Inventory) -> list[str]:
@@ -121,11 +116,7 @@ def _map_conda_names(inventory: Inventory) -> dict[str, str]:
 
 
 def _collect_used(users: set[str], uses: Mapping[str, set[str]]) -> set[str]:
-    reached, new = set(users), users
-    while new:
-        new = {other for user in new for other in uses.get(user, ())} - reached
-        reached |= new
-    return reached
+    return collect_reachable(users, lambda user: uses.get(user, ()))
 
 
 def _list_requested(inventory: Inventory) -> set[str]:
@@ -169,10 +160,7 @@ def _locate_source(root: Path, module: str) -> Path:
 def _is_script(file: Path) -> bool:
     """Whether it starts its work as soon as it is imported, as by a bare `main()`."""
     text = "" if file.name == "__init__.py" else read_text_or_empty(file)
-    try:
-        body = ast.parse(text).body if any(f"{name}(" in text for name in _ACTING_CALLS) else []
-    except (SyntaxError, ValueError, RecursionError):
-        return False
+    body = parse_source(text).body if any(f"{name}(" in text for name in _ACTING_CALLS) else []
     values = (node.value for node in body if isinstance(node, ast.Expr | ast.Assign))
     called = (value.func for value in values if isinstance(value, ast.Call))
     names = {getattr(function, "attr", getattr(function, "id", "")) for function in called}
@@ -195,10 +183,7 @@ def _list_main_names(module: str, file: Path, dist: Distribution) -> list[Import
 
 def _list_stub_name(module: str, stub: Path) -> list[Import]:
     """A name from the submodule that supplies most of those which the stub lists."""
-    try:
-        body = ast.parse(read_text_or_empty(stub)).body
-    except (SyntaxError, ValueError, RecursionError):
-        return []
+    body = parse_source(read_text_or_empty(stub)).body
     lines = (node for node in body if isinstance(node, ast.ImportFrom) and node.level == 1)
     parts = {a.asname or a.name: line.module for line in lines if line.module for a in line.names}
     main = [part for part, _ in Counter(parts.values()).most_common(1)]

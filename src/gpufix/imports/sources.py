@@ -4,6 +4,7 @@ import ast
 import os
 import re
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 from gpufix.imports.statements import parse_imports
@@ -13,6 +14,7 @@ from gpufix.system.textfiles import read_or_empty
 _DOTTED = re.compile(r"(?<![\w.])[^\W\d]\w*(?:\.\w+)*")
 _CALLED = re.compile(rf"({_DOTTED.pattern})\(")
 _LARGEST_FILE = 2**21
+_CLASS_CALL = re.compile(r"\b(_?[A-Z]\w+)(?:\.__init__)?\(")
 
 
 def find_imported_module(frame: Frame) -> str:
@@ -39,6 +41,37 @@ def list_imported_modules(frame: Frame) -> list[str]:
     return list(_map_imported_names(_read_source(frame.file)).values())
 
 
+def defines_class(frame: Frame, name: str) -> bool:
+    """Whether the file of `frame` has a class of this name at its top level."""
+    return bool(re.search(rf"(?m)^class {name}\b", _read_source(frame.file)))
+
+
+def list_made_classes(frame: Frame) -> list[str]:
+    """The classes whose constructors the failing statement calls. For `super()`, the bases.
+
+    A log shows one line of a statement. The file shows the rest, if it is the same here.
+    """
+    text = _read_source(frame.file)
+    line = "".join(text.split("\n")[frame.line - 1 : frame.line])
+    if not (frame.code and line.strip() == frame.code):
+        return _CLASS_CALL.findall(frame.code)
+    nodes = (n for n in ast.walk(parse_source(text)) if isinstance(n, ast.Call | ast.ClassDef))
+    around = [node for node in nodes if node.lineno <= frame.line <= (node.end_lineno or 0)]
+    called = [ast.unparse(node.func) for node in around if isinstance(node, ast.Call)]
+    classes = [node for node in around if isinstance(node, ast.ClassDef)]
+    if classes and "super" in called:
+        called = [ast.unparse(base).partition("[")[0] for base in classes[-1].bases]
+    return _CLASS_CALL.findall(" ".join(f"{name}(" for name in called))
+
+
+def parse_source(text: str) -> ast.Module:
+    """An empty module if this Python cannot read `text`."""
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Old code has escapes that Python now warns of.
+        return ast.parse(text.removeprefix("\ufeff"))
+    return ast.Module([], [])
+
+
 def _read_source(file: str) -> str:
     """Empty if the file is not on this machine."""
     is_source = file.endswith(".py") and Path(file).is_absolute() and os.path.isfile(file)  # noqa: PTH113
@@ -46,14 +79,8 @@ def _read_source(file: str) -> str:
 
 
 def _map_imported_names(text: str) -> dict[str, str]:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError):
-        return {}
     bound: dict[str, str] = {}
-    for node in ast.walk(tree):
+    for node in ast.walk(parse_source(text)):
         if isinstance(node, ast.ImportFrom) and not node.level:
             bound |= {a.asname or a.name: f"{node.module}.{a.name}" for a in node.names}
         elif isinstance(node, ast.Import):

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-_FRAME = re.compile(r'File "(?P<file>[^"\n]+)", line \d+(?:,? in (?P<function>(?:init )?\S+))?')
+_FRAME = re.compile(
+    r'File "(?P<file>[^"\n]+)", line (?P<line>\d{1,9})(?:,? in (?P<function>(?:init )?\S+))?'
+)
 _START = re.compile(r"^(.*?)Traceback \(most recent call last\)")
 _ERROR = re.compile(r"(?:[\w.]+\.)?[A-Z]\w*(?:Error|Exception|Exit|NotFound|Conflict)(?::.*|$)")
 _FROM_CAUSE = "was the direct cause of the following exception"
@@ -20,6 +22,7 @@ class Frame(Struct, frozen=True):
     code: str = ""
     function: str = ""
     """It is "<module>" while the file is being imported."""
+    line: int = 0
 
     @property
     def compiled_name(self) -> str:
@@ -91,7 +94,8 @@ def _parse_part(text: str) -> tuple[tuple[Frame, ...], str]:
         if found := _FRAME.search(line):
             code = lines[at + 1].strip() if at + 1 < len(lines) else ""
             is_code = not (_FRAME.search(code) or _ERROR.match(code))
-            frames.append(Frame(found["file"], code if is_code else "", found["function"] or ""))
+            function, number = found["function"] or "", int(found["line"])
+            frames.append(Frame(found["file"], code if is_code else "", function, number))
         elif _ERROR.match(line) or (frames and line[:1].isalpha()):
             rest = "\n".join(lines[at:]).removesuffix("The above exception ")
             return tuple(frames), rest.strip()[:_LONGEST_MESSAGE]

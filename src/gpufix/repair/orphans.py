@@ -6,12 +6,15 @@ from packaging.requirements import Requirement
 
 from gpufix.catalog.builds import Build
 from gpufix.catalog.cuda import get_cuda_line
-from gpufix.catalog.packages import find_rivals, is_library, packages, translate_conda_name
+from gpufix.catalog.packages import find_rivals, is_library, translate_conda_name
 from gpufix.conda.prefixes import read_pins
 from gpufix.conda.records import CondaPackage, list_dependency_names
 from gpufix.conda.specs import get_spec_name
 from gpufix.doctor.checks.judgement import select_used
 from gpufix.environment.inventory import Inventory
+from gpufix.system.graphs import collect_reachable
+
+ORPHANED = "only the old build used it"
 
 
 def find_pip_orphans(
@@ -79,14 +82,13 @@ def _find_orphans(
 
 
 def _collect_libraries(users: Collection[str], uses: Mapping[str, set[str]]) -> set[str]:
-    found, waiting = set(), list(users)
-    while waiting:
-        for name in uses.get(waiting.pop(), ()):
-            known = packages().get(translate_conda_name(name))
-            if known and known.kind == "library" and name not in found:
-                found.add(name)
-                waiting.append(name)
-    return found
+    """Those that `users` use, directly or through other libraries."""
+
+    def list_libraries(user: str) -> list[str]:
+        return [name for name in uses.get(user, ()) if is_library(translate_conda_name(name))]
+
+    direct = (name for user in users for name in list_libraries(user))
+    return collect_reachable(direct, list_libraries)
 
 
 def find_strays(builds: Sequence[Build], inventory: Inventory) -> frozenset[str]:
@@ -115,10 +117,9 @@ def find_strays(builds: Sequence[Build], inventory: Inventory) -> frozenset[str]
 
 def _collect_required(inventory: Inventory) -> set[str]:
     """The packages other than libraries, and all that they require."""
-    found = {name for name in inventory.dists if not is_library(name)}
-    waiting = list(found)
-    while waiting:
-        needs = {need.name for need in inventory.requirements.list_active(waiting.pop())}
-        waiting += (needs & inventory.dists.keys()) - found
-        found |= needs
-    return found
+
+    def list_needs(name: str) -> list[str]:
+        needs = inventory.requirements.list_active(name) if name in inventory.dists else []
+        return [need.name for need in needs]
+
+    return collect_reachable((n for n in inventory.dists if not is_library(n)), list_needs)

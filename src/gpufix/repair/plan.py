@@ -23,13 +23,12 @@ from gpufix.plan.model import Plan, RepairOrders
 from gpufix.repair import conda_side, pip_side
 from gpufix.repair.choice import StackChoice
 from gpufix.repair.limits import list_conda_moves
-from gpufix.repair.orphans import find_conda_orphans, find_pip_orphans
+from gpufix.repair.orphans import ORPHANED, find_conda_orphans, find_pip_orphans
 from gpufix.solver.loop import Attempt
 from gpufix.stack.model import Choice
 from gpufix.transactions.record import Installer
 from gpufix.versions import parse_requirement
 
-_ORPHAN = "only the old build used it"
 _SUPERSEDED = "it is for another CUDA"
 _SHORT = "an import fails without it"
 _IN_STEP = "it goes with its companions"
@@ -68,7 +67,7 @@ class RepairDraft:
         wheels = pip_side.pin_wheels(new, inventory, indexes)
         incoming = {package.name: needs for package, needs in wheels.items()}
         orphans = find_pip_orphans(inventory, installed, self._stack, incoming, self._replaced)
-        self._orders.gone.update({("pip", name): _ORPHAN for name in sorted(orphans)})
+        self._orders.gone.update({("pip", name): ORPHANED for name in sorted(orphans)})
         self._orders.gone.update({("pip", name): _SUPERSEDED for name in sorted(self._superseded)})
         self._orphans = orphans | self._superseded
         wheels |= pip_side.pin_wheels(list(self._list_reinstalls()), inventory, indexes)
@@ -146,7 +145,7 @@ class RepairDraft:
         )
         orphans = find_conda_orphans(inventory, self._installed, self._stack, after, without)
         for name in sorted(inventory.conda.keys() - after.keys() | orphans):
-            orders.gone["conda", name] = _ORPHAN if name in orphans else _WITH_OLD
+            orders.gone["conda", name] = ORPHANED if name in orphans else _WITH_OLD
         for build in self._staying:
             if build.conda and build.name in self._damaged:
                 orders.afresh["conda", build.conda.name] = self._damaged[build.name]

@@ -9,7 +9,7 @@ from gpufix.catalog.packages import packages
 from gpufix.catalog.rules import load_rules
 from gpufix.doctor.report import Report
 from gpufix.environment.inventory import Inventory
-from gpufix.environment.layout import get_platform
+from gpufix.environment.layout import get_platform, make_target_of
 from gpufix.environment.model import Environment, make_repair_command
 from gpufix.errors import GpufixError
 from gpufix.findings import Finding
@@ -39,7 +39,7 @@ def check_fixes(
     if not (machine.target.gpus and machine.target.driver):
         stays = [] if machine.target.gpus else list(filter(_shows_on_import, findings))
         return _replace_repairs(findings, f"{_NAME_A_GPU} {command}", but=stays)
-    target = replace(machine.target, python=env.python, platform=get_platform(env))
+    target = make_target_of(env, machine.target)
     request = Outlook(env, target, sources, examined)
     outlook = request.foresee()
     if outlook.status == "impossible":

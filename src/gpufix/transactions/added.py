@@ -4,7 +4,6 @@ It is written within the transaction, so that an undo takes it back with the pac
 An addition that changes nothing has no transaction, and keeps its pins in a second file.
 """
 
-import hashlib
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,8 +14,8 @@ from msgspec.structs import replace
 
 from gpufix.environment.model import Environment
 from gpufix.errors import GpufixError
-from gpufix.system.trees import replace_file
-from gpufix.transactions.journal import Journal, load, store
+from gpufix.system.trees import replace_file, sha256
+from gpufix.transactions.journal import load, locate_note, store
 from gpufix.transactions.transaction import Transaction
 
 log = logging.getLogger(__name__)
@@ -40,7 +39,7 @@ class LockChange(Struct, frozen=True):
 
     @classmethod
     def of(cls, path: Path, before: bytes) -> "LockChange":
-        return cls(str(path.absolute()), before, _hash(path))
+        return cls(str(path.absolute()), before, sha256(path))
 
 
 class Added(Struct, frozen=True):
@@ -49,14 +48,14 @@ class Added(Struct, frozen=True):
     """What the last addition did to a lock."""
 
 
-def read_added(env: Environment) -> Added:
-    added = _read(_locate(env))
-    return replace(added, pins=_restate(added.pins, _read(_locate(env, _MET_FILE)).pins))
+def read_added(env: Environment | Path) -> Added:
+    added = _read(locate_note(env, ADDED_FILE))
+    return replace(added, pins=_restate(added.pins, _read(locate_note(env, _MET_FILE)).pins))
 
 
 def record_met(env: Environment, pins: Sequence[AddedPin], *, changed: bool) -> None:
     """After any addition. One that has `changed` the environment only ends what it restates."""
-    old = _read(path := _locate(env, _MET_FILE)).pins
+    old = _read(path := locate_note(env, _MET_FILE)).pins
     new = tuple(pin for pin in _restate(old, pins) if not (changed and pin in pins))
     if new != old and any(pin.specifier for pin in (*pins, *read_added(env).pins)):
         try:
@@ -66,19 +65,19 @@ def record_met(env: Environment, pins: Sequence[AddedPin], *, changed: bool) -> 
 
 
 def record_added(env: Environment, added: Added, transaction: Transaction) -> None:
-    transaction.protect([_locate(env)])
-    store(_locate(env), added)
+    transaction.protect([locate_note(env, ADDED_FILE)])
+    store(locate_note(env, ADDED_FILE), added)
     transaction.settle()
 
 
 @contextmanager
-def take_back_lock(env: Environment) -> Iterator[None]:
+def take_back_lock(env: Environment | Path) -> Iterator[None]:
     """If the block undoes an addition, its lock gets its old text, unless it has changed since."""
     change = read_added(env).lock
     yield
     if not change or change == read_added(env).lock or not (path := Path(change.path)).is_file():
         return
-    if _hash(path) == change.after:
+    if sha256(path) == change.after:
         replace_file(path, change.before)
         log.info("Put %s back as it was.", path)
     else:
@@ -96,11 +95,3 @@ def _restate(old: Sequence[AddedPin], new: Sequence[AddedPin]) -> tuple[AddedPin
 
 def _read(path: Path) -> Added:
     return load(path, Added, "Delete it, and run this again.") if path.is_file() else Added()
-
-
-def _locate(env: Environment, name: str = ADDED_FILE) -> Path:
-    return Journal.of(env).folder.with_name(name)
-
-
-def _hash(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()

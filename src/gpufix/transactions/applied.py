@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -25,7 +24,7 @@ from gpufix.machine.survey import NamedTarget, survey
 from gpufix.machine.target_file import make_target_document
 from gpufix.system.trees import replace_file
 from gpufix.target import Target
-from gpufix.transactions.journal import Journal, load, store
+from gpufix.transactions.journal import load, locate_note, store
 
 if TYPE_CHECKING:
     from gpufix.transactions.record import PackageStep
@@ -37,7 +36,7 @@ LOCKED_FILE = ".gpufix-locked.json"
 
 def record_target(env: Environment, target: Target, transaction: Transaction) -> None:
     """A change that was made for no GPU leaves the record as it is."""
-    path = _locate(env, TARGET_FILE)
+    path = locate_note(env, TARGET_FILE)
     content = (json.dumps(make_target_document(target), indent=2) + "\n").encode()
     if target.gpus and not (path.is_file() and path.read_bytes() == content):
         transaction.protect([path])
@@ -49,15 +48,11 @@ def find_machine(env: Environment, named: NamedTarget) -> Machine:
 
     A GPU with a broken driver counts as present.
     """
-    if not (path := _locate(env, TARGET_FILE)).is_file():
+    if not (path := locate_note(env, TARGET_FILE)).is_file():
         return survey(apply_default_without_gpu(named))
     if (machine := survey(named)).has_gpu:
         return machine
     return replace(survey(replace(named, files=(path,))), applied=True)
-
-
-def _locate(env: Environment, name: str) -> Path:
-    return Journal.of(env).folder.with_name(name)
 
 
 class LockedPackages(Struct, frozen=True):
@@ -71,7 +66,7 @@ class LockedPackages(Struct, frozen=True):
 
 def read_locked(env: Environment) -> LockedPackages:
     """gpufix 0.2.0 kept no such record, but it marked the wheels that it installed."""
-    if (path := _locate(env, LOCKED_FILE)).is_file():
+    if (path := locate_note(env, LOCKED_FILE)).is_file():
         return load(path, LockedPackages, "Delete it, and run this again.")
     marked = (d for d in Inventory(env).distributions if not d.direct_url and any(read_origin(d)))
     return LockedPackages(pip={dist.name: dist.version for dist in marked})
@@ -93,9 +88,9 @@ def record_locked(
         if step.after and (of_lock or (earlier and earlier == step.before)):
             installed = versions.get(step.name) if step.installer == "pip" else None
             known[step.installer][step.name] = installed or step.after
-    transaction.protect([_locate(env, LOCKED_FILE)])
+    transaction.protect([locate_note(env, LOCKED_FILE)])
     note = LockedPackages(pip=known["pip"], conda=known["conda"], everything=versions)
-    store(_locate(env, LOCKED_FILE), note)
+    store(locate_note(env, LOCKED_FILE), note)
 
 
 def find_drift(found: Inventory) -> Iterator[tuple[str, str, str]]:
@@ -104,7 +99,7 @@ def find_drift(found: Inventory) -> Iterator[tuple[str, str, str]]:
     An absent one has an empty version. An older note knows only the packages that came from locks.
     """
     with suppress(InputError, OSError):  # With no usable note, nothing is known.
-        note = load(_locate(found.env, LOCKED_FILE), LockedPackages, "")
+        note = load(locate_note(found.env, LOCKED_FILE), LockedPackages, "")
         now = {dist.name: dist.version for dist in found.distributions}
         then = note.pip if note.everything is None else note.everything
         for name in sorted(then if note.everything is None else {*then, *now}):

@@ -104,6 +104,11 @@ class Journal(Struct, frozen=True):
         return next((e for e in reversed(self._list_entries()) if os.path.lexists(e / name)), None)
 
 
+def locate_note(env: Environment | Path, name: str) -> Path:
+    """A note lies beside the journal. A change writes it, and an undo restores it."""
+    return Journal.of(env).folder.with_name(name)
+
+
 def discard(entry: Path) -> None:
     # In this order, a half-deleted snapshot is never taken for one to restore.
     for name in (RECORD, PENDING):

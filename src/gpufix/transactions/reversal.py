@@ -23,6 +23,7 @@ from gpufix.system.trees import (
     is_bytecode,
     prune,
 )
+from gpufix.system.wording import name_first
 from gpufix.transactions.journal import RECORD, UNDELETABLE
 
 # ruff: noqa: PTH112, PTH114, PTH115, PTH118, PTH120, PTH211
@@ -104,7 +105,7 @@ def check_rights(folders: Iterable[Path]) -> None:
         if (user := find_new_owner(outermost)) is not None:
             command = ["sudo", "chown", "-R", str(user)]
         raise OutsideError(
-            f"cannot write in {names[0]}" + (f" and {len(names) - 1} more." if names[1:] else "."),
+            f"cannot write in {name_first(names, 1)}.",
             remedy=f"Nothing was changed. Run `{shlex.join([*command, *names])}`, then this again.",
         )
 

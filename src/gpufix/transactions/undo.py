@@ -13,6 +13,7 @@ from gpufix.environment.model import Environment
 from gpufix.errors import OutsideError
 from gpufix.system.long_paths import extend
 from gpufix.system.trees import BYTECODE, are_alike, find_new_bytecode, walk
+from gpufix.system.wording import name_first
 from gpufix.transactions.journal import FOLDER, MERGED
 from gpufix.transactions.ledger import is_litter, list_parent_folders
 from gpufix.transactions.record import AlteredPath, UndoRecord
@@ -40,9 +41,8 @@ def check_kept_files(record: UndoRecord, entry: Path) -> None:
         if path.before and not path.before.matches(os.path.join(top, path.step, name))
     ]
     if damaged:
-        more = f" and {len(damaged) - 3} more" if damaged[3:] else ""
         raise OutsideError(
-            f"the undo data no longer matches its hashes: {', '.join(damaged[:3])}{more}.",
+            f"the undo data no longer matches its hashes: {name_first(damaged, 3)}.",
             remedy="Nothing was changed. Install the old versions again; "
             "`gpufix undo --drop` deletes the data.",
         )

@@ -16,6 +16,7 @@ from gpufix.environment.model import Environment
 from gpufix.findings import Finding
 from gpufix.fit import describe_gpu
 from gpufix.machine.model import Machine
+from gpufix.system.wording import format_count
 from gpufix.target import Gpu
 from gpufix.verification.causes import DeviceTrial, collect_findings
 from gpufix.verification.gpu_state import GpuState, query_gpu_state
@@ -109,7 +110,7 @@ def _conclude(
 ) -> tuple[Status, str]:
     if count := sum(finding.severity == "error" for finding in findings):
         where = " on the CPU" if cpu else ""
-        return "faulty", f"{count} {'fault' if count == 1 else 'faults'} found{where}."
+        return "faulty", f"{format_count(count, 'fault')} found{where}."
     if any(finding.cause == "out-of-memory" for finding in findings):
         summary = "Could not verify: the GPU is occupied. That is no fault of the packages."
         return "incomplete", summary

@@ -24,20 +24,19 @@ def add_imports(
     findings = sort_errors_first((*report_failures(failures, inventory), *verification.findings))
     results = tuple(_make_result(one, failed.get(one)) for one in wanted)
     joined = replace(verification, imports=results, findings=findings)
-    if failures:
-        summary = (
-            f"{len(failures)} of {len(wanted)} imports failed."
-            if wanted[1:]
-            else "The import failed."
-        )
-    else:
-        summary = f"All {len(wanted)} imports work." if wanted[1:] else "The import works."
+    summary = _summarise(len(failures), len(wanted))
     if verification.status == "unverified":
         is_faulty = any(finding.severity == "error" for finding in findings)
         status = "faulty" if is_faulty else "imports-only"
         return replace(joined, status=status, summary=f"{summary} No GPU operation was verified.")
     summary = f"{summary} {verification.summary}"
     return replace(joined, status="faulty" if failures else verification.status, summary=summary)
+
+
+def _summarise(failed: int, count: int) -> str:
+    if count == 1:
+        return "The import failed." if failed else "The import works."
+    return f"{failed} of {count} imports failed." if failed else f"All {count} imports work."
 
 
 def _make_result(wanted: Import, failure: ImportFailure | None) -> ImportResult:

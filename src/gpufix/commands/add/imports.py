@@ -16,6 +16,7 @@ from gpufix.imports.selection import list_imports_of, list_own_packages
 from gpufix.plan.model import Plan
 from gpufix.repair.imports.model import ImportCure
 from gpufix.repair.imports.search import find_cure
+from gpufix.system.wording import format_count
 from gpufix.versions import admits, intersect
 
 log = logging.getLogger(__name__)
@@ -104,5 +105,5 @@ class AddedImports:
 
     def _run(self, imports: Sequence[Import], when: str) -> list[ImportFailure]:
         if count := len(imports):
-            log.info("Checking %d import%s %s", count, "s" * (count > 1), when)
+            log.info("Checking %s %s", format_count(count, "import"), when)
         return self._check.run(imports)

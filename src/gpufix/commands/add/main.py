@@ -33,6 +33,7 @@ from gpufix.solver.pins.moves import move_pins
 from gpufix.stack.remainder import list_index_lines
 from gpufix.stack.request import select_applicable
 from gpufix.system.shell import format_command
+from gpufix.system.textfiles import read_or_empty
 from gpufix.system.trees import replace_file
 from gpufix.transactions.added import Added, LockChange, record_added, record_met
 from gpufix.transactions.transaction import Transaction
@@ -88,8 +89,8 @@ class _Run:
         try:
             result = run_plan(request.env, self._user, options, self._later, *steps)
         except BaseException:
-            if request.lock and self._old_lock not in (None, request.lock.read_bytes()):
-                replace_file(request.lock, self._old_lock or b"")
+            if request.lock and self._old_lock and self._old_lock != read_or_empty(request.lock):
+                replace_file(request.lock, self._old_lock)
             raise
         done = result.status in ("applied", "unchanged") and not given.dry_run
         return self._conclude(result) if done else result

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from gpufix.environment.model import Environment
 from gpufix.transactions import transaction
+from gpufix.transactions.added import take_back_lock
 from gpufix.transactions.exclusion import await_orphans
 from gpufix.transactions.journal import Journal, is_half_made, was_interrupted
 from gpufix.transactions.recovery import plan_recovery
@@ -72,7 +73,8 @@ def offer_recovery(env: Environment | Path, user: User, *, dry_run: bool) -> boo
         question = "Put the environment back as it was before that?"
     if dry_run or not (user.accepts_loss if later else user.agrees)(question):
         return False
-    transaction.recover(env, undoing)
+    with take_back_lock(env):
+        transaction.recover(env, undoing)
     return True
 
 

@@ -29,6 +29,7 @@ from gpufix.repair.imports.model import ImportCure
 from gpufix.repair.imports.plan import plan_cure
 from gpufix.repair.imports.search import find_cure
 from gpufix.repair.imports.suspected import list_suspected_imports, map_broken_holds
+from gpufix.system.wording import format_count
 from gpufix.versions import admits
 
 log = logging.getLogger(__name__)
@@ -193,10 +194,10 @@ class ImportRepair:
     def _read_log(self, text: str, inventory: Inventory) -> list[Import]:
         """An import that fails is the better check: a release of the caller can cure that too."""
         logged = read_log_imports(text, inventory)
-        calls, unclear = find_call_checks(read_log_errors(text), self.check)
-        if (calls or unclear) and not self.check.run(logged):
-            logged, self.unknown = [*logged, *calls], [*self.unknown, *unclear]
-        if not (logged or unclear):
+        calls, unchecked = find_call_checks(read_log_errors(text), self.check)
+        if (calls or unchecked) and not self.check.run(logged):
+            logged, self.unknown = [*logged, *calls], [*self.unknown, *unchecked]
+        if not (logged or unchecked):
             self.unknown.append(_NOTHING_IN_LOG)
         return logged
 
@@ -212,7 +213,7 @@ class ImportRepair:
 
     def _run(self, imports: Sequence[Import]) -> list[ImportFailure]:
         if count := len(set(imports)):
-            log.info("Checking %d import%s", count, "s" * (count > 1))
+            log.info("Checking %s", format_count(count, "import"))
         return self.check.run(imports)
 
     def _search(self, failures: Sequence[ImportFailure]) -> tuple[ImportCure, Plan]:

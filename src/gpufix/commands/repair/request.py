@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpufix.doctor.subjects import choose_examined_environment
-from gpufix.environment.layout import get_platform
+from gpufix.environment.layout import get_platform, make_target_of
 from gpufix.environment.model import Environment
 from gpufix.errors import InputError
 from gpufix.indexes.client import Indexes
@@ -75,5 +75,5 @@ def _choose_machine(env: Environment, named: NamedTarget) -> Machine:
     machine = find_machine(env, named)
     if not machine.broken and bool(machine.target.gpus) != bool(machine.target.driver):
         machine = Machine(target=require_target(named))
-    target = replace(machine.target, python=env.python, platform=get_platform(env))
+    target = make_target_of(env, machine.target)
     return replace(machine, target=target)

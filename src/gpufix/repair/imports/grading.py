@@ -13,6 +13,7 @@ from gpufix.errors import GpufixError, SourceUnreachable
 from gpufix.imports.model import Import, ImportFailure
 from gpufix.imports.releases import holds_module
 from gpufix.indexes.pages import IndexFile
+from gpufix.project.syntax.pip_specs import make_entry
 from gpufix.repair.imports.bisection import Grade
 from gpufix.repair.imports.fitting import find_misfit
 from gpufix.repair.imports.mentions import find_use, is_unmentioned, read_mention, read_use
@@ -52,7 +53,7 @@ class FaultGrader:
 
     def grade(self, shifts: Sequence[Shift]) -> Grade:
         outcome, detail, after = self._run(shifts, self._failure.wanted)
-        if after and identify(after) == identify(self._failure):
+        if after and (identify(after) == identify(self._failure) or self._is_hidden(shifts, after)):
             outcome, detail = "same-fault", ""
         elif after and (identify(after) in self._earlier or self._drops_wanted(after)):
             outcome = "breaks"
@@ -64,6 +65,22 @@ class FaultGrader:
         if outcome == "cured":
             return Grade.CURES
         return Grade.TOO_NEAR if outcome in ("same-fault", "unfit") else Grade.TOO_FAR
+
+    def _is_hidden(self, shifts: Sequence[Shift], after: ImportFailure) -> bool:
+        """Whether a release still refuses the call, and `after` only comes before that shows.
+
+        An old pandas does not import beside numpy 2, so it gets the numpy of its day for the look.
+        """
+        name, other, releases = self._failure.supplier, after.supplier, self._releases
+        if not self._failure.is_refusal or other not in self.versions.keys() - releases.stack:
+            return False
+        moved = map_versions(self._attempt.add(shifts))
+        day = releases.find_day(name, moved[name]) if name in moved and other != name else ""
+        if not (then := releases.find_newest(other, day)):
+            return False
+        back = Shift(make_entry(other, f"=={then.version}", "an import"), reason="it is of its day")
+        again = self._run([*shifts, back], self._failure.wanted)[2]
+        return bool(again and again.is_refusal)
 
     def _drops_wanted(self, after: ImportFailure) -> bool:
         """A release that lacks the very thing that was asked for has gone too far."""
@@ -181,5 +198,4 @@ def map_versions(attempt: Attempt) -> dict[str, str]:
 
 
 def _lacks_wanted(failure: ImportFailure) -> bool:
-    is_wanted = f"{failure.wanted}.".startswith(f"{failure.missing}.")
-    return failure.kind == "missing-name" and is_wanted and not failure.asker
+    return failure.kind == "missing-name" and failure.misses_wanted and not failure.asker

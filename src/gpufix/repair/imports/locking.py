@@ -130,9 +130,14 @@ class ShiftLocker:
 
         try:
             others = solve(followers, day)
-        except LockConflict:
-            users = (user for user in self._list_users(followers) if user not in {*fixed, *wanted})
-            others = solve(dict.fromkeys(users, True) | followers, "")
+        except LockConflict as conflict:
+            # What a package requires today no longer counts if it has to move too.
+            inner = set(self._list_users(conflict.packages)).intersection(conflict.packages)
+            down = any(self._goes_down(name, wanted) for name in arriving if name in staying)
+            wider = dict.fromkeys(sorted(inner), down)
+            wider |= dict.fromkeys(self._list_users(followers), True)
+            wider = {name: way for name, way in wider.items() if name not in {*fixed, *wanted}}
+            others = solve(wider | followers, "")
         if brought := [p.name for p in others if p.name in packages() and self._is_for_gpu(p.name)]:
             raise LockConflict(f"it would bring {brought[0]}", packages=brought)
         return Lock(header=None, pip=(*wheels, *others))

@@ -16,10 +16,10 @@ from gpufix.plan.comparison import make_plan
 from gpufix.plan.model import Plan, RepairOrders
 from gpufix.repair.conda_side import list_replaced_packages, solve_conda_packages
 from gpufix.repair.imports.model import ImportCure
+from gpufix.repair.orphans import ORPHANED
 from gpufix.solver.loop import Budget
 from gpufix.versions import split_requirement
 
-_ORPHAN = "only the old build used it"
 _WITH_OLD = "it goes with the old release"
 
 
@@ -30,7 +30,7 @@ def plan_cure(
     if not cure.packages:
         return Plan(of_lock=False)
     orders = RepairOrders(
-        gone={("pip", name): _ORPHAN for name in cure.removed},
+        gone={("pip", name): ORPHANED for name in cure.removed},
         reasons={("pip", name): reason for name, reason in cure.reasons.items()},
     )
     conda: list[CondaPackage] = []

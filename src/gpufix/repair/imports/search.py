@@ -156,11 +156,8 @@ class _Search:
 
     def _drop_needless(self, solved: Attempt, start: Attempt) -> Attempt:
         """A later shift can make an earlier one needless, and a group can hold idle ones."""
-        shifts, changed = (
-            solved.constraints.find(Shift),
-            {p.name for p in solved.require_lock().pip},
-        )
-        limits = self._limits
+        shifts, limits = solved.constraints.find(Shift), self._limits
+        changed = {package.name for package in solved.require_lock().pip}
         doubtful = [s for s in shifts if s not in limits or changed & set(limits[s].packages)]
         doubtful = [shift for shift in doubtful if shift not in self._holds]
 

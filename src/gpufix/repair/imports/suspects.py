@@ -53,9 +53,8 @@ def list_suspects(
 
 def is_own_mistake(failure: ImportFailure) -> bool:
     """A release uses a name of its own that it lacks. The next one mostly mends that."""
-    is_wanted = f"{failure.wanted}.".startswith(f"{failure.missing}.")
     is_alone = failure.packages == (failure.supplier,)
-    return failure.kind == "missing-name" and is_alone and not is_wanted
+    return failure.kind == "missing-name" and is_alone and not failure.misses_wanted
 
 
 def list_further_suspects(

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 
@@ -14,6 +15,7 @@ from gpufix.repair.cure import find_broken_extensions
 from gpufix.repair.imports.overlays import Overlays
 from gpufix.solver.loop import Attempt, BudgetSpent
 from gpufix.stack.model import Resolution
+from gpufix.system.graphs import collect_reachable
 from gpufix.system.wording import name_first
 
 log = logging.getLogger(__name__)
@@ -95,12 +97,10 @@ class ImportTrials:
     def _list_dependent_imports(self, changed: Collection[str]) -> list[Import]:
         """Those of the packages `changed`, and of all that need one of them, however indirectly."""
         inventory = self._inventory
-        declared = inventory.requirements.declared
-        found = {*changed, *find_broken_extensions(inventory, changed)}
-        while more := {
-            user
-            for user in declared.keys() - found
-            if any(need.name in found for need in declared[user])
-        }:
-            found |= more
+        users: dict[str, list[str]] = defaultdict(list)
+        for user, needs in inventory.requirements.declared.items():
+            for need in needs:
+                users[need.name].append(user)
+        touched = {*changed, *find_broken_extensions(inventory, changed)}
+        found = collect_reachable(touched, users.__getitem__)
         return list_imports_of(sorted(found & inventory.dists.keys()), inventory)

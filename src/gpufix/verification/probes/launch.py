@@ -63,6 +63,7 @@ class Session:
 
 def _headline(error: Exception) -> str:
     first = next(iter(str(error).strip().splitlines()), "")
+    first = first.encode(errors="backslashreplace").decode()  # A file's name may not be Unicode.
     return f"{type(error).__name__}: {first}"
 
 
