@@ -2,7 +2,7 @@
 #   rattler-build build --recipe recipes/conda -c conda-forge
 package:
   name: gpufix
-  version: 0.5.0
+  version: 0.6.0
 
 source:
   path: ../..

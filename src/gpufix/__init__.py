@@ -5,7 +5,7 @@ The names in `__all__` are the public API. They are imported on first use.
 
 from typing import TYPE_CHECKING
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = [
     "GpufixError",
     "InputError",

@@ -31,7 +31,7 @@ from gpufix.measurement.host_symbols import find_abi
 from gpufix.measurement.wheels import Wheel
 from gpufix.versions import admits, normalise_name
 
-_NATIVE = ("*.so", "*.so.*", "*.pyd", "*.dll")
+NATIVE_FILES = ("*.so", "*.so.*", "*.pyd", "*.dll")
 
 
 def measure_contents(build: Build, wheel: Wheel) -> Build:
@@ -79,7 +79,7 @@ def _list_partial_code(wheel: Wheel, package: Package, cuda: str) -> Iterator[Co
 
 def _list_core_members(wheel: Wheel, package: Package) -> list[str]:
     matching = partial(_match_members, wheel)
-    if package.runs_on_gpu and not package.measuring.core and matching(_NATIVE):
+    if package.runs_on_gpu and not package.measuring.core and matching(NATIVE_FILES):
         # With nothing to read, it would pass for a CPU build.
         remedy = "Set measuring.core for it in knowledge/packages/ (docs/knowledge.md)."
         raise InputError(f"the core files of {package.name} are not known", remedy=remedy)

@@ -31,10 +31,10 @@ from gpufix.indexes.contents import fetch_file
 from gpufix.indexes.downloads import open_remote_zip, read_member_chunks
 from gpufix.indexes.pace import TooSlow
 from gpufix.indexes.pages import IndexFile
+from gpufix.measurement.contents import NATIVE_FILES
 from gpufix.measurement.learner import measure_release
 from gpufix.measurement.releases import IndexRelease
 
-_NATIVE = ("*.so", "*.so.*", "*.pyd", "*.dll")
 _CHUNK = 2**16
 _REQUEST = 2**18
 """About as many bytes as arrive in the time that one more request takes."""
@@ -106,7 +106,9 @@ def _read_parts(release: IndexRelease, file: IndexFile, indexes: Indexes) -> lis
 def _list_natives(archive: ZipFile) -> list[ZipInfo]:
     """The largest first, since that is the likeliest to hold GPU code."""
     members = archive.infolist()
-    natives = (m for m in members if any(fnmatchcase(basename(m.filename), g) for g in _NATIVE))
+    natives = (
+        m for m in members if any(fnmatchcase(basename(m.filename), g) for g in NATIVE_FILES)
+    )
     return sorted(natives, key=lambda member: -member.compress_size)
 
 

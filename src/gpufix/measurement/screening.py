@@ -241,7 +241,8 @@ def _locate_source(url: str, indexes: Indexes) -> tuple[str, str]:
 def _join_hashes(package: PipPackage, target: Target) -> str:
     """The cache's key for a package of which the lock has only hashes."""
     hashes = sorted(file.sha256 for file in package.files)
-    return hashlib.sha256(ascii((hashes, target.python, target.glibc)).encode()).hexdigest()
+    facts = (package.name, package.version, hashes, target.python, target.glibc)
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
 def _locate_answer(sha256: str, target: Target) -> Path:
