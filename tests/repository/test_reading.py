@@ -341,3 +341,9 @@ def test_what_a_user_would_run_is_main(files, main):
 def test_a_wide_table_is_read_at_once():
     page = f"| PyTorch{' ' * 3000}|\n" * 5 + "It requires PyTorch >= 1.7"
     assert list_limits({"train.py": "import torch", "README.md": page}) == {"torch>=1.7"}
+
+
+def test_the_cuda_of_a_readmes_command_is_left_to_the_stack():
+    page = "conda install pytorch torchvision cudatoolkit=11.3 -c pytorch"
+    found = list_weak({"README.md": page, "train.py": "import torch"})
+    assert found.keys() == {"torch", "torchvision"}

@@ -91,11 +91,13 @@ def _choose_packages(
                 met.update(fresh)
         named = (entry for _, entry in list_lacking(script.later))
         chosen += (entry for entry in named if _is_documented(entry, suggestions))
-    if not declared:  # Then the README's commands are the project's list.
+    if not declared:  # Then the README's commands are the list. The stack brings its libraries.
         names = {entry.name for entry in chosen}
         for entry in (one.entry for one in suggestions if _is_documented(one.entry, [one])):
-            chosen += [entry] if entry.name not in names and is_known(entry.name or "") else []
-            names.add(entry.name)
+            name = entry.name or ""
+            if name not in names and is_known(name) and not is_library(name):
+                chosen.append(entry)
+            names.add(name)
     needed = Suppliers(chosen)
     vital = {
         needed.find(wanted) for script in scripts if script.is_main for wanted in script.imports

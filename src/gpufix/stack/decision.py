@@ -171,7 +171,7 @@ def _report_picked_python(resolution: Resolution, project: Project) -> Resolutio
     if moved and len(changes) > 1 and project_allows(project, moved.after):
         changes, python = tuple(change for change in changes if change != moved), moved.after
     if resolution.status != "impossible":
-        why = "as the project allows" if project.python else "since nothing names one"
+        why = "as the project allows" if project.python else "since no requirement names one"
         note = f"This is for Python {python}, {why}. --python names another."
     elif python != resolution.target.python:
         note = f"That is with Python {python}."
