@@ -96,3 +96,14 @@ def test_a_log_with_no_import_error_gives_nothing(read):
 )
 def test_a_message_without_its_traceback_still_names_what_is_missing(read, log):
     assert read(log) == ["base.gone"]
+
+
+@pytest.mark.parametrize(
+    "names", ["\u2018gone\u2018 from \u2018base. ", '"gone" from "base"', "`gone' from base"]
+)
+def test_quotes_may_be_curly_mixed_or_unclosed(read, names):
+    assert read(f"ImportError: cannot import name {names}") == read(ERROR) != []
+
+
+def test_a_wrapper_that_hides_the_error_still_names_the_module(read):
+    assert read("ImportError: Could not import app python package. Please install it.") == ["app"]

@@ -122,6 +122,10 @@ def packages() -> dict[str, Package]:
     return {package.name: package for package in read_entries("packages", "package", Package)}
 
 
+def runs_on_gpu(name: str) -> bool:
+    return name in packages() and packages()[name].runs_on_gpu
+
+
 def is_library(name: str) -> bool:
     return name in packages() and packages()[name].kind == "library"
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpufix.catalog.interfaces import Interface, Scope, load_interface, load_measured_packages
-from gpufix.catalog.packages import packages
+from gpufix.catalog.packages import packages, runs_on_gpu
 from gpufix.catalog.symptoms import load_explain_tables
 from gpufix.imports.calls import MAKERS, Call
 from gpufix.versions import admits
@@ -61,10 +61,13 @@ def find_class_owner(name: str) -> str:
 
 
 def can_repair_check(call: Call) -> bool:
-    """A repair tries no other GPU package for an attribute. See `imports/callees.py`."""
-    of_stack = (load_interface(name) for name in load_measured_packages() if name in packages())
-    is_of_stack = not call.function and any(one.find_scope(call.owners[0]) for one in of_stack)
-    return not (call.is_of_python or is_of_stack)
+    """For an attribute, a repair moves no package that runs on the GPU (`imports/callees.py`)."""
+    owners = [] if call.function else _list_class_owners(call.owners[0])
+    return not (call.is_of_python or (owners and all(map(runs_on_gpu, owners))))
+
+
+def _list_class_owners(name: str) -> list[str]:
+    return [one for one in load_measured_packages() if load_interface(one).find_scope(name)]
 
 
 def _is_news(change: InterfaceChange, versions: Mapping[str, str]) -> bool:

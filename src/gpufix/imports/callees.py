@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpufix.catalog.packages import packages
+from gpufix.catalog.packages import runs_on_gpu
 from gpufix.imports.calls import FRAMES_READ, MAKERS, Call, parse_call
 from gpufix.imports.check import ImportCheck
 from gpufix.imports.model import Import, Overlay
@@ -128,7 +128,7 @@ def _list_likeliest(call: Call, frames: Sequence[Frame], owners: Owners) -> list
         found = [one for name in names for one in _list_definitions(call, name, owners)]
         if found := _narrow(list(dict.fromkeys(found)), named, last):
             # It is mostly a wrong type when a tensor lacks a name, and a trial takes gigabytes.
-            return [one for one in found if call.function or one.package not in packages()]
+            return [one for one in found if call.function or not runs_on_gpu(one.package)]
     return []
 
 

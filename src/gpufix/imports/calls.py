@@ -11,10 +11,10 @@ from gpufix.imports.tracebacks import Frame
 
 _FUNCTION = r"\b(?:(?P<owner>\w+)\.)?(?P<function>\w+)\(\) "
 _MESSAGES: dict[Need, str] = {
-    "attribute": r"""(?<!module )['"\s](?:\w+\.)*(?P<owner>_?[A-Z]\w*)['"]?(?: object)? """
-    r"""has no attribute ['"]?(?P<name>\w+)""",
-    "keyword": _FUNCTION + r"""got an unexpected keyword argument ['"]?(?P<name>\w+)""",
-    "required": _FUNCTION + r"""missing \d+ required [\w-]+ arguments?: ['"]?(?P<name>\w+)""",
+    "attribute": r"""(?<!module )['"`\s](?:\w+\.)*(?P<owner>_?[A-Z]\w*)['"`]?(?: object)? """
+    r"""has no attribute ['"`]?(?P<name>\w+)""",
+    "keyword": _FUNCTION + r"""got an unexpected keyword argument ['"`]?(?P<name>\w+)""",
+    "required": _FUNCTION + r"""missing \d+ required [\w-]+ arguments?: ['"`]?(?P<name>\w+)""",
     "count": _FUNCTION + r"takes [\w ]{1,20} positional arguments? but (?P<name>\d+)",
 }
 _STANDARD_CLASSES = ("Namespace", "OrderedDict", "PosixPath", "WindowsPath", "Thread")

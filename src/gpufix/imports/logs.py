@@ -13,7 +13,7 @@ from gpufix.imports.statements import parse_imports
 from gpufix.imports.tracebacks import Frame, Raised, parse_traceback, split_tracebacks
 
 _STANDARD = re.compile(r"<frozen |[/\\]lib[/\\](?:python[\d.]+[/\\])?importlib[/\\]", re.IGNORECASE)
-_LAZY_FAILURE = re.compile(r"Failed to import ([\w.]+) because")
+_LAZY_FAILURE = re.compile(r"(?:Failed to|Could not) import ([\w.]+) (?:because|python package)")
 _LOOSE = re.compile(r"No module named|cannot import name|has no attribute")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _TYPESET = str.maketrans("\xa0\u2018\u2019\u201c\u201d", " ''\"\"")

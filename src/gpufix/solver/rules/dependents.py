@@ -5,7 +5,7 @@ from dataclasses import replace as with_fields
 
 from msgspec.structs import replace
 
-from gpufix.catalog.packages import is_library, packages, translate_conda_name
+from gpufix.catalog.packages import is_library, packages, runs_on_gpu, translate_conda_name
 from gpufix.catalog.requirements import list_dependencies
 from gpufix.catalog.sources import DEFAULT_SOURCE
 from gpufix.conflicts import LockConflict
@@ -38,7 +38,7 @@ _BROUGHT = "a dependency of the project"
 def bring_gpu_packages(attempt: Attempt) -> Iterator[Step]:
     """A project may list only `timm`, and its lock then holds a torch that nobody has judged."""
     if lock := attempt.lock:
-        brought = _bring(attempt, lock, filter(_runs_on_gpu, packages()))
+        brought = _bring(attempt, lock, filter(runs_on_gpu, packages()))
         yield Step([*brought, *_prefer_libraries(attempt, lock)] if brought else [])
 
 
@@ -50,10 +50,6 @@ def _prefer_libraries(attempt: Attempt, lock: Lock) -> Iterator[PreferLibrary]:
             for build in attempt.catalog.builds(package.name, attempt.stack.target.platform):
                 if build.version == package.version and build.source == DEFAULT_SOURCE:
                     yield PreferLibrary(build, reason="the other packages accept it")
-
-
-def _runs_on_gpu(name: str) -> bool:
-    return name in packages() and packages()[name].runs_on_gpu
 
 
 def _bring(attempt: Attempt, lock: Lock, names: Iterable[str]) -> list[Constraint]:
@@ -114,7 +110,7 @@ def accept_older_stack(attempt: Attempt) -> Iterator[Step]:
         return
     trial = Trial(rules, lambda tried: tried.status == stack.status, has_sound_stack)
     yield from (Step(group, trial) for group in follow_draft(attempt, lock))
-    yield Step(_bring(attempt, lock, filter(_runs_on_gpu, packages())))
+    yield Step(_bring(attempt, lock, filter(runs_on_gpu, packages())))
 
 
 def has_sound_stack(attempt: Attempt) -> bool:
@@ -145,9 +141,9 @@ def make_draft(attempt: Attempt) -> Attempt:
 
 def follow_draft(attempt: Attempt, lock: Lock) -> Iterator[list[Constraint]]:
     """The groups of constraints that bring the stack to the draft `lock`, the loosest first."""
-    stack, brought = attempt.stack, _bring(attempt, lock, filter(_runs_on_gpu, packages()))
+    stack, brought = attempt.stack, _bring(attempt, lock, filter(runs_on_gpu, packages()))
     brought += _prefer_libraries(attempt, lock)
-    versions = {p.name: p.version.partition("+")[0] for p in lock.pip if _runs_on_gpu(p.name)}
+    versions = {p.name: p.version.partition("+")[0] for p in lock.pip if runs_on_gpu(p.name)}
     for change in stack.changes if stack.status == "relaxed" else ():
         versions.pop(change.name, None)  # A limit would read as a part of the user's pin.
     for operator in ("<=", "==") if versions else ():
@@ -159,7 +155,7 @@ def follow_draft(attempt: Attempt, lock: Lock) -> Iterator[list[Constraint]]:
 def _involves_open_range(attempt: Attempt, conflict: LockConflict) -> bool:
     """Whether the conflict is about a GPU package that has no exact pin."""
     unpinned = attempt.stack.names.difference(list_pinned(attempt.constraints.project.entries))
-    return any(map(_runs_on_gpu, unpinned.intersection(conflict.packages)))
+    return any(map(runs_on_gpu, unpinned.intersection(conflict.packages)))
 
 
 def _lock_draft(attempt: Attempt) -> Lock:
@@ -169,7 +165,7 @@ def _lock_draft(attempt: Attempt) -> Lock:
     changed = {change.name for change in stack.changes} & packages().keys()
     relaxed = {name: decided.get(name, "") for name in changed if stack.status == "relaxed"}
     pool = Pool(attempt.catalog, stack.target, settings)
-    unfit = {name: pool.exclude_unfit(name) for name in filter(_runs_on_gpu, packages())}
+    unfit = {name: pool.exclude_unfit(name) for name in filter(runs_on_gpu, packages())}
     project = move_pins(attempt.project, relaxed)
     # uv keeps the newest of what it meets first, and the stack is to follow the other packages.
     entries = tuple(sorted(project.entries, key=lambda entry: entry.name in stack.names))
