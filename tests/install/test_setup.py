@@ -533,3 +533,17 @@ def test_the_screen_explains_only_the_main_scripts_and_names_the_first_import(sh
     assert "(-v says why): plot.py" in screen and "setdefaultencoding" not in screen
     screen = run(shop, "setup", "--yes", "-v", *TARGET).out
     assert "setdefaultencoding" in screen and "with --python" in screen
+
+
+@pytest.mark.parametrize(("need", "version"), [("", "4.3"), (">4.3", "4.7")])
+def test_a_variant_that_a_dependency_brings_gets_the_pinned_release(shop, need, version):
+    for release in ("4.3", "4.7"):
+        shop.wheel("opencv-python", release)
+        shop.wheel("opencv-python-headless", release)
+    shop.wheel("user", requires=[f"opencv-python-headless{need}"])
+    write({"requirements.txt": "user\nopencv-python==4.3", "train.py": "import user"})
+    assert set_up(shop)["changes"] == []
+    assert (list_locked()["opencv-python"], list_locked()["opencv-python-headless"]) == (
+        "4.3",
+        version,
+    )

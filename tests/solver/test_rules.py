@@ -66,6 +66,7 @@ class Case(Struct):
     """Whether the user has named one."""
 
 
+OPENCV = lock("opencv-python 4.3", "opencv-python-headless 4.7")
 CASES = [
     Case(sources.correct_metadata, MetadataDiffers([TORCH.build]), ["Correct torch 2.4.1"]),
     Case(
@@ -85,6 +86,8 @@ CASES = [
         ["HoldBack huggingface-hub"],
     ),
     Case(releases.hold_back, lock("diffusers 0.27.0", "huggingface-hub 0.25.0"), []),
+    Case(releases.match_variants, OPENCV, ["Avoid opencv-python-headless==4.3"], "opencv-python<5"),
+    Case(releases.match_variants, OPENCV, [], "opencv-python"),
     Case(pins.move_unusable, lock(), ["Move old ==2.0"], "old==1.0", RELAXED),
     Case(pins.move_unusable, lock(), [], "old==1.0"),
     Case(pins.move_conflicting, LockConflict(""), ["Move old ==2.0"], "old==1.0"),

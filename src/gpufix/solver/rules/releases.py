@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpufix.conflicts import CondaChoseBadly
+from gpufix.fit.variants import list_variants
 from gpufix.lockfiles.model import Lock
 from gpufix.project.syntax.pip_specs import make_entry
 from gpufix.solver.constraints import AskConda, Avoid, HoldBack, PreferWheel, Restrict
@@ -65,6 +66,26 @@ def hold_back(attempt: Attempt) -> Iterator[Step]:
     found = attempt.breaches
     holds = [HoldBack(b, reason=b.hold.reason) for b in found if not b.on_stack(attempt.stack)]
     yield Step(holds, Trial([ask_conda], halves=True))
+
+
+def match_variants(attempt: Attempt) -> Iterator[Step]:
+    """The variants of opencv write over each other, and files of two releases do not import."""
+    project = attempt.constraints.project
+    pinned = {entry.name for entry in (*project.entries, *project.constraints) if entry.specifier}
+    locked = {p.name: p.version for p in (attempt.lock.pip if attempt.lock else ()) if p.by_name}
+    for name in filter(pinned.__contains__, locked):
+        others = [other for other in list_variants(name) if other in locked]
+        if pinned.isdisjoint(others):
+            reason = f"The variants of {name} get its release, since they share its files."
+            differing = (other for other in others if locked[other] != locked[name])
+            pins = (make_entry(other, f"=={locked[name]}", reason) for other in differing)
+            limits = [Avoid(pin, reason=reason) for pin in pins]
+            yield Step(limits, Trial([ask_conda], is_good=partial(_builds_no_more, attempt)))
+
+
+def _builds_no_more(before: Attempt, tried: Attempt) -> bool:
+    old, new = ({p.name for p in a.require_lock().pip if not p.wheels} for a in (before, tried))
+    return new <= old
 
 
 def describe_holds(attempt: Attempt, lock: Lock) -> list[str]:

@@ -14,7 +14,7 @@ from gpufix.solver.loop import Attempt, Rule, Step, Trial
 from gpufix.solver.pins.changes import settle_pins
 from gpufix.solver.pins.model import find_pins
 from gpufix.solver.pip.releases import list_releases
-from gpufix.solver.rules import named, pins, screened
+from gpufix.solver.rules import named, pins, releases, screened
 from gpufix.stack.model import Resolution
 from gpufix.stack.request import make_request
 from gpufix.versions import admits, parse_numbers
@@ -118,5 +118,5 @@ _ONE_STACK: Sequence[Rule] = (
     change_python,
     pins.avoid_compiling,
 )
-RULES = (*_ONE_STACK, hold_stack, move_followers)
+RULES = (*_ONE_STACK, hold_stack, move_followers, releases.match_variants)
 """All the rules of `resolve`."""
