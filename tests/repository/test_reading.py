@@ -347,3 +347,16 @@ def test_the_cuda_of_a_readmes_command_is_left_to_the_stack():
     page = "conda install pytorch torchvision cudatoolkit=11.3 -c pytorch"
     found = list_weak({"README.md": page, "train.py": "import torch"})
     assert found.keys() == {"torch", "torchvision"}
+
+
+@pytest.mark.parametrize(("module", "found"), [("st_keys", {"web-keys"}), ("os", set())])
+def test_an_unknown_module_gets_the_unknown_packages_of_an_extra_that_a_page_installs(
+    module, found, caplog
+):
+    project = "[project]\nname = 'own'\ndependencies = ['numpy']\n[project.optional-dependencies]\n"
+    project += "web = ['web-keys', 'pandas']\nfast = ['private-thing']\ndev = ['odd-linter']"
+    page = "pip install -e '.[web]'\npip install -e .[fast] --extra-index-url https://own.example"
+    files = {"pyproject.toml": project, "README.md": page, "train.py": f"import {module}"}
+    with caplog.at_level("INFO"):
+        assert list_weak(files).keys() == found
+    assert caplog.text.count("Left out") == 1

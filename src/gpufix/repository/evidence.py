@@ -91,6 +91,10 @@ def _choose_packages(
                 met.update(fresh)
         named = (entry for _, entry in list_lacking(script.later))
         chosen += (entry for entry in named if _is_documented(entry, suggestions))
+    if _has_unknown_import(scripts, [*declared, *chosen]):
+        offered = (one.entry for one in suggestions if one.is_in_extra and not one.is_foreign)
+        unknown = (e for e in offered if not (is_known(e.name or "") or _is_costly(e)))
+        chosen += (entry for entry in unknown if entry not in chosen)
     if not declared:  # Then the README's commands are the list. The stack brings its libraries.
         names = {entry.name for entry in chosen}
         for entry in (one.entry for one in suggestions if _is_documented(one.entry, [one])):
@@ -106,6 +110,13 @@ def _choose_packages(
         entry if entry in vital or _is_costly(entry) else _make_optional(entry)
         for entry in dict.fromkeys(chosen)
     ]
+
+
+def _has_unknown_import(scripts: Sequence[Script], entries: Sequence[Entry]) -> bool:
+    """Then a package in an extra may supply it under another name, as with st_keyup."""
+    present = Suppliers(entries)
+    wanted = (one for script in scripts if script.is_main for one in script.imports)
+    return any(not (is_standard(one.top) or present.find(one)) for one in wanted)
 
 
 def _make_optional(entry: Entry) -> Entry:

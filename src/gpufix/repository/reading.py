@@ -14,7 +14,7 @@ from gpufix.errors import InputError, UnlistedDependencies
 from gpufix.imports.model import Import
 from gpufix.imports.providers import get_listed_provider
 from gpufix.project.discovery import FOR_ANOTHER_USE, find_project_file, has_project_file
-from gpufix.project.files import read_project, read_statements
+from gpufix.project.files import read_project, read_statements, silence_readers
 from gpufix.project.merge import merge
 from gpufix.project.model import Entry, Origin, Project, Selection, Strength
 from gpufix.project.names import find_package_name
@@ -187,12 +187,13 @@ class Repository:
         asked += [(path, extra) for path in builds for extra in self.suggestions.extras]
         for path, extra in list(dict.fromkeys(asked))[:_MOST_SIDE_FILES]:
             if not _FOR_ANOTHER_USE.search(f"{path.name} {extra}"):
-                with suppress(InputError):
+                with suppress(InputError), silence_readers():
                     project = read_project([path], selection=Selection.parse([extra], []))
                     lines = (entry for entry in project.entries if entry not in self._declared)
                     found = weaken(lines, Origin(str(path), strength=Strength.SUGGESTED))
-                    is_foreign = bool(project.index_addresses)
-                    yield from (replace(one, is_foreign=is_foreign) for one in found)
+                    is_foreign = bool(project.index_addresses or self.suggestions.extras.get(extra))
+                    for one in found:
+                        yield replace(one, is_foreign=is_foreign, is_in_extra=bool(extra))
 
     def _list_local_files(self) -> Iterator[Path]:
         """A main script in a folder of its own may have its dependency file there."""

@@ -52,14 +52,16 @@ class Suggestion(Struct, frozen=True):
     """It gives a version, and does not ask for the package."""
     is_link: bool = False
     """The page only links to its repository. Any command for it counts more."""
+    is_in_extra: bool = False
+    """It is in an extra of the project that a page installs."""
 
 
 class Suggestions(Struct):
     packages: list[Suggestion] = field(default_factory=list)
     files: list[tuple[Path, Origin]] = field(default_factory=list)
     """The dependency files that a page says to install."""
-    extras: list[str] = field(default_factory=list)
-    """Those in `pip install -e .[train]`."""
+    extras: dict[str, bool] = field(default_factory=dict)
+    """Those in `pip install -e .[train]`, each with whether that command names another index."""
     installs_itself: bool = False
     """The README has `pip install .`, with or without -e."""
     python: tuple[str, Origin] | None = None
@@ -98,7 +100,8 @@ def _read_command(command: Command, folder: Path, found: Suggestions) -> None:
     is_foreign = is_conda or bool(install.list_values(*INDEX_OPTIONS))
     for word in names:
         if itself := _ITSELF.fullmatch(word):
-            found.extras += re.findall(r"[\w.-]+", itself[1] or "")
+            for extra in re.findall(r"[\w.-]+", itself[1] or ""):
+                found.extras[extra] = is_foreign and found.extras.get(extra, True)
             found.installs_itself |= page.kind == PageKind.README
         else:
             text = _translate_conda(word) if is_conda else word
