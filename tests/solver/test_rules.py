@@ -23,7 +23,17 @@ from gpufix.project.files import read_project
 from gpufix.solver import resolve
 from gpufix.solver.constraints import Constraints, Correct, Supply
 from gpufix.solver.loop import Attempt, Budget, Solver, Step
-from gpufix.solver.rules import dependents, named, pins, releases, screened, sources, stack, twins
+from gpufix.solver.rules import (
+    dependents,
+    named,
+    pins,
+    releases,
+    screened,
+    sources,
+    stack,
+    supplies,
+    twins,
+)
 from gpufix.stack.request import StackSettings
 from support.locking import TAG, choice, isolate, resolution, site_in, target
 
@@ -107,9 +117,9 @@ CASES = [
     Case(screened.move_screened, lock("torch 2.4.1", "codec 2.0"), ["PassOver codec<=1.0"]),
     Case(screened.move_screened, lock("torch 2.4.1", "codec 1.0"), []),
     Case(screened.move_screened, lock("codec 2.0"), ["Move codec ==1.0"], "codec==2.0"),
-    Case(screened.tolerate_brought, lock("codec 2.0"), ["Tolerate codec"]),
-    Case(screened.tolerate_brought, lock("codec 2.0"), [], "codec"),
-    Case(screened.add_libraries, lock("codec 1.0"), ["Supply nvidia-curand-cu12"]),
+    Case(supplies.tolerate_brought, lock("codec 2.0"), ["Tolerate codec"]),
+    Case(supplies.tolerate_brought, lock("codec 2.0"), [], "codec"),
+    Case(supplies.add_libraries, lock("codec 1.0"), ["Supply nvidia-curand-cu12"]),
     Case(
         stack.skip_series,
         LockConflict("", packages=["torch"]),
@@ -142,7 +152,7 @@ def site(tmp_path_factory):
 
 
 def test_resolve_runs_every_rule():
-    modules = (sources, twins, releases, pins, dependents, named, screened, stack)
+    modules = (sources, twins, releases, pins, dependents, named, screened, supplies, stack)
     functions = (f for module in modules for _, f in inspect.getmembers(module, inspect.isfunction))
     rules = {f for f in functions if f.__annotations__.get("return") == Iterator[Step]}
     assert rules == set(stack.RULES)

@@ -389,3 +389,11 @@ def test_a_refusal_of_kernels_for_jax_does_not_blame_jax(site, publish):
     answer, _ = resolve(site, "torch attention")
     assert answer.status == "impossible"
     assert not [note for note in answer.notes if "jax" in note]
+
+
+def test_no_other_package_is_searched_once_the_lock_is_refused(site, publish, read):
+    publish("first", "1.0", "sm_90", ["second"])
+    for release in ("1.0", "2.0"):
+        publish("second", release, "sm_90")
+    assert resolve(site, "torch first")[0].status == "impossible"
+    assert read == []

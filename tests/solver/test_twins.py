@@ -42,6 +42,11 @@ def site(tmp_path_factory):
         site.add("both", "2.0", requires=["kernels-cu12", "kernels-cu13"])
         site.add("arrays", "1.0")
         site.add("arrays", "2.0", requires=[f"six>1; extra == '{e}'" for e in ("cuda", "docs")])
+        parts = [f"part{n}-cu12" for n in range(6)]
+        site.add("suite", "1.0", requires=parts)
+        site.add(parts[0], "1.0")
+        for name in parts:
+            sdist(name, "2.0", {"pyproject.toml": STUB})
         site.add("late", "1.0")
         site.add("late", "2.0", requires=["kernels-cu13"])
         site.add("held-cu12", "0.0.0a0", files={"held_cu12/__init__.py": ""})
@@ -164,6 +169,12 @@ def test_without_its_index_a_stub_is_passed_over(solve, sources):
     answer, lock = solve("loader", sources=sources)
     assert locking.versions(lock) == {"loader": "1.0"}
     assert any("only downloads its real wheel" in note for note in answer.notes)
+
+
+def test_many_stubs_are_refused_after_one_trial(solve, caplog):
+    caplog.set_level("INFO", "gpufix")
+    assert solve("suite", sources=("pypi",))[0].status == "impossible"
+    assert caplog.messages.count("Locking the pip packages with uv") == 2
 
 
 def test_an_unknown_sdist_with_cuda_sources_is_named(solve):

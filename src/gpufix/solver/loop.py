@@ -25,12 +25,13 @@ from gpufix.lockfiles.builds import LockedBuilds
 from gpufix.lockfiles.model import Lock
 from gpufix.output.header import list_places
 from gpufix.project.model import Project
-from gpufix.solver.constraints import Constraint, Constraints, Correct, HoldBack, Tolerate
+from gpufix.solver.constraints import Avoid, Constraint, Constraints, Correct, HoldBack, Tolerate
 from gpufix.solver.halving import add_by_halves
 from gpufix.solver.pins.moves import constrain_project
 from gpufix.solver.pip.placeholders import Placeholder, find_placeholders
 from gpufix.solver.unstated import Breach, find_breaches
 from gpufix.stack.model import Resolution
+from gpufix.stack.pool import Pool
 
 log = logging.getLogger(__name__)
 
@@ -107,7 +108,7 @@ class Solver:
         """The first attempt to which no rule has anything to add."""
         self.indexes.add_project(list_places(constraints.project))
         attempt = Attempt(self, constraints)
-        while step := _find_step(attempt, rules):
+        while not attempt.is_hopeless and (step := _find_step(attempt, rules)):
             if step.trial:
                 attempt = add_by_halves(partial(self._try, step.trial), attempt, step.constraints)
             else:
@@ -177,6 +178,10 @@ class Attempt:
         return stacks[key]
 
     @cached_property
+    def pool(self) -> Pool:
+        return Pool(self.catalog, self.stack.target, self.constraints.stack_settings())
+
+    @cached_property
     def held_stack(self) -> Resolution:
         """`stack`, with the holds that ordinary packages need too."""
         holds = (constraint.breach.hold for constraint in self.constraints.find(HoldBack))
@@ -240,6 +245,12 @@ class Attempt:
     @cached_property
     def placeholders(self) -> list[Placeholder]:
         return find_placeholders(self.lock.pip, self.indexes) if self.lock else []
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether its lock has a placeholder for the GPU that could not be passed over."""
+        names = {constraint.entry.name for constraint in self.constraints.find_declined(Avoid)}
+        return bool(names) and any(p.is_for_gpu and p.name in names for p in self.placeholders)
 
     def require_lock(self) -> Lock:
         """Raises what stands in its way. The stack must not be impossible."""

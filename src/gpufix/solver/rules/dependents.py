@@ -29,7 +29,6 @@ from gpufix.solver.pins.moves import move_pins
 from gpufix.solver.pip.uv_compile import find_plain_versions
 from gpufix.solver.rules import pins, sources, twins
 from gpufix.stack.model import Resolution
-from gpufix.stack.pool import Pool
 from gpufix.stack.remainder import list_pinned
 
 _BROUGHT = "a dependency of the project"
@@ -85,10 +84,9 @@ def avoid_libraries(attempt: Attempt) -> Iterator[Step]:
     if not attempt.lock:
         return
     blamed = {name for error in attempt.errors for name in error.packages if is_library(name)}
-    pool = Pool(attempt.catalog, attempt.stack.target, attempt.constraints.stack_settings())
     avoided = []
     for name in sorted(blamed - attempt.stack.names):
-        if unfit := pool.exclude_unfit(name, attempt.stack.builds):
+        if unfit := attempt.pool.exclude_unfit(name, attempt.stack.builds):
             reason = f"Releases that bring an unfit {name} are passed over."
             avoided.append(Avoid(_make_entry(name, unfit), reason=reason))
     yield Step(avoided, Trial(MOVING))
@@ -164,8 +162,7 @@ def _lock_draft(attempt: Attempt) -> Lock:
     decided = {build.name: f"=={build.version}" for build in stack.builds}
     changed = {change.name for change in stack.changes} & packages().keys()
     relaxed = {name: decided.get(name, "") for name in changed if stack.status == "relaxed"}
-    pool = Pool(attempt.catalog, stack.target, settings)
-    unfit = {name: pool.exclude_unfit(name) for name in filter(runs_on_gpu, packages())}
+    unfit = {name: attempt.pool.exclude_unfit(name) for name in filter(runs_on_gpu, packages())}
     project = move_pins(attempt.project, relaxed)
     # uv keeps the newest of what it meets first, and the stack is to follow the other packages.
     entries = tuple(sorted(project.entries, key=lambda entry: entry.name in stack.names))

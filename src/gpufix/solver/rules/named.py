@@ -6,6 +6,7 @@ from gpufix.indexes.uv import get_retried
 from gpufix.lockfiles.model import Lock
 from gpufix.solver.constraints import MakeWay
 from gpufix.solver.loop import Attempt, Step, Trial
+from gpufix.solver.misfits import list_unfit
 from gpufix.solver.rules import dependents
 from gpufix.stack.remainder import list_pinned
 from gpufix.versions import version
@@ -40,6 +41,11 @@ def list_set_back(attempt: Attempt, before: Lock, after: Lock) -> list[str]:
     was = {p.name: version(p.version) for p in before.pip if p.name in named and p.version}
     now = (p for p in after.pip if p.name in was and p.version)
     return [package.name for package in now if version(package.version) < was[package.name]]
+
+
+def is_worse(before: Attempt, tried: Attempt) -> bool:
+    back = list_set_back(before, before.require_lock(), tried.require_lock())
+    return bool(tried.errors or list_unfit(tried) - list_unfit(before) or back)
 
 
 RULES = (*dependents.BRINGING, prefer_named, *dependents.AFTER_BRINGING)

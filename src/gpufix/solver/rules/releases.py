@@ -11,7 +11,7 @@ from gpufix.project.syntax.pip_specs import make_entry
 from gpufix.solver.constraints import AskConda, Avoid, HoldBack, PreferWheel, Restrict
 from gpufix.solver.loop import Attempt, Step, Trial
 from gpufix.solver.pip.availability import find_avoidable_builds
-from gpufix.solver.pip.placeholders import exclude_placeholder
+from gpufix.solver.pip.placeholders import Placeholder, exclude_placeholder
 from gpufix.solver.unstated import find_breaches
 
 log = logging.getLogger(__name__)
@@ -46,19 +46,25 @@ def _has_wheels(before: Attempt, tried: Attempt) -> bool:
 
 def pass_over_placeholders(attempt: Attempt) -> Iterator[Step]:
     """uv takes a placeholder like any release, and gladly, since it requires nothing."""
+    # One for the GPU refuses the lock, so those go together or not at all. RAPIDS has a dozen.
+    for_gpu = [found for found in attempt.placeholders if found.is_for_gpu]
+    for group in (for_gpu, *([found] for found in attempt.placeholders if found not in for_gpu)):
+        keeps = partial(_keeps, {found.name for found in group})
+        trial = Trial([ask_conda, pass_over_placeholders], is_good=keeps)
+        yield Step([_avoid(found, attempt) for found in group], trial)
+
+
+def _avoid(found: Placeholder, attempt: Attempt) -> Avoid:
     limits = {c.entry.name: c.entry.specifier for c in attempt.constraints.find(Restrict)}
-    for found in attempt.placeholders:
-        versions = exclude_placeholder(found, attempt.stack.target, attempt.indexes)
-        clauses = dict.fromkeys([limits.get(found.name, ""), *(f"!={v}" for v in versions)])
-        reason = f"{found}, so it is passed over."
-        entry = make_entry(found.name, ",".join(filter(None, clauses)), reason)
-        avoid = Avoid(entry, reason=reason, if_declined="" if found.is_for_gpu else f"{found}.")
-        keeps = partial(_keeps, found.name)
-        yield Step([avoid], Trial([ask_conda, pass_over_placeholders], is_good=keeps))
+    versions = exclude_placeholder(found, attempt.stack.target, attempt.indexes)
+    clauses = dict.fromkeys([limits.get(found.name, ""), *(f"!={v}" for v in versions)])
+    reason = f"{found}, so it is passed over."
+    entry = make_entry(found.name, ",".join(filter(None, clauses)), reason)
+    return Avoid(entry, reason=reason, if_declined="" if found.is_for_gpu else f"{found}.")
 
 
-def _keeps(name: str, tried: Attempt) -> bool:
-    return any(package.name == name for package in tried.require_lock().pip)
+def _keeps(names: set[str], tried: Attempt) -> bool:
+    return names <= {package.name for package in tried.require_lock().pip}
 
 
 def hold_back(attempt: Attempt) -> Iterator[Step]:

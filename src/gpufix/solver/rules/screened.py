@@ -1,4 +1,4 @@
-"""Rules for the screened packages of a lock: another release, another stack, or one more library.
+"""Rules for the screened packages of a lock: another release, or another stack.
 
 Each is a trial. Where none works, the lock stays, and its verdict refuses it or warns.
 """
@@ -10,15 +10,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from gpufix.catalog.builds import Build
-from gpufix.catalog.ordinary import has_cuda_sign
-from gpufix.catalog.requirements import find_specifier, list_dependencies
-from gpufix.catalog.spellings import SpellingSet, load_spellings
-from gpufix.environment.extra_libraries import list_extra_libraries
 from gpufix.environment.screened import choose_build
 from gpufix.fit import (
     PLUG_IN,
     family,
-    find_unmet_needs,
     get_linked_host,
     judge_build,
     judge_pair,
@@ -28,27 +23,19 @@ from gpufix.lockfiles.model import Lock
 from gpufix.measurement.screening import Builds, screen_lock
 from gpufix.project.syntax.pip_specs import make_entry
 from gpufix.solver.constraints import (
-    BringSupport,
     Constraint,
     Move,
     PassOver,
     Remark,
     Suit,
-    Supply,
-    SupplyExtra,
-    Tolerate,
 )
-from gpufix.solver.gpu_requests import list_gpu_requests, read_release
 from gpufix.solver.loop import Attempt, Rule, Step, Trial
-from gpufix.solver.outside_libraries import confirm_holders, is_in_lock
+from gpufix.solver.misfits import is_refused, list_brought, list_unfit
 from gpufix.solver.pins.model import find_pins
-from gpufix.solver.rules import dependents, named, pins
+from gpufix.solver.rules import dependents, named, pins, supplies
 from gpufix.solver.screened_releases import Found, ReleaseSearch, find_clash, find_faults
 from gpufix.stack.pool import Pool
-from gpufix.stack.spellings import find_gpu_spelling
 from gpufix.versions import admits, agree, split_requirement, version
-
-_NEEDED = "a library that the project's packages need"
 
 
 def move_screened(attempt: Attempt, only: Collection[str] | None = None) -> Iterator[Step]:
@@ -58,16 +45,14 @@ def move_screened(attempt: Attempt, only: Collection[str] | None = None) -> Iter
     """
     if not attempt.lock:
         return
-    known, brought = attempt.constraints, _list_brought(attempt)
-    unfit = _list_unfit(attempt) - {remark.name for remark in known.find(Remark)}
+    known, brought = attempt.constraints, list_brought(attempt)
+    given_up = {remark.name for remark in known.find(Remark)}
+    if any(given_up.intersection(error.packages[:1]) - brought for error in attempt.errors):
+        return  # The lock is refused already, and each further search can take gigabytes.
+    unfit = list_unfit(attempt) - given_up
     for build in sorted(attempt.screened, key=lambda build: build.name in brought):
         if build.name in unfit and (only is None or build.name in only) and not build.conda:
             yield from _Misfit(attempt, build).list_steps(first=only is None)
-
-
-def _list_unfit(attempt: Attempt) -> set[str]:
-    pool = _make_pool(attempt)
-    return {b.name for b in attempt.screened if find_faults(b, attempt.stack.builds, pool)}
 
 
 class _Leeway(Enum):
@@ -87,7 +72,7 @@ class _Misfit:
         known, self._target = attempt.constraints, attempt.stack.target
         self._attempt, self._build, self._name = attempt, build, build.name
         self._locked = next(p for p in attempt.require_lock().pip if p.name == build.name)
-        self._pool, self._stack = _make_pool(attempt), attempt.stack.builds
+        self._pool, self._stack = attempt.pool, attempt.stack.builds
         self._faults = find_faults(build, self._stack, self._pool)
         self._asked = {entry.name for entry in known.project.entries}
         self._search = ReleaseSearch(build, self._stack, self._pool, attempt.indexes)
@@ -188,7 +173,7 @@ class _Misfit:
         of_machine = bool(judge_build(self._build, self._target).errors)
         needed = not self._build.optional and (of_machine or self._name in self._asked)
         may_set_back = needed and any(fault.severity == "error" for fault in self._faults)
-        movers = {build.name for build in before.screened} - _list_unfit(before) | {self._name}
+        movers = {build.name for build in before.screened} - list_unfit(before) | {self._name}
 
         rules: list[Rule] = [rule for rule in named.RULES if rule is not pins.move_conflicting]
         rules.append(partial(move_screened, only=movers))
@@ -205,8 +190,8 @@ class _Misfit:
             """uv can also get rid of a package, by taking a far older dependent."""
             if costs_too_much(tried) or all(build.name != self._name for build in tried.screened):
                 return False
-            new_errors = _is_refused(tried) and not _is_refused(before)
-            return not (new_errors or movers & _list_unfit(tried))
+            new_errors = is_refused(tried) and not is_refused(before)
+            return not (new_errors or movers & list_unfit(tried))
 
         status = before.add([c for c in constraints if isinstance(c, Suit)]).stack.status
         self._tried = True
@@ -230,7 +215,7 @@ def follow_plug_ins(attempt: Attempt) -> Iterator[Step]:
         return
     asked = {entry.name for entry in attempt.constraints.project.entries}
     unfit = {f.packages[0] for f in attempt.verdict.findings if f.rule == PLUG_IN}
-    hosts, pool = {build.name: build for build in attempt.stack.builds}, _make_pool(attempt)
+    hosts, pool = {build.name: build for build in attempt.stack.builds}, attempt.pool
     for build in (b for b in attempt.screened if b.name in unfit & asked):
         if host := hosts.get(get_linked_host(build)):
             own, known = _list_own_builds(attempt, build), pool.known(host.name)
@@ -252,144 +237,10 @@ def _make_free_trial(before: Attempt, name: str) -> Trial:
 
     def is_good(tried: Attempt) -> bool:
         faults = (f for f in tried.verdict.findings if f.rule == PLUG_IN and name in f.packages)
-        return not (any(faults) or _is_worse(before, tried))
+        return not (any(faults) or named.is_worse(before, tried))
 
     kept = (before.stack.status, before.stack.moves)
     return Trial(dependents.KEEPING, lambda stack: (stack.status, stack.moves) == kept, is_good)
 
 
-def _is_worse(before: Attempt, tried: Attempt) -> bool:
-    back = named.list_set_back(before, before.require_lock(), tried.require_lock())
-    return bool(tried.errors or _list_unfit(tried) - _list_unfit(before) or back)
-
-
-def bring_gpu_support(attempt: Attempt) -> Iterator[Step]:
-    """flash-attn-jax has kernels and requires plain jax, which would run on the CPU."""
-    if not attempt.lock:
-        return
-    target, locked = attempt.stack.target, {p.name: p.version for p in attempt.lock.pip}
-    decided = {entry.name for entry in attempt.constraints.stack_project().entries}
-    users = [b for b in attempt.screened if b.name in decided and b.code and not b.optional]
-    for choice in (c for c in load_spellings() if c.plain in locked.keys() - decided):
-        name = choice.plain
-        user = next((b for b in users if find_specifier(b, name, target) is not None), None)
-        if user and not (_has_gpu_part(choice, attempt) or _is_refused(attempt)):
-            spelling = find_gpu_spelling(name, (user.cuda or "").partition(".")[0]) or name
-            support = BringSupport(
-                make_entry(name, f"{spelling.removeprefix(name)}<={locked[name]}", _NEEDED),
-                reason=f"{spelling} is added, since {user.name} has kernels for {name}.",
-                if_declined=f"{user.name} has kernels for {name}, but {spelling} does not fit "
-                f"beside the other packages. So {name} will run on the CPU only.",
-            )
-            yield Step([support], _make_support_trial(attempt, choice))
-
-
-def _has_gpu_part(choice: SpellingSet, attempt: Attempt) -> bool:
-    return any(build.name in choice.parts and build.cuda for build in attempt.locked_builds.builds)
-
-
-def _make_support_trial(before: Attempt, choice: SpellingSet) -> Trial:
-    def is_good(tried: Attempt) -> bool:
-        return _has_gpu_part(choice, tried) and not _is_worse(before, tried)
-
-    rules = (*dependents.KEEPING, add_libraries, tolerate_brought)
-    return Trial(rules, lambda stack: stack.status == before.stack.status, is_good)
-
-
-def add_extra_libraries(attempt: Attempt) -> Iterator[Step]:
-    """deepmd-kit's part for torch links libmpi.so.12, and only its extra [torch] brings mpich."""
-    if not (lock := attempt.lock):
-        return
-    target, indexes = attempt.stack.target, attempt.indexes
-    present = {package.name for package in lock.pip} | attempt.stack.names
-    for build in attempt.screened:
-        offers = list_extra_libraries(build, target, present)
-        lacking = (one for one in offers if not is_in_lock(one.library, lock, target, indexes))
-        for offer, _ in confirm_holders(lacking, target, indexes):
-            reason = (
-                f"{offer.name} is added: {build.name} needs {offer.library}, "
-                f"and only its extra [{offer.extra}] brings that."
-            )
-            entry = make_entry(offer.name, offer.specifier, _NEEDED)
-            yield Step([SupplyExtra(entry, reason=reason)], Trial(dependents.KEEPING))
-
-
-def add_libraries(attempt: Attempt) -> Iterator[Step]:
-    """A wheel may link to a CUDA library that it neither holds nor requires."""
-    if not (attempt.lock and attempt.screened):
-        return
-    pool, listed = _make_pool(attempt), attempt.locked_builds.builds
-    unmet = find_unmet_needs([*listed, *attempt.screened])
-    for build in attempt.screened:
-        usable = not (
-            build.conda or build.optional or find_faults(build, attempt.stack.builds, pool)
-        )
-        libraries = unmet.get(build, ()) if usable else ()
-        holders = {_find_holder(library, build, attempt, pool) for library in libraries}
-        reason = f"{build.name} needs it, and does not declare it"
-        entries = [make_entry(name, pin, _NEEDED) for name, pin in sorted(filter(None, holders))]
-        yield Step([Supply(e, reason=reason) for e in entries], Trial(dependents.KEEPING))
-
-
-def _find_holder(library: str, user: Build, attempt: Attempt, pool: Pool) -> tuple[str, str] | None:
-    """The name of a library wheel that holds `library`, and a specifier for such releases."""
-    for name in pool.catalog.list_providers(library, pool.target.platform):
-        holders = [b for b in pool.offered(name) if library in b.provides and not b.conda]
-        alike = (b for b in holders if not (b.cuda and user.cuda) or agree(b.cuda, user.cuda, 1))
-        fitting = [version(build.version) for build in alike if not pool.objection(build)]
-        if fitting and name not in attempt.stack.names:
-            return name, f">={min(fitting)},<={max(fitting)}"
-    return None
-
-
-def tolerate_brought(attempt: Attempt) -> Iterator[Step]:
-    """A package that only comes with another may never be loaded, so it refuses no lock."""
-    if attempt.lock and attempt.screened:
-        blamed = {name for error in attempt.errors for name in error.packages}
-        names = sorted(blamed & _list_brought(attempt))
-        yield Step([Tolerate(name, reason="the project does not name it") for name in names])
-
-
-def _list_brought(attempt: Attempt) -> set[str]:
-    asked = {entry.name for entry in attempt.constraints.project.entries}
-    # A package that is named for the GPU, or only binds to it, needs the kernels that it requires.
-    target = attempt.stack.target
-    bound = (b for b in attempt.screened if b.name in asked and not b.optional)
-    users = (build for build in bound if has_cuda_sign(build.name) or not build.code)
-    needed = {need.name for build in users for need in list_dependencies(build, target)}
-    kernels = {build.name for build in attempt.screened if build.code and not build.optional}
-    if kernels - needed - asked:
-        needed |= set(_list_requested(attempt, kernels))
-    return {build.name for build in attempt.screened} - asked - (needed & kernels)
-
-
-def _list_requested(attempt: Attempt, kernels: set[str]) -> Iterator[str]:
-    """What a name such as `ops-jax-cu12` requires, and the one back end that `mlx[cuda]` adds.
-
-    An extra that brings several packages with kernels may be of use with only some of them.
-    """
-    target = attempt.stack.target
-    for request in list_gpu_requests(attempt):
-        if stated := read_release(request.name, request.version, attempt):
-            own = {need.name for need in list_dependencies(stated, target)}
-            added = {need.name for need in list_dependencies(stated, target, request.extras)} - own
-            yield from own if has_cuda_sign(request.name) else ()
-            yield from added if len(added & kernels) == 1 else ()
-
-
-def _is_refused(attempt: Attempt) -> bool:
-    return any(_list_brought(attempt).isdisjoint(error.packages) for error in attempt.errors)
-
-
-def _make_pool(attempt: Attempt) -> Pool:
-    return Pool(attempt.catalog, attempt.stack.target, attempt.constraints.stack_settings())
-
-
-RULES: tuple[Rule, ...] = (
-    move_screened,
-    follow_plug_ins,
-    add_libraries,
-    add_extra_libraries,
-    bring_gpu_support,
-    tolerate_brought,
-)
+RULES: tuple[Rule, ...] = (move_screened, follow_plug_ins, *supplies.RULES)

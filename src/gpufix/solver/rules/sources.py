@@ -11,7 +11,6 @@ from gpufix.solver.constraints import Correct, Exclude, LeaveOut, TakeFromConda
 from gpufix.solver.listings import find_listed_builds
 from gpufix.solver.loop import Attempt, Step
 from gpufix.solver.new_releases import learn_pinned
-from gpufix.stack.pool import Pool
 from gpufix.stack.request import make_request
 
 
@@ -32,8 +31,7 @@ def add_listed_builds(attempt: Attempt) -> Iterator[Step]:
     with suppress(SourceUnreachable):
         if known == known.on_stack():
             request = make_request(known.stack_project(), stack.target)
-            pool = Pool(attempt.catalog, stack.target, known.stack_settings())
-            found = find_listed_builds(stack, request, pool, attempt.indexes)
+            found = find_listed_builds(stack, request, attempt.pool, attempt.indexes)
     yield Step([Correct(build, inferred=True, reason="its index lists it") for build in found])
 
 
