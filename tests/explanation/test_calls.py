@@ -75,3 +75,58 @@ def test_each_listed_package_is_measured_oldest_release_first(package):
     releases = list(load_interface(package).releases)
     assert len(releases) > 3
     assert releases == sorted(releases, key=version)
+
+
+def fix(text):
+    return "".join(finding.fix for finding in explain(text).findings[:1])
+
+
+NO_LOSS = "AttributeError: 'GradientBoostingClassifier' object has no attribute '_loss'"
+
+
+@pytest.mark.parametrize(
+    ("before", "requirement"),
+    [
+        ("", "<=1.0.2"),
+        ("scikit-learn 1.2.0\n", "<=1.0.2"),
+        ("scikit-learn 0.24.2\n", ">=1.1"),
+        (frame("train.py", "print(model._loss)").replace("train", f"{SITE}/paint/a"), ">=1.1"),
+    ],
+)
+def test_a_private_attribute_that_its_own_package_misses_is_from_an_old_file(before, requirement):
+    assert f"scikit-learn{requirement}" in fix(before + NO_LOSS)
+
+
+@pytest.mark.parametrize(
+    ("named", "error", "requirement"),
+    [
+        ("I use librosa", "TypeError: stft() takes 1 positional argument but 2", "librosa<"),
+        ("With Scanpy", UNEXPECTED.format("leiden", "flavor"), "scanpy>=1.10"),
+        ("scipy==1.3.1", UNEXPECTED.format("__init__", "rmatmat"), "scipy>=1.4"),
+        ("jax 0.3.25", "AttributeError: 'Config' object has no attribute 'odd'", "jax<0.3.25"),
+    ],
+)
+def test_a_package_that_the_text_names_tells_whose_name_it_is(named, error, requirement):
+    assert requirement in fix(f"{named}\n{error}")
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        UNEXPECTED.format("load", "mmap"),
+        UNEXPECTED.format("train", "mode"),
+        UNEXPECTED.format("__init__", "num_classes"),
+        "TypeError: forward() takes 2 positional arguments but 3 were given",
+        "AttributeError: 'Tensor' object has no attribute 'astype'",
+    ],
+)
+def test_the_usual_packages_of_a_report_are_not_blamed_for_a_slip(error):
+    listed = "torch 2.4.0\ntorchvision 0.19.0\nnumpy 1.26.4\ntransformers 4.44.0\ntimm 1.0.9\n"
+    assert not any(f.packages for f in explain(listed + frame("train.py") + error).findings)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_offered"), [("Accelerator", True), ("Compose", True), ("Tensor", False)]
+)
+def test_a_repair_is_offered_unless_only_gpu_packages_have_the_class(name, is_offered):
+    assert ("--log" in fix(f"AttributeError: '{name}' object has no attribute 'odd'")) == is_offered

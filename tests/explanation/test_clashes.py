@@ -103,7 +103,7 @@ def test_the_asker_is_found_however_the_frames_are_printed(frame):
 def test_a_wrong_count_of_arguments_between_packages_is_no_gpu_failure():
     error = "TypeError: cuda_scan() takes exactly 3 arguments (4 given)"
     finding = explain_one(trace("server/a.py", "kernels/b.py", function="run", error=error))
-    assert re.search("kernels and server.* out of step", finding.summary)
+    assert "from server fails in kernels" in finding.summary
     assert "--log" not in finding.fix  # No import shows it again.
 
 
@@ -194,7 +194,7 @@ def test_a_refused_argument_counts_for_more_than_a_harmless_warning():
 @pytest.mark.parametrize("error", ["KeyError: 'mask'", "ValueError: too many values to unpack"])
 def test_a_slip_between_two_packages_at_run_time_ends_in_the_packages_of_the_projects_day(error):
     finding = explain_one(trace("studio/a.py", "paint/b.py", function="f", error=error))
-    assert "paint and studio" in finding.summary
+    assert "from studio fails in paint" in finding.summary
     assert finding.fix.endswith("gpufix setup")
 
 

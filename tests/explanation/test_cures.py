@@ -40,6 +40,24 @@ def test_each_phrase_of_a_cure_outranks_general_symptoms(symptom):
         (">  - Can't parse 'pt1'. Sequence item with index 0 has a wrong type", "python<4.5.2'"),
         ("NameError: name 'xrange' is not defined", "Use Python 2.7."),
         ("AttributeError: module 'umap' has no attribute 'UMAP'", "Uninstall umap. Install umap-l"),
+        ("ImportError: cannot import name 'tree_leaves' from 'jax'", "'jax<0.6'"),
+        ('ImportError: cannot import name "cached_download" from `huggingface_hub.', "<0.26'"),
+        ("AttributeError: module 'cv2' has no attribute 'TrackerCSRT_create'", "opencv-contrib"),
+        ("OSError: Symbol not found: _torch_library_impl", "exactly this framework"),
+        ("ModuleNotFoundError: No module named 'regex._regex'", "Uninstall regex, and install it"),
+        ("ImportError: cannot import name '_imaging' from 'PIL'", "Uninstall pillow, and install"),
+        (
+            "Cannot find DGL C++ graphbolt library at /e/libgraphbolt_pytorch_2.2.2.so",
+            "torch<2.2.2",
+        ),
+        ("Warning: Trying to unpickle estimator SVC from version 1.0.2 when using", "learn==1.0.2"),
+        ("ERROR: No matching distribution found for paint==0.3.dev58", "Install paint==0.3."),
+        (
+            "ERROR: Could not find a version that satisfies the requirement paint==1.2 "
+            "(from versions: 0.9, 1.3rc1, 1.3.1, 2.0)",
+            "paint==1.3.1.",
+        ),
+        ("It throws the error 'Odd input' with librosa 0.9.1", "'librosa<0.9.1'"),
         ("KeyError: 'qwen2'", "pip install --upgrade transformers"),
         ("A NumPy version >=1.18.5 and <1.25.0 is required for this version of SciPy", "<1.25.0'"),
         (
@@ -73,6 +91,9 @@ def test_a_cure_that_is_installed_already_is_not_offered():
         "UserWarning: DGLGraph.register_message_func is deprecated. Please directly call",
         "    x = [1, 2\n    ^\nSyntaxError: invalid syntax",
         "    print(f'{a}' b)\n    ^\nSyntaxError: invalid syntax. Perhaps you forgot a comma?",
+        "There is no error with librosa 0.9.1",
+        "Loaded /env/dgl/libgraphbolt_pytorch_2.2.1.so",
+        "Successfully installed paint==0.3.dev58",
         "Downloading numpy-1.19.5.zip\nSuccessfully installed numpy-1.19.5",
     ],
 )
@@ -145,3 +166,25 @@ def test_a_build_of_another_index_is_not_blamed_on_python():
 def test_syntax_of_another_python_names_that_python(code, python):
     text = f'  File "run.py", line 3\n    {code}\n        ^\nSyntaxError: invalid syntax'
     assert f"Use Python {python}." in fix(text)
+
+
+@pytest.mark.parametrize("between", [" ", "\n"])
+def test_two_errors_get_both_cures(between):
+    first = "ImportError: cannot import name 'triu' from 'scipy.linalg'"
+    second = "AttributeError: The vocab attribute was removed from KeyedVector in Gensim 4.0.0."
+    step = fix(first + between + second)
+    assert "scipy<1.13" in step
+    assert "gensim<" in step
+    assert "another error" not in fix(f"{first}\n{first}")
+
+
+def test_a_package_that_the_text_shows_is_not_installed_again():
+    error = (
+        "ImportError: Could not import sentence_transformers python package. "
+        "Please install it with `pip install sentence_transformers`."
+    )
+    assert "pip install sentence-transformers" in fix(error)
+    step = fix(f"sentence-transformers==2.2.2\n{error}")
+    assert "pip install" not in step
+    assert "'huggingface-hub<0.26'" in step
+    assert "import sentence_transformers" in fix(f"sentence-transformers==5.0.0\n{error}")

@@ -99,3 +99,8 @@ def test_a_message_with_one_cure_keeps_it_beside_builds_that_might_clash():
     text = "torch=1.7, torchvision=0.8.1\n"
     text += "AttributeError: 'GELU' object has no attribute 'approximate'"
     assert explain(text).findings[0].fix.startswith("Load its weights")
+
+
+def test_a_failed_assertion_in_a_kernel_does_not_rule_out_another_release():
+    first = explain("RuntimeError: CUDA error: device-side assert triggered").findings[0]
+    assert (first.cause, "will not help" in first.fix) == ("user-code", False)

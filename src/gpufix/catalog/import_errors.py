@@ -38,6 +38,8 @@ class ImportErrorPattern(CatalogRecord, frozen=True, kw_only=True):
     file of the supplier), `package` (the supplier) and `symbol` (a class or function of the
     supplier's, which the failing code has imported). `member` is like `name` for a `symbol`, where
     an import cannot look it up. `library` is the file that did not load."""
+    cues: tuple[str, ...] = ("",)
+    """Each match has one of these, in any letter case. Most patterns then need no compiling."""
     supplier: str = ""
     """The package that fails to supply, where the text does not name its module."""
     example: str
@@ -46,8 +48,9 @@ class ImportErrorPattern(CatalogRecord, frozen=True, kw_only=True):
 
 def match_import_error(message: str) -> tuple[ImportErrorPattern, dict[str, str]] | None:
     """The first pattern that `message` matches, with its groups."""
+    lower = message.lower()
     for error in load_import_errors():
-        if found := re.search(error.pattern, message):
+        if any(cue in lower for cue in error.cues) and (found := re.search(error.pattern, message)):
             return error, found.groupdict("")
     return None
 

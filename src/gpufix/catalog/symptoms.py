@@ -100,6 +100,14 @@ class Cure(CatalogRecord, frozen=True, kw_only=True):
     cite: str
 
 
+class Statement(Cure, frozen=True, kw_only=True):
+    """A message that holds the version for its cure. Its `phrases` are cues, in lower case."""
+
+    pattern: str
+    """A regular expression for a line. Its named groups fill the braces of `says` and `install`."""
+    kind: Kind = "specific"
+
+
 class Clue(Condition, frozen=True, kw_only=True):
     """Context that is no error, and makes some causes more or less likely."""
 
@@ -151,6 +159,9 @@ class ExplainTables(CatalogRecord, frozen=True, kw_only=True):
     """The Pythons that have these modules and names, where others lack them."""
     syntax: dict[str, str]
     """Regular expressions for a line of code, and the Pythons that read it. The first counts."""
+    compiled_parts: str
+    """A regular expression for the names that packages give their compiled modules."""
+    statement: tuple[Statement, ...]
     terms: dict[str, str]
     """The parts that the regular expressions of demands name with `@`."""
     installer_demands: dict[str, str]

@@ -12,7 +12,7 @@ from gpufix.explanation.facts import Facts
 from gpufix.explanation.phrases import has_phrase
 from gpufix.explanation.scores import LIKELY, Suspect
 from gpufix.explanation.stacks import Situation
-from gpufix.explanation.steps import advise_next_step
+from gpufix.explanation.steps import add_other_cures, advise_next_step
 from gpufix.findings import Confidence, Finding, Severity
 from gpufix.fit import describe_gpu
 from gpufix.versions import read_name
@@ -114,7 +114,7 @@ def _report_clash(
             f"in the text: {line}",
             *([f"the traceback goes through {path}"] if path else []),
         ),
-        fix=f"{reading.symptom.step} {command}".strip(),
+        fix=f"{add_other_cures(reading.symptom.step, suspect, line)} {command}".strip(),
         packages=tuple(dict.fromkeys(filter(None, (failure.supplier, failure.asker)))),
     )
 
@@ -124,6 +124,8 @@ def _is_shown(suspect: Suspect, confidence: Confidence) -> bool:
     if confidence == "possible" or not suspect.meaning:
         return False
     sign = suspect.signs[0]
+    if suspect.cause == "user-code" and "package-mismatch" in sign.meaning.causes:
+        return False  # Another release may be what makes the wrong input.
     return (
         sign.symptom.kind != "vague"
         or sign.is_plain

@@ -11,10 +11,13 @@ from gpufix.catalog.lookup import Catalog
 from gpufix.catalog.rules import Rule, load_limits, load_rules
 from gpufix.explanation.calls import InterfaceChange, find_changes
 from gpufix.explanation.clashes import Clash
+from gpufix.explanation.presence import is_met
 from gpufix.fit import family, judge_pair
 from gpufix.fit.limits import find_broken_limits
 from gpufix.target import Target
 from gpufix.versions import admits, split_requirement, version
+
+_NO_QUOTES = str.maketrans("", "", "'\"`")
 
 
 class Bound(Struct, frozen=True):
@@ -35,8 +38,15 @@ def find_bound(clash: Clash, versions: Mapping[str, str]) -> Bound | None:
     if ranked := sorted(_list_bounds(clash, versions), key=lambda entry: entry[0]):
         return ranked[0][1]
     shown = [clash.failure.supplier, *clash.failure.packages]
-    if clash.call and (changes := find_changes(clash.call, clash.caller, shown, versions)):
+    if clash.call and (
+        changes := find_changes(clash.call, clash.caller, shown, clash.named, versions)
+    ):
         return Bound(tuple(one.package + one.specifier for one in changes), change=changes[0])
+    if hidden := clash.find_hidden_failure(versions):
+        own = (one for one in load_limits() if hidden in one.packages)
+        holds = [one.hold for one in own if admits(one.versions, versions[hidden])]
+        unmet = [hold for hold in holds if not is_met(hold, versions)]
+        return Bound(tuple(unmet)) if unmet else None
     broken = find_broken_limits(versions) if clash.on_import and not demand else ()
     for package, limit in broken:
         held = split_requirement(limit.hold)[0]
@@ -56,9 +66,9 @@ def _list_bounds(clash: Clash, versions: Mapping[str, str]) -> Iterator[tuple[in
     ]
     known += ((rule.build.packages, rule.build.versions, rule.hold) for rule in rules if rule.hold)
     for names, span, hold in known:
-        held, specifier, _ = split_requirement(hold)
-        if specifier and versions.get(held) and admits(specifier, versions[held]):
+        if is_met(hold, versions):
             continue
+        held, specifier, _ = split_requirement(hold)
         within = [name for name in names if not versions.get(name) or admits(span, versions[name])]
         past = re.search(r"<(\d[^,]*)", span)
         if supplier in within and past and held not in running:
@@ -80,7 +90,7 @@ def _shows(symptom: str, clash: Clash) -> bool:
         theirs = match_import_error(clash.message)
         return bool(theirs and theirs[0] == ours[0])
     parts = (re.sub(r"^\w+Error: ", "", part) for part in symptom.split("; "))
-    return any(part in clash.message for part in parts)
+    return any(part.translate(_NO_QUOTES) in clash.message.translate(_NO_QUOTES) for part in parts)
 
 
 def list_partners(

@@ -1,7 +1,7 @@
 """The releases in which a refused call or a missing attribute works, by the measured interfaces."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,6 +13,8 @@ from gpufix.imports.calls import MAKERS, Call
 from gpufix.versions import admits
 
 _DISTINCT = r"[A-Z]\w+[A-Z][a-z]\w+"
+_MOST_MAKERS = 2
+_ScopeFinder = Callable[[Interface, Call], list[Scope]]
 
 
 class InterfaceChange(Struct, frozen=True):
@@ -21,48 +23,64 @@ class InterfaceChange(Struct, frozen=True):
     """The measured releases in which the call works."""
     says: str
     is_guess: bool = False
-    """Only a class of one word, such as Series, points to the package."""
+    """Only a common name, such as Series or load(), points to the package."""
 
 
 def find_changes(
-    call: Call, caller: str, shown: Sequence[str], versions: Mapping[str, str]
+    call: Call, caller: str, shown: Sequence[str], named: Sequence[str], versions: Mapping[str, str]
 ) -> list[InterfaceChange]:
-    """`caller` is the package that makes the call, and `shown` are all that the traceback shows.
+    """`caller` makes the call. The traceback has the `shown` packages, and the text the `named`.
 
     There are several changes only if the text does not tell whose class or function it is.
     """
     measured = sorted(load_measured_packages(), key=lambda name: name not in packages())
     is_passed = call.lack == "keyword" and caller in measured
 
-    def list_changes(names: Sequence[str]) -> list[InterfaceChange]:
+    def list_changes(names: Sequence[str], find: _ScopeFinder) -> list[InterfaceChange]:
         callees = (n for n in names if n in measured and not (is_passed and n == caller))
-        found = (_find_in(load_interface(name), call, name == caller) for name in callees)
+        found = (
+            _find_in(one, find(one, call), call, caller, versions.get(one.package, ""))
+            for one in map(load_interface, callees)
+        )
         return [change for change in found if change and _is_news(change, versions)]
 
-    if changes := list_changes(shown):
+    if changes := list_changes(shown, _list_scopes):
         return changes[:1]
-    others = list_changes(measured) if call.owners or "_" in call.function.strip("_") else []
+    is_telling = call.owners or "_" in call.function.strip("_")
+    others = list_changes(measured, _list_scopes) if is_telling else []
     passed = _find_passed(load_interface(caller), call) if is_passed else None
     if passed and _is_news(passed, versions) and not (call.owners and others):
         return [passed]
     is_guess = bool(call.owners) and not (call.function or re.fullmatch(_DISTINCT, call.owners[0]))
-    others = [change for change in others if change.package in versions] or others
-    return [replace(change, is_guess=is_guess) for change in others]
+    if not is_telling:
+        # Nearly every text names its framework, so that tells nothing of a name such as load().
+        hinted = [name for name in named if not runs_on_gpu(name)]
+        hinted = [name for name in hinted if name in versions or call.function not in MAKERS]
+        others = list_changes(hinted, _list_plain_scopes)
+    others = [one for one in others if one.package in (*versions, *named)] or others
+    return [replace(change, is_guess=is_guess or not is_telling) for change in others]
 
 
 def find_class_owner(name: str) -> str:
     """The one package that has such a class. A single word, such as Model, tells none."""
     if not re.fullmatch(_DISTINCT, name):
         return ""
-    interfaces = [load_interface(package) for package in load_measured_packages()]
-    owners = [one for one in interfaces if one.find_scope(name)]
-    owners = owners or [one for one in interfaces if _list_relatives(one, name)]
-    return owners[0].package if len(owners) == 1 else ""
+    owners = _list_class_owners(name) or [
+        one for one in load_measured_packages() if _list_relatives(load_interface(one), name)
+    ]
+    return owners[0] if len(owners) == 1 else ""
 
 
-def can_repair_check(call: Call) -> bool:
+def find_named_owner(call: Call, named: Sequence[str]) -> str:
+    """The one of the `named` packages that has the class of `call`."""
+    owners = set(_list_class_owners(call.owners[0]) if call.owners else ()).intersection(named)
+    return owners.pop() if len(owners) == 1 else ""
+
+
+def can_repair_check(call: Call, named: Sequence[str]) -> bool:
     """For an attribute, a repair moves no package that runs on the GPU (`imports/callees.py`)."""
     owners = [] if call.function else _list_class_owners(call.owners[0])
+    owners = [name for name in owners if name in named] or owners
     return not (call.is_of_python or (owners and all(map(runs_on_gpu, owners))))
 
 
@@ -75,19 +93,25 @@ def _is_news(change: InterfaceChange, versions: Mapping[str, str]) -> bool:
     return not (installed and admits(change.specifier, installed))
 
 
-def _find_in(interface: Interface, call: Call, is_caller: bool) -> InterfaceChange | None:
-    scopes = _list_scopes(interface, call)
+def _find_in(
+    interface: Interface, scopes: Sequence[Scope], call: Call, caller: str, installed: str
+) -> InterfaceChange | None:
     spans = [span for scope in scopes for span in _list_spans(scope, call)]
     if not spans:
         return None
     first, last = min(span[0] for span in spans), max(span[-1] for span in spans)
     start = min(scope.span[0] for scope in scopes if any(_list_spans(scope, call)))
     if call.lack == "required":
-        says = f"{call}() has got the argument {call.name}"
+        says = f"{call}() requires the argument {call.name}"
         return _make_earlier(interface, first, says) if first > start else None
-    if call.lack == "attribute" and is_caller and first > start:
-        # The installed release has the name. The object is from an old file, or of a subclass.
-        return _make_earlier(interface, first, f"{call} needs the attribute {call.name}")
+    if call.lack == "attribute" and first > start:
+        # Only its own package reads a private name, so the installed release has it.
+        is_private = re.match(r"_[a-z]", call.name) and caller in ("", interface.package)
+        is_current = last == len(interface.releases) - 1
+        has_it = admits(f">{interface.releases[first - 1]}", installed) if installed else is_current
+        if caller == interface.package or (is_private and has_it):
+            says = f"{call} needs the attribute {call.name}"
+            return _make_earlier(interface, first, says, "An old saved object or subclass lacks it")
     low = f">={interface.releases[first]}" if first > start else ""
     high = f"<={interface.releases[last]}" if last < len(interface.releases) - 1 else ""
     needs = {
@@ -110,10 +134,11 @@ def _find_passed(interface: Interface, call: Call) -> InterfaceChange | None:
     return _make_earlier(interface, first, says) if first else None
 
 
-def _make_earlier(interface: Interface, first: int, says: str) -> InterfaceChange:
+def _make_earlier(
+    interface: Interface, first: int, says: str, trouble: str = "The code does not expect that"
+) -> InterfaceChange:
     package, before = interface.package, interface.releases[first - 1]
-    says = f"After {package} {before}, {says}. The code does not expect that."
-    return InterfaceChange(package, f"<={before}", says)
+    return InterfaceChange(package, f"<={before}", f"After {package} {before}, {says}. {trouble}.")
 
 
 def _list_scopes(interface: Interface, call: Call) -> list[Scope]:
@@ -128,6 +153,14 @@ def _list_scopes(interface: Interface, call: Call) -> list[Scope]:
         if lineage:
             return lineage
     return []
+
+
+def _list_plain_scopes(interface: Interface, call: Call) -> list[Scope]:
+    """The function of a common name, or the few classes that are made with a rare keyword."""
+    if call.function not in MAKERS:
+        return list(filter(None, [interface.find_scope(f"{call.function}()")]))
+    makers = [one for one in interface.list_functions(call.function) if call.name in one.changes]
+    return makers if call.lack == "keyword" and len(makers) <= _MOST_MAKERS else []
 
 
 def _list_relatives(interface: Interface, owner: str) -> list[Scope]:

@@ -5,15 +5,17 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpufix.catalog.providers import list_listed_modules
 from gpufix.catalog.symptoms import Kind, Symptom
 from gpufix.catalog.system_libraries import find_system_library
 from gpufix.explanation.bounds import Bound, find_bound
-from gpufix.explanation.calls import can_repair_check
+from gpufix.explanation.calls import can_repair_check, find_named_owner
 from gpufix.explanation.clashes import Clash
 from gpufix.explanation.package_names import (
     find_known_package,
     find_listed_repository,
     find_pythons,
+    is_compiled_part,
 )
 from gpufix.findings import Cause
 from gpufix.system.shell import format_command, quote_word
@@ -40,11 +42,20 @@ def read_clash(clash: Clash, versions: Mapping[str, str]) -> Reading | None:
         asker = "" if clash.caller == change.package else clash.caller
         failure = replace(failure, supplier=change.package, asker=asker)
         clash = replace(clash, kind="call", failure=failure)
+    elif clash.kind == "own" and clash.call and can_repair_check(clash.call, clash.named):
+        failure = replace(failure, supplier=find_named_owner(clash.call, clash.named))
+        clash = replace(clash, kind="call" if failure.supplier else "own", failure=failure)
+    hidden = clash.find_hidden_failure(versions)
     asker, supplier = (
         f"{n} {versions.get(n, '')}".strip() for n in (failure.asker, failure.supplier)
     )
     exact = _advise_bound(bound) if bound else _advise_absent(clash)
-    if clash.demand and clash.demand.asker:
+    if hidden:
+        module = "".join(list_listed_modules(hidden)[:1]) or hidden.replace("-", "_")
+        shows = f'To see the real error, run: python -c "import {module}".'
+        shows += " If that works, restart the program or the notebook."
+        exact = f"{exact if bound else ''} {shows}".strip()
+    elif clash.demand and clash.demand.asker:
         exact += f" Or move {clash.demand.asker} to a release that accepts the installed one."
     if bound and change and len(bound.requirements) > 1:
         exact += " Each of these has such a name, so take the one that the code uses."
@@ -53,7 +64,7 @@ def read_clash(clash: Clash, versions: Mapping[str, str]) -> Reading | None:
     elif change and "<" in change.specifier:
         exact += f" Or {f'upgrade {failure.asker}' if failure.asker else 'change the code'}."
     can_check_call = bool(
-        clash.call and not (clash.in_build or exact) and can_repair_check(clash.call)
+        clash.call and not (clash.in_build or exact) and can_repair_check(clash.call, clash.named)
     )
     is_unclear = clash.kind in ("own", "other") and not (clash.on_import or can_check_call)
     if not exact and (clash.kind in ("symbol", "library") or is_unclear):
@@ -66,15 +77,20 @@ def read_clash(clash: Clash, versions: Mapping[str, str]) -> Reading | None:
     elif not clash.is_last:
         kind = "secondary" if clash.message else "warning"
     is_absent = clash.kind in ("module", "library") or (
-        clash.demand and not (clash.demand.specifier or clash.demand.upgrades)
+        clash.demand and not (clash.demand.specifier or clash.demand.upgrades or hidden)
     )
+    says = change.says if change else _describe(clash, asker, supplier)
+    if hidden:
+        says = (
+            f"The text shows {hidden} {versions[hidden]}, so it is probably installed and broken."
+        )
     cause: Cause = "missing-library" if is_absent else "package-mismatch"
     symptom = Symptom(
         phrases=(),
         kind=kind,
         causes={cause: 100},
-        says=change.says if change else _describe(clash, asker, supplier),
-        step=exact or _advise_in_general(clash),
+        says=says,
+        step=exact or _advise_in_general(clash, versions.get(failure.supplier, "")),
     )
     is_elsewhere = clash.kind == "library" or bool(
         clash.kind == "module" and find_listed_repository(failure.missing)
@@ -89,7 +105,7 @@ def read_clash(clash: Clash, versions: Mapping[str, str]) -> Reading | None:
 
 
 def _describe(clash: Clash, asker: str, supplier: str) -> str:
-    missing, who = clash.failure.missing, asker or "The code"
+    missing, who, call = clash.failure.missing, asker or "The code", clash.call
     others = " and ".join(clash.failure.packages[1:2])
     match clash.kind:
         case "demand" if clash.demand and not clash.demand.specifier:
@@ -99,6 +115,8 @@ def _describe(clash: Clash, asker: str, supplier: str) -> str:
         case "demand" if clash.demand:
             needed = clash.demand.name + clash.demand.specifier
             return f"{who} needs {needed}, and that is not what is installed."
+        case "name" | "module" if is_compiled_part(missing):
+            return f"The compiled module {missing} is absent, or was built for another Python."
         case "name" if _is_torn(clash):
             return f"{supplier} imports {missing} from itself, and lacks it."
         case "name":
@@ -117,16 +135,16 @@ def _describe(clash: Clash, asker: str, supplier: str) -> str:
             return f"The code was written for an older {clash.failure.packages[0]}."
         case "library":
             return f"{who} needs the system library {missing}."
+        case "call" | "own" if call and call.lack == "attribute" and (supplier or not asker):
+            return f"{who} uses {call}.{call.name}, which {supplier or 'that class'} lacks."
         case "call" if supplier:
             return f"{who} uses {supplier} in a way that this release does not accept."
         case "call" if others:
-            return (
-                f"A call fails between {asker} and {others} or what they use: they are out of step."
-            )
+            return f"A call from {others} fails in {asker}. Their releases may not fit together."
         case "call":
-            return f"A call in {asker} fails. It is out of step with the package that it calls."
+            return f"A call in {asker} fails. It may not fit the package that it calls."
         case "own":
-            return f"The code uses {clash.call} in a way that it does not accept."
+            return f"The code calls {call}() with arguments that it does not accept."
         case "inner":
             return f"{who} fails in its own code. The input is wrong, or made for another release."
     doing = "as it is imported" if clash.on_import else "with this message"
@@ -163,6 +181,12 @@ def _advise_absent(clash: Clash) -> str:
         return f"Install {missing} from its authors' repository: {url}"
     if clash.kind == "python" and (pythons := find_pythons(missing)):
         return f"Use Python {pythons}, or a release of the code that supports this Python."
+    if clash.kind in ("name", "module") and is_compiled_part(missing):
+        name = find_known_package(missing) or missing.partition(".")[0]
+        return (
+            f"Uninstall {name}, and install it again with the Python that runs the program. "
+            "If the environment was made with another Python, make a new one."
+        )
     package = find_known_package(missing) if clash.kind == "module" else ""
     if package and clash.in_build:
         return f"Install {package} first. Then run the install again with --no-build-isolation."
@@ -174,7 +198,8 @@ def _advise_absent(clash: Clash) -> str:
     return ""
 
 
-def _advise_in_general(clash: Clash) -> str:
+def _advise_in_general(clash: Clash, installed: str) -> str:
+    """`installed` is the version of the supplier, if that is known."""
     failure = clash.failure
     asker = failure.asker or "the code"
     match clash.kind:
@@ -196,8 +221,8 @@ def _advise_in_general(clash: Clash) -> str:
             )
         case "own":
             return (
-                f"If {clash.call} is your own, correct the code. If it is a package's, use the "
-                "release that the code was written for."
+                "If you wrote this class or function, correct the code. If it is a package's, use "
+                "the release that the code was written for."
             )
         case "python":
             return (
@@ -214,6 +239,10 @@ def _advise_in_general(clash: Clash) -> str:
         case "name" | "binary" | "version" | "call" if failure.supplier and failure.asker:
             return f"Use releases of {failure.supplier} and {asker} that are of the same age."
         case "name" | "binary" | "version" | "call" if failure.supplier:
-            return f"Use the {failure.supplier} that was current when the code was written."
+            step = f"Use the {failure.supplier} that was current when the code was written"
+            if not (number := installed.partition("+")[0]):
+                return f"{step}."
+            older, newer = (quote_word(failure.supplier + sign + number) for sign in "<>")
+            return f"{step}: {older} for older code, and {newer} for newer."
     names = " and ".join(failure.packages[:2]) or "the packages"
     return f"Use releases of {names}, and of what they call, that are of the same age."

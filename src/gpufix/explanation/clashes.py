@@ -3,7 +3,7 @@
 import re
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, pairwise
 from typing import Literal
 
@@ -21,6 +21,7 @@ from gpufix.explanation.package_names import (
     find_known_package,
     find_prefix,
     find_pythons,
+    list_named_packages,
     name_known_package,
 )
 from gpufix.explanation.passages import select_cued_lines
@@ -69,7 +70,7 @@ binary        compiled or generated code was made for another release of the sup
 version       a package refuses the version of another
 demand        the text itself states the versions that are needed
 call          one package calls another in a way that it does not accept
-retired       a package says that it has given up what the code asks for
+retired       a package says that it no longer has what the code asks for
 symbol        a binary does not load beside its framework or its libraries
 library       a shared library is absent
 inner         a package's own code slips, or fails an assertion, while the program runs
@@ -91,10 +92,20 @@ class Clash(Struct, frozen=True, kw_only=True):
     call: Call | None = None
     caller: str = ""
     """The package that makes the call."""
+    named: tuple[str, ...] = ()
+    """For a `call`, the known packages that the text names near it."""
     in_build: bool = False
     """It stopped an installer that was building a package."""
     prefix: str = ""
     """The environment that its frames are in, if they show it."""
+
+    def find_hidden_failure(self, versions: Mapping[str, str]) -> str:
+        """The package that the message calls absent, though `versions` have it."""
+        demand = self.demand
+        if not demand or demand.specifier or demand.upgrades or demand.extra:
+            return ""
+        is_unexplained = self.failure.kind == "other" and self.message.startswith("ImportError")
+        return demand.name if is_unexplained and demand.name in versions else ""
 
 
 class ClashReader:
@@ -124,6 +135,8 @@ class ClashReader:
             return _make_demand_clash(demands[0]) if demands else None
         about = (d for d in demands if d.name == clash.failure.supplier)
         clash = replace(clash, demand=clash.demand or next(about, None), prefix=prefix)
+        if clash.call:
+            clash = replace(clash, named=list_named_packages(text))
         if re.search(_BUILDING, clash.failure.traceback):
             return replace(clash, in_build=True, on_import=False)
         return clash
@@ -233,7 +246,7 @@ def _find_callee(raised: Raised, names: PackageNames) -> str:
 
 def _classify(failure: ImportFailure, raised: Raised, names: PackageNames) -> ClashKind | None:
     top = failure.missing.partition(".")[0]
-    is_standard = top in sys.stdlib_module_names or top in load_providers().once_standard
+    is_standard = top and (top in sys.stdlib_module_names or top in load_providers().once_standard)
     match failure.kind:
         case "missing-module" if find_known_package(failure.missing):
             return "module"

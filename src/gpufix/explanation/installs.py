@@ -17,7 +17,7 @@ _CLAUSES = r"(?:[<>]=?|[=~!]=) ?\d+(?:\.\d+){0,3}(?:\.\*)?"
 _SPECIFIER = rf"(?P<specifier>{_CLAUSES}(?:, ?{_CLAUSES}){{0,12}})"
 _ABSENT = (
     rf"(?:No matching distribution found for|satisfies the requirement) {_NAME}(?:\[\w+\])?"
-    rf"(?:{_SPECIFIER}(?P<local>\+\w+)?)?"
+    rf"(?:{_SPECIFIER}(?P<tag>\+\w+|\.dev)?)?"
 )
 _UNBUILT = rf"(?:Failed building wheel for|Could not build wheels for|Failed to build) `?{_NAME}"
 _STOPPED = r"did not run successfully|metadata-generation-failed"
@@ -30,6 +30,7 @@ _DEMANDS = (
     r"(?:Error|Exception|ERROR): .{0,60}requires [Pp]ython (?P<least>3\.\d+)(?:\+| or [hnlg])",
     r"(?:Error|Exception|ERROR): Python (?P<least>3\.\d+)(?:\+| or \w+) is required",
 )
+_OFFERED = rf"requirement {_NAME}==(?P<pin>\d+(?:\.\d+)*) .{{0,200}}?\(from versions: (?P<all>.+)"
 _IGNORED = rf"Requires-Python {_SPECIFIER}"
 _RESOLVE = "To have gpufix choose, run this in the project's folder: gpufix resolve --for . --relax"
 
@@ -37,7 +38,7 @@ _RESOLVE = "To have gpufix choose, run this in the project's folder: gpufix reso
 def explain_install(lines: Sequence[str], python: str | None) -> tuple[str, Symptom] | None:
     """The line that tells of the failure, and what it means. `python` is the text's."""
     for line in lines:
-        for pattern in _DEMANDS if "ython" in line else ():
+        for pattern in _DEMANDS if "ython" in line and re.search("requir|only", line) else ():
             if found := re.search(pattern, line):
                 parts = found.groupdict()
                 return line, _describe_demand(parts.get("specifier") or f">={parts['least']}")
@@ -51,7 +52,25 @@ def explain_install(lines: Sequence[str], python: str | None) -> tuple[str, Symp
         ignored = re.findall(_IGNORED, " ".join(lines)) if is_absent and not specifier else []
         if ignored and "versions: none" in " ".join(lines):
             return line, _describe_demand(ignored[-1])
+        if is_absent and (nearest := _describe_nearest(line)):
+            return line, nearest
     return None
+
+
+def _describe_nearest(line: str) -> Symptom | None:
+    """Of the releases that pip lists, the first after the pin, or else the last."""
+    found = re.search(_OFFERED, line)
+    offered = re.findall(r"(?<!\S)(\d+(?:\.\d+)*)[,)]", found["all"]) if found else []
+    if not (found and offered):
+        return None
+    nearest = next((one for one in offered if admits(f">{found['pin']}", one)), offered[-1])
+    return Symptom(
+        phrases=(),
+        kind="vague",
+        causes={"package-mismatch": 100},
+        says=f"The index has no {found['name']} {found['pin']} for this Python and platform.",
+        step=f"The nearest that it has is {found['name']}=={nearest}. {_RESOLVE}",
+    )
 
 
 def _has_wheel(release: Release, python: str) -> bool:
@@ -64,7 +83,7 @@ def _list_failures(lines: Sequence[str]) -> Iterator[tuple[str, str, str, bool]]
     sources: dict[str, str] = {}
     for line in lines:
         sources |= {normalise_name(name): number for name, number in re.findall(_SOURCE, line)}
-        if (found := re.search(_ABSENT, line)) and not found["local"]:
+        if (found := re.search(_ABSENT, line)) and not found["tag"]:
             yield line, found["name"], (found["specifier"] or "").replace(" ", ""), True
         elif found := re.search(_UNBUILT, line):
             if (name := normalise_name(found["name"])) in sources:

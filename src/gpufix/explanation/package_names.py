@@ -41,7 +41,7 @@ def find_known_package(module: str) -> str:
         if "." not in module:
             return name if (name := normalise_name(module)) in list_known_packages() else ""
         module = module.rpartition(".")[0]
-    return _map_modules().get(module, "")
+    return _map_modules()[module] if module else ""
 
 
 def name_known_package(word: str) -> str:
@@ -50,6 +50,20 @@ def name_known_package(word: str) -> str:
     if name in list_known_packages():
         return name
     return _map_modules().get(word.replace("-", "_"), "")
+
+
+def list_named_packages(text: str) -> tuple[str, ...]:
+    """The known packages that `text` names, also by a module or as in `np.array`."""
+    words = set(re.findall(r"[A-Za-z][\w-]+", text))
+    short = load_providers().short_names.items()
+    words.update(module.partition(".")[0] for name, module in short if f" {name}." in text)
+    found = (name_known_package(word) or name_known_package(word.lower()) for word in words)
+    return tuple(sorted(set(filter(None, found))))
+
+
+def is_compiled_part(module: str) -> bool:
+    """By its name, such as `regex._regex` or `torch._C`."""
+    return bool(re.fullmatch(load_explain_tables().compiled_parts, module))
 
 
 def find_pythons(missing: str) -> str:

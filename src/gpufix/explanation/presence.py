@@ -26,7 +26,7 @@ def select_symptoms(
             detail = max(map(len, phrases)) if symptom.cures else 0
             found.append((min(seen[phrase] for phrase in phrases), symptom, detail))
     found += ((sighting, symptom, 0) for sighting, symptom in stated)
-    found = [entry for entry in found if not _is_cured(entry[1], installed)]
+    found = [entry for entry in found if not any(is_met(c, installed) for c in entry[1].cures)]
     return [
         (sighting, _add_python(symptom))
         for sighting, symptom, detail in found
@@ -35,12 +35,10 @@ def select_symptoms(
     ]
 
 
-def _is_cured(symptom: Symptom, installed: Mapping[str, str]) -> bool:
-    cures = (split_requirement(cure)[:2] for cure in symptom.cures)
-    return any(
-        specifier and name in installed and admits(specifier, installed[name])
-        for name, specifier in cures
-    )
+def is_met(requirement: str, versions: Mapping[str, str]) -> bool:
+    """Whether it has a bound, and `versions` keep to it."""
+    name, specifier, _ = split_requirement(requirement)
+    return bool(specifier and versions.get(name)) and admits(specifier, versions[name])
 
 
 def _add_python(symptom: Symptom) -> Symptom:

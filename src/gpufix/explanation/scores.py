@@ -120,6 +120,7 @@ def find_signs(
         _STRENGTH[symptom.kind] < _STRENGTH["wording"] for _, symptom in present
     ):
         present = [*present, *remarks.guess_symptoms(situation.facts)]
+    present = present or list(remarks.guess_release())
     signs = []
     for sighting, symptom in present:
         own = _STRENGTH[symptom.kind]

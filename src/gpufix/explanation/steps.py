@@ -21,7 +21,7 @@ from gpufix.explanation.scores import Suspect
 from gpufix.explanation.stacks import Situation
 from gpufix.fit import OTHER_HOST, describe_gpu
 from gpufix.target import Platform, Target
-from gpufix.versions import parse_numbers
+from gpufix.versions import parse_numbers, read_name
 
 _LIBRARY_FILE = r"\blib[\w-]{1,40}\.so(?:\.\d{1,3}){1,2}|\b[\w-]{1,40}\.dll"
 
@@ -47,7 +47,7 @@ def advise_next_step(
     if own and is_guess and suspect.meaning and len(suspect.meaning.causes) == 1:
         other_builds_cure, partners = False, ""  # The message says more than a guessed build.
     if own and not other_builds_cure:
-        step = f"{own} {partners}".strip()
+        step = add_other_cures(f"{own} {partners}".strip(), suspect, suspect.signs[0].line)
     else:
         general = _advise_open_rule(suspect, situation) or general
         details = partners or _describe_details(suspect, facts)
@@ -72,6 +72,16 @@ def advise_next_step(
     if advice.cured_by == "stack":
         return f"{step} {advise_repair(place)}"
     return f"{step} To check, run this in the environment that fails: gpufix doctor"
+
+
+def add_other_cures(step: str, suspect: Suspect, line: str) -> str:
+    """`step` is for the error in `line`. A text can have more errors of the same cause."""
+    for sign in suspect.signs:
+        is_other = not (sign.line in line or line in sign.line) or sign.line.count("Error: ") > 1
+        names = [read_name(cure) for cure in sign.symptom.cures]
+        if is_other and names and not any(name in step.lower() for name in names):
+            step += f" The text has another error. {sign.symptom.says} {sign.symptom.step}"
+    return step
 
 
 def _advise_open_rule(suspect: Suspect, situation: Situation) -> str:

@@ -7,8 +7,10 @@ from collections.abc import Iterator, Sequence
 from gpufix.catalog.packages import packages
 from gpufix.catalog.symptoms import Symptom, load_explain_tables, load_symptoms, load_wordings
 from gpufix.explanation.facts import Facts
+from gpufix.explanation.package_names import name_known_package
 from gpufix.explanation.passages import select_cued_lines
 from gpufix.explanation.phrases import PhraseFinder, Sighting, quote_line
+from gpufix.system.shell import quote_word
 
 _KEPT = 200
 _FEW_WORDS = r" (?:\w+ ){0,4}"
@@ -23,6 +25,10 @@ _SPELLINGS = (
 # As Python prints a frame, and as IPython does.
 _FRAME = r"""File "?([^"]{1,300}\.pyx?)[":]|(\S{1,300}\.pyx?) in """
 _INSTALLED = r"-packages[\\/]{1,2}(\w+)"
+_FAILS_WITH = (
+    r"(?i)(?<!no )(?<!0 )(?<!without )\b(?:error|exception|fails|crashes)\b.{0,200}"
+    r"\b(?:with|since|using|updating to|upgrading to) `?([\w-]+)(?:==| v?)(\d+(?:\.\d+)+)"
+)
 _EXCEPTION = r"[\w.]{1,80}(?:Error|Exception): "
 
 
@@ -57,6 +63,22 @@ class Remarks:
             if found := [line for line, text in left.items() if pattern.search(text)]:
                 yield Sighting(0, quote_line(found[0], 0)), wording
                 left = {line: text for line, text in left.items() if line not in found}
+
+    def guess_release(self) -> Iterator[tuple[Sighting, Symptom]]:
+        """For an unknown error that the text itself links to one release of a package."""
+        for line in _drop_noise([*self._first, *self._last]):
+            found = re.search(_FAILS_WITH, line)
+            if found and (name := name_known_package(found[1].lower())):
+                older = quote_word(f"{name}<{found[2]}")
+                symptom = Symptom(
+                    phrases=(),
+                    kind="mention",
+                    causes={"package-mismatch": 100},
+                    says=f"The error is unknown. The text links it to {name} {found[2]}.",
+                    step=f"For older code, install {older}. For newer code, upgrade {name}.",
+                )
+                yield Sighting(0, quote_line(line, 0)), symptom
+                return
 
 
 def _compile(phrases: Sequence[str]) -> re.Pattern[str]:

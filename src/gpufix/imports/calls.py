@@ -43,7 +43,8 @@ class Call(Struct, frozen=True):
 
 
 def parse_call(message: str, frames: Sequence[Frame]) -> Call | None:
-    for lack, pattern in _MESSAGES.items():
+    is_refusal = "attribute" in message or "argument" in message
+    for lack, pattern in _MESSAGES.items() if is_refusal else ():
         if found := re.search(pattern, message):
             function, owners = found.groupdict().get("function", ""), [found["owner"]]
             if not found["owner"]:  # Before 3.10, Python names no class.
