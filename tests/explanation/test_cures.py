@@ -58,6 +58,8 @@ def test_each_phrase_of_a_cure_outranks_general_symptoms(symptom):
             "paint==1.3.1.",
         ),
         ("It throws the error 'Odd input' with librosa 0.9.1", "'librosa<0.9.1'"),
+        ("AssertionError: Please install mmcv>=[1, 1, 4], <=[1, 2, 0].", "'mmcv>=1.1.4,<=1.2.0'"),
+        ("The program crashes with pandas 2.0.0", "'pandas<2.0.0'"),
         ("KeyError: 'qwen2'", "pip install --upgrade transformers"),
         ("A NumPy version >=1.18.5 and <1.25.0 is required for this version of SciPy", "<1.25.0'"),
         (

@@ -17,7 +17,7 @@ from gpufix.fit.limits import find_broken_limits
 from gpufix.target import Target
 from gpufix.versions import admits, split_requirement, version
 
-_NO_QUOTES = str.maketrans("", "", "'\"`")
+_ONE_QUOTE = str.maketrans('"`', "''")
 
 
 class Bound(Struct, frozen=True):
@@ -90,7 +90,7 @@ def _shows(symptom: str, clash: Clash) -> bool:
         theirs = match_import_error(clash.message)
         return bool(theirs and theirs[0] == ours[0])
     parts = (re.sub(r"^\w+Error: ", "", part) for part in symptom.split("; "))
-    return any(part.translate(_NO_QUOTES) in clash.message.translate(_NO_QUOTES) for part in parts)
+    return any(part.translate(_ONE_QUOTE) in clash.message.translate(_ONE_QUOTE) for part in parts)
 
 
 def list_partners(

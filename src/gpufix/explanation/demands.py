@@ -28,7 +28,7 @@ def list_demands(
 ) -> Iterator[Demand]:
     """In the order of the `patterns`. `name_package` gives nothing for a word that is none."""
     terms = load_explain_tables().terms
-    telling = [line for line in lines if re.search(_DEMANDING, line)]
+    telling = [_join_numbers(line) for line in lines if re.search(_DEMANDING, line)]
     for pattern, form in patterns.items() if telling else ():
         whole = re.sub(r"@(\w+)", lambda term: terms[term[1]], pattern)
         for line in telling:
@@ -39,3 +39,8 @@ def list_demands(
                     specifier = "" if form == "upgrade" else form.format(bound)
                     asker, extra = parts.get("asker", ""), parts.get("extra", "")
                     yield Demand(name, specifier, line, asker, form == "upgrade", extra)
+
+
+def _join_numbers(line: str) -> str:
+    """Some packages print a version as a list or a tuple, such as ">=[1, 2, 0]"."""
+    return re.sub(r"(?<=[<>=])[\[(](\d+(?:, \d+)+)[\])]", lambda m: m[1].replace(", ", "."), line)
