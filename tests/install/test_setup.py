@@ -547,3 +547,8 @@ def test_a_variant_that_a_dependency_brings_gets_the_pinned_release(shop, need, 
         "4.3",
         version,
     )
+
+
+def test_a_script_for_a_hosted_service_is_not_told_to_add_a_package(shop):
+    write({"train.py": "import os", "demo.py": "from google.colab import files"})
+    assert "hosted service" in set_up(shop)["entries"][1]["fix"]

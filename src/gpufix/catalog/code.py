@@ -49,6 +49,11 @@ def load_code_table() -> CodeTable:
     return read_knowledge("code.toml", CodeTable)
 
 
+def is_hosted(dotted: str) -> bool:
+    """Whether it belongs to a service that runs the script on its own machines."""
+    return f"{dotted}.".startswith(tuple(f"{module}." for module in load_code_table().hosts))
+
+
 def find_need(dotted: str) -> CodeNeed | None:
     """What a use of this name, or of one inside it, demands."""
     known = _map_needs()

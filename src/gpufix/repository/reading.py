@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpufix.catalog.code import load_code_table
+from gpufix.catalog.code import is_hosted
 from gpufix.errors import InputError, UnlistedDependencies
 from gpufix.imports.model import Import
 from gpufix.imports.providers import get_listed_provider
@@ -88,8 +88,7 @@ class Repository:
             for file, is_main in self._chosen.items()
             if is_main
         ]
-        hosts = tuple(f"{module}." for module in load_code_table().hosts)
-        local = [s for s in main if not any(f"{one}.".startswith(hosts) for one in s.imports)]
+        local = [s for s in main if not any(is_hosted(str(one)) for one in s.imports)]
         main = local if local and not self._entries else main
         used = {file for script in main for file in script.modules}
         return [*main, *(self.code.follow(f, is_main=False) for f in self._chosen if f not in used)]

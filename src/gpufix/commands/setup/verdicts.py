@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpufix.catalog.code import load_code_table
+from gpufix.catalog.code import is_hosted, load_code_table
 from gpufix.commands.setup.obstacles import (
     FETCH_SUBMODULES,
     Obstacle,
@@ -110,6 +110,8 @@ class Verdicts:
             reason += f" {finding.evidence[0]}"
         if unbuilt := self._unbuilt.get(absent):
             return replace(unbuilt, reason=f"{reason} {unbuilt.reason}")
+        if absent and is_hosted(str(failure.wanted)):
+            return Obstacle(reason, "It is written for a hosted service. Run it there.")
         if finding.cause == "user-code" and failure.kind == "missing-module":
             fix = f"gpufix knows no package with {failure.missing}. If you do, add it: "
             fix += f"gpufix add PACKAGE --env {self._env.option}"
