@@ -130,3 +130,20 @@ def test_the_usual_packages_of_a_report_are_not_blamed_for_a_slip(error):
 )
 def test_a_repair_is_offered_unless_only_gpu_packages_have_the_class(name, is_offered):
     assert ("--log" in fix(f"AttributeError: '{name}' object has no attribute 'odd'")) == is_offered
+
+
+def test_the_module_in_a_class_name_outranks_a_namesake():
+    error = "AttributeError: 'open3d.geometry.PointCloud' object has no attribute 'voxel_down'"
+    assert explain(error).findings[0].packages == ("open3d",)
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("```ValueError: peft>=0.15.0 is required, but found peft==0.13.2.```", "peft>=0.15.0"),
+        ("> This version of Some Package requires TensorFlow version >= 2.12", "tensorflow>=2.12"),
+        ("cannot import name 'cached_download' from ' huggingface_hub", "huggingface-hub<0.26"),
+    ],
+)
+def test_a_message_is_read_as_people_paste_it(text, wanted):
+    assert wanted in fix(text)

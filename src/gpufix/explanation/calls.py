@@ -34,6 +34,7 @@ def find_changes(
     There are several changes only if the text does not tell whose class or function it is.
     """
     measured = sorted(load_measured_packages(), key=lambda name: name not in packages())
+    measured = [name for name in measured if name in shown] if call.module else measured
     is_passed = call.lack == "keyword" and caller in measured
 
     def list_changes(names: Sequence[str], find: _ScopeFinder) -> list[InterfaceChange]:
@@ -74,7 +75,7 @@ def find_class_owner(name: str) -> str:
 def find_named_owner(call: Call, named: Sequence[str]) -> str:
     """The one of the `named` packages that has the class of `call`."""
     owners = set(_list_class_owners(call.owners[0]) if call.owners else ()).intersection(named)
-    return owners.pop() if len(owners) == 1 else ""
+    return owners.pop() if len(owners) == 1 and not call.module else ""
 
 
 def can_repair_check(call: Call, named: Sequence[str]) -> bool:

@@ -42,6 +42,7 @@ _CUES = (
 )  # fmt: skip
 _BARE = r"(?i)import name|no module named|size changed|created directly|removed in|jaxlib.*version"
 _UNNAMED = r"has no attribute|\(\) (?:got an unexpected|missing \d|takes )"
+_DEMANDING = r"[Tt]his version of [\w -]{1,40} requires"
 _RUNNING = r"(?:sys\.exit\(|\w*(?:main|cli|app|run)\w*[.(])"
 """The last line of a module that is run as a program."""
 _BUILDING = r"pip-(?:build-env|install|req-build)-|builds-v0|subprocess-exited-with-error"
@@ -143,9 +144,9 @@ class ClashReader:
 
     def _read_loose_lines(self, names: PackageNames, *, has_traceback: bool) -> Iterator[Clash]:
         """The messages that have lost the name of their exception."""
-        bare = (line for line in self._lines if re.search(f"{_BARE}|{_UNNAMED}", line))
+        bare = (line for line in self._lines if re.search(f"{_BARE}|{_UNNAMED}|{_DEMANDING}", line))
         for line in islice(list_loose_lines(bare), _MOST_TRACEBACKS):
-            if match_import_error(message := _respell(line)):
+            if match_import_error(message := _respell(line)) or re.search(_DEMANDING, line):
                 kind = "ImportError"
             elif not has_traceback and re.search(_UNNAMED, line):
                 kind = "AttributeError" if "attribute" in line else "TypeError"
@@ -237,6 +238,8 @@ def _find_callee(raised: Raised, names: PackageNames) -> str:
     is_refusal = re.match(_CALL, raised.headline) or raised.headline.startswith("AttributeError")
     if not (is_refusal and (symbol := re.search(_REFUSED, raised.headline))):
         return ""
+    if (told := parse_call(raised.headline, ())) and told.module:
+        return names.of_module(told.module)
     last = raised.frames[-1] if raised.frames else Frame("")
     call = re.search(rf"(?<![\w.])(\w+)\.(?:\w+\.)*{symbol[1]}\(", last.code)
     module = load_providers().short_names.get(call[1], call[1]) if call else ""

@@ -11,8 +11,8 @@ from gpufix.imports.tracebacks import Frame
 
 _FUNCTION = r"\b(?:(?P<owner>\w+)\.)?(?P<function>\w+)\(\) "
 _MESSAGES: dict[Need, str] = {
-    "attribute": r"""(?<!module )['"`\s](?:\w+\.)*(?P<owner>_?[A-Z]\w*)['"`]?(?: object)? """
-    r"""has no attribute ['"`]?(?P<name>\w+)""",
+    "attribute": r"""(?<!module )['"`\s](?:(?P<module>\w+)\.(?:\w+\.)*)?(?P<owner>_?[A-Z]\w*)"""
+    r"""['"`]?(?: object)? has no attribute ['"`]?(?P<name>\w+)""",
     "keyword": _FUNCTION + r"""got an unexpected keyword argument ['"`]?(?P<name>\w+)""",
     "required": _FUNCTION + r"""missing \d+ required [\w-]+ arguments?: ['"`]?(?P<name>\w+)""",
     "count": _FUNCTION + r"takes [\w ]{1,20} positional arguments? but (?P<name>\d+)",
@@ -32,6 +32,8 @@ class Call(Struct, frozen=True):
     function: str
     is_guessed: bool = False
     """The message names no class, so `owners` come from the code."""
+    module: str = ""
+    """The top-level module of the class. A message gives that for a compiled one."""
 
     @property
     def is_of_python(self) -> bool:
@@ -50,5 +52,6 @@ def parse_call(message: str, frames: Sequence[Frame]) -> Call | None:
             if not found["owner"]:  # Before 3.10, Python names no class.
                 code = " ".join(frame.code for frame in reversed(frames[-FRAMES_READ:]))
                 owners = re.findall(r"\b([A-Z]\w+)\(", code) if function in MAKERS else []
-            return Call(lack, found["name"], tuple(owners), function, not found["owner"])
+            module = found.groupdict("").get("module", "")
+            return Call(lack, found["name"], tuple(owners), function, not found["owner"], module)
     return None

@@ -58,7 +58,7 @@ def list_loose_lines(lines: Iterable[str]) -> Iterator[str]:
 def _unwrap(line: str) -> list[str]:
     """A title, a sentence or a paste without line ends has frames and errors inside a line."""
     text = line.strip().strip("`")
-    return [line] if _OWN_LINE.match(text) else _INLINE.split(text)
+    return [text] if _OWN_LINE.match(text) else _INLINE.split(text)
 
 
 def _restore_frame(line: str) -> str:
