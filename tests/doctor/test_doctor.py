@@ -56,13 +56,22 @@ def torch_files(built, cuda="13.0"):
     }
 
 
-def as_conda(clinic, name=None, version="", build="0", files=()):
+def as_conda(clinic, name=None, version="", build="0", files=(), depends=()):
     """Make the venv a conda environment, and record a conda package in it."""
     (clinic.prefix / "conda-meta").mkdir(exist_ok=True)
     if name:
         paths = [str(path.relative_to(clinic.prefix)) for path in files]
         record = {"name": name, "version": version, "build": build, "files": paths}
+        record["depends"] = depends
         (clinic.prefix / f"conda-meta/{name}-{version}-{build}.json").write_text(json.dumps(record))
+
+
+def test_what_condas_python_brings_needs_no_check(clinic):
+    as_conda(clinic, "python", f"{PYTHON}.0", depends=["libodd >=1"])
+    as_conda(clinic, "libodd", "1.0", depends=["libdeep"])
+    for name in ("libdeep", "stranger"):
+        as_conda(clinic, name, "1.0")
+    assert clinic.doctor()["not_checked"] == ["stranger"]
 
 
 def test_a_build_that_was_never_seen_is_measured_and_nothing_is_changed(clinic, built):

@@ -63,3 +63,11 @@ def test_an_edit_that_has_reached_uvs_cache_is_not_installed(shop):
     assert refused.status == 3 and "a/__init__.py" in refused.err
     shop.apply()
     assert not is_edited(".venv", "a/__init__.py")
+
+
+def test_a_file_that_another_wheel_writes_over_is_not_taken_for_an_edit(shop):
+    shop.lock(*(shop.wheel(n, files={f"both/{k}.py": n for k in range(40)}) for n in "ab"))
+    shop.apply("--env", "first")
+    for cached in Path(os.environ["UV_CACHE_DIR"]).glob("archive-*/*/both/*.py"):
+        os.utime(cached)  # As if it had been unpacked after the other wheel.
+    assert shop.run("--yes", "--offline").status == 0

@@ -10,7 +10,7 @@ import os
 from pathlib import Path
 
 from gpufix.environment.distribution import Distribution
-from gpufix.environment.listings import read_listed_files
+from gpufix.environment.listings import ListedFile, read_listed_files
 from gpufix.environment.model import Environment
 from gpufix.errors import InputError, OutsideError
 from gpufix.indexes.uv_messages import describe_failed_download, read_reason
@@ -105,13 +105,20 @@ def _replace_edited(plan: Plan, installer: UvInstaller) -> None:
 def _find_edited_file(dist: Distribution, into: Path) -> str | None:
     """Only the newest file is hashed: an edited one is newest, and some RECORDs are wrong."""
     with contextlib.suppress(OSError, ValueError):
-        listed = read_listed_files(into, str(dist.path.relative_to(into)), into)
+        listed = _list_files(dist, into)
         found = {name: os.lstat(extend(f"{into}/{name}")) for name in listed}
         newest, name = max((s.st_mtime_ns, name) for name, s in found.items() if s.st_nlink > 1)
         known, unpacked = listed[name], (dist.path / "WHEEL").stat().st_mtime_ns
-        if known and newest > unpacked and sha256(into / name) != known.sha256:
-            return os.path.relpath(into / name, dist.path.parent)
+        if known and newest > unpacked and (actual := sha256(into / name)) != known.sha256:
+            # Another wheel may have written over it, as the variants of opencv do.
+            others = (_list_files(other, into).get(name) for other in list_staged(into))
+            if all(other.sha256 != actual for other in others if other):
+                return os.path.relpath(into / name, dist.path.parent)
     return None
+
+
+def _list_files(dist: Distribution, into: Path) -> dict[str, ListedFile | None]:
+    return read_listed_files(into, str(dist.path.relative_to(into)), into)
 
 
 def _aim_scripts(dist: Distribution, folder: Path, interpreter: Path) -> None:

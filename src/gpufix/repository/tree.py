@@ -56,7 +56,8 @@ class Tree:
         with suppress(OSError), os.scandir(self.folder / place) as entries:
             for entry in entries:
                 has_code = has_code or entry.name.endswith(".py")
-                (folders if entry.is_dir(follow_symlinks=False) else files).append(entry.name)
+                is_folder = entry.is_dir(follow_symlinks=False) or self._links_package(place, entry)
+                (folders if is_folder else files).append(entry.name)
                 if not has_code and len(files) > _DATA_FILES:
                     return []
         if place and not _OF_AN_ENVIRONMENT.isdisjoint((*files, *folders)):
@@ -69,6 +70,14 @@ class Tree:
             return []
         inner = (name for name in folders if not _PASSED_OVER.fullmatch(name))
         return [(join(place, name), 0 if has_code else depth + 1) for name in inner]
+
+    def _links_package(self, place: str, entry: os.DirEntry[str]) -> bool:
+        """Whether it is a link to a package of the repository. No link leads on to a second one."""
+        if not (entry.is_symlink() and Path(entry, "__init__.py").is_file()):
+            return False
+        root, target = self.folder.resolve(), Path(entry).resolve()
+        is_direct = (root / place).resolve() == root / place
+        return is_direct and root in target.parents and not (root / place).is_relative_to(target)
 
     def _has_code(self, place: str, folders: list[str]) -> bool:
         return any(any((self.folder / place / name).glob("*.py")) for name in folders)

@@ -44,7 +44,7 @@ class Proof:
     def run(self, env: Environment) -> None:
         self.inventory = Inventory(env, target=replace(self._request.target, python=env.python))
         self._check = ImportCheck(self.inventory, barred=self._request.home)
-        log.info("Checking the %d imports and names that the code uses", len(self.origins))
+        log.info("Checking the imports and names that the code uses (%d)", len(self.origins))
         self.failures = {failure.wanted: failure for failure in self._check.run(self.origins)}
 
     def list_outdating(self) -> list[Origin]:

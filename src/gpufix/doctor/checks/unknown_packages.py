@@ -7,12 +7,14 @@ from msgspec.structs import replace
 from gpufix.catalog.builds import Build
 from gpufix.catalog.ordinary import find_bystander_by_name, has_cuda_sign, has_data
 from gpufix.catalog.packages import is_library
+from gpufix.conda.records import list_dependency_names
 from gpufix.doctor.coverage import has_cuda_in_record, list_unchecked
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.package import InstalledPackage
 from gpufix.environment.record import scan_sizes
 from gpufix.findings import Finding, Severity
 from gpufix.fit import judge_build
+from gpufix.system.graphs import collect_reachable
 from gpufix.target import Target
 from gpufix.versions import read_name
 
@@ -60,10 +62,19 @@ def judge_unchecked(
 def list_unchecked_installed(found: Inventory, *, judged: bool) -> tuple[str, ...]:
     """The names of those installed. Beside a judged stack, only those that may use CUDA."""
     seen = {package.name for package in (*found.gpu.linked, *found.gpu.unreadable)}
-    others = found.other_versions.keys() - seen
+    others = found.other_versions.keys() - seen - _collect_pythons_needs(found)
     copies = (copy for copy in found.copies if copy.name in others and not has_data(copy.name))
     suspects = (copy for copy in copies if not judged or _has_cuda_signs(copy))
     return list_unchecked(((c.name, "conda" if c.conda else "pip") for c in suspects), judged)
+
+
+def _collect_pythons_needs(found: Inventory) -> set[str]:
+    """The conda packages that Python itself brings, such as libsqlite."""
+
+    def list_needs(name: str) -> Iterable[str]:
+        return list_dependency_names(found.conda[name]) if name in found.conda else ()
+
+    return collect_reachable(["python"], list_needs)
 
 
 def _has_cuda_signs(copy: InstalledPackage) -> bool:
