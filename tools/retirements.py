@@ -73,7 +73,7 @@ def list_messages(source):
         parts = (" ".join(part.split()) for part in re.split(VARYING, literal))
         part = max((one for one in parts if re.search(RETIRING, one)), key=len, default="")
         if len(part) >= SHORTEST and not re.search(NO_RETIREMENT, literal):
-            yield Raise(place, part[:LONGEST].strip(), retires=True)
+            yield Raise(place, part[:LONGEST].partition("http")[0].strip(), retires=True)
         else:
             yield Raise(place, strings, retires=False)
 
