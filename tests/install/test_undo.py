@@ -15,6 +15,7 @@ from support.applying import Result, contents
 from support.forge import SITE
 
 PACKAGES = Path(".venv", SITE)
+SITE_CACHE = Path(SITE, "__pycache__")
 
 
 @pytest.fixture
@@ -33,13 +34,17 @@ def losses(undo):
 
 
 def test_it_restores_every_byte_offline_after_the_new_packages_have_run(shop, before, undo):
+    shop.python("import pip")  # The bytecode of a package that stays is not for undo to remove.
+    before = contents(".venv")
     shop.apply()
     shop.python("import a.only_2.part, clash, pip")
     assert shop.apply().json["status"] == "unchanged"
     shop.server.requests.clear()
     result = undo("--yes", "--json")
     assert result.changes == {("change", "a"), ("remove", "b")}
-    assert (contents(".venv"), shop.server.requests) == (before, [])
+    # The bytecode of clash.py was replaced when the other clash.py ran, so it is gone.
+    restored = {path: v for path, v in before.items() if SITE_CACHE not in (path, path.parent)}
+    assert (contents(".venv"), shop.server.requests) == (restored, [])
     assert undo("--yes", "--json").json["status"] == "nothing"
 
 

@@ -239,6 +239,7 @@ class Builder:
         }
         compilers = find_conda_compilers(self._env.prefix)
         variables = {name: path for name, path in compilers.items() if not os.getenv(name)}
+        variables["PYTHONDONTWRITEBYTECODE"] = "1"  # A failed build must leave no file behind.
         # torch's headers include cuSPARSE's and cuBLAS's, which a toolkit of nvcc alone lacks.
         # The library wheels have them, and a compiler searches CPATH after the toolkit's -I.
         headers = [folder for s in everywhere for folder in sorted(s.glob("nvidia/*/include"))]
