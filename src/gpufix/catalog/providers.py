@@ -1,5 +1,6 @@
 """Which package supplies a module, from `knowledge/providers.toml`."""
 
+import sys
 from functools import cache
 
 from gpufix.catalog.files import CatalogRecord, read_knowledge
@@ -37,6 +38,12 @@ class ProviderTable(CatalogRecord, frozen=True, kw_only=True):
 @cache
 def load_providers() -> ProviderTable:
     return read_knowledge("providers.toml", ProviderTable)
+
+
+def is_standard(dotted: str) -> bool:
+    """Whether any Python that gpufix supports has its top module in the standard library."""
+    top = dotted.partition(".")[0]
+    return top in sys.stdlib_module_names or top in load_providers().once_standard
 
 
 def find_listed_module(dotted: str) -> str:

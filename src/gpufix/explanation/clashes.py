@@ -1,7 +1,6 @@
 """Finds in a text the failed import, or the call, that shows two packages to be out of step."""
 
 import re
-import sys
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, pairwise
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 
 from gpufix.catalog.import_errors import match_import_error
 from gpufix.catalog.packages import packages
-from gpufix.catalog.providers import load_providers
+from gpufix.catalog.providers import is_standard, load_providers
 from gpufix.catalog.symptoms import load_explain_tables
 from gpufix.explanation.calls import find_class_owner
 from gpufix.explanation.demands import Demand, list_demands
@@ -248,12 +247,11 @@ def _find_callee(raised: Raised, names: PackageNames) -> str:
 
 
 def _classify(failure: ImportFailure, raised: Raised, names: PackageNames) -> ClashKind | None:
-    top = failure.missing.partition(".")[0]
-    is_standard = top and (top in sys.stdlib_module_names or top in load_providers().once_standard)
+    in_python = is_standard(failure.missing)
     match failure.kind:
         case "missing-module" if find_known_package(failure.missing):
             return "module"
-        case "missing-name" | "missing-module" if is_standard and not failure.supplier:
+        case "missing-name" | "missing-module" if in_python and not failure.supplier:
             is_sure = failure.asker or find_pythons(failure.missing)
             return "python" if is_sure or "import" in failure.headline else None
         case "missing-name":

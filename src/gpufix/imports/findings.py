@@ -1,12 +1,11 @@
 """Turns imports that failed into findings, each with a complete fix."""
 
 import shlex
-import sys
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from gpufix.catalog.providers import load_providers
+from gpufix.catalog.providers import is_standard
 from gpufix.catalog.system_libraries import find_system_library, find_system_need
 from gpufix.environment.inventory import Inventory
 from gpufix.environment.model import Environment, make_repair_command
@@ -99,7 +98,7 @@ def _advise_on_module(finding: Finding, failure: ImportFailure, inventory: Inven
         return replace(finding, evidence=evidence, packages=(provider.name, *finding.packages))
     if failure.asker:  # One of its extras may name the package, or a release may do without it.
         return replace(finding, confidence="likely")
-    if _is_standard(failure.missing):
+    if is_standard(failure.missing):
         fix = f"Use a Python that has {failure.missing}, or change the code that imports it."
         return replace(finding, cause="user-code", fix=fix, remedy="advice")
     modules = Owners(inventory.dists.values()).modules
@@ -115,7 +114,7 @@ def _advise_on_module(finding: Finding, failure: ImportFailure, inventory: Inven
 def _describe(failure: ImportFailure, inventory: Inventory) -> str:
     asker, supplier = (_name(name, inventory) for name in (failure.asker, failure.supplier))
     who, missing, python = asker or "it", failure.missing, f"Python {inventory.env.python}"
-    if not supplier and _is_standard(missing) and failure.kind.startswith("missing"):
+    if not supplier and is_standard(missing) and failure.kind.startswith("missing"):
         return f"{who} uses {missing}, which {python} does not have"
     match failure.kind:
         case "missing-module" if asker:
@@ -153,12 +152,6 @@ def _describe(failure: ImportFailure, inventory: Inventory) -> str:
 
 def _is_library(missing: str) -> bool:
     return missing.startswith("lib") and ".so" in missing
-
-
-def _is_standard(dotted: str) -> bool:
-    """Whether any Python has had it in its standard library."""
-    top = dotted.partition(".")[0]
-    return top in sys.stdlib_module_names or top in load_providers().once_standard
 
 
 def _describe_chain(failure: ImportFailure, inventory: Inventory) -> list[str]:

@@ -11,7 +11,6 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from gpufix.catalog.code import find_need, load_code_table
-from gpufix.catalog.providers import load_providers
 from gpufix.imports.model import Import
 from gpufix.project.model import Origin, Strength
 from gpufix.repository.model import AbsentModule, Need, Script
@@ -249,8 +248,3 @@ class Code:
 
     def _locate(self, file: str, line: int) -> Origin:
         return Origin(str(self.tree.folder / file), line, Strength.INFERRED)
-
-
-def is_standard(module: str) -> bool:
-    """Whether any Python that gpufix supports has it."""
-    return module in sys.stdlib_module_names or module in load_providers().once_standard

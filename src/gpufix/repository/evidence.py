@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from gpufix.catalog.code import load_code_table
 from gpufix.catalog.packages import is_library, packages
+from gpufix.catalog.providers import is_standard
 from gpufix.imports.model import Import
 from gpufix.project.model import Entry, Origin, Strength
 from gpufix.project.statements import ConstraintLine, PythonLimit, Statement
 from gpufix.project.syntax.pip_specs import make_entry
-from gpufix.repository.closure import is_standard
 from gpufix.repository.model import Need, Script
 from gpufix.repository.pages import PageKind
 from gpufix.repository.suggestions import Suggestion

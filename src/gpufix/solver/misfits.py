@@ -43,4 +43,5 @@ def _list_requested(attempt: Attempt, kernels: set[str]) -> Iterator[str]:
 
 
 def is_refused(attempt: Attempt) -> bool:
-    return any(list_brought(attempt).isdisjoint(error.packages) for error in attempt.errors)
+    brought = list_brought(attempt) if attempt.errors else set()
+    return any(brought.isdisjoint(error.packages) for error in attempt.errors)

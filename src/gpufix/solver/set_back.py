@@ -9,9 +9,9 @@ from gpufix.fit import family
 from gpufix.indexes.uv import get_retried
 from gpufix.lockfiles.model import PipPackage
 from gpufix.solver.constraints import PassOver
+from gpufix.solver.gpu_requests import read_release
 from gpufix.solver.loop import Attempt
 from gpufix.solver.pip.releases import list_releases
-from gpufix.solver.screened_releases import find_wheel, read_stated_build
 from gpufix.versions import admits, version
 
 
@@ -32,8 +32,7 @@ def _describe(package: PipPackage, attempt: Attempt) -> Iterator[str]:
     name, target, indexes = package.name, attempt.stack.target, attempt.indexes
     listed = (r.version for r in list_releases(name, target, indexes) if r.wheel and r.stable)
     newest = max((one for one in listed if one > version(package.version)), default=None)
-    if newest and (wheel := find_wheel(name, str(newest), target, indexes)):
-        stated = read_stated_build(name, wheel, target, indexes)
+    if newest and (stated := read_release(name, str(newest), attempt)):
         for build in (b for b in attempt.stack.builds if family(b).kind == "framework"):
             wanted = find_specifier(stated, build.name, target) or ""
             if not admits(wanted, build.full_version):

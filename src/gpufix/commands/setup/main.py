@@ -13,6 +13,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpufix.catalog.learnt import remember_limits
+from gpufix.catalog.providers import is_standard
 from gpufix.commands.apply.main import ApplyResult, Sequel, apply, plan_sequel
 from gpufix.commands.apply.request import ApplyRequest
 from gpufix.commands.common.plan import GO_AHEAD
@@ -36,7 +37,6 @@ from gpufix.install.build_tools import BuildNeedsMore
 from gpufix.paths import use_cache
 from gpufix.plan.destination import Destination
 from gpufix.plan.model import Installation
-from gpufix.repository.closure import is_standard
 from gpufix.stack.model import Resolution
 from gpufix.system.trees import replace_file
 from gpufix.transactions.added import Added, LockChange, read_added, record_added

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpufix.catalog.code import is_hosted, load_code_table
+from gpufix.catalog.providers import is_standard
 from gpufix.commands.setup.obstacles import (
     FETCH_SUBMODULES,
     Obstacle,
@@ -23,7 +24,6 @@ from gpufix.findings import Finding
 from gpufix.imports.findings import report_failures
 from gpufix.imports.model import Import, ImportFailure
 from gpufix.project.model import Origin
-from gpufix.repository.closure import is_standard
 from gpufix.repository.model import Script
 from gpufix.repository.reading import Repository
 from gpufix.repository.supply import find_listed

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import date, timedelta
 from itertools import compress
 
-from gpufix.catalog.packages import packages
+from gpufix.catalog.packages import runs_on_gpu
 from gpufix.indexes.client import Indexes, map_concurrently
 from gpufix.indexes.uv_messages import UvFailure
 from gpufix.lockfiles.model import Lock, PipPackage
@@ -81,7 +81,7 @@ class Cutoffs:
 
 def _sets_floor(entry: Entry) -> bool:
     """A GPU build is left to the stack, which goes back to a release that its dependents take."""
-    is_for_gpu = entry.name in packages() and packages()[entry.name].runs_on_gpu
+    is_for_gpu = runs_on_gpu(entry.name or "")
     is_by_name = entry.installer == "pip" and not entry.index
     return is_by_name and not is_for_gpu and bool(re.search(">|[=~]=", entry.specifier))
 
