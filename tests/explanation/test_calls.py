@@ -3,6 +3,7 @@ import pytest
 from gpufix.catalog.interfaces import load_interface, load_measured_packages
 from gpufix.explanation import explain
 from gpufix.versions import version
+from support.explaining import fix
 
 SITE = "/work/venv/lib/python3.10/site-packages"
 UNEXPECTED = "TypeError: {}() got an unexpected keyword argument '{}'"
@@ -75,10 +76,6 @@ def test_each_listed_package_is_measured_oldest_release_first(package):
     releases = list(load_interface(package).releases)
     assert len(releases) > 3
     assert releases == sorted(releases, key=version)
-
-
-def fix(text):
-    return "".join(finding.fix for finding in explain(text).findings[:1])
 
 
 NO_LOSS = "AttributeError: 'GradientBoostingClassifier' object has no attribute '_loss'"

@@ -3,8 +3,8 @@ import re
 import pytest
 
 from gpufix.catalog.symptoms import load_symptoms
-from gpufix.explanation import explain
 from gpufix.versions import parse_requirement
+from support.explaining import fix
 
 CURED = [symptom for symptom in load_symptoms() if symptom.cures]
 FRAMES = """\
@@ -14,10 +14,6 @@ Traceback (most recent call last):
   File "/work/venv/Lib/site-packages/paint/b.py", line 7, in go
     dip()
 """
-
-
-def fix(text):
-    return "".join(finding.fix for finding in explain(text).findings[:1])
 
 
 @pytest.mark.parametrize("symptom", CURED, ids=lambda symptom: symptom.phrases[0])

@@ -12,11 +12,10 @@ from gpufix.cli.main import main
 from gpufix.lockfiles.files import read_lock
 from gpufix.machine.host import get_running_python
 from gpufix.repository.reading import Repository
-from support.applying import AMPERE, Result, contents
+from support.applying import AMPERE, Result, contents, publish_on_day
 from support.repositories import commit, write
 from support.sdists import make_sdist
 from support.servers import lay_out_pypi
-from support.wheels import make_wheel
 
 TARGET = (*AMPERE, "--python", get_running_python(), "--source", "pypi")
 BUILD_SYSTEM = "[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']"
@@ -57,12 +56,6 @@ def list_locked():
     return {package.name: package.version for package in read_lock(Path("pylock.toml")).pip}
 
 
-def publish(shop, name, version, day, code="", **options):
-    files = {f"{name}/__init__.py": code}
-    wheel = make_wheel(shop.server.folder / "made", name, version, files=files, **options)
-    lay_out_pypi(shop.server.folder, [wheel], uploaded=f"{day}T00:00:00Z")
-
-
 def make_backend(name, version="1.0", first="pass", files=None, more=""):
     files = files or repr({f"{name}.py": ""})
     return BACKEND.format(name=name, version=version, first=first, files=files, more=more)
@@ -81,8 +74,8 @@ def publish_source(shop, name, version, *, builds):
 def library(shop):
     """Release 3.0 has dropped the name `old`."""
     for version, day in (("1.0", "2020-01-01"), ("2.0", "2024-01-01")):
-        publish(shop, "lib", version, day, "old = new = 1")
-    publish(shop, "lib", "3.0", "2026-01-01", "new = 1")
+        publish_on_day(shop, "lib", version, day, "old = new = 1")
+    publish_on_day(shop, "lib", "3.0", "2026-01-01", "new = 1")
 
 
 def test_an_undeclared_import_is_installed_and_no_script_runs(shop):
@@ -138,9 +131,11 @@ def test_a_pin_that_has_moved_stays_moved_and_reported_through_a_mend(shop, libr
 
 
 def test_a_wheel_brings_the_library_that_the_system_lacks(shop):
-    publish(shop, "soundfile", "0.10.0", "2020-01-01", "raise OSError('sndfile library not found')")
-    publish(shop, "soundfile", "0.12.0", "2023-01-01")
-    publish(shop, "soundfile", "0.13.0", "2025-01-01")
+    publish_on_day(
+        shop, "soundfile", "0.10.0", "2020-01-01", "raise OSError('sndfile library not found')"
+    )
+    publish_on_day(shop, "soundfile", "0.12.0", "2023-01-01")
+    publish_on_day(shop, "soundfile", "0.13.0", "2025-01-01")
     write({"train.py": "import soundfile"})
     set_up(shop, "--exclude-newer", "2021-01-01")
     assert shop.installed() == {"soundfile": "0.12.0"}
@@ -208,7 +203,7 @@ def test_a_pages_extension_that_no_source_has_does_not_cost_the_pin_on_torch(sho
 def test_a_keyword_that_the_code_passes_chooses_the_release(shop, line):
     model = "class Model:\n    def __init__(self, {}): raise SystemExit('it was called')"
     for version, given in (("1.0", "size"), ("2.0", "*, size"), ("3.0", "width")):
-        publish(shop, "lib", version, f"202{version[0]}-01-01", model.format(given))
+        publish_on_day(shop, "lib", version, f"202{version[0]}-01-01", model.format(given))
     write({"requirements.txt": "lib", "train.py": f"import lib\n{line}"})
     assert set_up(shop)["status"] == "working"
     assert shop.installed() == list_locked() == {"lib": "2.0"}
@@ -217,7 +212,7 @@ def test_a_keyword_that_the_code_passes_chooses_the_release(shop, line):
 def test_a_keyword_that_no_release_takes_stops_only_a_call_at_the_start(shop):
     code = "import functools\ndef strict(a): pass\ndef open_(**more): pass\n"
     code += "wrapped = functools.wraps(strict)(lambda *a, **more: 0)"
-    publish(shop, "lib", "1.0", "2024-01-01", code)
+    publish_on_day(shop, "lib", "1.0", "2024-01-01", code)
     calls = "import lib\nlib.strict(a=1), lib.open_(b=1), lib.wrapped(b=1)\n"
     calls += "try:\n    lib.strict(c=1)\nexcept TypeError:\n    pass\n"
     write({"requirements.txt": "lib", "train.py": f"{calls}def f():\n    lib.strict(b=1)"})
@@ -252,7 +247,7 @@ def test_an_absent_module_gets_the_step_of_the_page_that_names_it(shop):
     ],
 )
 def test_only_a_package_that_a_main_script_needs_may_move_a_pin(shop, library, code, installed):
-    publish(shop, "tqdm", "1.0", "2020-01-01", requires=["lib==1.0"])
+    publish_on_day(shop, "tqdm", "1.0", "2020-01-01", requires=["lib==1.0"])
     write({"requirements.txt": "lib==2.0", "train.py": code, "speech.py": "import tqdm"})
     set_up(shop, "--relax")
     assert shop.installed() == installed
@@ -331,8 +326,8 @@ def test_old_code_gets_the_packages_and_the_commits_of_its_day(shop, library, tm
 
 def test_an_addition_that_is_newer_than_the_code_stays_in_its_lock(shop, library):
     for version, day in (("1.0", "2020-01-01"), ("2.0", "2026-01-01")):
-        publish(shop, "part", version, day)
-        publish(shop, "tool", version, day, requires=["part"])
+        publish_on_day(shop, "part", version, day)
+        publish_on_day(shop, "tool", version, day, requires=["part"])
     commit("2024-09-01", {"train.py": "import lib", "requirements.txt": "lib"})
     set_up(shop)
     assert run(shop, "add", "tool", "--yes", *TARGET).status == 0
@@ -362,7 +357,7 @@ def test_a_newer_release_is_tried_although_there_are_many_older_ones(shop):
 def test_a_release_that_builds_may_overrule_its_dependent_and_the_lock_still_applies(shop):
     publish_source(shop, "fussy", "1.0", builds=False)
     shop.wheel("fussy", "2.0")
-    publish(shop, "user", "1.0", "2024-01-01", "import fussy", requires=["fussy==1.0"])
+    publish_on_day(shop, "user", "1.0", "2024-01-01", "import fussy", requires=["fussy==1.0"])
     write({"requirements.txt": "user", "train.py": "import user"})
     set_up(shop, status=3)
     set_up(shop, "--relax")
@@ -492,7 +487,7 @@ def test_nothing_is_called_working_that_was_not_checked(shop):
 def test_a_minor_fault_without_a_cure_is_searched_once(shop, library):
     write({"requirements.txt": "lib", "train.py": "import lib\ndef f():\n    lib.later"})
     (warning,) = set_up(shop)["findings"]
-    publish(shop, "lib", "2.5", "2025-01-01", "later = old = 1")
+    publish_on_day(shop, "lib", "2.5", "2025-01-01", "later = old = 1")
     shop.server.requests.clear()
     assert set_up(shop)["findings"] == [warning]
     assert not shop.server.requests
@@ -504,14 +499,14 @@ def test_a_minor_fault_without_a_cure_is_searched_once(shop, library):
 @pytest.mark.parametrize("pin", ["lib>=2", "lib==2.0"])
 def test_no_pin_moves_for_the_date(shop, library, pin):
     for version, day in (("1.0", "2020-01-01"), ("2.0", "2024-03-01"), ("3.0", "2026-01-01")):
-        publish(shop, "user", version, day, requires=[f"lib<={version}"])
+        publish_on_day(shop, "user", version, day, requires=[f"lib<={version}"])
     commit("2021-01-01", {"requirements.txt": f"{pin}\nuser>=1", "train.py": "import lib, user"})
     assert set_up(shop)["changes"] == []
     assert shop.installed() == {"lib": "2.0", "user": "2.0"}
 
 
 def test_a_fault_that_stops_a_script_is_no_warning_too(shop):
-    publish(shop, "lib", "1.0", "2024-01-01", "raise OSError('PortAudio library not found')")
+    publish_on_day(shop, "lib", "1.0", "2024-01-01", "raise OSError('PortAudio library not found')")
     write({"requirements.txt": "lib", "train.py": "import lib\ndef f():\n    lib.play"})
     answer = set_up(shop, status=1)
     assert "PortAudio" in answer["entries"][0]["reason"] and not answer["findings"]

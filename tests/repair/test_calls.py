@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from gpufix.indexes.uv_settings import find_uv
-from support.servers import lay_out_pypi
-from support.wheels import make_wheel
+from support.applying import publish_on_day
 
 WRAPS = """
 import functools
@@ -178,19 +177,15 @@ def test_a_call_that_is_not_found_is_named(shop, twins):
 
 
 def test_a_release_that_does_not_import_is_not_taken_for_a_cure(shop):
-    def date(name, version, code, day, *requires):
-        files = {f"{name}/__init__.py": code}
-        wheel = make_wheel(
-            shop.server.folder / "made", name, version, requires=requires, files=files
-        )
-        lay_out_pypi(shop.server.folder, [wheel], uploaded=f"{day}T00:00:00Z")
-
-    date("arrays", "1.0", "old = 1", "2020-01-01")
-    date("arrays", "2.0", "", "2024-01-01")
+    publish_on_day(shop, "arrays", "1.0", "2020-01-01", "old = 1")
+    publish_on_day(shop, "arrays", "2.0", "2024-01-01")
     plain, appending = "class Table: pass", "class Table:\n def append(self): pass"
-    date("base", "1.0", f"from arrays import old\n{appending}", "2021-01-01", "arrays")
-    date("base", "2.0", f"from arrays import old\n{plain}", "2022-01-01", "arrays")
-    date("base", "3.0", plain, "2024-06-01", "arrays")
+    for version, day, code in (
+        ("1.0", "2021-01-01", f"from arrays import old\n{appending}"),
+        ("2.0", "2022-01-01", f"from arrays import old\n{plain}"),
+        ("3.0", "2024-06-01", plain),
+    ):
+        publish_on_day(shop, "base", version, day, code, requires=["arrays"])
     shop.uv("install", "base")
     run_script("import base\nbase.Table().append()")
     assert shop.run("--log", "run.log", "--yes").status == 0

@@ -120,3 +120,10 @@ def contents(folder):
             link or (path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest()),
         )
     return found
+
+
+def publish_on_day(shop, name, version, day, code="", **options):
+    """Put a wheel of one module on the default index, as uploaded on `day`."""
+    files = {f"{name}/__init__.py": code}
+    wheel = make_wheel(shop.server.folder / "made", name, version, files=files, **options)
+    lay_out_pypi(shop.server.folder, [wheel], uploaded=f"{day}T00:00:00Z")
